@@ -1,0 +1,69 @@
+//! What the host pod should have: the tenant's conditions, within limits.
+
+use std::collections::HashSet;
+
+use super::{Owner, Pair, Rules, distinct, merge_conditions, ownership::Owners};
+use crate::pod::{Condition, Status};
+
+/// With [`MAX_TEXT_BYTES`], keeps a tenant from filling the host pod until the kubelet cannot write.
+pub const MAX_CONDITIONS: usize = 64;
+pub const MAX_TEXT_BYTES: usize = 4096;
+
+/// What a tenant wrote that does not reach the host as written.
+#[derive(Debug, Default, PartialEq)]
+pub struct Withheld {
+    pub reserved: Vec<String>,
+    pub over_limit: usize,
+    pub text_cut: bool,
+}
+
+pub(super) fn status(pair: &Pair, rules: &Rules) -> Status {
+    let owners = pair.owners(rules);
+    let host = &pair.host_pod;
+    let copies = tenant_conditions(pair, &owners).into_iter().take(MAX_CONDITIONS).map(cut).collect();
+    let conditions = merge_conditions(host, copies, |kind| match owners.get(kind) {
+        Some(Owner::Withdrawn) => true,
+        // Not among the copies, so it has fallen over the limit.
+        Some(Owner::Tenant) => host.authors.syncer_created(kind),
+        _ => false,
+    });
+    Status { conditions, fields: host.status.fields.clone() }
+}
+
+/// Readiness gates first, then in the virtual pod's order.
+fn tenant_conditions<'a>(pair: &'a Pair, owners: &Owners) -> Vec<&'a Condition> {
+    let gates: HashSet<_> = pair.virtual_pod.declared.readiness_gates.iter().collect();
+    let mut conditions: Vec<_> = owned_on_virtual(pair, owners, Owner::Tenant).collect();
+    conditions.sort_by_key(|condition| !gates.contains(&condition.kind));
+    conditions
+}
+
+fn owned_on_virtual<'a>(
+    pair: &'a Pair,
+    owners: &Owners,
+    owner: Owner,
+) -> impl Iterator<Item = &'a Condition> {
+    distinct(&pair.virtual_pod.status).filter(move |c| owners.get(c.kind.as_str()) == Some(&owner))
+}
+
+fn cut(condition: &Condition) -> Condition {
+    let mut copy = condition.clone();
+    for text in [&mut copy.status, &mut copy.reason, &mut copy.message] {
+        text.truncate(text.floor_char_boundary(MAX_TEXT_BYTES));
+    }
+    copy
+}
+
+impl Pair {
+    pub fn withheld(&self, rules: &Rules) -> Withheld {
+        let owners = self.owners(rules);
+        let conditions = tenant_conditions(self, &owners);
+        let too_long =
+            |c: &&Condition| [&c.status, &c.reason, &c.message].iter().any(|t| t.len() > MAX_TEXT_BYTES);
+        Withheld {
+            reserved: owned_on_virtual(self, &owners, Owner::Reserved).map(|c| c.kind.clone()).collect(),
+            over_limit: conditions.len().saturating_sub(MAX_CONDITIONS),
+            text_cut: conditions.iter().take(MAX_CONDITIONS).any(too_long),
+        }
+    }
+}

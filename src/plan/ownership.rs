@@ -1,0 +1,110 @@
+//! Who owns a condition. docs/ownership.md has the same table.
+
+use std::{
+    collections::{BTreeMap, HashSet},
+    str::FromStr,
+};
+
+use serde::Serialize;
+use wildmatch::WildMatch;
+
+use super::{Pair, by_type};
+
+const BUILT_IN: [&str; 8] = [
+    "Ready",
+    "ContainersReady",
+    "Initialized",
+    "PodScheduled",
+    "PodReadyToStartContainers",
+    "PodResizePending",
+    "PodResizeInProgress",
+    "AllContainersRestarting",
+];
+
+/// A condition type, or a glob over types.
+#[derive(Clone, Debug)]
+pub struct Pattern(WildMatch);
+
+impl FromStr for Pattern {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let allowed = |c: char| c.is_ascii_alphanumeric() || "-_./*?".contains(c);
+        if text.is_empty() || !text.chars().all(allowed) || text.matches('/').count() > 1 {
+            return Err("write a condition type such as example.com/ready, or a glob with * and ? \
+                        such as 'example.com/*'");
+        }
+        Ok(Self(WildMatch::new(text)))
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Rules {
+    pub host_conditions: Vec<Pattern>,
+    pub reserved_conditions: Vec<Pattern>,
+}
+
+/// The rows of the ownership table, in order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Owner {
+    BuiltIn,
+    Disruption,
+    HostShared,
+    Leaked,
+    Reserved,
+    Tenant,
+    Withdrawn,
+    HostOnly,
+}
+
+impl Owner {
+    pub fn goes_up(self) -> bool {
+        matches!(self, Self::BuiltIn | Self::Disruption | Self::HostShared)
+    }
+}
+
+pub type Owners<'a> = BTreeMap<&'a str, Owner>;
+
+impl Pair {
+    /// The owner of every condition type on either pod, and of every readiness gate.
+    pub fn owners(&self, rules: &Rules) -> Owners<'_> {
+        let (v, h) = (&self.virtual_pod, &self.host_pod);
+        let on_virtual = by_type(&v.status);
+        let [virtual_gates, host_gates] =
+            [v, h].map(|pod| pod.declared.readiness_gates.iter().map(String::as_str).collect::<HashSet<_>>());
+        let matches = |patterns: &[Pattern], kind| patterns.iter().any(|pattern| pattern.0.matches(kind));
+
+        let owner = |kind| {
+            let pushed = h.authors.syncer_created(kind);
+            let present = on_virtual.contains_key(kind);
+            if BUILT_IN.contains(&kind) {
+                Owner::BuiltIn
+            } else if kind == "DisruptionTarget" {
+                Owner::Disruption
+            } else if matches(&rules.host_conditions, kind) {
+                Owner::HostShared
+            } else if present && v.authors.only_syncers_wrote(kind) && !pushed {
+                Owner::Leaked
+            } else if matches(&rules.reserved_conditions, kind)
+                || (host_gates.contains(kind) && !virtual_gates.contains(kind))
+            {
+                Owner::Reserved
+            } else if present {
+                Owner::Tenant
+            } else if pushed {
+                Owner::Withdrawn
+            } else {
+                Owner::HostOnly
+            }
+        };
+
+        let conditions = v.status.conditions.iter().chain(&h.status.conditions);
+        let gates = virtual_gates.iter().chain(&host_gates).copied();
+        let mut owners = Owners::new();
+        for kind in conditions.map(|condition| condition.kind.as_str()).chain(gates) {
+            owners.entry(kind).or_insert_with(|| owner(kind));
+        }
+        owners
+    }
+}

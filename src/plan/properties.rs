@@ -1,0 +1,149 @@
+//! Seeded property tests. A failure names its seed.
+
+use fastrand::Rng;
+use serde_json::json;
+
+use super::{
+    tests::{pair, rules},
+    *,
+};
+use crate::pod::{FIELD_MANAGER, fixture::Fixture};
+
+const FROM_HOST: [&str; 4] = ["Ready", "PodScheduled", "DisruptionTarget", "shared/a"];
+const CUSTOM: [&str; 4] = ["reserved/a", "a", "b", "c"];
+const MANAGERS: [&str; 4] = [FIELD_MANAGER, "vcluster", "kubelet", "controller"];
+
+/// Every text on the pod holds `mark`, so that it can be traced to the other pod.
+fn random_pod(rng: &mut Rng, mark: &str) -> Fixture {
+    let mut pod = Fixture::new()
+        .metadata("generation", json!(rng.i64(0..3)))
+        .phase(
+            rng.choice(["Pending", "Running", "Running", "Failed"]).unwrap(),
+            rng.choice(MANAGERS).unwrap(),
+        )
+        .field("observedGeneration", json!(rng.bool().then(|| rng.i64(1..4))))
+        .field("containerStatuses", json!([{"name": "app", "restartCount": rng.u8(..2)}, {"name": mark}]));
+    let mut kinds: Vec<_> = FROM_HOST.iter().chain(&CUSTOM).map(|kind| kind.to_string()).collect();
+    if rng.u8(..30) == 0 {
+        kinds.extend((0..110).map(|n| format!("many{n}")));
+    }
+    rng.shuffle(&mut kinds);
+    for kind in kinds {
+        if rng.u8(..5) == 0 {
+            pod = pod.gate(&kind);
+        }
+        let copies = rng.choice([0, 0, 1, 1, 1, 1, 2]).unwrap();
+        for _ in 0..copies {
+            let message = format!("{mark}:{kind};").repeat(if rng.u8(..50) == 0 { 900 } else { 1 });
+            pod = pod.raw_condition(json!({"type": kind, "status": rng.choice(["True", "False"]),
+                "message": message, "observedGeneration": rng.i64(0..4)}));
+        }
+        if copies > 0 {
+            pod = pod.created_by(&kind, rng.choice(MANAGERS).unwrap());
+        }
+    }
+    pod
+}
+
+/// The pod as a server stores it after our write: we are the creator of what we added.
+fn written(pod: &Fixture, wanted: Status) -> Pod {
+    let before = pod.pod().status;
+    let added = wanted.conditions.iter().filter(|c| before.condition(&c.kind).is_none());
+    let pod = added.fold(pod.clone(), |pod, condition| pod.created_by(&condition.kind, FIELD_MANAGER));
+    Pod { status: wanted, ..pod.pod() }
+}
+
+fn plan(pair: &Pair, side: Side) -> Option<Update> {
+    pair.plan(side, &rules(), &Storable::default())
+}
+
+/// Calls `check` with random pairs before and after one write to each side.
+fn for_random_pairs(check: impl Fn(u64, &Pair, &Pair)) {
+    for seed in 0..400 {
+        let rng = &mut Rng::with_seed(seed);
+        let pods = crate::pod::PerSide::of(random_pod(rng, "tenant"), random_pod(rng, "secret"));
+        let before = pair(&pods[Side::Virtual], &pods[Side::Host]);
+        let mut after = before.clone();
+        for side in Side::BOTH {
+            if let Some(update) = plan(&before, side) {
+                *after.pod_mut(side) = written(&pods[side], update.wanted);
+            }
+        }
+        check(seed, &before, &after);
+    }
+}
+
+#[test]
+fn one_write_to_each_side_converges() {
+    for_random_pairs(|seed, _, after| {
+        for side in Side::BOTH {
+            assert_eq!(plan(after, side).map(|update| update.describe()), None, "seed {seed}, {side}");
+        }
+    });
+}
+
+#[test]
+fn planning_is_idempotent() {
+    for_random_pairs(|seed, _, after| {
+        assert_eq!(up::status(after, &rules()), after.virtual_pod.status, "seed {seed}");
+        assert_eq!(down::status(after, &rules()), after.host_pod.status, "seed {seed}");
+    });
+}
+
+#[test]
+fn nothing_of_the_hosts_own_goes_up() {
+    for_random_pairs(|seed, _, after| {
+        let status = &after.virtual_pod.status;
+        for condition in status.conditions.iter().filter(|c| c.message.contains("secret")) {
+            assert!(FROM_HOST.contains(&condition.kind.as_str()), "seed {seed}: {}", condition.kind);
+        }
+        assert!(status.fields.values().all(|json| !json.text().contains("secret")), "seed {seed}");
+    });
+}
+
+#[test]
+fn built_in_and_reserved_conditions_never_go_down() {
+    for_random_pairs(|seed, before, after| {
+        let the_hosts = |pair: &Pair| {
+            let mut status = pair.host_pod.status.clone();
+            status.conditions.retain(|c| {
+                FROM_HOST.contains(&c.kind.as_str())
+                    || c.kind.starts_with("reserved/")
+                    || (pair.host_pod.has_gate(&c.kind) && !pair.virtual_pod.has_gate(&c.kind))
+            });
+            status
+        };
+        assert_eq!(the_hosts(before), the_hosts(after), "seed {seed}");
+    });
+}
+
+#[test]
+fn no_write_loses_what_another_writer_created() {
+    for_random_pairs(|seed, before, after| {
+        for side in Side::BOTH {
+            let (old, new) = (before.pod(side), after.pod(side));
+            for kind in CUSTOM.into_iter().filter(|kind| !old.authors.syncer_created(kind)) {
+                let overwritable = side == Side::Host && before.virtual_pod.status.condition(kind).is_some();
+                if old.status.condition(kind).is_some() && !overwritable {
+                    assert_eq!(old.status.condition(kind), new.status.condition(kind), "seed {seed}, {side}");
+                }
+            }
+        }
+    });
+}
+
+#[test]
+fn what_is_copied_keeps_within_the_limits() {
+    for_random_pairs(|seed, _, after| {
+        let copied =
+            |side, mark| after.pod(side).status.conditions.iter().filter(move |c| c.message.contains(mark));
+        assert!(copied(Side::Host, "tenant").count() <= MAX_CONDITIONS, "seed {seed}");
+        assert!(copied(Side::Host, "tenant").all(|c| c.message.len() <= MAX_TEXT_BYTES), "seed {seed}");
+        for (side, mark) in [(Side::Host, "tenant"), (Side::Virtual, "secret")] {
+            assert!(
+                copied(side, mark).all(|c| c.observed_generation <= after.pod(side).generation),
+                "seed {seed}"
+            );
+        }
+    });
+}

@@ -1,0 +1,157 @@
+use serde_json::{Value, json};
+
+use super::*;
+use crate::pod::{FIELD_MANAGER as US, fixture::Fixture};
+
+pub fn rules() -> Rules {
+    Rules {
+        host_conditions: vec!["shared/*".parse().unwrap()],
+        reserved_conditions: vec!["reserved/*".parse().unwrap()],
+    }
+}
+
+pub fn pair(v: &Fixture, h: &Fixture) -> Pair {
+    Pair { virtual_pod: v.pod(), host_pod: h.pod(), host_gone: false, claims: ClaimNames::new() }
+}
+
+fn wanted(pair: &Pair, side: Side) -> Status {
+    let update = pair.plan(side, &rules(), &Storable::default());
+    update.map_or_else(|| pair.pod(side).status.clone(), |update| update.wanted)
+}
+
+#[test]
+fn each_row_decides_what_both_pods_end_with() {
+    // Type, its creator on V and on H ("" for absent), the owner, then whose value V and H end with.
+    let cases = [
+        ("Ready", "tenant", "kubelet", Owner::BuiltIn, "h", "h"),
+        ("PodResizePending", US, "", Owner::BuiltIn, "", ""),
+        ("DisruptionTarget", "tenant", "kubelet", Owner::Disruption, "h", "h"),
+        ("DisruptionTarget", "tenant", "", Owner::Disruption, "v", ""),
+        ("DisruptionTarget", US, "", Owner::Disruption, "", ""),
+        ("shared/a", "", "lb", Owner::HostShared, "h", "h"),
+        ("shared/a", "tenant", "", Owner::HostShared, "", ""),
+        ("a", "vcluster", "lb", Owner::Leaked, "", "h"),
+        ("a", US, "", Owner::Leaked, "", ""),
+        ("reserved/a", "vcluster", "lb", Owner::Leaked, "", "h"),
+        ("reserved/a", "tenant", "lb", Owner::Reserved, "v", "h"),
+        ("reserved/a", "", US, Owner::Reserved, "", "h"),
+        ("host-gate", "tenant", "", Owner::Reserved, "v", ""),
+        ("a", "tenant", "", Owner::Tenant, "v", "v"),
+        ("a", "tenant", "lb", Owner::Tenant, "v", "v"),
+        ("a", "vcluster", "vcluster", Owner::Tenant, "v", "v"),
+        ("a", "", US, Owner::Withdrawn, "", ""),
+        ("a", "", "vcluster", Owner::Withdrawn, "", ""),
+        ("a", "", "lb", Owner::HostOnly, "", "h"),
+    ];
+    for case @ (kind, on_v, on_h, owner, v_ends, h_ends) in cases {
+        let with =
+            |pod: Fixture, value, by: &str| if by.is_empty() { pod } else { pod.condition(kind, value, by) };
+        let pair = pair(&with(Fixture::new(), "v", on_v), &with(Fixture::new().gate("host-gate"), "h", on_h));
+        let ends = |side| wanted(&pair, side).condition(kind).map(|c| c.status.clone()).unwrap_or_default();
+        assert_eq!(pair.owners(&rules())[kind], owner, "{case:?}");
+        assert_eq!([ends(Side::Virtual), ends(Side::Host)], [v_ends, h_ends], "{case:?}");
+    }
+}
+
+#[test]
+fn later_edits_do_not_change_the_creator() {
+    let owner = |v: Fixture, h: Fixture| pair(&v, &h).owners(&rules())["a"];
+    let created = |by| Fixture::new().condition("a", "True", by);
+    assert_eq!(owner(Fixture::new(), created("lb").edited_by("a", US)), Owner::HostOnly);
+    assert_eq!(owner(Fixture::new(), created(US).edited_by("a", "lb")), Owner::Withdrawn);
+    assert_eq!(owner(created("vcluster").edited_by("a", "tenant"), created("lb")), Owner::Tenant);
+}
+
+#[test]
+fn gates_go_first_and_text_is_cut_on_a_character() {
+    let v = (0..70).fold(Fixture::new().gate("gate"), |v, n| v.condition(&format!("c{n}"), "True", "tenant"));
+    let v = v.raw_condition(json!({"type": "gate", "status": "True", "message": "€".repeat(2000)}));
+    let pair = pair(&v, &Fixture::new().gate("gate").condition("c69", "True", US));
+    let host = wanted(&pair, Side::Host);
+    assert_eq!(host.conditions.len(), MAX_CONDITIONS);
+    assert_eq!(host.condition("gate").unwrap().message.len(), 4095);
+    assert_eq!(host.condition("c69"), None);
+    assert_eq!(pair.withheld(&rules()), Withheld { reserved: vec![], over_limit: 7, text_cut: true });
+}
+
+#[test]
+fn field_rules() {
+    let v = Fixture::new()
+        .spec("nodeName", json!("n1"))
+        .spec("resourceClaims", json!([{"name": "a"}, {"name": "b"}]));
+    let claim = |name, claim| json!({"name": name, "resourceClaimName": claim});
+    let cases = [
+        ("qosClass", json!("BestEffort"), json!("Burstable"), json!("BestEffort")),
+        (
+            "containerStatuses",
+            Value::Null,
+            json!([{"name": "mesh"}, {"name": "app"}]),
+            json!([{"name": "app"}]),
+        ),
+        ("initContainerStatuses", Value::Null, json!([{"name": "app"}]), Value::Null),
+        ("observedGeneration", Value::Null, json!(5), json!(1)),
+        ("observedGeneration", json!(9), Value::Null, json!(1)),
+        ("nominatedNodeName", Value::Null, json!("n2"), Value::Null),
+        ("future", Value::Null, json!({"a": 1}), json!({"a": 1})),
+        ("message", json!("stale"), Value::Null, Value::Null),
+        (
+            "resourceClaimStatuses",
+            Value::Null,
+            json!([claim("a", "a-x-demo"), claim("b", "unread"), claim("c", "a-x-demo")]),
+            json!([claim("a", "mine")]),
+        ),
+    ];
+    for (name, on_v, on_h, expected) in cases {
+        let mut pair = pair(&v.clone().field(name, on_v), &Fixture::new().field(name, on_h));
+        pair.claims.insert("a-x-demo".into(), Some("mine".into()));
+        assert_eq!(wanted(&pair, Side::Virtual).field::<Value>(name).unwrap_or_default(), expected, "{name}");
+    }
+}
+
+#[test]
+fn only_a_syncers_final_phase_is_final() {
+    for (on_v, by, on_h, expected) in [
+        ("Failed", US, "Running", "Failed"),
+        ("Succeeded", "vcluster", "Pending", "Succeeded"),
+        ("Succeeded", US, "Failed", "Failed"),
+        ("Failed", "tenant", "Running", "Running"),
+    ] {
+        let pair = pair(&Fixture::new().phase(on_v, by), &Fixture::new().phase(on_h, "kubelet"));
+        assert_eq!(wanted(&pair, Side::Virtual).field("phase"), Some(expected));
+    }
+}
+
+#[test]
+fn a_field_that_the_server_drops_is_tried_once_and_is_never_drift() {
+    let containers = |entry| Fixture::new().field("containerStatuses", json!([entry]));
+    let pair = pair(&containers(json!({"name": "app"})), &containers(json!({"name": "app", "user": {}})));
+    let mut storable = Storable::default();
+    let trial = pair.plan(Side::Virtual, &rules(), &storable).unwrap();
+    assert_eq!((trial.subjects.len(), trial.describe().as_str()), (0, "containerStatuses[].user"));
+
+    storable.record("containerStatuses[].user", false);
+    assert!(pair.plan(Side::Virtual, &rules(), &storable).is_none());
+
+    storable.observe(&pair.host_pod.status, &trial.unproven);
+    assert_eq!(pair.plan(Side::Virtual, &rules(), &storable).unwrap().describe(), "containerStatuses");
+}
+
+#[test]
+fn an_invalid_field_does_not_hold_back_the_rest() {
+    let h = Fixture::new().field("podIP", json!("x")).field("podIPs", json!([{"ip": "x"}]));
+    let pair = pair(&Fixture::new(), &h.phase("Running", "kubelet"));
+    let storable = Storable::default();
+    let update = pair.plan(Side::Virtual, &rules(), &storable).unwrap();
+    let without = |path: &str| update.without(&[path.to_owned()], &pair.virtual_pod.status, &storable);
+    assert_eq!(without("status.podIPs[0]").unwrap().describe(), "phase");
+    assert!(without("status.hostIP").is_none());
+    assert!(without("metadata.labels").is_none());
+}
+
+#[test]
+fn patterns_take_types_and_globs_only() {
+    for (text, valid) in [("a.io/b", true), ("*.io/?", true), ("", false), ("[ab]", false), ("a/b/c", false)]
+    {
+        assert_eq!(text.parse::<Pattern>().is_ok(), valid, "{text}");
+    }
+}

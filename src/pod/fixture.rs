@@ -1,0 +1,82 @@
+//! Builds pods for unit tests, through the real decoder.
+
+use serde_json::{Value, json};
+
+use super::Pod;
+
+#[derive(Clone)]
+pub struct Fixture(Value);
+
+impl Fixture {
+    pub fn new() -> Self {
+        Self(json!({
+            "metadata": {"namespace": "ns", "name": "web", "uid": "u1", "resourceVersion": "1",
+                         "generation": 1, "managedFields": []},
+            "spec": {"containers": [{"name": "app"}], "readinessGates": []},
+            "status": {"conditions": []},
+        }))
+    }
+
+    /// A host pod that belongs to [`Fixture::new`].
+    pub fn host(uid: &str) -> Self {
+        let pairing = json!({"vcluster.loft.sh/object-namespace": "ns",
+            "vcluster.loft.sh/object-name": "web", "vcluster.loft.sh/object-uid": "u1"});
+        Self::new().metadata("uid", json!(uid)).metadata("annotations", pairing)
+    }
+
+    pub fn metadata(mut self, name: &str, value: Value) -> Self {
+        self.0["metadata"][name] = value;
+        self
+    }
+
+    pub fn spec(mut self, name: &str, value: Value) -> Self {
+        self.0["spec"][name] = value;
+        self
+    }
+
+    pub fn field(mut self, name: &str, value: Value) -> Self {
+        self.0["status"][name] = value;
+        self
+    }
+
+    fn push(mut self, pointer: &str, value: Value) -> Self {
+        self.0.pointer_mut(pointer).unwrap().as_array_mut().unwrap().push(value);
+        self
+    }
+
+    fn owned_by(self, manager: &str, status: Value) -> Self {
+        self.push("/metadata/managedFields", json!({"manager": manager, "fieldsV1": {"f:status": status}}))
+    }
+
+    fn condition_owned_by(self, manager: &str, kind: &str, fields: Value) -> Self {
+        self.owned_by(manager, json!({"f:conditions": {format!("k:{}", json!({"type": kind})): fields}}))
+    }
+
+    pub fn gate(self, kind: &str) -> Self {
+        self.push("/spec/readinessGates", json!({"conditionType": kind}))
+    }
+
+    pub fn phase(self, phase: &str, manager: &str) -> Self {
+        self.field("phase", json!(phase)).owned_by(manager, json!({"f:phase": {}}))
+    }
+
+    pub fn raw_condition(self, condition: Value) -> Self {
+        self.push("/status/conditions", condition)
+    }
+
+    pub fn condition(self, kind: &str, status: &str, creator: &str) -> Self {
+        self.raw_condition(json!({"type": kind, "status": status})).created_by(kind, creator)
+    }
+
+    pub fn created_by(self, kind: &str, manager: &str) -> Self {
+        self.condition_owned_by(manager, kind, json!({".": {}, "f:type": {}}))
+    }
+
+    pub fn edited_by(self, kind: &str, manager: &str) -> Self {
+        self.condition_owned_by(manager, kind, json!({"f:status": {}}))
+    }
+
+    pub fn pod(&self) -> Pod {
+        Pod::decode(self.0.to_string().as_bytes()).unwrap()
+    }
+}

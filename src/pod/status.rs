@@ -1,0 +1,148 @@
+//! Pod status. Conditions are typed; every other field stays JSON, so unknown ones pass through.
+
+use std::{borrow::Cow, collections::BTreeMap};
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, value::RawValue};
+
+/// Valid JSON text. Text is small, and usually equal on both sides, which saves parsing it.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Json(String);
+
+impl Json {
+    pub fn of(value: &impl Serialize) -> Self {
+        // Only maps with non-string keys fail to serialize, and this crate has none.
+        Self(serde_json::to_string(value).unwrap_or_else(|_| "null".to_owned()))
+    }
+
+    pub fn text(&self) -> &str {
+        &self.0
+    }
+
+    pub fn parse<'a, T: Deserialize<'a>>(&'a self) -> Option<T> {
+        serde_json::from_str(&self.0).ok()
+    }
+
+    pub fn value(&self) -> Value {
+        self.parse().unwrap_or_default()
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Condition {
+    pub kind: String,
+    /// Any text: the API server does not restrict it.
+    pub status: String,
+    pub reason: String,
+    pub message: String,
+    pub last_probe_time: Option<String>,
+    pub last_transition_time: Option<String>,
+    pub observed_generation: i64,
+    /// An object of the fields that this build does not know.
+    pub unknown: Option<Json>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct WireCondition<'a> {
+    #[serde(rename = "type")]
+    kind: Cow<'a, str>,
+    status: Cow<'a, str>,
+    #[serde(skip_serializing_if = "str::is_empty")]
+    reason: Cow<'a, str>,
+    #[serde(skip_serializing_if = "str::is_empty")]
+    message: Cow<'a, str>,
+    last_probe_time: Option<Cow<'a, str>>,
+    last_transition_time: Option<Cow<'a, str>>,
+    #[serde(skip_serializing_if = "is_zero")]
+    observed_generation: i64,
+    #[serde(flatten)]
+    unknown: Map<String, Value>,
+}
+
+fn is_zero(number: &i64) -> bool {
+    *number == 0
+}
+
+impl From<WireCondition<'_>> for Condition {
+    fn from(wire: WireCondition<'_>) -> Self {
+        Self {
+            kind: wire.kind.into_owned(),
+            status: wire.status.into_owned(),
+            reason: wire.reason.into_owned(),
+            message: wire.message.into_owned(),
+            last_probe_time: wire.last_probe_time.map(Cow::into_owned),
+            last_transition_time: wire.last_transition_time.map(Cow::into_owned),
+            observed_generation: wire.observed_generation,
+            unknown: (!wire.unknown.is_empty()).then(|| Json::of(&wire.unknown)),
+        }
+    }
+}
+
+impl Condition {
+    /// The condition as the API spells it.
+    pub fn wire(&self) -> impl Serialize + '_ {
+        WireCondition {
+            kind: Cow::from(&self.kind),
+            status: Cow::from(&self.status),
+            reason: Cow::from(&self.reason),
+            message: Cow::from(&self.message),
+            last_probe_time: self.last_probe_time.as_ref().map(Cow::from),
+            last_transition_time: self.last_transition_time.as_ref().map(Cow::from),
+            observed_generation: self.observed_generation,
+            unknown: self.unknown.as_ref().and_then(Json::parse).unwrap_or_default(),
+        }
+    }
+
+    pub fn is_true(&self) -> bool {
+        self.status == "True"
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Status {
+    pub conditions: Vec<Condition>,
+    /// Everything but `conditions`, by API name.
+    pub fields: BTreeMap<String, Json>,
+}
+
+impl Status {
+    pub(super) fn decode(text: &str) -> serde_json::Result<Self> {
+        let mut raw: BTreeMap<String, &RawValue> = serde_json::from_str(text)?;
+        raw.retain(|_, value| value.get() != "null");
+        let conditions: Vec<WireCondition> =
+            raw.remove("conditions").map_or(Ok(Vec::new()), |list| serde_json::from_str(list.get()))?;
+        Ok(Self {
+            conditions: conditions.into_iter().map(Condition::from).collect(),
+            fields: raw.into_iter().map(|(name, value)| (name, Json(value.get().to_owned()))).collect(),
+        })
+    }
+
+    /// The first condition of a type, which is the one that the kubelet reads.
+    pub fn condition(&self, kind: &str) -> Option<&Condition> {
+        self.conditions.iter().find(|condition| condition.kind == kind)
+    }
+
+    pub fn conditions_json(&self) -> Json {
+        Json::of(&self.conditions.iter().map(Condition::wire).collect::<Vec<_>>())
+    }
+
+    pub fn field<'a, T: Deserialize<'a>>(&'a self, name: &str) -> Option<T> {
+        self.fields.get(name)?.parse()
+    }
+
+    pub fn set_field(&mut self, name: &str, value: Option<Json>) {
+        match value {
+            Some(value) => self.fields.insert(name.to_owned(), value),
+            None => self.fields.remove(name),
+        };
+    }
+
+    pub fn is_ready(&self) -> bool {
+        self.condition("Ready").is_some_and(Condition::is_true)
+    }
+
+    pub fn is_finished(&self) -> bool {
+        matches!(self.field("phase"), Some("Succeeded" | "Failed"))
+    }
+}

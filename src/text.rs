@@ -1,0 +1,39 @@
+//! Outside text, made safe for logs, events and terminals.
+
+const MAX_CHARS: usize = 400;
+
+/// Escapes whatever could start a line, move a cursor or reorder text, and bounds the length.
+pub fn printable(text: &str) -> String {
+    let mut safe = String::new();
+    for (index, character) in text.chars().enumerate() {
+        match character {
+            _ if index == MAX_CHARS => return safe + "...",
+            ' '..='~' => safe.push(character),
+            _ => safe.extend(character.escape_debug()),
+        }
+    }
+    safe
+}
+
+/// The innermost cause of an error, which is the one that a person can act on.
+pub fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
+    error.source().map_or_else(|| printable(&error.to_string()), root_cause)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn controls_are_escaped_and_words_are_kept() {
+        for (text, expected) in [
+            (r#"it's "fine" \ größe 就绪"#, r#"it's "fine" \ größe 就绪"#),
+            ("a\nINFO forged\r\t", r"a\nINFO forged\r\t"),
+            ("\x1b[2J\u{9b}\x7f", r"\u{1b}[2J\u{9b}\u{7f}"),
+            ("\u{202e}\u{2028}", r"\u{202e}\u{2028}"),
+        ] {
+            assert_eq!(printable(text), expected);
+        }
+        assert_eq!(printable(&"é".repeat(9000)), "é".repeat(MAX_CHARS) + "...");
+    }
+}
