@@ -1,0 +1,119 @@
+//! Tells whether the virtual control plane is active.
+
+use k8s_openapi::{
+    api::coordination::v1::Lease,
+    jiff::{SignedDuration, Timestamp},
+};
+use serde::Deserialize;
+
+use super::{ApiError, Call, Cluster, Scope, lease, pods::optional};
+
+const FRESH: SignedDuration = SignedDuration::from_secs(4);
+
+#[derive(Clone, Debug)]
+pub struct Workload {
+    /// The resources to look in, in order.
+    pub kinds: &'static [&'static str],
+    pub name: String,
+}
+
+impl Workload {
+    pub const ANY_KIND: &[&str] = &["statefulsets", "deployments"];
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Namespaced {
+    pub namespace: String,
+    pub name: String,
+}
+
+pub enum Inactive {
+    /// Worth asking again.
+    Yet(String),
+    /// Waiting cannot help.
+    Hopeless(String),
+}
+
+impl From<ApiError> for Inactive {
+    fn from(error: ApiError) -> Self {
+        if error.is_denied() || error.code() == Some(400) {
+            Self::Hopeless(error.to_string())
+        } else {
+            Self::Yet(error.to_string())
+        }
+    }
+}
+
+pub struct ControlPlane {
+    pub namespace: String,
+    pub workload: Workload,
+    pub selector: String,
+    pub lease: Option<Namespaced>,
+    pub last_renewal: Option<Timestamp>,
+}
+
+#[derive(Deserialize)]
+struct Scaled {
+    spec: Scale,
+}
+
+#[derive(Deserialize)]
+struct Scale {
+    replicas: Option<usize>,
+}
+
+impl ControlPlane {
+    pub async fn check(&mut self, host: &Cluster, virtual_cluster: &Cluster) -> Result<(), Inactive> {
+        let wanted = self.wanted_replicas(host).await?;
+        self.check_pods(host, wanted).await?;
+        self.check_lease(virtual_cluster).await
+    }
+
+    async fn wanted_replicas(&self, host: &Cluster) -> Result<usize, Inactive> {
+        let Self { namespace, workload: Workload { kinds, name }, .. } = self;
+        for kind in *kinds {
+            let call = Call::get(kind, format!("/apis/apps/v1/namespaces/{namespace}/{kind}/{name}"));
+            if let Some(Scaled { spec }) = optional(host.fetch(&call).await)? {
+                return Ok(spec.replicas.unwrap_or(1));
+            }
+        }
+        Err(Inactive::Hopeless(format!(
+            "the host has no {namespace}/{name} among its {}; check --vcluster-name, \
+             --control-plane-namespace and --control-plane-workload",
+            kinds.join(" or ")
+        )))
+    }
+
+    async fn check_pods(&self, host: &Cluster, wanted: usize) -> Result<(), Inactive> {
+        let mut pods = Vec::new();
+        let collection = Scope::Namespace(self.namespace.clone()).pods(Some(self.selector.clone()));
+        host.list(&collection, |object| pods.extend(object.to_pod())).await?;
+        // An evicted pod of a Deployment stays until someone deletes it, and is no replica.
+        pods.retain(|pod| pod.terminating || !pod.status.is_finished());
+        Err(Inactive::Yet(match pods.iter().find(|pod| pod.terminating) {
+            _ if wanted == 0 => format!("{} is scaled to 0 replicas", self.workload.name),
+            Some(pod) => format!("control-plane pod {} is terminating", pod.id),
+            None if pods.len() != wanted => {
+                format!("{} control-plane pods exist, {wanted} wanted", pods.len())
+            }
+            None => return Ok(()),
+        }))
+    }
+
+    async fn check_lease(&mut self, virtual_cluster: &Cluster) -> Result<(), Inactive> {
+        let Some(Namespaced { namespace, name }) = &self.lease else { return Ok(()) };
+        let call = Call::get("leases", format!("{}/{name}", lease::collection(namespace)));
+        let lease: Option<Lease> = optional(virtual_cluster.fetch(&call).await)?;
+        let Some(renewed) = lease.and_then(|lease| lease.spec?.renew_time).map(|time| time.0) else {
+            return Err(Inactive::Yet(format!(
+                "Lease {namespace}/{name} does not exist or was never renewed \
+                 (--skip-control-plane-lease if this vcluster keeps none)"
+            )));
+        };
+        let advanced = self.last_renewal.replace(renewed).is_some_and(|before| renewed > before);
+        if advanced || Timestamp::now().duration_since(renewed).abs() <= FRESH {
+            return Ok(());
+        }
+        Err(Inactive::Yet(format!("Lease {namespace}/{name} has not been renewed since {renewed:.0}")))
+    }
+}

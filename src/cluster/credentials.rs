@@ -1,0 +1,72 @@
+//! Replaces a cluster's client when its credentials change or its connections go bad.
+
+use std::time::Duration;
+
+use tokio::time::{sleep, timeout};
+use tracing::{info, warn};
+
+use super::{Call, Cluster, Failure, connect, kubeconfig, whole_reply};
+
+const POLL: Duration = Duration::from_secs(2);
+
+impl Cluster {
+    /// Runs for ever. New credentials are adopted only once `trial` has succeeded with them.
+    pub async fn keep_client_fresh(&self, trial: Call) {
+        tokio::join!(self.follow_files(trial), self.reconnect_when_suspect());
+    }
+
+    async fn follow_files(&self, trial: Call) {
+        let mut warned_of = None;
+        loop {
+            sleep(POLL).await;
+            let (files, adopted) = {
+                let loaded = self.loaded.lock();
+                (loaded.files.clone(), loaded.fingerprint)
+            };
+            let current = tokio::task::spawn_blocking(move || kubeconfig::fingerprint(&files)).await.ok();
+            if current == Some(adopted) {
+                continue;
+            }
+            match self.adopt(&trial).await {
+                Ok(()) => info!(cluster = self.side.name(), "reloaded credentials"),
+                Err(_) if warned_of == current => {}
+                Err(error) => {
+                    warn!(
+                        cluster = self.side.name(),
+                        error, "the changed kubeconfig does not work; keeping the old one"
+                    );
+                    warned_of = current;
+                }
+            }
+        }
+    }
+
+    async fn adopt(&self, trial: &Call) -> Result<(), String> {
+        let loaded = self.source.load().await.map_err(|error| error.to_string())?;
+        if loaded.server() != self.server {
+            return Err(format!("it names another server, {}; restart to switch", loaded.server()));
+        }
+        let client = connect::client(loaded.config.clone()).await?;
+        let reply =
+            timeout(trial.deadline, whole_reply(&client, trial)).await.unwrap_or(Err(Failure::TimedOut));
+        reply.map_err(|failure| self.error(trial, failure).to_string())?;
+        *self.loaded.lock() = loaded;
+        *self.client.lock() = client;
+        Ok(())
+    }
+
+    /// When one connection goes silent, its idle siblings usually have too, and each would cost a
+    /// deadline to find out. A new client also asks a credential plugin for a new certificate.
+    async fn reconnect_when_suspect(&self) {
+        loop {
+            self.suspect.notified().await;
+            let loaded = self.loaded.lock().clone();
+            if let Ok(client) = connect::client(loaded.config).await
+                && self.loaded.lock().fingerprint == loaded.fingerprint
+            {
+                *self.client.lock() = client;
+            }
+            sleep(POLL).await;
+        }
+    }
+}

@@ -1,0 +1,192 @@
+//! From flags and files to a client configuration.
+
+use std::{
+    env, fs,
+    hash::{DefaultHasher, Hash, Hasher},
+    path::{Path, PathBuf},
+};
+
+use kube::{
+    Config,
+    config::{Kubeconfig, KubeconfigError},
+};
+use secrecy::ExposeSecret;
+
+use crate::{pod::Side, text::printable};
+
+/// Names the flag at fault and the cure.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct ConfigError(pub String);
+
+/// Where one cluster's address and credentials come from.
+#[derive(Clone, Debug)]
+pub struct Source {
+    pub side: Side,
+    /// A file, or a list in the style of `KUBECONFIG`.
+    pub kubeconfig: Option<PathBuf>,
+    pub context: Option<String>,
+    pub server: Option<http::Uri>,
+    pub tls_server_name: Option<String>,
+}
+
+#[derive(Clone)]
+pub(super) struct Loaded {
+    pub config: Config,
+    /// Every file that `config` came from.
+    pub files: Vec<PathBuf>,
+    pub fingerprint: u64,
+}
+
+impl Loaded {
+    /// In one spelling, so that two URLs for one server compare equal.
+    pub fn server(&self) -> String {
+        let url = &self.config.cluster_url;
+        let scheme = url.scheme_str().unwrap_or("https");
+        let host = url.host().unwrap_or_default().to_ascii_lowercase();
+        let port = url.port_u16().unwrap_or(if scheme == "http" { 80 } else { 443 });
+        format!("{scheme}://{host}:{port}{}", url.path().trim_end_matches('/'))
+    }
+}
+
+pub(super) fn fingerprint(files: &[PathBuf]) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    files.iter().for_each(|file| fs::read(file).ok().hash(&mut hasher));
+    hasher.finish()
+}
+
+impl Source {
+    pub(super) async fn load(&self) -> Result<Loaded, ConfigError> {
+        let source = self.clone();
+        let loading = tokio::task::spawn_blocking(move || source.read()).await;
+        loading.unwrap_or_else(|_| Err(self.error("it cannot be read")))
+    }
+
+    pub(super) fn error(&self, cause: &str) -> ConfigError {
+        let file = self.kubeconfig.as_ref().map(|path| format!(" {}", path.display())).unwrap_or_default();
+        let side = self.side;
+        ConfigError(format!(
+            "--{side}-kubeconfig{file}: {cause}; give a kubeconfig that kubectl can use for the {side} cluster"
+        ))
+    }
+
+    fn read(&self) -> Result<Loaded, ConfigError> {
+        if self.kubeconfig.is_none()
+            && self.context.is_none()
+            && let Ok(config) = Config::incluster()
+        {
+            // kube itself follows the service account's token and CA.
+            return Ok(Loaded { config, files: Vec::new(), fingerprint: fingerprint(&[]) });
+        }
+
+        let mut files = self.kubeconfig_files();
+        let before = fingerprint(&files);
+        let mut kubeconfig = self.merge(&files)?;
+        let cluster_name = self.select_context(&mut kubeconfig)?;
+        let cluster = kubeconfig.clusters.iter_mut().find(|named| named.name == cluster_name);
+        let mut authority = None;
+        if let Some(cluster) = cluster.and_then(|named| named.cluster.as_mut()) {
+            cluster.server = self.server.as_ref().map(http::Uri::to_string).or(cluster.server.take());
+            cluster.tls_server_name = self.tls_server_name.clone().or(cluster.tls_server_name.take());
+            authority.clone_from(&cluster.certificate_authority);
+        }
+        let mut config = Config::try_from(kubeconfig).map_err(|error| self.error(&describe(&error)))?;
+        self.check(&mut config)?;
+
+        let replaced_meanwhile = fingerprint(&files) != before;
+        let user = &config.auth_info;
+        let referenced = [&authority, &user.client_certificate, &user.client_key, &user.token_file];
+        files.extend(referenced.into_iter().flatten().map(PathBuf::from));
+        // A fingerprint that matches nothing has the files read again.
+        let fingerprint = if replaced_meanwhile { 0 } else { fingerprint(&files) };
+        Ok(Loaded { config, files, fingerprint })
+    }
+
+    fn kubeconfig_files(&self) -> Vec<PathBuf> {
+        let listed = self.kubeconfig.clone().or_else(|| env::var_os("KUBECONFIG").map(PathBuf::from));
+        match listed.filter(|list| !list.as_os_str().is_empty()) {
+            Some(file) if file.exists() => vec![file],
+            Some(list) => env::split_paths(&list).filter(|file| !file.as_os_str().is_empty()).collect(),
+            None => env::home_dir().map(|home| home.join(".kube/config")).into_iter().collect(),
+        }
+    }
+
+    /// As in kubectl, the first file to set something wins, and a list may name absent files.
+    fn merge(&self, files: &[PathBuf]) -> Result<Kubeconfig, ConfigError> {
+        let present: Vec<_> = files.iter().filter(|file| !matches!(file.try_exists(), Ok(false))).collect();
+        if present.is_empty() {
+            let tried: Vec<_> = files.iter().map(|file| file.display().to_string()).collect();
+            return Err(self.error(&format!("no such file ({})", tried.join(", "))));
+        }
+        present.into_iter().try_fold(Kubeconfig::default(), |merged, file| {
+            let next = read_file(file).map_err(|cause| self.error(&cause))?;
+            merged.merge(next).map_err(|error| self.error(&describe(&error)))
+        })
+    }
+
+    /// Makes the wanted context the current one, and returns the name of its cluster.
+    fn select_context(&self, kubeconfig: &mut Kubeconfig) -> Result<String, ConfigError> {
+        let names: Vec<_> = kubeconfig.contexts.iter().map(|named| named.name.as_str()).collect();
+        if names.is_empty() {
+            return Err(self.error("it has no contexts"));
+        }
+        let wanted = self.context.clone().or(kubeconfig.current_context.take());
+        let found = kubeconfig.contexts.iter().find(|named| Some(&named.name) == wanted.as_ref());
+        let Some(context) = found.and_then(|named| named.context.as_ref()) else {
+            let problem =
+                wanted.map_or("no current context".to_owned(), |name| format!("no context {name:?}"));
+            let (side, names) = (self.side, printable(&names.join(", ")));
+            return Err(ConfigError(format!(
+                "--{side}-context: the kubeconfig has {problem}; choose one of: {names}"
+            )));
+        };
+        kubeconfig.current_context = wanted;
+        Ok(context.cluster.clone())
+    }
+
+    fn check(&self, config: &mut Config) -> Result<(), ConfigError> {
+        if !matches!(config.cluster_url.scheme_str(), Some("https" | "http")) {
+            return Err(self.error("its server is not a URL such as https://host:6443"));
+        }
+        if config.root_cert.as_ref().is_some_and(Vec::is_empty) {
+            return Err(self.error("its certificate authority holds no PEM certificate"));
+        }
+        if config.default_namespace.is_empty() {
+            "default".clone_into(&mut config.default_namespace);
+        }
+        // kube panics on a token that cannot be a header.
+        if let Some(token) = config.auth_info.token.take() {
+            let token = token.expose_secret().trim();
+            if token.chars().any(char::is_control) {
+                return Err(self.error("its token has a line break or another control character"));
+            }
+            config.auth_info.token = (!token.is_empty()).then(|| token.into());
+        }
+        Ok(())
+    }
+}
+
+fn read_file(file: &Path) -> Result<Kubeconfig, String> {
+    let bytes = fs::read(file).map_err(|cause| format!("cannot read {}: {cause}", file.display()))?;
+    // kube panics on this, too.
+    if matches!(bytes[..], [0xFF, 0xFE, ..] | [0xFE, 0xFF, ..]) && bytes.len() % 2 == 1 {
+        return Err(format!("{} is UTF-16 text that was cut short", file.display()));
+    }
+    let mut kubeconfig = Kubeconfig::read_from(file).map_err(|error| match error {
+        // The parser's own message quotes the file, which holds credentials.
+        KubeconfigError::Parse(cause) => {
+            let line = cause.location().map(|at| format!(" at line {}", at.line())).unwrap_or_default();
+            format!("{} is malformed{line}", file.display())
+        }
+        other => describe(&other),
+    })?;
+    kubeconfig.current_context.take_if(|name| name.is_empty());
+    Ok(kubeconfig)
+}
+
+fn describe(error: &KubeconfigError) -> String {
+    match error {
+        KubeconfigError::LoadClusterOfContext(name) => format!("it has no cluster {name:?}"),
+        other => printable(&other.to_string()),
+    }
+}

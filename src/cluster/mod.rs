@@ -1,0 +1,214 @@
+//! Talking to API servers: credentials, requests with deadlines, watches, retries and the Lease.
+//!
+//! Requests go through kube's client, but replies are decoded here: kube fails a whole list for
+//! one odd object, and logs replies that it cannot parse, pod specs included.
+
+mod connect;
+pub mod control_plane;
+mod credentials;
+mod error;
+pub mod feed;
+pub mod handover;
+mod kubeconfig;
+pub mod lease;
+pub mod pace;
+mod pods;
+pub mod retry;
+mod split;
+
+use std::{
+    sync::atomic::{AtomicI64, Ordering},
+    time::Duration,
+};
+
+use bytes::Bytes;
+use http::{Method, header};
+use http_body_util::BodyExt;
+use k8s_openapi::jiff::Timestamp;
+use kube::client::Body;
+use parking_lot::Mutex;
+use serde::{Serialize, de::DeserializeOwned};
+use tokio::{sync::Notify, time::timeout};
+
+pub use error::{ApiError, Failure};
+pub use kubeconfig::{ConfigError, Source};
+pub use pods::Scope;
+
+use crate::pod::{FIELD_MANAGER, Json, Side};
+
+const DEADLINE: Duration = Duration::from_secs(10);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Verb {
+    Get,
+    List,
+    Watch,
+    Create,
+    Update,
+    JsonPatch,
+}
+
+impl Verb {
+    /// As RBAC spells it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Get => "get",
+            Self::List => "list",
+            Self::Watch => "watch",
+            Self::Create => "create",
+            Self::Update => "update",
+            Self::JsonPatch => "patch",
+        }
+    }
+}
+
+/// One request. `resource` is what an error message names.
+#[derive(Clone, Debug)]
+pub struct Call {
+    verb: Verb,
+    resource: &'static str,
+    path: String,
+    body: Bytes,
+    deadline: Duration,
+}
+
+impl Call {
+    pub fn read(verb: Verb, resource: &'static str, path: String) -> Self {
+        Self { verb, resource, path, body: Bytes::new(), deadline: DEADLINE }
+    }
+
+    pub fn get(resource: &'static str, path: String) -> Self {
+        Self::read(Verb::Get, resource, path)
+    }
+
+    pub fn write(verb: Verb, resource: &'static str, path: &str, object: &impl Serialize) -> Self {
+        Self::write_text(verb, resource, path, Json::of(object).text().to_owned())
+    }
+
+    pub fn write_text(verb: Verb, resource: &'static str, path: &str, body: String) -> Self {
+        // Unknown fields are expected, and checking for them costs the server a second decode.
+        let path = format!("{path}?fieldManager={FIELD_MANAGER}&fieldValidation=Ignore");
+        Self { body: body.into(), ..Self::read(verb, resource, path) }
+    }
+
+    pub fn within(self, deadline: Duration) -> Self {
+        Self { deadline, ..self }
+    }
+
+    fn request(&self) -> Result<http::Request<Body>, http::Error> {
+        let (method, content_type) = match self.verb {
+            Verb::Get | Verb::List | Verb::Watch => (Method::GET, "application/json"),
+            Verb::Create => (Method::POST, "application/json"),
+            Verb::Update => (Method::PUT, "application/json"),
+            Verb::JsonPatch => (Method::PATCH, "application/json-patch+json"),
+        };
+        http::Request::builder()
+            .method(method)
+            .uri(&self.path)
+            .header(header::CONTENT_TYPE, content_type)
+            .header(header::ACCEPT, "application/json, */*")
+            .header(header::USER_AGENT, concat!("pod-status-syncer/", env!("CARGO_PKG_VERSION")))
+            .body(Body::from(self.body.clone()))
+    }
+}
+
+pub struct Cluster {
+    pub side: Side,
+    /// The server's URL, without any user name or password.
+    pub server: String,
+    /// The namespace of the kubeconfig's context.
+    pub namespace: String,
+    source: Source,
+    loaded: Mutex<kubeconfig::Loaded>,
+    client: Mutex<kube::Client>,
+    /// Raised when pooled connections or cached credentials may have gone bad.
+    suspect: Notify,
+    last_contact: AtomicI64,
+}
+
+impl Cluster {
+    /// Reads credentials. It does not contact the server, which may well be down.
+    pub async fn new(source: Source) -> Result<Self, ConfigError> {
+        let loaded = source.load().await?;
+        let client = connect::client(loaded.config.clone()).await.map_err(|cause| source.error(&cause))?;
+        Ok(Self {
+            side: source.side,
+            server: loaded.server(),
+            namespace: loaded.config.default_namespace.clone(),
+            source,
+            loaded: Mutex::new(loaded),
+            client: Mutex::new(client),
+            suspect: Notify::new(),
+            last_contact: AtomicI64::new(0),
+        })
+    }
+
+    /// When the server last answered with success, in seconds since the Unix epoch.
+    pub fn last_contact(&self) -> i64 {
+        self.last_contact.load(Ordering::Relaxed)
+    }
+
+    pub async fn send(&self, call: &Call) -> Result<Bytes, ApiError> {
+        let client = self.client.lock().clone();
+        self.finish(call, call.deadline, whole_reply(&client, call)).await
+    }
+
+    pub async fn fetch<T: DeserializeOwned>(&self, call: &Call) -> Result<T, ApiError> {
+        serde_json::from_slice(&self.send(call).await?).map_err(|_| self.error(call, Failure::Malformed))
+    }
+
+    /// For long replies: the call's deadline covers the headers, and [`Self::next_chunk`] the rest.
+    async fn open(&self, call: &Call) -> Result<Body, ApiError> {
+        let client = self.client.lock().clone();
+        self.finish(call, call.deadline, reply(&client, call)).await
+    }
+
+    async fn next_chunk(
+        &self,
+        call: &Call,
+        body: &mut Body,
+        within: Duration,
+    ) -> Result<Option<Bytes>, ApiError> {
+        let chunk = async {
+            let frame = body.frame().await.transpose()?;
+            Ok(frame.map(|frame| frame.into_data().unwrap_or_default()))
+        };
+        self.finish(call, within, chunk).await
+    }
+
+    async fn finish<T>(
+        &self,
+        call: &Call,
+        within: Duration,
+        work: impl Future<Output = Result<T, Failure>>,
+    ) -> Result<T, ApiError> {
+        let result = timeout(within, work).await.unwrap_or(Err(Failure::TimedOut));
+        match &result {
+            Ok(_) => self.last_contact.store(Timestamp::now().as_second(), Ordering::Relaxed),
+            Err(Failure::TimedOut | Failure::Unreachable(_) | Failure::Status { code: 401, .. }) => {
+                self.suspect.notify_one();
+            }
+            Err(_) => {}
+        }
+        result.map_err(|failure| self.error(call, failure))
+    }
+
+    fn error(&self, call: &Call, failure: Failure) -> ApiError {
+        ApiError::new(self.side, &self.server, call.verb, call.resource, failure)
+    }
+}
+
+async fn reply(client: &kube::Client, call: &Call) -> Result<Body, Failure> {
+    let request = call.request().map_err(|error| Failure::Unreachable(error.to_string()))?;
+    let (head, body) = client.send(request).await?.into_parts();
+    if head.status.is_success() {
+        return Ok(body);
+    }
+    let retry_after =
+        head.headers.get(header::RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
+    Err(Failure::from_status(head.status.as_u16(), retry_after, &body.collect_bytes().await?))
+}
+
+async fn whole_reply(client: &kube::Client, call: &Call) -> Result<Bytes, Failure> {
+    Ok(reply(client, call).await?.collect_bytes().await?)
+}

@@ -1,0 +1,103 @@
+//! The requests about pods and their resource claims.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use serde::Deserialize;
+
+use super::{ApiError, Call, Cluster, DEADLINE, Failure, Verb, feed::Collection};
+use crate::pod::{MANAGED_BY, OBJECT_NAME, Pod, PodId};
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Scope {
+    Namespace(String),
+    All,
+}
+
+impl Scope {
+    pub fn pods(&self, label_selector: Option<String>) -> Collection {
+        let path = match self {
+            Self::Namespace(namespace) => format!("/api/v1/namespaces/{namespace}/pods"),
+            Self::All => "/api/v1/pods".to_owned(),
+        };
+        Collection {
+            resource: "pods",
+            path,
+            selector: label_selector.map(|selector| ("labelSelector", selector)),
+        }
+    }
+
+    pub fn host_pods_of(&self, vcluster: &str) -> Collection {
+        self.pods(Some(format!("{MANAGED_BY}={vcluster}")))
+    }
+
+    pub fn name(&self) -> &str {
+        match self {
+            Self::Namespace(namespace) => namespace,
+            Self::All => "*",
+        }
+    }
+}
+
+fn path(pod: &PodId) -> String {
+    format!("/api/v1/namespaces/{}/pods/{}", pod.namespace, pod.name)
+}
+
+/// Turns "not found" into `None`.
+pub(super) fn optional<T>(result: Result<T, ApiError>) -> Result<Option<T>, ApiError> {
+    result.map(Some).or_else(|error| if error.is_not_found() { Ok(None) } else { Err(error) })
+}
+
+impl Cluster {
+    async fn fetch_pod(&self, call: &Call) -> Result<Pod, ApiError> {
+        Pod::decode(&self.send(call).await?).map_err(|_| self.error(call, Failure::Malformed))
+    }
+
+    /// `None` if that incarnation of the pod is gone.
+    pub async fn get_pod(&self, id: &PodId) -> Result<Option<Pod>, ApiError> {
+        let pod = optional(self.fetch_pod(&Call::get("pods", path(id))).await)?;
+        Ok(pod.filter(|pod| pod.id == *id))
+    }
+
+    /// Returns the pod as the server stored it.
+    pub async fn patch_status(
+        &self,
+        id: &PodId,
+        patch: String,
+        limit: Option<Duration>,
+    ) -> Result<Pod, ApiError> {
+        let call = Call::write_text(Verb::JsonPatch, "pods/status", &format!("{}/status", path(id)), patch);
+        self.fetch_pod(&call.within(limit.unwrap_or(DEADLINE).min(DEADLINE))).await
+    }
+
+    /// The name that a host resource claim has in the virtual cluster, if it has one.
+    pub async fn claim_virtual_name(&self, namespace: &str, name: &str) -> Result<Option<String>, ApiError> {
+        #[derive(Deserialize)]
+        #[serde(rename_all = "camelCase")]
+        struct Group {
+            preferred_version: Version,
+        }
+        #[derive(Deserialize)]
+        struct Version {
+            version: String,
+        }
+        #[derive(Deserialize)]
+        struct Claim {
+            metadata: Metadata,
+        }
+        #[derive(Deserialize)]
+        struct Metadata {
+            #[serde(default)]
+            annotations: BTreeMap<String, String>,
+        }
+
+        // The group has had another version in almost every release.
+        const GROUP: &str = "/apis/resource.k8s.io";
+        let group: Group = self.fetch(&Call::get("resourceclaims", GROUP.to_owned())).await?;
+        let path = format!(
+            "{GROUP}/{}/namespaces/{namespace}/resourceclaims/{name}",
+            group.preferred_version.version
+        );
+        let mut claim: Claim = self.fetch(&Call::get("resourceclaims", path)).await?;
+        Ok(claim.metadata.annotations.remove(OBJECT_NAME))
+    }
+}
