@@ -92,12 +92,10 @@ impl Cluster {
 
         // The group has had another version in almost every release.
         const GROUP: &str = "/apis/resource.k8s.io";
-        let group: Group = self.fetch(&Call::get("resourceclaims", GROUP.to_owned())).await?;
-        let path = format!(
-            "{GROUP}/{}/namespaces/{namespace}/resourceclaims/{name}",
-            group.preferred_version.version
-        );
-        let mut claim: Claim = self.fetch(&Call::get("resourceclaims", path)).await?;
-        Ok(claim.metadata.annotations.remove(OBJECT_NAME))
+        let group = optional(self.fetch(&Call::get("resourceclaims", GROUP.to_owned())).await)?;
+        let Some(Group { preferred_version: Version { version } }) = group else { return Ok(None) };
+        let path = format!("{GROUP}/{version}/namespaces/{namespace}/resourceclaims/{name}");
+        let claim: Option<Claim> = optional(self.fetch(&Call::get("resourceclaims", path)).await)?;
+        Ok(claim.and_then(|mut claim| claim.metadata.annotations.remove(OBJECT_NAME)))
     }
 }

@@ -54,16 +54,30 @@ fn cut(condition: &Condition) -> Condition {
     copy
 }
 
+fn too_long(condition: &Condition) -> bool {
+    [&condition.status, &condition.reason, &condition.message].iter().any(|text| text.len() > MAX_TEXT_BYTES)
+}
+
+impl Withheld {
+    pub fn hit_a_limit(&self) -> bool {
+        self.over_limit > 0 || self.text_cut
+    }
+}
+
 impl Pair {
+    /// Spares ordinary pods the cost of [`Self::withheld`].
+    pub fn may_exceed_limits(&self) -> bool {
+        let conditions = &self.virtual_pod.status.conditions;
+        conditions.len() > MAX_CONDITIONS || conditions.iter().any(too_long)
+    }
+
     pub fn withheld(&self, rules: &Rules) -> Withheld {
         let owners = self.owners(rules);
         let conditions = tenant_conditions(self, &owners);
-        let too_long =
-            |c: &&Condition| [&c.status, &c.reason, &c.message].iter().any(|t| t.len() > MAX_TEXT_BYTES);
         Withheld {
             reserved: owned_on_virtual(self, &owners, Owner::Reserved).map(|c| c.kind.clone()).collect(),
             over_limit: conditions.len().saturating_sub(MAX_CONDITIONS),
-            text_cut: conditions.iter().take(MAX_CONDITIONS).any(too_long),
+            text_cut: conditions.iter().take(MAX_CONDITIONS).any(|condition| too_long(condition)),
         }
     }
 }

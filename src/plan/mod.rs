@@ -16,7 +16,7 @@ mod update;
 
 use std::collections::{BTreeMap, HashMap};
 
-pub use down::{MAX_CONDITIONS, MAX_TEXT_BYTES, Withheld};
+pub use down::{MAX_CONDITIONS, MAX_TEXT_BYTES};
 pub use ownership::{Owner, Pattern, Rules};
 pub use storable::Storable;
 pub use update::{Subject, Update};

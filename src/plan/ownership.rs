@@ -6,6 +6,7 @@ use std::{
 };
 
 use serde::Serialize;
+use strum::IntoStaticStr;
 use wildmatch::WildMatch;
 
 use super::{Pair, by_type};
@@ -45,7 +46,8 @@ pub struct Rules {
 }
 
 /// The rows of the ownership table, in order.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, IntoStaticStr)]
+#[strum(serialize_all = "kebab-case")]
 #[serde(rename_all = "kebab-case")]
 pub enum Owner {
     BuiltIn,

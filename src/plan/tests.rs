@@ -1,6 +1,6 @@
 use serde_json::{Value, json};
 
-use super::*;
+use super::{down::Withheld, *};
 use crate::pod::{FIELD_MANAGER as US, fixture::Fixture};
 
 pub fn rules() -> Rules {

@@ -33,13 +33,6 @@ pub enum Side {
 impl Side {
     pub const BOTH: [Self; 2] = [Self::Virtual, Self::Host];
 
-    pub fn other(self) -> Self {
-        match self {
-            Self::Virtual => Self::Host,
-            Self::Host => Self::Virtual,
-        }
-    }
-
     pub fn name(self) -> &'static str {
         match self {
             Self::Virtual => "virtual",

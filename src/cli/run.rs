@@ -1,0 +1,147 @@
+//! `run`: the daemon.
+
+use std::{net::SocketAddr, process::ExitCode, sync::Arc, time::Duration};
+
+use clap::{Args, builder::BoolishValueParser, value_parser};
+use futures::StreamExt;
+use tokio::{
+    net::TcpListener,
+    signal::unix::{SignalKind, signal},
+    sync::Notify,
+};
+use tokio_stream::wrappers::SignalStream;
+use tracing::{info, warn};
+
+use super::{
+    Fatal, admin,
+    flags::{CommonFlags, ControlPlaneFlags},
+    values, wait,
+};
+use crate::{
+    cluster::pace::Rate,
+    duration,
+    pod::Side,
+    sync::{Settings, Syncer},
+};
+
+const CONTROL_PLANE_POLL: Duration = Duration::from_secs(2);
+
+#[derive(Args)]
+pub struct Run {
+    /// Write without the hand-over: you state that nothing else copies pod status
+    #[arg(long, value_parser = BoolishValueParser::new())]
+    sole_writer: bool,
+
+    /// Log what would be written, and write nothing at all
+    #[arg(long, value_parser = BoolishValueParser::new())]
+    dry_run: bool,
+
+    /// Write only while holding a Lease on the host, so that several replicas can run
+    #[arg(long, value_parser = BoolishValueParser::new())]
+    leader_elect: bool,
+
+    /// Start once the virtual control plane is active, as `wait` defines it
+    #[arg(long, value_parser = BoolishValueParser::new())]
+    wait_for_control_plane: bool,
+
+    /// The time between two refreshes
+    #[arg(long, value_name = "DURATION", default_value = "1m", value_parser = duration::parse)]
+    refresh_interval: Duration,
+
+    /// Writes under way at once, in each direction
+    #[arg(long, value_name = "N", default_value_t = 16, value_parser = value_parser!(u16).range(1..=1024))]
+    workers: u16,
+
+    /// Requests a second to the host about single pods
+    #[arg(long, value_name = "N", default_value_t = 100, value_parser = value_parser!(u32).range(1..=1_000_000))]
+    host_qps: u32,
+
+    /// How many of those may go at once after a quiet spell
+    #[arg(long, value_name = "N", default_value_t = 1000, value_parser = value_parser!(u32).range(1..=1_000_000))]
+    host_burst: u32,
+
+    /// Where /healthz, /readyz and /metrics are served
+    #[arg(long, value_name = "IP:PORT", default_value = "127.0.0.1:8080", value_parser = values::address)]
+    admin_address: SocketAddr,
+
+    /// A PodStatusSync on the host to report to
+    #[arg(long, value_name = "NAME", value_parser = values::name)]
+    status_resource: Option<String>,
+
+    #[command(flatten)]
+    common: CommonFlags,
+
+    #[command(flatten)]
+    control_plane: ControlPlaneFlags,
+}
+
+impl Run {
+    pub async fn execute(self) -> Result<ExitCode, Fatal> {
+        let [terminate, interrupt] = [SignalKind::terminate(), SignalKind::interrupt()].map(signal);
+        let mut signals =
+            futures::stream::select(SignalStream::new(terminate?), SignalStream::new(interrupt?));
+        let stop = Notify::new();
+        let second_signal = async {
+            signals.next().await;
+            stop.notify_one();
+            signals.next().await;
+            warn!("second signal: exiting without draining");
+        };
+        tokio::select! {
+            result = self.serve(&stop) => result?,
+            () = second_signal => {}
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+
+    async fn serve(&self, stop: &Notify) -> Result<(), Fatal> {
+        let clusters = self.common.open().await?;
+        let mut control_plane = self.control_plane.resolve(&self.common, &clusters);
+        let settings = Settings {
+            sole_writer: self.sole_writer,
+            dry_run: self.dry_run,
+            leader_elect: self.leader_elect,
+            refresh_interval: self.refresh_interval,
+            workers: self.workers,
+            host_rate: Rate::new(self.host_qps, self.host_burst),
+            status_resource: self.status_resource.clone(),
+            home_namespace: control_plane.namespace.clone(),
+            control_plane_scopes: self.control_plane.guarded_scopes(&clusters),
+            control_plane_selector: control_plane.selector.clone(),
+        };
+        let listener = TcpListener::bind(self.admin_address).await.map_err(|error| {
+            format!(
+                "--admin-address {}: {error}; choose a free port on an address of this machine",
+                self.admin_address
+            )
+        })?;
+        info!(
+            version = env!("CARGO_PKG_VERSION"),
+            vcluster = clusters.vcluster,
+            host_server = clusters.api[Side::Host].server,
+            virtual_server = clusters.api[Side::Virtual].server,
+            sole_writer = self.sole_writer,
+            admin_address = %listener.local_addr()?,
+            "starting"
+        );
+
+        let syncer = Arc::new(Syncer::new(clusters, settings));
+        let sync = async {
+            if self.wait_for_control_plane {
+                let mut last_reason = String::new();
+                tokio::select! {
+                    result = wait::until_active(&mut control_plane, &syncer.clusters, CONTROL_PLANE_POLL, &mut last_reason) => result?,
+                    () = stop.notified() => return Ok(()),
+                }
+            }
+            syncer.run(stop.notified()).await?;
+            info!("stopped");
+            Ok(())
+        };
+        tokio::select! {
+            result = sync => result,
+            result = axum::serve(listener, admin::routes(syncer.clone())).into_future() => Ok(result?),
+            () = syncer.keep_clients_fresh() => Ok(()),
+        }
+    }
+}

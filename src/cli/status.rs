@@ -1,0 +1,196 @@
+//! `status`: both clusters compared once. The JSON and YAML shapes here are a public interface.
+
+use std::{io, process::ExitCode};
+
+use clap::{Args, ValueEnum};
+use serde::Serialize;
+
+use super::{Fatal, flags::CommonFlags, print, table::table, values};
+use crate::{
+    cluster::control_plane::Namespaced,
+    plan::{Owner, Pair, Rules, Subject},
+    pod::Pod,
+    report::{Summary, explain},
+    sync::snapshot::{Found, Snapshot},
+    text::printable,
+};
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Output {
+    Table,
+    Json,
+    Yaml,
+}
+
+#[derive(Args)]
+pub struct Status {
+    /// Explain one virtual pod
+    #[arg(value_name = "NAMESPACE/POD", value_parser = values::namespaced)]
+    pod: Option<Namespaced>,
+
+    /// The output format
+    #[arg(short, long, value_name = "FORMAT", default_value = "table")]
+    output: Output,
+
+    #[command(flatten)]
+    common: CommonFlags,
+}
+
+impl Status {
+    pub async fn execute(self) -> Result<ExitCode, Fatal> {
+        let clusters = self.common.open().await?;
+        let snapshot = Snapshot::take(&clusters).await?;
+        let Some(Namespaced { namespace, name }) = &self.pod else {
+            let overview = Overview { in_sync: snapshot.summary.drifted == 0, summary: &snapshot.summary };
+            return self.show(&overview, overview.tables()?, overview.in_sync);
+        };
+        let pod = format!("{namespace}/{name}");
+        let view = match snapshot.find(namespace, name) {
+            Some(Found::Pair(pair, differing)) => PodView::of(&pair, &differing, &clusters.rules),
+            Some(Found::NoHostPod) => PodView {
+                pod,
+                reason: Some("no host pod belongs to this pod".to_owned()),
+                ..PodView::default()
+            },
+            None => return Err(format!("the virtual cluster has no pod {pod}; give its virtual name").into()),
+        };
+        self.show(&view, view.tables()?, view.in_sync)
+    }
+
+    fn show(&self, view: &impl Serialize, tables: String, in_sync: bool) -> Result<ExitCode, Fatal> {
+        let text = match self.output {
+            Output::Table => tables,
+            Output::Json => serde_json::to_string_pretty(view)? + "\n",
+            Output::Yaml => serde_saphyr::to_string(view)?,
+        };
+        print(text.as_bytes())?;
+        Ok(if in_sync { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    }
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Overview<'a> {
+    in_sync: bool,
+    summary: &'a Summary,
+}
+
+impl Overview<'_> {
+    fn tables(&self) -> io::Result<String> {
+        let s = self.summary;
+        let counts = [
+            s.pairs,
+            s.ready,
+            s.not_ready,
+            s.finished,
+            s.drifted,
+            s.missing_on_host,
+            s.orphaned_on_host,
+            s.duplicated_on_host,
+        ];
+        let header =
+            ["PAIRS", "READY", "NOT-READY", "FINISHED", "DRIFTED", "MISSING", "ORPHANED", "DUPLICATED"];
+        let mut text = table(header, [counts.map(|count| count.to_string())])?;
+        let not_ready: Vec<_> =
+            s.not_ready_pods.iter().map(|pod| [pod.pod.clone(), pod.reason.clone()]).collect();
+        let drifted: Vec<_> =
+            s.drifted_pods.iter().map(|pod| [pod.pod.clone(), pod.fields.join(", ")]).collect();
+        for (header, rows, total) in
+            [(["NOT-READY", "REASON"], not_ready, s.not_ready), (["DRIFTED", "FIELDS"], drifted, s.drifted)]
+        {
+            let more = usize::try_from(total).unwrap_or(0).saturating_sub(rows.len());
+            if !rows.is_empty() {
+                text += &format!("\n{}", table(header, rows)?);
+            }
+            if more > 0 {
+                text += &format!("... and {more} more\n");
+            }
+        }
+        Ok(text)
+    }
+}
+
+#[derive(Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+struct PodView {
+    pod: String,
+    host_pod: Option<String>,
+    ready: bool,
+    /// Why the pod is not Ready.
+    reason: Option<String>,
+    in_sync: bool,
+    drifted_fields: Vec<String>,
+    conditions: Vec<ConditionView>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct ConditionView {
+    r#type: String,
+    owner: Owner,
+    r#virtual: Option<String>,
+    host: Option<String>,
+    readiness_gate: bool,
+    in_sync: bool,
+}
+
+impl PodView {
+    fn of(pair: &Pair, differing: &[Subject], rules: &Rules) -> Self {
+        let (v, h) = (&pair.virtual_pod, &pair.host_pod);
+        let condition = |(kind, owner): (&str, Owner)| {
+            let status = |pod: &Pod| pod.status.condition(kind).map(|condition| printable(&condition.status));
+            ConditionView {
+                r#type: printable(kind),
+                // A gate that nobody has set yet is the tenant's to set.
+                owner: if owner == Owner::HostOnly && v.has_gate(kind) && status(h).is_none() {
+                    Owner::Tenant
+                } else {
+                    owner
+                },
+                r#virtual: status(v),
+                host: status(h),
+                readiness_gate: v.has_gate(kind) || h.has_gate(kind),
+                in_sync: !differing.contains(&Subject::Condition(kind.to_owned())),
+            }
+        };
+        let ready = explain::is_ready(pair);
+        Self {
+            pod: v.id.to_string(),
+            host_pod: Some(h.id.to_string()),
+            ready,
+            reason: (!ready).then(|| explain::why_not_ready(pair)),
+            in_sync: differing.is_empty(),
+            drifted_fields: differing.iter().map(Subject::to_string).collect(),
+            conditions: pair.owners(rules).into_iter().map(condition).collect(),
+        }
+    }
+
+    fn tables(&self) -> io::Result<String> {
+        let cell = |text: &Option<String>| text.clone().unwrap_or_else(|| "<none>".to_owned());
+        let yes = |yes: bool| if yes { "yes" } else { "no" }.to_owned();
+        let head = [self.pod.clone(), cell(&self.host_pod), yes(self.ready), yes(self.in_sync)];
+        let mut text = table(["POD", "HOST-POD", "READY", "IN-SYNC"], [head])?;
+        if !self.conditions.is_empty() {
+            let rows = self.conditions.iter().map(|c| {
+                let owner = <&str>::from(c.owner).to_owned();
+                [
+                    c.r#type.clone(),
+                    owner,
+                    cell(&c.r#virtual),
+                    cell(&c.host),
+                    yes(c.readiness_gate),
+                    yes(c.in_sync),
+                ]
+            });
+            text +=
+                &format!("\n{}", table(["CONDITION", "OWNER", "VIRTUAL", "HOST", "GATE", "IN-SYNC"], rows)?);
+        }
+        if let Some(reason) = &self.reason {
+            text += &format!("\nNot Ready: {reason}\n");
+        }
+        if !self.drifted_fields.is_empty() {
+            text += &format!("\nDrifted: {}\n", self.drifted_fields.join(", "));
+        }
+        Ok(text)
+    }
+}

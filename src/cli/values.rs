@@ -1,0 +1,95 @@
+//! Parsers for flag values. Each error is the cure, since clap names the flag and the value.
+
+use std::net::SocketAddr;
+
+use crate::cluster::control_plane::{Namespaced, Workload};
+
+fn is_name(text: &str, longest: usize, punctuation: &str) -> bool {
+    let plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
+    text.len() <= longest
+        && text.starts_with(plain)
+        && text.ends_with(plain)
+        && text.chars().all(|c| plain(c) || punctuation.contains(c))
+}
+
+pub fn namespace(text: &str) -> Result<String, &'static str> {
+    is_name(text, 63, "-")
+        .then(|| text.to_owned())
+        .ok_or("use at most 63 lower-case letters, digits and dashes")
+}
+
+pub fn name(text: &str) -> Result<String, &'static str> {
+    is_name(text, 253, "-.").then(|| text.to_owned()).ok_or("use lower-case letters, digits, dashes and dots")
+}
+
+/// It is also a label value.
+pub fn vcluster_name(text: &str) -> Result<String, &'static str> {
+    is_name(text, 63, "-.").then(|| text.to_owned()).ok_or("use the name of the vcluster's Helm release")
+}
+
+pub fn namespaced(text: &str) -> Result<Namespaced, &'static str> {
+    let (first, second) = text.split_once('/').ok_or("write NAMESPACE/NAME")?;
+    Ok(Namespaced { namespace: namespace(first)?, name: name(second)? })
+}
+
+pub fn workload(text: &str) -> Result<Workload, &'static str> {
+    let (kinds, rest): (&[&str], _) = match text.split_once('/') {
+        None => (Workload::ANY_KIND, text),
+        Some((kind, rest)) => match kind.to_lowercase().trim_end_matches('s') {
+            "statefulset" | "st" => (&["statefulsets"], rest),
+            "deployment" | "deploy" => (&["deployments"], rest),
+            _ => return Err("write NAME, statefulset/NAME or deployment/NAME"),
+        },
+    };
+    Ok(Workload { kinds, name: name(rest)? })
+}
+
+pub fn selector(text: &str) -> Result<String, &'static str> {
+    let allowed = |c: char| c.is_ascii_alphanumeric() || "-_./=!,() ".contains(c);
+    let valid = !text.trim().is_empty() && text.chars().all(allowed);
+    valid.then(|| text.to_owned()).ok_or("write a label selector such as app=vcluster,release=demo")
+}
+
+pub fn server(text: &str) -> Result<http::Uri, &'static str> {
+    let url = text.parse::<http::Uri>().ok().filter(|url| matches!(url.scheme_str(), Some("https" | "http")));
+    url.ok_or("write a URL such as https://demo.team:443")
+}
+
+/// `:8080` means every address, as it does for Kubernetes' own components.
+pub fn address(text: &str) -> Result<SocketAddr, &'static str> {
+    let text = match text.split_once(':') {
+        Some(("", port)) => format!("0.0.0.0:{port}"),
+        Some(("localhost", port)) => format!("127.0.0.1:{port}"),
+        _ => text.to_owned(),
+    };
+    text.parse().map_err(|_| "write an address and a port, such as 127.0.0.1:8080 or [::]:8080")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn nothing_that_could_change_a_path_is_a_name() {
+        for text in ["", "A", "a/b", "../a", "a?b", "a,b", "a b", "-a", "a."] {
+            assert!(
+                name(text).is_err() && namespace(text).is_err() && vcluster_name(text).is_err(),
+                "{text}"
+            );
+        }
+        assert_eq!(name("a.b-1").as_deref(), Ok("a.b-1"));
+    }
+
+    #[test]
+    fn workloads_are_written_as_for_kubectl() {
+        for (text, kinds) in [
+            ("x", Some(Workload::ANY_KIND)),
+            ("sts/x", Some(&["statefulsets"][..])),
+            ("StatefulSet/x", Some(&["statefulsets"])),
+            ("deployments/x", Some(&["deployments"])),
+            ("job/x", None),
+        ] {
+            assert_eq!(workload(text).ok().map(|workload| workload.kinds), kinds, "{text}");
+        }
+    }
+}

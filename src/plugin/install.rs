@@ -1,0 +1,19 @@
+//! Puts this binary where vcluster looks for plugins. The image has no `cp`.
+
+use std::{
+    fs::{self, File, Permissions},
+    io,
+    os::unix::fs::PermissionsExt,
+    path::Path,
+};
+
+/// Renames into place, so that neither a partial copy nor a running one gets in the way.
+pub fn install(directory: &Path) -> io::Result<()> {
+    fs::create_dir_all(directory)?;
+    let mut copy = tempfile::NamedTempFile::new_in(directory)?;
+    io::copy(&mut File::open(std::env::current_exe()?)?, &mut copy)?;
+    // vcluster may run as another user than the init container.
+    copy.as_file().set_permissions(Permissions::from_mode(0o755))?;
+    copy.persist(directory.join("plugin"))?;
+    Ok(())
+}

@@ -1,0 +1,150 @@
+//! The gRPC services that vcluster calls, and the probe that it forwards.
+//!
+//! The messages are few and flat, so they are declared here and building needs no protoc.
+
+use std::{net::Ipv4Addr, sync::Arc};
+
+use axum::{
+    Router,
+    extract::Request,
+    routing::{MethodRouter, get, post},
+};
+use parking_lot::Mutex;
+use prost::Message;
+use serde::Deserialize;
+use serde_json::json;
+use tokio::{net::TcpListener, sync::Notify};
+use tonic::{Response, Status, server::Grpc, service::Routes};
+use tonic_health::ServingStatus;
+use tonic_prost::ProstCodec;
+
+use super::{
+    hooks::{self, HOOKS, HookError},
+    memory::Memory,
+};
+use crate::cluster::handover::PROBE_PATH;
+
+/// etcd holds 1.5 MiB of protobuf, which JSON escapes can make six times as long.
+const LARGEST_MESSAGE: usize = 32 << 20;
+
+/// The request of `Initialize`, and the response of `GetPluginConfig`.
+#[derive(Message)]
+struct Config {
+    #[prost(string, tag = "1")]
+    json: String,
+}
+
+#[derive(Message)]
+struct MutateRequest {
+    #[prost(string, tag = "1")]
+    api_version: String,
+    #[prost(string, tag = "2")]
+    kind: String,
+    #[prost(string, tag = "3")]
+    object: String,
+    #[prost(string, tag = "4")]
+    hook: String,
+}
+
+#[derive(Message)]
+struct MutateResponse {
+    #[prost(string, tag = "1")]
+    object: String,
+    #[prost(bool, tag = "2")]
+    mutated: bool,
+}
+
+#[derive(Default)]
+pub struct Plugin {
+    memory: Mutex<Memory>,
+    probe_port: Mutex<Option<u16>>,
+    pub shutdown: Notify,
+}
+
+impl Plugin {
+    pub fn new() -> Arc<Self> {
+        Arc::default()
+    }
+
+    pub async fn routes(self: &Arc<Self>) -> Routes {
+        let (reporter, health) = tonic_health::server::health_reporter();
+        reporter.set_service_status("plugin", ServingStatus::Serving).await;
+        let shut_down = |plugin: &Self, ()| {
+            plugin.shutdown.notify_one();
+            Ok(())
+        };
+        Routes::new(health)
+            .into_axum_router()
+            .route("/pluginv2.Plugin/Initialize", self.unary(Self::initialize))
+            .route("/pluginv2.Plugin/GetPluginConfig", self.unary(|_, ()| Ok(registration())))
+            .route("/pluginv2.Plugin/SetLeader", self.unary(|_, ()| Ok(())))
+            .route("/pluginv2.Plugin/Mutate", self.unary(Self::mutate))
+            .route("/plugin.GRPCController/Shutdown", self.unary(shut_down))
+            .into()
+    }
+
+    fn unary<In, Out>(self: &Arc<Self>, handle: fn(&Self, In) -> Result<Out, Status>) -> MethodRouter
+    where
+        In: Message + Default + 'static,
+        Out: Message + 'static,
+    {
+        let plugin = self.clone();
+        post(move |request: Request| async move {
+            let service = tower::service_fn(|request: tonic::Request<In>| {
+                std::future::ready(handle(&plugin, request.into_inner()).map(Response::new))
+            });
+            let mut grpc =
+                Grpc::new(ProstCodec::<Out, In>::default()).max_decoding_message_size(LARGEST_MESSAGE);
+            grpc.unary(service, request).await
+        })
+    }
+
+    /// The configuration also holds kubeconfigs, so no error quotes it.
+    fn initialize(&self, config: Config) -> Result<(), Status> {
+        #[derive(Deserialize)]
+        struct Init {
+            port: u16,
+        }
+        let Init { port } = serde_json::from_str(&config.json).map_err(|_| {
+            Status::invalid_argument("pod-status-syncer: the configuration is not JSON with a port")
+        })?;
+        let mut serving = self.probe_port.lock();
+        if *serving != Some(port) {
+            serve_probe(port).map_err(|error| {
+                Status::internal(format!("pod-status-syncer: cannot listen on port {port}: {error}"))
+            })?;
+            *serving = Some(port);
+        }
+        Ok(())
+    }
+
+    fn mutate(&self, request: MutateRequest) -> Result<MutateResponse, Status> {
+        if request.api_version != "v1" || request.kind != "Pod" {
+            return Ok(MutateResponse::default());
+        }
+        match hooks::mutate(&mut self.memory.lock(), &request.hook, &request.object) {
+            Ok(object) => {
+                Ok(MutateResponse { mutated: object.is_some(), object: object.unwrap_or_default() })
+            }
+            Err(error @ HookError::Malformed) => Err(Status::invalid_argument(error.to_string())),
+            Err(error @ HookError::Forgotten) => Err(Status::aborted(error.to_string())),
+        }
+    }
+}
+
+fn registration() -> Config {
+    let config = json!({
+        "clientHooks": [{"apiVersion": "v1", "kind": "Pod", "types": HOOKS}],
+        "interceptors": {"pod-status-syncer": [{"nonResourceURLs": [PROBE_PATH], "verbs": ["get"]}]},
+    });
+    Config { json: config.to_string() }
+}
+
+/// vcluster forwards the probe before authentication, so the answer is an empty 200.
+fn serve_probe(port: u16) -> std::io::Result<()> {
+    let listener = std::net::TcpListener::bind((Ipv4Addr::LOCALHOST, port))?;
+    listener.set_nonblocking(true)?;
+    let probe = Router::new().route(PROBE_PATH, get(async || ()));
+    tokio::spawn(axum::serve(TcpListener::from_std(listener)?, probe).into_future());
+    Ok(())
+}

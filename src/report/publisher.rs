@@ -1,0 +1,212 @@
+//! Keeps one PodStatusSync's status current, and passes on what its spec and annotation ask for.
+//!
+//! ```text
+//! object ─▶ Reconciling ─▶ Demand ─▶ refresher ─▶ Report with the same Stamp ─▶ Ready
+//! ```
+
+use std::time::Duration;
+
+use k8s_openapi::jiff::Timestamp;
+use kube::Resource;
+use serde::Deserialize;
+use serde_json::json;
+use tokio::{sync::watch, time::sleep};
+use tracing::{info, warn};
+
+use super::{
+    Reason, Repeats, Summary, Verdict,
+    conditions::Conditions,
+    resource::{PodStatusSync, SyncSpec, SyncStatus},
+};
+use crate::{
+    cluster::{
+        Call, Cluster, Verb,
+        feed::{Collection, Event},
+        retry,
+    },
+    duration,
+    pod::RawObject,
+};
+
+/// The part of an object that asks for work.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Stamp {
+    uid: String,
+    generation: i64,
+    request: Option<String>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Demand {
+    pub stamp: Stamp,
+    pub relist: bool,
+    pub interval: Option<Duration>,
+}
+
+/// The outcome of a refresh that began after the demand with this stamp.
+#[derive(Clone, Debug)]
+pub struct Report {
+    pub stamp: Stamp,
+    pub summary: Summary,
+    pub verdict: Verdict,
+}
+
+#[derive(Clone, Debug)]
+struct Object {
+    stamp: Stamp,
+    resource_version: String,
+    interval: Option<Result<Duration, String>>,
+    status: SyncStatus,
+}
+
+#[derive(Default, Deserialize)]
+struct Annotations {
+    #[serde(rename = "pod-status-syncer.dev/requestedAt")]
+    requested_at: Option<String>,
+}
+
+impl Object {
+    fn read(raw: &RawObject) -> Self {
+        let annotations: Annotations = RawObject::part(raw.metadata.annotations).unwrap_or_default();
+        let spec: SyncSpec = RawObject::part(raw.spec).unwrap_or_default();
+        let (uid, generation) = (raw.metadata.uid.to_string(), raw.metadata.generation);
+        Self {
+            stamp: Stamp { uid, generation, request: annotations.requested_at },
+            resource_version: raw.metadata.resource_version.to_string(),
+            interval: spec.interval.as_deref().map(duration::parse),
+            status: RawObject::part(raw.status).unwrap_or_default(),
+        }
+    }
+
+    fn has_new_request(&self) -> bool {
+        self.stamp.request.is_some() && self.stamp.request != self.status.last_handled_reconcile_at
+    }
+
+    fn demand(&self) -> Demand {
+        let interval = self.interval.clone().and_then(Result::ok);
+        Demand { stamp: self.stamp.clone(), relist: self.has_new_request(), interval }
+    }
+
+    /// The status to write, if it differs. There is no report before the first sync.
+    fn next_status(&self, report: Option<&Report>, now: Timestamp) -> Option<SyncStatus> {
+        let mut status = self.status.clone();
+        let generation = self.stamp.generation;
+        let observed = status.observed_generation.unwrap_or(0).max(0);
+        let mut conditions = Conditions { list: &mut status.conditions, generation, now };
+        match report {
+            Some(report) if report.stamp == self.stamp => {
+                let invalid = self.interval.clone().and_then(Result::err);
+                let invalid =
+                    invalid.map(|cure| Verdict::new(Reason::InvalidSpec, format!("spec.interval: {cure}")));
+                conditions.conclude(invalid.as_ref().unwrap_or(&report.verdict));
+                status.observed_generation = Some(generation);
+                status.summary = Some(report.summary.clone());
+                status.last_handled_reconcile_at =
+                    self.stamp.request.clone().or(status.last_handled_reconcile_at);
+            }
+            _ if observed != generation && (observed > 0 || report.is_some()) => {
+                let message = format!("moving from generation {observed} to generation {generation}");
+                conditions.reconciling("NewGeneration", &message);
+            }
+            _ if self.has_new_request() => {
+                conditions.reconciling("Requested", "relisting and syncing all pods")
+            }
+            _ => {}
+        }
+        (status != self.status).then_some(status)
+    }
+}
+
+pub struct Publisher<'a> {
+    pub host: &'a Cluster,
+    pub namespace: &'a str,
+    pub name: &'a str,
+    pub repeats: &'a Repeats,
+}
+
+impl Publisher<'_> {
+    /// Runs for ever.
+    pub async fn run(
+        &self,
+        demands: &watch::Sender<Demand>,
+        mut reports: watch::Receiver<Option<Report>>,
+        may_write: impl Fn() -> bool,
+    ) {
+        let (seen, mut objects) = watch::channel(None::<Object>);
+        let publish = async {
+            let mut failures = 0;
+            loop {
+                let object = objects.borrow_and_update().clone();
+                let report = reports.borrow_and_update().clone();
+                let written = match &object {
+                    Some(object) if may_write() => self.write(object, report.as_ref()).await,
+                    _ => true,
+                };
+                failures = if written { 0 } else { failures + 1 };
+                let demand = object.as_ref().map(Object::demand).unwrap_or_default();
+                if demand.stamp != demands.borrow().stamp {
+                    demands.send_replace(demand);
+                }
+                tokio::select! {
+                    _ = objects.changed() => {}
+                    _ = reports.changed() => {}
+                    () = sleep(retry::POD.delay(failures)), if !written => {}
+                }
+            }
+        };
+        tokio::join!(self.follow(&seen), publish);
+    }
+
+    fn path(&self) -> String {
+        PodStatusSync::url_path(&(), Some(self.namespace))
+    }
+
+    async fn follow(&self, seen: &watch::Sender<Option<Object>>) {
+        let selector = Some(("fieldSelector", format!("metadata.name={}", self.name)));
+        let collection = Collection { resource: "podstatussyncs", path: self.path(), selector };
+        let name = format!("{}/{}", self.namespace, self.name);
+        let (mut listed, mut was_present) = (None, None);
+        let mut update = |object: Option<Object>| {
+            match (was_present.replace(object.is_some()), &object) {
+                (None | Some(true), None) => warn!(
+                    name,
+                    "the PodStatusSync does not exist; sync goes on without it. Install the CRD \
+                     (pod-status-syncer crd | kubectl apply -f -) and create the object"
+                ),
+                (None | Some(false), Some(_)) => info!(name, "reporting to the PodStatusSync"),
+                _ => {}
+            }
+            seen.send_replace(object);
+        };
+        let (_never, relist) = watch::channel(());
+        let sink = |event: Event| match event {
+            Event::ListStarted => listed = None,
+            Event::Listed(raw) => listed = Some(Object::read(raw)),
+            Event::ListDone => update(listed.take()),
+            Event::Changed(raw) => update(Some(Object::read(raw))),
+            Event::Deleted(_) => update(None),
+            Event::Interrupted(Some(error)) if error.is_not_found() => update(None),
+            Event::Interrupted(Some(error)) => self.repeats.warn(error, "cannot watch; retrying"),
+            Event::Interrupted(None) | Event::Watching => {}
+        };
+        self.host.follow(&collection, relist, sink).await;
+    }
+
+    /// Returns `false` if the write should be tried again.
+    async fn write(&self, object: &Object, report: Option<&Report>) -> bool {
+        let Some(status) = object.next_status(report, Timestamp::now()) else { return true };
+        let patch = json!([
+            {"op": "add", "path": "/metadata/resourceVersion", "value": object.resource_version},
+            {"op": "add", "path": "/status", "value": status},
+        ]);
+        let path = format!("{}/{}/status", self.path(), self.name);
+        match self.host.send(&Call::write(Verb::JsonPatch, "podstatussyncs/status", &path, &patch)).await {
+            // After a conflict, the watch brings the newer object.
+            Err(error) if !error.is_stale() => {
+                self.repeats.warn(&error, "cannot update the PodStatusSync; sync goes on");
+                false
+            }
+            _ => true,
+        }
+    }
+}

@@ -1,0 +1,106 @@
+//! The daemon as a process, seen as an operator sees it: through logs, probes and metrics.
+
+use std::{path::Path, process::Command};
+
+use serde_json::Value;
+
+use super::{
+    SECOND,
+    api::Api,
+    pods::{VCLUSTER, text},
+    process::{Process, scratch},
+    within,
+};
+
+/// `subcommand` with the flags that every command needs, and no say for this machine's settings.
+pub fn command(binary: impl AsRef<Path>, subcommand: &str, virt: &Path, host: &Path) -> Command {
+    let mut command = Command::new(binary.as_ref());
+    command.env_clear().env("PATH", std::env::var_os("PATH").unwrap_or_default());
+    command.args([subcommand, "--vcluster-name", VCLUSTER]);
+    command.arg("--virtual-kubeconfig").arg(virt).arg("--host-kubeconfig").arg(host);
+    command
+}
+
+pub struct Daemon {
+    pub process: Process,
+    _directory: tempfile::TempDir,
+}
+
+impl Daemon {
+    pub fn spawn(command: &mut Command) -> Self {
+        // Through the environment, so that a test's own flags win.
+        command
+            .env("POD_STATUS_SYNCER_LOG_FORMAT", "json")
+            .env("POD_STATUS_SYNCER_ADMIN_ADDRESS", "127.0.0.1:0");
+        let directory = scratch();
+        Self {
+            process: Process::start(command, &directory.path().join("log")).unwrap(),
+            _directory: directory,
+        }
+    }
+
+    pub fn logs(&self) -> Vec<Value> {
+        let log = self.process.log();
+        let whole_lines = log.split_inclusive('\n').filter(|line| line.ends_with('\n'));
+        whole_lines
+            .map(|line| serde_json::from_str(line).unwrap_or_else(|_| panic!("not JSON: {line}")))
+            .collect()
+    }
+
+    /// The entries whose message holds `part`.
+    pub fn logged(&self, part: &str) -> Vec<Value> {
+        self.logs().into_iter().filter(|entry| text(&entry["message"]).contains(part)).collect()
+    }
+
+    pub fn warnings(&self) -> Vec<Value> {
+        self.logs()
+            .into_iter()
+            .filter(|entry| entry["level"] == "WARN" || entry["level"] == "ERROR")
+            .collect()
+    }
+
+    pub async fn logs_once(&self, part: &str) -> Value {
+        within(60 * SECOND, &format!("the log line {part:?}"), async || self.logged(part).pop()).await
+    }
+
+    /// The latest summary, once it is one that `holds`.
+    pub async fn summary(&self, holds: impl Fn(&Value) -> bool) -> Value {
+        within(60 * SECOND, "a summary", async || self.logged("summary").pop().filter(&holds)).await
+    }
+
+    pub async fn refreshes(&self, count: usize) {
+        let wanted = self.logged("summary").len() + count;
+        super::eventually("refreshes", async || self.logged("summary").len() >= wanted).await;
+    }
+
+    pub async fn admin(&self) -> Api {
+        Api::plain(&format!("http://{}", text(&self.logs_once("starting").await["admin_address"])))
+    }
+
+    pub async fn metrics(&self) -> String {
+        text(&self.admin().await.get("/metrics").await).to_owned()
+    }
+
+    /// `series` as it is exposed, less the prefix.
+    pub async fn metric(&self, series: &str) -> f64 {
+        let (metrics, start) = (self.metrics().await, format!("pod_status_syncer_{series} "));
+        let value = metrics.lines().find_map(|line| line.strip_prefix(&start));
+        value.unwrap_or_else(|| panic!("no {series} in {metrics}")).parse().unwrap()
+    }
+
+    pub async fn is_in_mode(&self, mode: &str) -> bool {
+        self.metric(&format!("mode{{mode=\"{mode}\"}}")).await == 1.0
+    }
+
+    pub async fn in_mode(&self, mode: &str) {
+        super::eventually(&format!("the mode {mode}"), async || self.is_in_mode(mode).await).await;
+    }
+}
+
+impl Drop for Daemon {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            eprintln!("--- the daemon's log ends with:\n{}", self.process.log_tail());
+        }
+    }
+}

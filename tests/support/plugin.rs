@@ -1,0 +1,162 @@
+//! vcluster's side of the plugin protocol.
+
+use std::{
+    collections::BTreeMap,
+    fmt,
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+use prost::Message;
+use serde::{
+    Deserialize, Deserializer,
+    de::{MapAccess, Visitor},
+};
+use serde_json::{Value, json, value::RawValue};
+use tonic::{Status, transport::Channel};
+
+use super::{
+    SECOND,
+    process::{Process, free_port, scratch},
+    within,
+};
+
+/// Every message of the protocol but one begins with a string.
+#[derive(Message)]
+pub struct Text(#[prost(string, tag = "1")] pub String);
+
+#[derive(Message)]
+pub struct Mutate {
+    #[prost(string, tag = "1")]
+    pub api_version: String,
+    #[prost(string, tag = "2")]
+    pub kind: String,
+    #[prost(string, tag = "3")]
+    pub object: String,
+    #[prost(string, tag = "4")]
+    pub hook: String,
+}
+
+#[derive(Message)]
+pub struct Mutated {
+    #[prost(string, tag = "1")]
+    pub object: String,
+    #[prost(bool, tag = "2")]
+    pub mutated: bool,
+}
+
+pub struct Plugin {
+    /// A shell that stands in for vcluster as the plugin's parent.
+    pub parent: Process,
+    pub socket: PathBuf,
+    pub port: u16,
+    channel: Channel,
+    directory: tempfile::TempDir,
+}
+
+impl Plugin {
+    pub async fn start(binary: &str) -> Self {
+        let directory = scratch();
+        let mut shell = Command::new("sh");
+        shell.args(["-c", r#""$0" plugin install a/b && { a/b/plugin & echo $! >pid; wait; }"#, binary]);
+        shell.current_dir(&directory).env("TMPDIR", directory.path()).env("VCLUSTER_PLUGIN", "vcluster");
+        let parent = Process::start(&mut shell, &directory.path().join("log")).unwrap();
+        let line = within(60 * SECOND, "the handshake", async || {
+            Some(parent.log()).filter(|log| log.ends_with('\n'))
+        })
+        .await;
+        let socket =
+            line.strip_prefix("1|1|unix|").and_then(|rest| rest.strip_suffix("|grpc\n")).expect(&line);
+        let channel = Channel::from_shared(format!("unix://{socket}")).unwrap().connect().await.unwrap();
+        let plugin = Self { socket: Path::new(socket).into(), parent, port: free_port(), channel, directory };
+        let config = json!({"port": plugin.port, "syncerConfig": "aHVudGVyMg=="});
+        plugin.call::<_, ()>("/pluginv2.Plugin/Initialize", Text(config.to_string())).await.unwrap();
+        plugin
+    }
+
+    pub fn pid(&self) -> u32 {
+        std::fs::read_to_string(self.directory.path().join("pid")).unwrap().trim().parse().unwrap()
+    }
+
+    pub async fn call<In, Out>(&self, method: &'static str, request: In) -> Result<Out, Status>
+    where
+        In: Message + 'static,
+        Out: Message + Default + 'static,
+    {
+        let mut grpc = tonic::client::Grpc::new(self.channel.clone()).max_decoding_message_size(usize::MAX);
+        grpc.ready().await.map_err(|error| Status::unavailable(error.to_string()))?;
+        let codec = tonic_prost::ProstCodec::default();
+        grpc.unary(tonic::Request::new(request), method.parse().unwrap(), codec)
+            .await
+            .map(tonic::Response::into_inner)
+    }
+
+    pub async fn mutate(&self, hook: &str, object: String) -> Result<Mutated, Status> {
+        let request = Mutate { api_version: "v1".into(), kind: "Pod".into(), object, hook: hook.into() };
+        self.call("/pluginv2.Plugin/Mutate", request).await
+    }
+
+    /// The pod as vcluster holds it after a hook.
+    pub async fn hook(&self, hook: &str, pod: &Value) -> Result<Value, Status> {
+        let (reply, mut pod) = (self.mutate(hook, pod.to_string()).await?, pod.clone());
+        if reply.mutated {
+            decode_over(&mut pod, "", serde_json::from_str(&reply.object).unwrap());
+        }
+        Ok(pod)
+    }
+}
+
+/// An object's members in order, repeats included.
+struct Members<'a>(Vec<(String, &'a RawValue)>);
+
+impl<'de> Deserialize<'de> for Members<'de> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_map(Self(Vec::new()))
+    }
+}
+
+impl<'de> Visitor<'de> for Members<'de> {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("an object")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
+        while let Some(member) = map.next_entry()? {
+            self.0.push(member);
+        }
+        Ok(self)
+    }
+}
+
+/// Go's `json.Unmarshal` into a value that is in use, followed by `omitempty` for a status's own
+/// fields: what is left out stays, elements are merged into, and null clears no plain string or number.
+fn decode_over(target: &mut Value, name: &str, json: &RawValue) {
+    match json.get().as_bytes()[0] {
+        b'{' => {
+            let Members(members) = serde_json::from_str(json.get()).unwrap();
+            let mut fields: BTreeMap<String, Value> =
+                serde_json::from_value(target.take()).unwrap_or_default();
+            members
+                .into_iter()
+                .for_each(|(key, json)| decode_over(fields.entry(key.clone()).or_default(), &key, json));
+            if name == "status" {
+                fields.retain(|_, value| !(value.is_null() || *value == "" || *value == 0));
+            }
+            *target = json!(fields);
+        }
+        b'[' => {
+            let elements: Vec<&RawValue> = serde_json::from_str(json.get()).unwrap();
+            let mut old: Vec<Value> = serde_json::from_value(target.take()).unwrap_or_default();
+            old.resize(elements.len(), Value::Null);
+            old.iter_mut().zip(elements).for_each(|(element, json)| decode_over(element, "", json));
+            *target = old.into();
+        }
+        b'n' if (target.is_string() || target.is_number()) && !name.ends_with("Time") => {}
+        _ => {
+            *target = serde_json::from_str(json.get()).unwrap();
+            assert!(!(name.ends_with("Time") && *target == ""), "Go cannot parse an empty {name}");
+        }
+    }
+}

@@ -1,0 +1,202 @@
+//! A proxy in front of a real API server, which records requests and can break them.
+
+use std::{
+    sync::{Arc, Mutex},
+    time::Instant,
+};
+
+use bytes::Bytes;
+use futures::StreamExt;
+use http::{Request, Response};
+use http_body_util::{BodyExt, Full, StreamBody, combinators::UnsyncBoxBody};
+use hyper::body::{Frame, Incoming};
+use hyper_util::rt::TokioIo;
+use tokio::{
+    net::TcpListener,
+    sync::watch,
+    task::{JoinHandle, JoinSet},
+};
+use tower::BoxError;
+
+use super::api::Api;
+
+type Reply = Response<UnsyncBoxBody<Bytes, BoxError>>;
+type Rule = Arc<dyn Fn(&Seen) -> Option<Fault> + Send + Sync>;
+
+#[derive(Clone, Debug)]
+pub struct Seen {
+    /// As RBAC spells it.
+    pub verb: &'static str,
+    pub path: String,
+    pub at: Instant,
+    /// The real server's answer, where it was asked.
+    pub code: Option<u16>,
+}
+
+impl Seen {
+    pub fn is_pod_write(&self) -> bool {
+        self.verb == "patch" && self.path.contains("/pods/")
+    }
+
+    pub fn is_probe(&self) -> bool {
+        self.path == "/pod-status-syncer/handover"
+    }
+}
+
+#[derive(Clone)]
+pub enum Fault {
+    Answer(u16),
+    TooManyRequests {
+        retry_after: u32,
+    },
+    /// No answer, ever.
+    Hang,
+    /// The headers and the start of a list, and then nothing.
+    HangInBody,
+    /// The server acts on the request, and the connection closes.
+    LoseReply,
+    /// Reaches the server once the value is true, even if the client has given up.
+    HoldUntil(watch::Receiver<bool>),
+}
+
+#[derive(Clone, Copy)]
+enum Line {
+    Silence,
+    Cut,
+}
+
+struct Shared {
+    upstream: Api,
+    rule: Mutex<Rule>,
+    seen: Mutex<Vec<Seen>>,
+    lines: watch::Sender<Line>,
+}
+
+pub struct Proxy {
+    pub url: String,
+    shared: Arc<Shared>,
+    task: JoinHandle<()>,
+}
+
+impl Proxy {
+    /// Plain HTTP in front, and the client's own token passed on.
+    pub async fn start(upstream: &str) -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let url = format!("http://{}", listener.local_addr().unwrap());
+        let shared = Arc::new(Shared {
+            upstream: Api::plain(upstream),
+            rule: Mutex::new(Arc::new(|_| None)),
+            seen: Mutex::default(),
+            lines: watch::Sender::new(Line::Cut),
+        });
+        Self { url, task: tokio::spawn(accept(listener, shared.clone())), shared }
+    }
+
+    pub fn inject(&self, rule: impl Fn(&Seen) -> Option<Fault> + Send + Sync + 'static) {
+        *self.shared.rule.lock().unwrap() = Arc::new(rule);
+    }
+
+    pub fn on_pod_writes(&self, fault: Fault) {
+        self.inject(move |request| request.is_pod_write().then(|| fault.clone()));
+    }
+
+    pub fn heal(&self) {
+        self.inject(|_| None);
+    }
+
+    /// Every open connection stays open and never carries another byte. New ones work.
+    pub fn silence(&self) {
+        self.shared.lines.send_replace(Line::Silence);
+    }
+
+    pub fn cut(&self) {
+        self.shared.lines.send_replace(Line::Cut);
+    }
+
+    pub fn seen(&self, filter: impl Fn(&Seen) -> bool) -> Vec<Seen> {
+        self.shared.seen.lock().unwrap().iter().filter(|seen| filter(seen)).cloned().collect()
+    }
+
+    pub fn pod_writes(&self) -> usize {
+        self.seen(Seen::is_pod_write).len()
+    }
+}
+
+impl Drop for Proxy {
+    fn drop(&mut self) {
+        self.task.abort();
+    }
+}
+
+async fn accept(listener: TcpListener, shared: Arc<Shared>) {
+    let mut connections = JoinSet::new();
+    while let Ok((socket, _)) = listener.accept().await {
+        while connections.try_join_next().is_some() {}
+        socket.set_nodelay(true).unwrap();
+        let (shared, mut lines) = (shared.clone(), shared.lines.subscribe());
+        connections.spawn(async move {
+            let service = hyper::service::service_fn(|request| handle(shared.clone(), request));
+            let connection =
+                hyper::server::conn::http1::Builder::new().serve_connection(TokioIo::new(socket), service);
+            tokio::pin!(connection);
+            tokio::select! {
+                _ = &mut connection => return,
+                _ = lines.changed() => {}
+            }
+            lines.wait_for(|line| matches!(line, Line::Cut)).await.map(drop).ok();
+        });
+    }
+}
+
+fn answer(code: u16) -> Reply {
+    Response::builder().status(code).body(Full::default().map_err(BoxError::from).boxed_unsync()).unwrap()
+}
+
+async fn handle(shared: Arc<Shared>, request: Request<Incoming>) -> Result<Reply, BoxError> {
+    let (head, body) = request.into_parts();
+    let query = head.uri.query().unwrap_or_default();
+    let verb = match head.method.as_str() {
+        "GET" if query.contains("watch=true") => "watch",
+        "GET" if query.contains("limit=") => "list",
+        "GET" => "get",
+        "POST" => "create",
+        "PUT" => "update",
+        "PATCH" => "patch",
+        _ => "delete",
+    };
+    let seen = Seen { verb, path: head.uri.path().to_owned(), at: Instant::now(), code: None };
+    let fault = shared.rule.lock().unwrap()(&seen);
+    let index = {
+        let mut all = shared.seen.lock().unwrap();
+        all.push(seen);
+        all.len() - 1
+    };
+    let request = Request::from_parts(head, body.collect().await?.to_bytes().into());
+    let forward = async move {
+        let response = shared.upstream.0.send(request).await?;
+        shared.seen.lock().unwrap()[index].code = Some(response.status().as_u16());
+        Ok::<_, BoxError>(response.map(|body| body.map_err(BoxError::from).boxed_unsync()))
+    };
+    match fault {
+        None => forward.await,
+        Some(Fault::Answer(code)) => Ok(answer(code)),
+        Some(Fault::TooManyRequests { retry_after }) => {
+            let mut reply = answer(429);
+            reply.headers_mut().insert("retry-after", retry_after.into());
+            Ok(reply)
+        }
+        Some(Fault::Hang) => std::future::pending().await,
+        Some(Fault::HangInBody) => {
+            let start = futures::stream::iter([Ok(Frame::data(Bytes::from(r#"{"items":[{"metadata":"#)))]);
+            Ok(Response::new(StreamBody::new(start.chain(futures::stream::pending())).boxed_unsync()))
+        }
+        Some(Fault::LoseReply) => forward.await.and(Err("the reply is lost".into())),
+        Some(Fault::HoldUntil(mut released)) => {
+            let late = async move {
+                released.wait_for(|released| *released).await.map(drop)?;
+                forward.await
+            };
+            tokio::spawn(late).await?
+        }
+    }
+}
