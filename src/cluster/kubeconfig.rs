@@ -91,7 +91,6 @@ impl Source {
             authority.clone_from(&cluster.certificate_authority);
         }
         let mut config = Config::try_from(kubeconfig).map_err(|error| self.error(&describe(&error)))?;
-        self.check(&mut config)?;
 
         let replaced_meanwhile = fingerprint(&files) != before;
         let user = &config.auth_info;
@@ -99,6 +98,7 @@ impl Source {
         files.extend(referenced.into_iter().flatten().map(PathBuf::from));
         // A fingerprint that matches nothing has the files read again.
         let fingerprint = if replaced_meanwhile { 0 } else { fingerprint(&files) };
+        self.check(&mut config)?;
         Ok(Loaded { config, files, fingerprint })
     }
 
@@ -154,20 +154,33 @@ impl Source {
         if config.default_namespace.is_empty() {
             "default".clone_into(&mut config.default_namespace);
         }
-        // kube panics on a token that cannot be a header.
-        if let Some(token) = config.auth_info.token.take() {
-            let token = token.expose_secret().trim();
-            if token.chars().any(char::is_control) {
-                return Err(self.error("its token has a line break or another control character"));
-            }
-            config.auth_info.token = (!token.is_empty()).then(|| token.into());
+        let user = &mut config.auth_info;
+        let read = |file: &str| read_bytes(Path::new(file)).map_err(|cause| self.error(&cause));
+        for (file, inline) in [
+            (&user.client_certificate, user.client_certificate_data.is_some()),
+            (&user.client_key, user.client_key_data.is_some()),
+        ] {
+            file.as_deref().filter(|_| !inline).map(read).transpose()?;
         }
+        // kube would send a file's last newline, and panics on a token that cannot be a header.
+        let token = match user.token_file.take() {
+            Some(file) => String::from_utf8_lossy(&read(&file)?).into_owned(),
+            None => user.token.take().map(|token| token.expose_secret().to_owned()).unwrap_or_default(),
+        };
+        if token.trim().chars().any(char::is_control) {
+            return Err(self.error("its token has a line break or another control character"));
+        }
+        user.token = Some(token.trim()).filter(|token| !token.is_empty()).map(Into::into);
         Ok(())
     }
 }
 
+fn read_bytes(file: &Path) -> Result<Vec<u8>, String> {
+    fs::read(file).map_err(|cause| format!("cannot read {}: {cause}", file.display()))
+}
+
 fn read_file(file: &Path) -> Result<Kubeconfig, String> {
-    let bytes = fs::read(file).map_err(|cause| format!("cannot read {}: {cause}", file.display()))?;
+    let bytes = read_bytes(file)?;
     // kube panics on this, too.
     if matches!(bytes[..], [0xFF, 0xFE, ..] | [0xFE, 0xFF, ..]) && bytes.len() % 2 == 1 {
         return Err(format!("{} is UTF-16 text that was cut short", file.display()));

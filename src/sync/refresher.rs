@@ -12,7 +12,7 @@ use super::{
     Syncer,
     gate::{Link, State},
     store::Key,
-    survey::Survey,
+    survey::{IN_TRANSIT, Survey},
 };
 use crate::report::{
     Mode, Reason, Verdict,
@@ -20,8 +20,11 @@ use crate::report::{
     publisher::{Demand, Report},
 };
 
-/// Lets a blip pass, and the writes that waited for it finish, before either is reported.
-const CALM_DOWN: Duration = Duration::from_millis(500);
+/// Lets a blip pass before it is reported, and lets what a list found out of sync count as drift.
+const CALM_DOWN: Duration = IN_TRANSIT;
+/// Drift is lasting after one refresh interval, within these bounds.
+const SHORTEST_LASTING: Duration = Duration::from_secs(5);
+const LONGEST_LASTING: Duration = Duration::from_secs(30);
 const RESYNC_LIMIT: Duration = Duration::from_secs(120);
 
 /// Where each refresh goes.
@@ -49,7 +52,7 @@ impl Syncer {
                 Ok(()) = demands.changed() => demanded = true,
                 () = self.gate.wait_for(|state| headline(state) != reported) => {
                     sleep(CALM_DOWN).await;
-                    self.settle(4 * CALM_DOWN).await;
+                    self.settle(2 * CALM_DOWN).await;
                 }
             }
             demanded |= demands.has_changed().unwrap_or(false);
@@ -89,7 +92,12 @@ impl Syncer {
         let whole = self.caches_are_whole();
         let mut survey =
             if whole { Survey::take(&self.store, &self.clusters.rules).await } else { Survey::default() };
-        let lasting = interval.clamp(Duration::from_secs(5), Duration::from_secs(30));
+        // Nothing will end the drift that a dry run finds.
+        let lasting = if self.settings.dry_run {
+            IN_TRANSIT
+        } else {
+            interval.clamp(SHORTEST_LASTING, LONGEST_LASTING)
+        };
         let obstacle = self.gate.read().obstacle();
         let verdict = obstacle.unwrap_or_else(|| survey.verdict(lasting));
         self.heal(&mut survey);

@@ -16,7 +16,7 @@ use crate::{
 /// Pairs between two pauses for the watches and writers: about a millisecond's work.
 const STRIDE: usize = 32;
 /// A change younger than this is on its way, not drift.
-const IN_TRANSIT: Duration = Duration::from_secs(1);
+pub const IN_TRANSIT: Duration = Duration::from_secs(1);
 /// One failed write is weather.
 const LASTING_FAILURES: u32 = 3;
 
