@@ -1,0 +1,9 @@
+{{- if .Values.dashboard.enabled }}
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  {{- include "syncer.metadata" (list . .Values.dashboard.labels) | nindent 2 }}
+data:
+  pod-status-syncer.json: |
+    {{- .Files.Get "files/dashboard.json" | nindent 4 }}
+{{- end }}

@@ -1,0 +1,71 @@
+{{- if and (gt (int .Values.replicaCount) 1) (not .Values.leaderElect) }}
+{{- fail "several replicas need leaderElect=true; or set replicaCount=1" }}
+{{- end }}
+{{- $selector := include "syncer.selectorLabels" . | fromYaml }}
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  {{- include "syncer.metadata" (list . dict) | nindent 2 }}
+spec:
+  replicas: {{ .Values.replicaCount }}
+  strategy:
+    type: RollingUpdate
+    rollingUpdate:
+      {{- if .Values.leaderElect }}
+      maxSurge: 1
+      maxUnavailable: 0
+      {{- else }}
+      maxSurge: 0
+      maxUnavailable: 1
+      {{- end }}
+  selector:
+    matchLabels:
+      {{- toYaml $selector | nindent 6 }}
+  template:
+    metadata:
+      labels:
+        {{- merge (dict) $selector (include "syncer.labels" . | fromYaml) .Values.podLabels | toYaml | nindent 8 }}
+      {{- with .Values.podAnnotations }}
+      annotations:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
+    spec:
+      {{- include "syncer.pod" . | nindent 6 }}
+      affinity:
+        {{- if .Values.affinity }}
+        {{- toYaml .Values.affinity | nindent 8 }}
+        {{- else }}
+        podAntiAffinity:
+          preferredDuringSchedulingIgnoredDuringExecution:
+            - weight: 100
+              podAffinityTerm:
+                topologyKey: kubernetes.io/hostname
+                labelSelector:
+                  matchLabels:
+                    {{- toYaml $selector | nindent 20 }}
+        {{- end }}
+      {{- with .Values.topologySpreadConstraints }}
+      topologySpreadConstraints:
+        {{- range . }}
+        - {{- merge (deepCopy .) (dict "labelSelector" (dict "matchLabels" $selector)) | toYaml | nindent 10 }}
+        {{- end }}
+      {{- end }}
+      containers:
+        - name: daemon
+          args: {{ prepend .Values.extraArgs "run" | toJson }}
+          {{- include "syncer.container" . | nindent 10 }}
+          ports:
+            - name: admin
+              containerPort: {{ .Values.adminPort }}
+          livenessProbe:
+            httpGet:
+              path: /healthz
+              port: admin
+            timeoutSeconds: 5
+            failureThreshold: 6
+          readinessProbe:
+            httpGet:
+              path: /readyz
+              port: admin
+            periodSeconds: 3
+            timeoutSeconds: 3

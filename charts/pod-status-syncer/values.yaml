@@ -1,0 +1,128 @@
+vcluster:
+  # Required: the vcluster's Helm release. It must run in this release's namespace.
+  name: ""
+  # By default https://<name>.<namespace>:443. The name with .svc is not in vcluster's certificate.
+  server: ""
+  tlsServerName: ""
+  kubeconfig:
+    # By default vc-<name>, which holds admin credentials. docs/install.md shows how to use fewer rights.
+    secretName: ""
+    key: config
+    context: ""
+
+image:
+  # Build the image and push it to your own registry; see docs/install.md.
+  repository: pod-status-syncer
+  # By default the chart's appVersion. A digest wins over the tag.
+  tag: ""
+  digest: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+replicaCount: 2
+leaderElect: true
+
+# The daemon's flags; see docs/flags.md.
+hostConditions: []
+reservedConditions: []
+soleWriter: false
+dryRun: false
+waitForControlPlane: false
+refreshInterval: 1m
+workers: 16
+hostQps: 100
+hostBurst: 1000
+logLevel: info
+logFormat: text
+adminPort: 8080
+extraArgs: []
+extraEnv: []
+
+# More host namespaces with this vcluster's pods. Each gets a Role and a RoleBinding.
+extraHostNamespaces: []
+# Every host namespace, with a ClusterRole.
+allHostNamespaces: false
+
+# For a control plane that is not labelled, named or leased as vcluster's chart does it.
+controlPlane:
+  workload: ""
+  selector: ""
+  lease: ""
+  skipLease: false
+
+# Reports to a PodStatusSync. Its CRD needs cluster rights and is installed apart.
+statusResource:
+  enabled: false
+  # Off, if something else creates the object.
+  create: true
+  # By default the Deployment's name.
+  name: ""
+
+rbac:
+  create: true
+serviceAccount:
+  create: true
+  name: ""
+  annotations: {}
+
+# The limit holds 25,000 pods: 20 MiB and 4 KiB a pod. See docs/performance.md.
+resources:
+  requests:
+    cpu: 20m
+    memory: 32Mi
+  limits:
+    memory: 128Mi
+
+podSecurityContext:
+  runAsNonRoot: true
+  seccompProfile:
+    type: RuntimeDefault
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities:
+    drop: [ALL]
+
+nameOverride: ""
+fullnameOverride: ""
+podAnnotations: {}
+podLabels: {}
+priorityClassName: ""
+nodeSelector: {}
+tolerations: []
+# By default the replicas prefer different nodes.
+affinity: {}
+topologySpreadConstraints: []
+hostAliases: []
+extraVolumes: []
+extraVolumeMounts: []
+
+podDisruptionBudget:
+  enabled: false
+  maxUnavailable: 1
+
+networkPolicy:
+  enabled: false
+  # Peers that may reach /metrics. Tenant pods share this namespace, so the default is none.
+  metricsFrom: []
+  # Peers for the host's API server. The default is any address, on the ports below.
+  hostApiTo: []
+  hostApiPorts: [443, 6443]
+  extraEgress: []
+
+serviceMonitor:
+  enabled: false
+  interval: 30s
+  labels: {}
+prometheusRule:
+  enabled: false
+  labels: {}
+# A ConfigMap for Grafana's sidecar.
+dashboard:
+  enabled: false
+  labels:
+    grafana_dashboard: "1"
+
+test:
+  # How long `helm test` waits for the control plane.
+  timeout: 90s

@@ -1,0 +1,47 @@
+# shellcheck shell=bash
+# Builds the product's image, and one that sleeps, without pulling anything.
+
+build() { buildah --storage-driver vfs "$@"; }
+
+# A stand-in for the Rust image: empty but for this machine's own tools, which are mounted into it.
+build_toolchain_base() {
+  local base=$LAB/base directory
+  mkdir -p "$base"/root/{etc/ssl/certs,tmp}
+  for directory in bin lib lib64; do ln -s "usr/$directory" "$base/root/$directory"; done
+  cp -a /etc/alternatives "$base/root/etc/"
+  cp /etc/ssl/certs/ca-certificates.crt "$base/root/etc/ssl/certs/"
+  printf '%s\n' 'FROM scratch' 'COPY root /' \
+    'ENV PATH=/toolchain/bin:/usr/bin CARGO_HOME=/cargo CARGO_NET_OFFLINE=true' >"$base/Dockerfile"
+  build bud --quiet --isolation chroot -t localhost/toolchain "$base"
+}
+
+check_image() { # IMAGE
+  local root files
+  root=$(build mount "$(build from "$1")")
+  files=$(cd "$root" && find . -type f -size +0 | sort | xargs)
+  [ "$files" = "./LICENSE ./etc/ssl/certs/ca-certificates.crt ./pod-status-syncer" ] || fail "the image holds $files"
+  # With no loader and no libraries in there, only a static binary can do this.
+  chroot "$root" /pod-status-syncer plugin install /plugins/pod-status-syncer
+  chroot "$root" /plugins/pod-status-syncer/plugin --version
+  build inspect --type image "$1" | grep -q '"org.opencontainers.image.licenses": "Apache-2.0"' || fail "no OCI labels"
+}
+
+build_images() {
+  local image=docker.io/library/pod-status-syncer:0.1.0 bytes
+  build_toolchain_base
+  mkdir -p target/image
+  build bud --isolation chroot --build-arg BUILD_IMAGE=localhost/toolchain -t "$image" \
+    -v /usr:/usr:ro -v "$(rustc --print sysroot):/toolchain:ro" \
+    -v "${CARGO_HOME:-$HOME/.cargo}/registry:/cargo/registry" -v "$PWD/target/image:/src/target" .
+  check_image "$image"
+  build push --quiet "$image" "docker-archive:$LAB/syncer.tar:$image"
+  bytes=$(stat -c %s "$LAB/syncer.tar")
+  echo "The image is $bytes bytes, uncompressed."
+  ((bytes < 20000000)) || fail "the image is over 20 MB"
+
+  mkdir "$LAB/sleep"
+  cp "$(command -v busybox)" "$LAB/sleep/"
+  printf '%s\n' 'FROM scratch' 'COPY busybox /' 'ENTRYPOINT ["/busybox", "sleep", "86400"]' >"$LAB/sleep/Dockerfile"
+  build bud --quiet --isolation chroot -t localhost/sleep:1 "$LAB/sleep"
+  build push --quiet localhost/sleep:1 "docker-archive:$LAB/sleep.tar:localhost/sleep:1"
+}

@@ -1,0 +1,88 @@
+#!/bin/bash
+# The image and the chart on a real kubelet. Needs root; docs/testing.md lists the programs.
+set -euo pipefail
+cd "$(dirname "$0")/../.."
+if [ -z "${LAB_ISOLATED:-}" ]; then
+  cargo fetch --locked
+  exec tests/isolated.sh tests/node/run.sh
+fi
+
+# shellcheck source=tests/node/clusters.sh
+. tests/node/clusters.sh
+# shellcheck source=tests/node/image.sh
+. tests/node/image.sh
+
+step() { printf '\n== %s\n' "$*"; }
+fail() {
+  echo "FAILED: $*" >&2
+  exit 1
+}
+virtual() { kubectl --kubeconfig "$LAB/virtual.kubeconfig" "$@"; }
+set_gate() { # STATUS
+  virtual patch pod web --subresource status \
+    -p "{\"status\": {\"conditions\": [{\"type\": \"example.com/gate\", \"status\": \"$1\"}]}}"
+}
+report() {
+  kubectl get pods,events -o wide
+  kubectl logs -l release=demo-syncer --prefix --tail 30
+  tail -n 15 "$LAB/kubelet.log" "$LAB/containerd.log"
+}
+
+step "Building the image from the Dockerfile"
+build_images
+
+step "Starting two API servers and a node"
+start_clusters
+trap '[ $? = 0 ] || report' EXIT
+start_node
+kubectl label namespace team pod-security.kubernetes.io/enforce=restricted
+kubectl create secret generic vc-demo --from-file config="$LAB/vc-demo.kubeconfig"
+
+step "Installing the chart: without the hand-over it observes"
+helm install s charts/pod-status-syncer -n team --set vcluster.name=demo --wait --timeout 2m
+logs_say() { kubectl logs -l release=demo-syncer --tail -1 | grep -F "$1"; }
+within 30 logs_say 'mode="observing"'
+mapfile -t daemons < <(pgrep -f '^/pod-status-syncer run')
+[ "${#daemons[@]}" = 2 ] || fail "two replicas should run"
+for pid in "${daemons[@]}"; do
+  [ "$(stat -c %u "/proc/$pid")" = 65532 ] || fail "the daemon should run as 65532"
+  grep -q '^[^ ]* / [^ ]* ro' "/proc/$pid/mounts" || fail "its root should be read-only"
+done
+
+step "Upgrading it: there is no vcluster here, so it is the sole writer"
+helm upgrade s charts/pod-status-syncer -n team --reuse-values --wait --timeout 2m \
+  --set soleWriter=true,controlPlane.skipLease=true
+
+step "A gate on the virtual pod makes the kubelet set Ready, which comes up"
+spec='{"readinessGates": [{"conditionType": "example.com/gate"}], "terminationGracePeriodSeconds": 0,
+  "securityContext": {"runAsNonRoot": true, "runAsUser": 1000, "seccompProfile": {"type": "RuntimeDefault"}},
+  "containers": [{"name": "app", "image": "localhost/sleep:1",
+    "securityContext": {"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}}}]}'
+pod() { echo "{\"apiVersion\": \"v1\", \"kind\": \"Pod\", \"metadata\": $1, \"spec\": $spec}"; }
+uid=$(pod '{"name": "web"}' | virtual create -f - -o jsonpath='{.metadata.uid}')
+pod "{\"name\": \"web-x-default-x-demo\", \"labels\": {\"vcluster.loft.sh/managed-by\": \"demo\"}, \"annotations\": {
+  \"vcluster.loft.sh/object-namespace\": \"default\", \"vcluster.loft.sh/object-name\": \"web\",
+  \"vcluster.loft.sh/object-uid\": \"$uid\"}}" | kubectl create -f -
+virtual wait pod/web --for=condition=ContainersReady --timeout 60s
+virtual wait pod/web --for=condition=Ready=false --timeout 1s
+set_gate True
+virtual wait pod/web --for=condition=Ready --timeout 60s
+set_gate False
+virtual wait pod/web --for=condition=Ready=false --timeout 60s
+
+step "Other commands work in the daemon's container, and helm test waits for the control plane"
+kubectl exec deploy/s-pod-status-syncer -- /pod-status-syncer status default/web | grep -F 'gate is False'
+! helm test s -n team --timeout 1m >/dev/null 2>&1 || fail "helm test should fail without a control plane"
+labels='{"app": "vcluster", "release": "demo"}'
+echo "{\"apiVersion\": \"apps/v1\", \"kind\": \"Deployment\", \"metadata\": {\"name\": \"demo\"}, \"spec\": {
+  \"selector\": {\"matchLabels\": $labels}, \"template\": {\"metadata\": {\"labels\": $labels}, \"spec\": $spec}}}" |
+  kubectl create -f -
+helm test s -n team --timeout 2m
+
+step "Uninstalling it"
+helm uninstall s -n team --wait
+no_daemon() { ! pgrep -f '^/pod-status-syncer run'; }
+within 60 no_daemon
+[ -z "$(kubectl get deployments,roles,rolebindings,serviceaccounts -l release=demo-syncer -o name)" ] ||
+  fail "objects are left"
+echo "The image and the chart work on a real kubelet."
