@@ -99,7 +99,8 @@ impl Upstream {
         for entry in tar::Archive::new(flate2::read::GzDecoder::new(&bytes[..])).entries()? {
             let entry = entry?;
             if entry.header().entry_type().is_file() {
-                save_program(bin, &entry.path()?.into_owned(), entry)?;
+                let name = entry.path()?.into_owned();
+                save_program(bin, &name, entry)?;
             }
         }
         Ok(())

@@ -67,7 +67,11 @@ impl Plugin {
         .await;
         let socket =
             line.strip_prefix("1|1|unix|").and_then(|rest| rest.strip_suffix("|grpc\n")).expect(&line);
-        let channel = Channel::from_shared(format!("unix://{socket}")).unwrap().connect().await.unwrap();
+        let channel = tonic::transport::Endpoint::from_shared(format!("unix://{socket}"))
+            .unwrap()
+            .connect()
+            .await
+            .unwrap();
         let plugin = Self { socket: Path::new(socket).into(), parent, port: free_port(), channel, directory };
         let config = json!({"port": plugin.port, "syncerConfig": "aHVudGVyMg=="});
         plugin.call::<_, ()>("/pluginv2.Plugin/Initialize", Text(config.to_string())).await.unwrap();

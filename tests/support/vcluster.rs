@@ -121,6 +121,12 @@ impl Vcluster {
             .await;
     }
 
+    pub fn plugin_pid(&self) -> u32 {
+        let parent = self.process.as_ref().unwrap().id().to_string();
+        let found = Command::new("pgrep").args(["-P", &parent, "-x", "plugin"]).output().unwrap().stdout;
+        String::from_utf8(found).unwrap().trim().parse().expect("vcluster runs the plugin")
+    }
+
     pub fn command(&self, syncer: &Path, subcommand: &str) -> Command {
         let host = self.host.write_kubeconfig("syncer", NAMESPACE);
         super::daemon::command(syncer, subcommand, &self.host.file("virtual.kubeconfig"), &host)

@@ -1,0 +1,184 @@
+//! The chart, rendered by helm and judged by a real API server. tests/node/ runs it on a kubelet.
+
+use std::process::Command;
+
+use crate::{
+    scene::*,
+    support::{lab::kubeconfig, process::scratch},
+};
+
+const CHART: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/charts/pod-status-syncer");
+const EVERYTHING: &str = "podDisruptionBudget.enabled=true,networkPolicy.enabled=true,serviceMonitor.enabled=true,\
+    prometheusRule.enabled=true,dashboard.enabled=true,statusResource.enabled=true,\
+    topologySpreadConstraints[0].maxSkew=1,topologySpreadConstraints[0].topologyKey=zone";
+
+fn helm(verb: &str, namespace: &str, values: &str) -> Command {
+    command("helm", &[verb, "s", CHART, "-n", namespace, "--set=vcluster.name=demo", "--set", values])
+}
+
+async fn template(values: &str) -> Output {
+    let mut helm = helm("template", "team", values);
+    helm.arg("--kube-version=1.34.0");
+    run(helm).await
+}
+
+async fn render(values: &str) -> Vec<Value> {
+    let output = template(values).await;
+    assert_eq!(output.code, 0, "{}", output.stderr);
+    serde_saphyr::from_multiple(&output.stdout).unwrap()
+}
+
+fn of_kind<'a>(objects: &'a [Value], kind: &'a str) -> impl Iterator<Item = &'a Value> {
+    objects.iter().filter(move |object| object["kind"] == kind)
+}
+
+fn environment(objects: &[Value]) -> Vec<(String, String)> {
+    let container =
+        &of_kind(objects, "Deployment").next().unwrap()["spec"]["template"]["spec"]["containers"][0];
+    container["env"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|e| (text(&e["name"]).to_owned(), text(&e["value"]).to_owned()))
+        .collect()
+}
+
+#[tokio::test]
+#[ignore = "needs helm; .ci/run runs it"]
+async fn tools_the_schema_refuses_typos_and_bad_values() {
+    for (values, named) in [
+        ("vcluster.name=", "set vcluster.name"),
+        ("vcluster.name=Demo", "name"),
+        ("vcluster.nmae=demo", "nmae"),
+        ("replicas=2", "replicas"),
+        ("refreshInterval=60", "refreshInterval"),
+        ("refreshInterval=0s", "refreshInterval"),
+        ("hostQps=0", "hostQps"),
+        ("logLevel=loud", "logLevel"),
+        ("reservedConditions={a b}", "reservedConditions"),
+        ("resources.limits.memory=1GB", "memory"),
+        ("podLabels.app=vcluster", "podLabels"),
+        ("podLabels.release=demo", "podLabels"),
+        ("leaderElect=false", "replicaCount=1"),
+    ] {
+        let output = template(values).await;
+        assert!(output.code != 0 && output.stderr.contains(named), "{values}: {}", output.stderr);
+    }
+}
+
+fn selectors<'a>(value: &'a Value, found: &mut Vec<&'a Value>) {
+    for (key, inner) in value.as_object().into_iter().flatten() {
+        if key.to_lowercase().ends_with("selector") {
+            found.push(inner.get("matchLabels").unwrap_or(inner));
+        }
+        selectors(inner, found);
+    }
+    value.as_array().into_iter().flatten().for_each(|inner| selectors(inner, found));
+}
+
+#[tokio::test]
+#[ignore = "needs helm; .ci/run runs it"]
+async fn tools_no_tenant_pod_can_match_a_selector() {
+    let (objects, mut found) = (render(EVERYTHING).await, Vec::new());
+    objects.iter().for_each(|object| selectors(object, &mut found));
+    let (vclusters, ours): (Vec<_>, Vec<_>) =
+        found.into_iter().partition(|selector| selector["app"] == "vcluster");
+    assert_eq!(vclusters, [&json!({"app": "vcluster", "release": "demo"})]);
+    assert!(ours.len() == 7 && ours.iter().all(|selector| selector["release"] == "demo-syncer"), "{ours:?}");
+}
+
+#[tokio::test]
+#[ignore = "needs helm; .ci/run runs it"]
+async fn tools_every_flag_has_a_value_that_the_binary_accepts() {
+    let values = "vcluster.tlsServerName=x,vcluster.kubeconfig.context=lab,hostConditions={a/*,b},reservedConditions={c},\
+        soleWriter=true,dryRun=true,waitForControlPlane=true,allHostNamespaces=true,extraHostNamespaces={more},hostQps=1000000,\
+        controlPlane.workload=deployment/d,controlPlane.selector=a=b,controlPlane.lease=n/l,controlPlane.skipLease=true,\
+        statusResource.enabled=true";
+    let environment = environment(&render(values).await);
+    let help = run(command(BINARY, &["run", "--help"])).await.stdout;
+    let variables = help
+        .split(|c: char| !c.is_ascii_uppercase() && c != '_')
+        .filter(|word| word.starts_with("POD_STATUS"));
+    let unset: Vec<_> =
+        variables.filter(|variable| environment.iter().all(|(name, _)| name != variable)).collect();
+    assert_eq!(unset, ["POD_STATUS_SYNCER_HOST_KUBECONFIG", "POD_STATUS_SYNCER_HOST_CONTEXT"]);
+    for subcommand in ["run", "status", "wait"] {
+        let mut command = command(BINARY, &[subcommand]);
+        command.env_clear().envs(environment.clone());
+        let stderr = run(command).await.stderr;
+        assert!(stderr.contains("/var/run/vcluster/config: no such file"), "{stderr}");
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs helm; .ci/run runs it"]
+async fn tools_rights_reach_other_namespaces_only_on_request() {
+    for (values, roles, cluster_roles) in [
+        ("replicaCount=2", vec!["team"], 0),
+        ("extraHostNamespaces={a,team}", vec!["team", "a"], 0),
+        ("allHostNamespaces=true", vec!["team"], 1),
+        ("rbac.create=false", vec![], 0),
+    ] {
+        let objects = render(values).await;
+        assert_eq!(
+            of_kind(&objects, "Role").map(|role| text(&role["metadata"]["namespace"])).collect::<Vec<_>>(),
+            roles
+        );
+        assert_eq!(of_kind(&objects, "ClusterRole").count(), cluster_roles);
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs helm; .ci/run runs it"]
+async fn tools_a_namespace_admin_installs_it_and_its_role_is_enough() {
+    let mut scene = Scene::new().await;
+    let namespace = scene.host_namespace.clone();
+    let restricted = json!({"metadata": {"labels": {"pod-security.kubernetes.io/warn": "restricted"}}});
+    scene.host.merge(&format!("/api/v1/namespaces/{namespace}"), restricted).await;
+    scene.host.grant("other", Some(&namespace), &[("*", "*", "*")]).await;
+    let status = crate::resource::install(&scene).await;
+    let values = "podDisruptionBudget.enabled=true,networkPolicy.enabled=true,dashboard.enabled=true,statusResource.enabled=true";
+    let mut install = helm("install", &namespace, values);
+    install.env("KUBECONFIG", scene.lab().host.write_kubeconfig("other", &namespace));
+    let Output { code, stdout, stderr } = run(install).await;
+    assert!(code == 0 && !stderr.contains("PodSecurity"), "{stderr}");
+    assert!(stdout.contains("args: [plugin, install, /plugins/pod-status-syncer]"), "{stdout}");
+
+    let account = format!("/api/v1/namespaces/{namespace}/serviceaccounts/s-pod-status-syncer/token");
+    let token = scene.host.create(&account, json!({"spec": {}})).await["status"]["token"].take();
+    scene.write(
+        "host",
+        kubeconfig(json!({"server": scene.host_proxy.url}), json!({"token": token}), &namespace).to_string(),
+    );
+    crate::guard::answer_probe(&scene, 200);
+    let daemon = scene.spawn(&["--leader-elect", "--status-resource=s-pod-status-syncer"]);
+    round_trip(&scene.pair("web").await, "True").await;
+    let status = status.replace("/main", "/s-pod-status-syncer");
+    eventually("Ready", async || status_of(&scene.host.get(&status).await, "Ready") == Some("True")).await;
+    assert_eq!(daemon.warnings(), [] as [Value; 0]);
+}
+
+#[tokio::test]
+#[ignore = "needs helm and promtool; .ci/run runs it"]
+async fn tools_promtool_accepts_the_metrics_the_rules_and_the_dashboards_queries() {
+    let (scene, directory, objects) = (Scene::new().await, scratch(), render(EVERYTHING).await);
+    let mut rules = of_kind(&objects, "PrometheusRule").next().unwrap()["spec"].clone();
+    let dashboard = text(&of_kind(&objects, "ConfigMap").next().unwrap()["data"]["pod-status-syncer.json"]);
+    let dashboard: Value = serde_json::from_str(&dashboard.replace("$__rate_interval", "5m")).unwrap();
+    let panels = dashboard["panels"].as_array().unwrap().iter();
+    let queries = panels.map(
+        |panel| json!({"record": format!("panel:{}", panel["id"]), "expr": panel["targets"][0]["expr"]}),
+    );
+    rules["groups"]
+        .as_array_mut()
+        .unwrap()
+        .push(json!({"name": "dashboard", "rules": queries.collect::<Vec<_>>()}));
+    std::fs::write(directory.path().join("rules"), rules.to_string()).unwrap();
+    std::fs::write(directory.path().join("metrics"), scene.daemon(&[]).await.metrics().await).unwrap();
+
+    let mut promtool =
+        command("sh", &["-c", "promtool check rules rules && promtool check metrics <metrics"]);
+    promtool.current_dir(&directory);
+    let Output { code, stdout, stderr } = run(promtool).await;
+    assert!(code == 0 && stdout.contains("14 rules"), "{stdout}{stderr}");
+}

@@ -1,0 +1,105 @@
+//! Leader election. The limits here are the promised ones.
+
+use std::time::Instant;
+
+use tokio::sync::watch;
+
+use crate::scene::*;
+
+pub const LEASE_RIGHTS: (&str, &str, &str) = ("coordination.k8s.io", "leases", "get create update");
+const FLAGS: [&str; 2] = ["--sole-writer", "--leader-elect"];
+
+/// The leader has a proxy to the host of its own, so that it alone can be cut off.
+async fn leader_and_standby(scene: &mut Scene) -> (Daemon, Proxy, Daemon, Pair) {
+    scene.grant_on_host(&[LEASE_RIGHTS]).await;
+    let proxy = Proxy::start(&scene.lab().host.url()).await;
+    let leader = Daemon::spawn(&mut scene.command_with(&scene.kubeconfig("leader", &proxy), "run", &FLAGS));
+    leader.in_mode("writing").await;
+    let standby = scene.spawn(&FLAGS);
+    standby.in_mode("standby").await;
+    let pair = scene.synced("web").await;
+    round_trip(&pair, "True").await;
+    (leader, proxy, standby, pair)
+}
+
+async fn writes_of(daemon: &Daemon) -> f64 {
+    let metrics = daemon.metrics().await;
+    let series = metrics.lines().filter(|line| line.starts_with("pod_status_syncer_writes_total"));
+    series.map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap()).sum()
+}
+
+#[tokio::test]
+async fn a_warm_standby_takes_over_within_2s_of_sigterm() {
+    let mut scene = Scene::new().await;
+    let (mut leader, _proxy, standby, pair) = leader_and_standby(&mut scene).await;
+    assert_eq!(standby.admin().await.get("/readyz").await, "ok\n");
+    assert_eq!(writes_of(&standby).await, 0.0);
+
+    let signalled = Instant::now();
+    leader.process.signal(Signal::TERM);
+    standby.logs_once("syncing pod status").await;
+    assert!(signalled.elapsed() < 2 * SECOND, "it took {:?}", signalled.elapsed());
+    assert_eq!(leader.process.exited().await.code(), Some(0));
+    round_trip(&pair, "False").await;
+    assert_eq!(scene.host_proxy.seen(|request| request.verb == "list").len(), 1);
+
+    // Replicas of different releases meet in this Lease, so its name and meaning are fixed.
+    let path = format!(
+        "/apis/coordination.k8s.io/v1/namespaces/{}/leases/pod-status-syncer-demo",
+        scene.host_namespace
+    );
+    let lease = scene.host.get(&path).await["spec"].take();
+    assert_eq!(lease["holderIdentity"], standby.logs_once("took the Lease").await["identity"]);
+    assert_eq!([&lease["leaseDurationSeconds"], &lease["leaseTransitions"]], [15, 1]);
+}
+
+#[tokio::test]
+async fn a_standby_takes_over_within_20s_of_kill_9_and_delivers_a_last_status() {
+    let mut scene = Scene::new().await;
+    let (leader, _proxy, _standby, pair) = leader_and_standby(&mut scene).await;
+    let killed = Instant::now();
+    drop(leader);
+    pair.h.patch("kubelet", json!({"phase": "Failed"})).await;
+    pair.h.delete().await;
+    pair.v.until("the last status", |pod| pod["status"]["phase"] == "Failed").await;
+    assert!(killed.elapsed() < 20 * SECOND, "it took {:?}", killed.elapsed());
+}
+
+#[tokio::test]
+async fn a_leader_cut_off_from_its_lease_stops_before_the_standby_starts() {
+    let mut scene = Scene::new().await;
+    let (leader, proxy, standby, pair) = leader_and_standby(&mut scene).await;
+    proxy.inject(|request| request.path.contains("/leases").then_some(Fault::Hang));
+    leader.in_mode("standby").await;
+    assert!(standby.is_in_mode("standby").await);
+    let before = writes_of(&leader).await;
+    round_trip(&pair, "False").await;
+    assert_eq!(writes_of(&leader).await, before);
+
+    proxy.heal();
+    standby.process.signal(Signal::TERM);
+    leader.in_mode("writing").await;
+    round_trip(&pair, "True").await;
+}
+
+#[tokio::test]
+async fn a_paused_leader_starts_no_write_and_its_late_one_undoes_nothing() {
+    let mut scene = Scene::new().await;
+    let (leader, proxy, _standby, pair) = leader_and_standby(&mut scene).await;
+    let (release, released) = watch::channel(false);
+    proxy.on_pod_writes(Fault::HoldUntil(released));
+    let before = proxy.pod_writes();
+    pair.v.set("tenant", GATE, "Late").await;
+    eventually("the write to be under way", async || proxy.pod_writes() == before + 1).await;
+    leader.process.signal(Signal::STOP);
+
+    round_trip(&pair, "False").await;
+    let (successors, up) = (pair.h.get().await, scene.at_rest().await[0]);
+    release.send_replace(true);
+    leader.process.signal(Signal::CONT);
+    let late =
+        within(30 * SECOND, "the late write", async || proxy.seen(Seen::is_pod_write)[before].code).await;
+    leader.in_mode("standby").await;
+    assert_eq!((late, scene.at_rest().await[0], proxy.pod_writes()), (409, up, before + 1));
+    assert_eq!(pair.h.get().await, successors);
+}

@@ -1,0 +1,93 @@
+//! One writer only. The proxy answers the probe here; real_vcluster.rs has the real thing.
+
+use crate::scene::*;
+
+pub fn answer_probe(scene: &Scene, code: u16) {
+    scene.virt_proxy.inject(move |request| request.is_probe().then_some(Fault::Answer(code)));
+}
+
+pub fn control_plane_pod(name: &str, init_container: &str) -> Value {
+    json!({"metadata": {"name": name, "labels": {"app": "vcluster", "release": VCLUSTER}}, "spec": {"nodeName": "n1",
+        "initContainers": [{"name": init_container, "image": "x"}], "containers": [{"name": "syncer", "image": "x"}]}})
+}
+
+/// Changes both pods, and checks that neither change is copied.
+async fn assert_writes_nothing(scene: &Scene, pair: &Pair, status: &str) {
+    let before = scene.at_rest().await;
+    tokio::join!(pair.v.set("tenant", GATE, status), pair.h.set("kubelet", "Ready", status));
+    assert_eq!(scene.at_rest().await, before);
+}
+
+#[tokio::test]
+async fn it_observes_until_the_hand_over_and_stops_when_the_plugin_dies() {
+    let scene = Scene::new().await;
+    let pair = scene.pair("web").await;
+    let daemon = scene.spawn(&["--refresh-interval=200ms"]);
+    daemon.logs_once("enable the plugin").await;
+    assert_writes_nothing(&scene, &pair, "True").await;
+    daemon
+        .summary(|s| s["mode"] == "observing" && s["reason"] == "HandoverMissing" && s["drifted"] == 1)
+        .await;
+    assert_eq!(daemon.admin().await.get("/readyz").await, "ok\n");
+    assert_eq!((daemon.warnings().len(), scene.writes()), (1, [0, 0]));
+
+    answer_probe(&scene, 200);
+    tokio::join!(pair.h.shows(GATE, "True"), pair.v.shows("Ready", "True"));
+
+    answer_probe(&scene, 502);
+    daemon.logs_once("restart vcluster").await;
+    daemon.summary(|summary| summary["reason"] == "PluginDead").await;
+    assert_writes_nothing(&scene, &pair, "False").await;
+}
+
+#[tokio::test]
+async fn after_a_broken_watch_writes_wait_for_a_new_answer() {
+    let scene = Scene::new().await;
+    answer_probe(&scene, 200);
+    let daemon = scene.spawn(&[]);
+    let pair = scene.synced("web").await;
+    let probes = || scene.virt_proxy.seen(Seen::is_probe).len();
+    daemon.summary(|_| true).await;
+    let before = probes();
+    scene.virt_proxy.inject(|request| request.is_probe().then_some(Fault::Hang));
+    scene.virt_proxy.cut();
+    eventually("a new probe", async || probes() > before).await;
+    assert_writes_nothing(&scene, &pair, "True").await;
+    answer_probe(&scene, 200);
+    scene.virt_proxy.cut();
+    pair.h.shows(GATE, "True").await;
+}
+
+#[tokio::test]
+async fn one_stock_replica_stops_writes_but_a_tenant_cannot_pose_as_one() {
+    let scene = Scene::new().await;
+    answer_probe(&scene, 200);
+    scene.host_only(&control_plane_pod("demo-0", "pod-status-syncer")).await;
+    let mut impostor = control_plane_pod("impostor", "kubernetes");
+    impostor["metadata"]["labels"]["vcluster.loft.sh/managed-by"] = VCLUSTER.into();
+    scene.host_only(&impostor).await;
+    let daemon = scene.spawn(&[]);
+    let pair = scene.synced("web").await;
+
+    let stock = scene.host_only(&control_plane_pod("demo-1", "kubernetes")).await;
+    daemon.logs_once("demo-1 lacks the init container").await;
+    stock.api.try_delete(&stock.path(), 600).await.unwrap();
+    assert_writes_nothing(&scene, &pair, "True").await;
+    stock.delete().await;
+    pair.h.shows(GATE, "True").await;
+}
+
+#[tokio::test]
+async fn a_dry_run_says_what_it_would_write_and_writes_nothing_at_all() {
+    let scene = Scene::new().await;
+    let pair = scene.pair("web").await;
+    pair.v.set("tenant", GATE, "True").await;
+    let daemon = scene.spawn(&["--dry-run", "--sole-writer", "--leader-elect", "--refresh-interval=200ms"]);
+    assert_eq!(daemon.logs_once("would write a condition").await["type"], GATE);
+    assert!(text(&daemon.logs_once("would write status").await["fields"]).contains("podIP"));
+    daemon.refreshes(5).await;
+    assert_eq!(daemon.logged("would write").len(), 2);
+    for proxy in [&scene.virt_proxy, &scene.host_proxy] {
+        assert_eq!(proxy.seen(|request| !matches!(request.verb, "get" | "list" | "watch")).len(), 0);
+    }
+}

@@ -1,0 +1,28 @@
+//! The binary, run against real API servers with the least rights. See docs/testing.md.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod chaos;
+mod chart;
+mod concurrency;
+mod configuration;
+mod credentials;
+mod events;
+mod failover;
+mod faults;
+mod fetching;
+mod fields;
+mod guard;
+mod lifecycle;
+mod metrics;
+mod ownership;
+mod plugin;
+mod pressure;
+mod real_vcluster;
+mod refresher;
+mod resource;
+mod scene;
+mod skew;
+mod status;
+mod wait;

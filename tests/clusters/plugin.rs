@@ -1,0 +1,149 @@
+//! The plugin as a process, through its handshake and gRPC.
+
+use tonic::Code;
+use tonic_health::pb::{HealthCheckRequest, HealthCheckResponse};
+
+use crate::{
+    scene::*,
+    support::plugin::{Mutate, Mutated, Plugin, Text},
+};
+
+fn pod(uid: &str, version: u32) -> Value {
+    let mut pod = virtual_pod("web");
+    pod["metadata"]["uid"] = uid.into();
+    pod["metadata"]["resourceVersion"] = version.to_string().into();
+    pod["status"] = running("True");
+    pod["status"]["qosClass"] = "Burstable".into();
+    pod["status"]["future"] = json!({"a": 1});
+    pod
+}
+
+#[tokio::test]
+async fn it_registers_its_hooks_and_answers_the_probe() {
+    let plugin = Plugin::start(BINARY).await;
+    let check = HealthCheckRequest { service: "plugin".into() };
+    let health: HealthCheckResponse = plugin.call("/grpc.health.v1.Health/Check", check).await.unwrap();
+    assert_eq!(health.status().as_str_name(), "SERVING");
+    plugin.call::<(), ()>("/pluginv2.Plugin/SetLeader", ()).await.unwrap();
+    let unknown = plugin.call::<(), ()>("/plugin.GRPCStdio/StreamStdio", ()).await;
+    assert_eq!(unknown.unwrap_err().code(), Code::Unimplemented);
+
+    let Text(config) = plugin.call("/pluginv2.Plugin/GetPluginConfig", ()).await.unwrap();
+    let hooks = ["GetVirtual", "GetPhysical", "UpdateVirtual", "UpdatePhysical"];
+    let expected = json!({"clientHooks": [{"apiVersion": "v1", "kind": "Pod", "types": hooks}],
+        "interceptors": {"pod-status-syncer": [{"nonResourceURLs": ["/pod-status-syncer/handover"], "verbs": ["get"]}]}});
+    assert_eq!(serde_json::from_str::<Value>(&config).unwrap(), expected);
+    let probe = Api::plain(&format!("http://127.0.0.1:{}", plugin.port));
+    assert_eq!(probe.get("/pod-status-syncer/handover").await, "");
+}
+
+#[tokio::test]
+async fn status_is_hidden_from_reads_and_restored_in_writes() {
+    let plugin = Plugin::start(BINARY).await;
+    for side in ["Virtual", "Physical"] {
+        let (get, update) = (format!("Get{side}"), format!("Update{side}"));
+        let mut stored = pod("u", 7);
+        let mut seen = plugin.hook(&get, &stored).await.unwrap();
+        assert_eq!(seen["status"], json!({"phase": "Running", "startTime": TIME, "qosClass": "Burstable"}));
+        assert_eq!(seen["spec"], stored["spec"]);
+        // Reading what we blanked must not replace the truth.
+        plugin.hook(&get, &seen).await.unwrap();
+
+        let forged = json!({"phase": "Failed", "reason": "Forged", "observedGeneration": 9, "future": {"b": 2},
+            "conditions": [{"type": "Ready", "status": "False", "reason": "Forged"}]});
+        for status in [seen["status"].clone(), forged] {
+            seen["status"] = status;
+            for pod in [&mut seen, &mut stored] {
+                pod["metadata"]["labels"]["new"] = "label".into();
+            }
+            assert_eq!(plugin.hook(&update, &seen).await.unwrap(), stored);
+        }
+
+        let mut pending = pod("u", 8);
+        pending["status"] = json!({"phase": "Pending"});
+        plugin.hook(&get, &pending).await.unwrap();
+        assert_eq!(plugin.hook(&update, &pod("u", 8)).await.unwrap(), pending);
+    }
+}
+
+#[tokio::test]
+async fn a_write_whose_true_status_is_unknown_fails() {
+    let plugin = Plugin::start(BINARY).await;
+    plugin.hook("GetVirtual", &pod("u", 7)).await.unwrap();
+    for (hook, uid, version) in
+        [("UpdateVirtual", "u", 8), ("UpdateVirtual", "other", 7), ("UpdatePhysical", "u", 7)]
+    {
+        assert_eq!(plugin.hook(hook, &pod(uid, version)).await.unwrap_err().code(), Code::Aborted);
+    }
+}
+
+#[tokio::test]
+async fn malformed_input_fails_that_call_alone_and_is_never_quoted() {
+    let plugin = Plugin::start(BINARY).await;
+    let mut numeric = pod("u", 1);
+    numeric["status"] = SECRET.into();
+    let inputs = [
+        String::new(),
+        "null".into(),
+        "{}".into(),
+        "[".repeat(100_000),
+        numeric.to_string(),
+        pod("", 1).to_string(),
+    ];
+    for input in inputs {
+        for hook in ["GetVirtual", "UpdatePhysical"] {
+            let error = plugin.mutate(hook, input.clone()).await.unwrap_err();
+            assert!(error.code() == Code::InvalidArgument && !error.message().contains(SECRET), "{error}");
+        }
+    }
+    let error =
+        plugin.call::<_, ()>("/pluginv2.Plugin/Initialize", Text(format!(r#"{{"port": "{SECRET}"}}"#))).await;
+    assert!(!error.unwrap_err().message().contains(SECRET));
+
+    let service = Mutate {
+        api_version: "v1".into(),
+        kind: "Service".into(),
+        object: "{".into(),
+        hook: "GetVirtual".into(),
+    };
+    assert!(!plugin.call::<_, Mutated>("/pluginv2.Plugin/Mutate", service).await.unwrap().mutated);
+    let mut huge = pod("u", 2);
+    huge["status"]["message"] = "<".repeat(9 << 20).into();
+    let blanked = plugin.hook("GetVirtual", &huge).await.unwrap();
+    assert_eq!(plugin.hook("UpdateVirtual", &blanked).await.unwrap()["status"], huge["status"]);
+    assert_eq!(plugin.parent.log().lines().count(), 1);
+}
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn memory_is_bounded_under_churn_and_what_it_forgot_fails() {
+    let plugin = Plugin::start(BINARY).await;
+    let template = json!({"metadata": {"uid": "UID", "resourceVersion": "1"}, "status": {"message": "x".repeat(64 << 10)}});
+    let template = template.to_string();
+    let numbered = |number: u32| template.replacen("UID", &number.to_string(), 1);
+    let mut resident = Vec::new();
+    for number in 0..1200 {
+        plugin.mutate("GetVirtual", numbered(number)).await.unwrap();
+        if number % 400 == 399 {
+            resident.push(crate::support::process::memory_kib(plugin.pid(), "VmRSS"));
+        }
+    }
+    assert!(
+        resident[2] < resident[0] + 4096,
+        "{resident:?} KiB, with 25 MiB of statuses between two readings"
+    );
+    assert_eq!(plugin.mutate("UpdateVirtual", numbered(0)).await.unwrap_err().code(), Code::Aborted);
+    assert!(plugin.mutate("UpdateVirtual", numbered(1199)).await.unwrap().mutated);
+}
+
+#[tokio::test]
+async fn it_exits_with_vcluster_or_when_asked() {
+    let orphan = Plugin::start(BINARY).await;
+    orphan.parent.signal(Signal::KILL);
+    eventually("the orphan to clean up and exit", async || !orphan.socket.exists()).await;
+
+    let mut asked = Plugin::start(BINARY).await;
+    // Like go-plugin's own servers, it may be gone before it has answered.
+    asked.call::<(), ()>("/plugin.GRPCController/Shutdown", ()).await.ok();
+    assert!(asked.parent.exited().await.success() && !asked.socket.exists());
+}

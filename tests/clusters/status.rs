@@ -1,0 +1,100 @@
+//! The `status` command.
+
+use crate::scene::*;
+
+fn words(table: &str) -> Vec<String> {
+    table.lines().map(|line| line.split_whitespace().collect::<Vec<_>>().join(" ")).collect()
+}
+
+#[tokio::test]
+async fn it_compares_both_clusters_with_read_rights_alone() {
+    let scene = Scene::new().await;
+    let pairs = scene.pairs(12).await;
+    let daemon = scene.daemon(&[]).await;
+    round_trip(&pairs[0], "True").await;
+    scene.at_rest().await;
+    drop(daemon);
+    scene.virt.grant("syncer", None, &[("", "pods", "list")]).await;
+    scene.host.grant("syncer", Some(&scene.host_namespace), &[("", "pods", "list")]).await;
+    let writes = scene.writes();
+
+    let Output { code, stdout, .. } = scene.run("status", &[]).await;
+    let lines = words(&stdout);
+    assert_eq!(
+        lines[..2],
+        ["PAIRS READY NOT-READY FINISHED DRIFTED MISSING ORPHANED DUPLICATED", "12 1 11 0 0 0 0 0"]
+    );
+    assert_eq!(lines[4], format!("{} readiness gate {GATE} is not set", pairs[1].v.id()));
+    assert_eq!((code, lines.last().unwrap().as_str()), (0, "... and 1 more"));
+
+    for pair in &pairs[1..] {
+        pair.h.patch("kubelet", json!({"message": "new"})).await;
+    }
+    pairs[1].v.set("tenant", GATE, "True").await;
+    let (as_json, as_yaml) =
+        (scene.run("status", &["-o", "json"]).await, scene.run("status", &["-o", "yaml"]).await);
+    let report: Value = serde_json::from_str(&as_json.stdout).unwrap();
+    assert_eq!((as_json.code, &report), (1, &serde_saphyr::from_str::<Value>(&as_yaml.stdout).unwrap()));
+    let summary = &report["summary"];
+    assert_eq!(
+        json!([report["inSync"], summary["drifted"], summary["driftedTruncated"]]),
+        json!([false, 11, true])
+    );
+    assert_eq!(
+        summary["driftedPods"][0],
+        json!({"pod": pairs[1].v.id(), "fields": ["message", format!("conditions[{GATE}]")]})
+    );
+    assert_eq!(scene.writes(), writes);
+}
+
+#[tokio::test]
+async fn it_explains_one_pod() {
+    let scene = Scene::new().await;
+    let Pair { v, h } = scene.custom_pair(&virtual_pod("web"), |_| {}).await;
+    for pod in [&v, &h] {
+        pod.set("kubelet", "Ready", "False").await;
+    }
+    h.set("auditor", "audit", "True").await;
+    v.set("tenant", "odd", "\u{1b}[2J\n").await;
+
+    let Output { code, stdout, .. } = scene.run("status", &[&v.id(), "--reserved-condition=odd"]).await;
+    let expected = [
+        "POD HOST-POD READY IN-SYNC",
+        &format!("{} {} no yes", v.id(), h.id()),
+        "",
+        "CONDITION OWNER VIRTUAL HOST GATE IN-SYNC",
+        "Ready built-in False False no yes",
+        "audit host-only <none> True no yes",
+        "example.com/gate tenant <none> <none> yes yes",
+        r"odd reserved \u{1b}[2J\n <none> no yes",
+        "",
+        "Not Ready: readiness gate example.com/gate is not set",
+    ];
+    assert_eq!((code, words(&stdout)), (0, expected.map(String::from).to_vec()));
+
+    v.set("tenant", GATE, "True").await;
+    let Output { code, stdout, .. } =
+        scene.run("status", &[&v.id(), "--reserved-condition=odd", "-o", "json"]).await;
+    let report: Value = serde_json::from_str(&stdout).unwrap();
+    let gate = json!({"type": GATE, "owner": "tenant", "virtual": "True", "host": null, "readinessGate": true, "inSync": false});
+    assert_eq!((code, &report["conditions"][2]), (1, &gate));
+    assert!(text(&report["reason"]).contains("True on the virtual pod, but not set on the host"));
+
+    h.delete().await;
+    let alone = scene.run("status", &[&v.id()]).await;
+    assert!(alone.code == 1 && alone.stdout.contains("no host pod"));
+}
+
+#[tokio::test]
+async fn errors_exit_2() {
+    let scene = Scene::new().await;
+    let expect = async |flags: &[&str], part: &str| {
+        let Output { code, stderr, .. } = scene.run("status", flags).await;
+        assert!(code == 2 && stderr.contains(part), "{stderr}");
+    };
+    expect(&["web"], "NAMESPACE/NAME").await;
+    expect(&["default/absent"], "no pod default/absent").await;
+    expect(&["--all-host-namespaces"], "forbids list pods").await;
+    scene.host_proxy.inject(|_| Some(Fault::LoseReply));
+    expect(&[], &format!("{} is unreachable", scene.host_proxy.url)).await;
+}
