@@ -22,6 +22,7 @@ mod plan;
 mod plugin;
 mod pod;
 mod report;
+mod serve;
 mod sync;
 mod text;
 

@@ -21,6 +21,7 @@ use crate::{
     cluster::pace::Rate,
     duration,
     pod::Side,
+    serve::serve,
     sync::{Settings, Syncer},
 };
 
@@ -140,7 +141,7 @@ impl Run {
         };
         tokio::select! {
             result = sync => result,
-            result = axum::serve(listener, admin::routes(syncer.clone())).into_future() => Ok(result?),
+            () = serve(listener, admin::routes(syncer.clone())) => Ok(()),
             () = syncer.keep_clients_fresh() => Ok(()),
         }
     }

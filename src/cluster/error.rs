@@ -105,6 +105,11 @@ impl ApiError {
         self.code().is_some_and(|code| (400..500).contains(&code) && code != 429)
     }
 
+    /// The server as a whole is busy. A webhook can answer the same for one pod, and a tenant can run one.
+    pub fn is_overload(&self) -> bool {
+        matches!(&self.failure, Failure::Status { code: 429 | 503, message, .. } if !message.contains("admission webhook"))
+    }
+
     /// The object changed, was recreated or went away since it was read.
     pub fn is_stale(&self) -> bool {
         matches!(self.code(), Some(404 | 409))
@@ -167,6 +172,20 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+
+    #[test]
+    fn a_webhook_cannot_pass_for_an_overloaded_server() {
+        for (message, overload) in
+            [("Too many requests", true), (r#"admission webhook "x" denied the request"#, false)]
+        {
+            let failure =
+                Failure::from_status(429, Some(60), json!({"message": message}).to_string().as_bytes());
+            assert_eq!(
+                ApiError::new(Side::Virtual, "", Verb::JsonPatch, "", failure).is_overload(),
+                overload
+            );
+        }
+    }
 
     #[test]
     fn what_a_server_quotes_stays_out_of_the_message() {

@@ -19,7 +19,7 @@ const PAGE: &str = "500";
 const LIST_SILENCE: Duration = Duration::from_secs(20);
 /// The server ends each watch after this long, which is the only heartbeat that it offers.
 const WATCH_SECONDS: u64 = 20;
-const WATCH_SILENCE: Duration = Duration::from_secs(WATCH_SECONDS + 5);
+const WATCH_GRACE: Duration = Duration::from_secs(5);
 /// A watch that lasted this long was healthy, and the next failure starts a new backoff.
 const HEALTHY: Duration = Duration::from_secs(5);
 /// A resource that is not installed may stay so for good.
@@ -31,6 +31,8 @@ pub struct Collection {
     pub path: String,
     /// A query parameter: a label or field selector.
     pub selector: Option<(&'static str, String)>,
+    /// The last state of a deleted object matters, and a list cannot give it.
+    pub replays_deletions: bool,
 }
 
 impl Collection {
@@ -124,12 +126,13 @@ impl Cluster {
         mut relist: watch::Receiver<()>,
         sink: impl FnMut(Event),
     ) {
-        let mut feed = Feed { cluster: self, collection, sink, resume_at: None, failures: 0 };
+        let mut feed =
+            Feed { cluster: self, collection, sink, resume_at: None, replay_from: None, failures: 0 };
         loop {
             tokio::select! {
                 () = feed.run_once() => {}
                 Ok(()) = relist.changed() => {
-                    feed.resume_at = None;
+                    feed.start_over();
                     (feed.sink)(Event::Interrupted(None));
                 }
             }
@@ -137,15 +140,30 @@ impl Cluster {
     }
 }
 
+#[derive(Clone, Copy, PartialEq)]
+enum Purpose {
+    Start,
+    Renew,
+    /// Only the deletions that were missed.
+    Replay,
+}
+
 struct Feed<'a, F> {
     cluster: &'a Cluster,
     collection: &'a Collection,
     sink: F,
     resume_at: Option<String>,
+    /// Where the watch stood when it was given up for a list.
+    replay_from: Option<String>,
     failures: u32,
 }
 
 impl<F: FnMut(Event)> Feed<'_, F> {
+    fn start_over(&mut self) {
+        let position = self.resume_at.take().filter(|_| self.collection.replays_deletions);
+        self.replay_from = position.or(self.replay_from.take());
+    }
+
     async fn run_once(&mut self) {
         let error = self.list_and_watch().await.err();
         let mut delay = retry::WATCH.delay(self.failures);
@@ -154,7 +172,7 @@ impl<F: FnMut(Event)> Feed<'_, F> {
             // A server that was away may have been restored from a backup. A watch resumed on it
             // would report no error and miss changes, so only a server that stayed up is trusted.
             if !matches!(error.code(), Some(401 | 403 | 429)) {
-                self.resume_at = None;
+                self.start_over();
             }
             let asked = if error.is_not_found() { Some(ABSENT_RETRY) } else { error.retry_after() };
             delay = delay.max(asked.unwrap_or_default());
@@ -165,42 +183,50 @@ impl<F: FnMut(Event)> Feed<'_, F> {
 
     async fn list_and_watch(&mut self) -> Result<(), ApiError> {
         if self.resume_at.is_none() {
+            if let Some(version) = self.replay_from.clone() {
+                // A server that answers but has lost that history leaves the list to do what it can.
+                let replayed = self.watch(Purpose::Replay, &version).await;
+                replayed.or_else(|error| if error.code().is_some() { Ok(()) } else { Err(error) })?;
+            }
             (self.sink)(Event::ListStarted);
             let version =
                 self.cluster.list(self.collection, |object| (self.sink)(Event::Listed(object))).await?;
-            self.resume_at = Some(version);
+            (self.resume_at, self.replay_from) = (Some(version), None);
             (self.sink)(Event::ListDone);
         }
-        let mut renewal = false;
+        let mut purpose = Purpose::Start;
         loop {
             let started = Instant::now();
-            let result = self.watch(renewal).await;
+            let version = self.resume_at.clone().unwrap_or_default();
+            let result = self.watch(purpose, &version).await;
             if started.elapsed() >= HEALTHY {
                 self.failures = 0;
             }
-            renewal = started.elapsed() >= Duration::from_secs(WATCH_SECONDS - 1);
-            if result.is_err() || !renewal {
+            if result.is_err() || started.elapsed() < Duration::from_secs(WATCH_SECONDS - 1) {
                 return result;
             }
+            purpose = Purpose::Renew;
         }
     }
 
-    async fn watch(&mut self, renewal: bool) -> Result<(), ApiError> {
+    async fn watch(&mut self, purpose: Purpose, version: &str) -> Result<(), ApiError> {
+        let seconds = if purpose == Purpose::Replay { 1 } else { WATCH_SECONDS };
+        let silence = Duration::from_secs(seconds) + WATCH_GRACE;
         let cluster = self.cluster;
         let parameters = [
             ("watch", "true"),
             ("allowWatchBookmarks", "true"),
-            ("timeoutSeconds", &WATCH_SECONDS.to_string()),
-            ("resourceVersion", self.resume_at.as_deref().unwrap_or_default()),
+            ("timeoutSeconds", &seconds.to_string()),
+            ("resourceVersion", version),
         ];
         let call = self.collection.call(Verb::Watch, &parameters);
         let mut body = cluster.open(&call).await?;
-        if !renewal {
+        if purpose == Purpose::Start {
             (self.sink)(Event::Watching);
         }
         let (mut lines, mut failure) = (Lines::default(), None);
-        while let Some(chunk) = cluster.next_chunk(&call, &mut body, WATCH_SILENCE).await? {
-            lines.push(&chunk, |line| failure = failure.take().or_else(|| self.deliver(line).err()));
+        while let Some(chunk) = cluster.next_chunk(&call, &mut body, silence).await? {
+            lines.push(&chunk, |line| failure = failure.take().or_else(|| self.deliver(purpose, line).err()));
             if let Some(failure) = failure {
                 return Err(cluster.error(&call, failure));
             }
@@ -208,18 +234,20 @@ impl<F: FnMut(Event)> Feed<'_, F> {
         Ok(())
     }
 
-    fn deliver(&mut self, line: &[u8]) -> Result<(), Failure> {
+    fn deliver(&mut self, purpose: Purpose, line: &[u8]) -> Result<(), Failure> {
         let Ok(WatchEvent::<RawObject> { r#type, object }) = serde_json::from_slice(line) else {
             self.cluster.skipped(self.collection);
             return Ok(());
         };
         match &*r#type {
-            "ADDED" | "MODIFIED" => (self.sink)(Event::Changed(&object)),
+            "ADDED" | "MODIFIED" if purpose != Purpose::Replay => (self.sink)(Event::Changed(&object)),
             "DELETED" => (self.sink)(Event::Deleted(&object)),
             "ERROR" => return Err(watch_failure(line)),
             _ => {}
         }
-        self.resume_at = Some(object.metadata.resource_version.into_owned());
+        if purpose != Purpose::Replay {
+            self.resume_at = Some(object.metadata.resource_version.into_owned());
+        }
         Ok(())
     }
 }

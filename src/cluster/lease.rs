@@ -102,8 +102,9 @@ impl<'a> Elector<'a> {
         self.rival.as_ref().is_none_or(|(_, runs_out)| now >= *runs_out)
     }
 
-    /// Lets a standby take over at once. Call it only after the last write.
+    /// Lets a standby take over at once. Call it only once no write can start.
     pub async fn release(&mut self) -> Result<(), ApiError> {
+        self.held = None;
         if let Some(mut lease) = self.read().await?.filter(|lease| holder(lease) == self.identity) {
             lease.spec.get_or_insert_default().holder_identity = None;
             self.write(Verb::Update, &lease).await?;

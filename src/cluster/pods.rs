@@ -22,12 +22,13 @@ impl Scope {
         Collection {
             resource: "pods",
             path,
+            replays_deletions: false,
             selector: label_selector.map(|selector| ("labelSelector", selector)),
         }
     }
 
     pub fn host_pods_of(&self, vcluster: &str) -> Collection {
-        self.pods(Some(format!("{MANAGED_BY}={vcluster}")))
+        Collection { replays_deletions: true, ..self.pods(Some(format!("{MANAGED_BY}={vcluster}"))) }
     }
 
     pub fn name(&self) -> &str {

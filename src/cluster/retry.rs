@@ -13,6 +13,7 @@ pub struct Backoff {
 /// Capped low: a server that is back must be in use again within seconds.
 pub const WATCH: Backoff = Backoff { first: Duration::from_millis(100), longest: Duration::from_secs(3) };
 pub const POD: Backoff = Backoff { first: Duration::from_millis(250), longest: Duration::from_secs(15) };
+pub const BUSY: Backoff = Backoff { first: Duration::from_millis(200), longest: Duration::from_millis(200) };
 pub const RIVAL: Backoff = Backoff { first: Duration::from_secs(1), longest: Duration::from_secs(30) };
 
 impl Backoff {

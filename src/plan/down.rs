@@ -46,16 +46,26 @@ fn owned_on_virtual<'a>(
     distinct(&pair.virtual_pod.status).filter(move |c| owners.get(c.kind.as_str()) == Some(&owner))
 }
 
+/// Most control characters count as the six bytes that they take in a request, which has a limit too.
+fn cut_at(text: &str) -> Option<usize> {
+    let mut bytes = 0;
+    let mut over = |c: char| {
+        bytes += if c < ' ' && !"\n\r\t".contains(c) { 6 } else { c.len_utf8() };
+        bytes > MAX_TEXT_BYTES
+    };
+    text.char_indices().find(|(_, c)| over(*c)).map(|(at, _)| at)
+}
+
 fn cut(condition: &Condition) -> Condition {
     let mut copy = condition.clone();
     for text in [&mut copy.status, &mut copy.reason, &mut copy.message] {
-        text.truncate(text.floor_char_boundary(MAX_TEXT_BYTES));
+        text.truncate(cut_at(text).unwrap_or(text.len()));
     }
     copy
 }
 
 fn too_long(condition: &Condition) -> bool {
-    [&condition.status, &condition.reason, &condition.message].iter().any(|text| text.len() > MAX_TEXT_BYTES)
+    [&condition.status, &condition.reason, &condition.message].iter().any(|text| cut_at(text).is_some())
 }
 
 impl Withheld {

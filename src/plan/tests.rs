@@ -75,6 +75,17 @@ fn gates_go_first_and_text_is_cut_on_a_character() {
 }
 
 #[test]
+fn the_largest_patch_fits_a_request() {
+    for text in ["\u{1}", "\"", "x"].map(|character| character.repeat(5000)) {
+        let condition = |n| json!({"type": format!("c{n}"), "status": text, "reason": text, "message": text});
+        let pair =
+            pair(&(0..70).map(condition).fold(Fixture::new(), Fixture::raw_condition), &Fixture::new());
+        let update = pair.plan(Side::Host, &rules(), &Storable::default()).unwrap();
+        assert!(update.patch(&pair.host_pod).len() < 2 << 20);
+    }
+}
+
+#[test]
 fn field_rules() {
     let v = Fixture::new()
         .spec("nodeName", json!("n1"))

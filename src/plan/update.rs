@@ -77,9 +77,8 @@ impl Update {
         };
         set("/metadata/uid", Json::of(&pod.id.uid).text());
         set("/metadata/resourceVersion", &format!(r#""{}""#, pod.resource_version));
-        if pod.status.conditions != self.wanted.conditions {
-            set("/status/conditions", self.wanted.conditions_json().text());
-        }
+        // Even where they look unchanged: the pod may hold a time that its server cannot read back.
+        set("/status/conditions", self.wanted.conditions_json().text());
         for (name, have, want) in changed_fields(&pod.status, &self.wanted) {
             // Some servers restore a list that is null, taking it for an old client's omission.
             let cleared = if have.is_some_and(|json| json.text().starts_with('[')) { "[]" } else { "null" };

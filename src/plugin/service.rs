@@ -22,7 +22,7 @@ use super::{
     hooks::{self, HOOKS, HookError},
     memory::Memory,
 };
-use crate::cluster::handover::PROBE_PATH;
+use crate::{cluster::handover::PROBE_PATH, serve::serve};
 
 /// etcd holds 1.5 MiB of protobuf, which JSON escapes can make six times as long.
 const LARGEST_MESSAGE: usize = 32 << 20;
@@ -145,6 +145,6 @@ fn serve_probe(port: u16) -> std::io::Result<()> {
     let listener = std::net::TcpListener::bind((Ipv4Addr::LOCALHOST, port))?;
     listener.set_nonblocking(true)?;
     let probe = Router::new().route(PROBE_PATH, get(async || ()));
-    tokio::spawn(axum::serve(TcpListener::from_std(listener)?, probe).into_future());
+    tokio::spawn(serve(TcpListener::from_std(listener)?, probe));
     Ok(())
 }

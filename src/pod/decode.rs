@@ -136,7 +136,7 @@ mod tests {
     #[test]
     fn unknown_fields_and_odd_values_survive_the_cache() {
         let condition = json!({"type": "a", "status": "\u{0}?", "lastProbeTime": null,
-            "lastTransitionTime": "-0001-12-31T23:00:00Z", "future": {"x": [1]}});
+            "lastTransitionTime": "0000-12-31T23:00:00Z", "future": {"x": [1]}});
         let pod = Fixture::new().raw_condition(condition.clone()).field("future", json!([{"y": 1}])).pod();
         let status = Packed::new(&pod).unpack().unwrap().status;
         assert_eq!(status.conditions_json().value(), json!([condition]));

@@ -12,6 +12,14 @@ impl Packed {
         Self(lz4_flex::compress_prepend_size(&plain).as_slice().into())
     }
 
+    pub fn bytes(&self) -> usize {
+        self.0.len()
+    }
+
+    pub fn unpacked_bytes(&self) -> usize {
+        lz4_flex::block::uncompressed_size(&self.0).map_or(0, |(bytes, _)| bytes)
+    }
+
     /// `None` would take a bug in a codec. The pod then counts as missing, and is not acted on.
     pub fn unpack(&self) -> Option<Pod> {
         postcard::from_bytes(&lz4_flex::decompress_size_prepended(&self.0).ok()?).ok()

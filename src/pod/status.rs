@@ -64,6 +64,12 @@ fn is_zero(number: &i64) -> bool {
     *number == 0
 }
 
+/// With an offset, a server accepts a time in the year -1 or 10000, which it cannot read back.
+/// It then refuses every patch of that pod that leaves the time in.
+fn writable(time: Option<Cow<'_, str>>) -> Option<String> {
+    time.filter(|time| time.find('-') == Some(4)).map(Cow::into_owned)
+}
+
 impl From<WireCondition<'_>> for Condition {
     fn from(wire: WireCondition<'_>) -> Self {
         Self {
@@ -71,8 +77,8 @@ impl From<WireCondition<'_>> for Condition {
             status: wire.status.into_owned(),
             reason: wire.reason.into_owned(),
             message: wire.message.into_owned(),
-            last_probe_time: wire.last_probe_time.map(Cow::into_owned),
-            last_transition_time: wire.last_transition_time.map(Cow::into_owned),
+            last_probe_time: writable(wire.last_probe_time),
+            last_transition_time: writable(wire.last_transition_time),
             observed_generation: wire.observed_generation,
             unknown: (!wire.unknown.is_empty()).then(|| Json::of(&wire.unknown)),
         }

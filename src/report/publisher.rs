@@ -163,7 +163,8 @@ impl Publisher<'_> {
 
     async fn follow(&self, seen: &watch::Sender<Option<Object>>) {
         let selector = Some(("fieldSelector", format!("metadata.name={}", self.name)));
-        let collection = Collection { resource: "podstatussyncs", path: self.path(), selector };
+        let collection =
+            Collection { resource: "podstatussyncs", path: self.path(), selector, replays_deletions: false };
         let name = format!("{}/{}", self.namespace, self.name);
         let (mut listed, mut was_present) = (None, None);
         let mut update = |object: Option<Object>| {

@@ -1,17 +1,46 @@
 //! Feeds the leader's term to the gate.
 
-use tokio::time::{Instant, sleep, sleep_until};
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tracing::info;
 
-use super::Syncer;
+use super::{Syncer, gate::State, store::Feed};
 use crate::{cluster::lease::Elector, report::Mode};
+
+/// Long enough for the leader to report the outage first.
+const BLIND_LIMIT: Duration = Duration::from_secs(10);
+
+fn sees(state: &State) -> bool {
+    state.feeds.get(&Feed::Virtual).is_some_and(|link| link.error().is_none())
+}
 
 impl Syncer {
     /// Runs for ever.
     pub(super) async fn elect(&self, elector: &mut Elector<'_>) {
-        // A replica that cannot see both clusters must not take the Lease from one that can.
-        self.gate.wait_for(|state| state.mode(Instant::now()) != Mode::Starting).await;
-        tokio::join!(self.campaign(elector), self.notice_lapses());
+        let terms = async {
+            loop {
+                // A replica that cannot see the virtual cluster must leave the Lease to one that can.
+                self.gate.wait_for(|state| state.mode(Instant::now()) != Mode::Starting && sees(state)).await;
+                tokio::select! {
+                    () = self.campaign(elector) => {}
+                    () = self.long_blind() => {}
+                }
+                self.gate.update(Instant::now(), |state| state.term = None);
+                // Failing that, it runs out by itself.
+                elector.release().await.ok();
+            }
+        };
+        tokio::join!(terms, self.notice_lapses());
+    }
+
+    async fn long_blind(&self) {
+        loop {
+            self.gate.wait_for(|state| !sees(state)).await;
+            if timeout(BLIND_LIMIT, self.gate.wait_for(sees)).await.is_err() {
+                return;
+            }
+        }
     }
 
     async fn campaign(&self, elector: &mut Elector<'_>) {

@@ -17,6 +17,9 @@ use crate::{
     pod::{Pod, PodId, RawObject, Side},
 };
 
+pub const UNDECODABLE: &str = "skipping a pod that cannot be decoded";
+pub const TOO_LARGE: &str = "skipping a pod with a huge status: the memory for such pods is used up";
+
 impl Clusters {
     pub(super) fn feeds(&self) -> impl Iterator<Item = (Feed, &Scope, Collection)> {
         let hosts = self.host_scopes.iter().enumerate();
@@ -84,19 +87,22 @@ impl Syncer {
     fn take(&self, store: &mut Store, feed: Feed, raw: &RawObject) {
         match raw.to_pod() {
             Ok(pod) => self.put(store, feed, &pod),
-            Err(_) => {
-                let (side, id) = (feed.side(), raw.id());
-                if self.repeats.is_first(format!("undecodable {side} pod {id}")) {
-                    warn!(cluster = side.name(), pod = %id, "skipping a pod that cannot be decoded");
-                }
-                self.remove(store, side, &id);
-            }
+            Err(_) => self.skip(store, feed.side(), &raw.id(), UNDECODABLE),
         }
+    }
+
+    fn skip(&self, store: &mut Store, side: Side, id: &PodId, why: &str) {
+        if self.repeats.is_first(format!("skipped {side} pod {id}")) {
+            warn!(cluster = side.name(), pod = %id, "{why}");
+        }
+        self.remove(store, side, id);
     }
 
     fn put(&self, store: &mut Store, feed: Feed, pod: &Pod) {
         let is_new_host = feed != Feed::Virtual && store.version(Side::Host, &pod.id).is_none();
-        let (key, former) = store.put(feed, pod, Now::read());
+        let Ok((key, former)) = store.put(feed, pod, Now::read()) else {
+            return self.skip(store, feed.side(), &pod.id, TOO_LARGE);
+        };
         if is_new_host && let Some(record) = store.record(&key).filter(|record| record.live_hosts() > 1) {
             let followed = record.pod(Side::Host).map(|host| host.id.to_string());
             warn!(pod = key.to_string(), host_pod = %pod.id, followed, "more than one host pod claims this pod");

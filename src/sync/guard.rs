@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, time::Duration};
 
 use futures::future::join_all;
-use tokio::time::{Instant, timeout};
+use tokio::time::{Instant, timeout, timeout_at};
 use tracing::{error, info, warn};
 
 use super::{Syncer, gate::Link, store::Feed};
@@ -29,32 +29,34 @@ impl Syncer {
     }
 
     /// An answer counts only for the watch that was open when the question was asked.
-    pub(super) async fn probe(&self) -> bool {
+    pub(super) async fn probe(&self) {
         let (epoch, live) = {
             let state = self.gate.read();
             (state.epoch, state.is_live(Feed::Virtual))
         };
         if self.settings.sole_writer || !live {
-            return true;
+            return;
         }
         let probe = self.clusters.api[Side::Virtual].probe_handover().await;
         if let Probe::Unanswered(error) = &probe {
             self.repeats.warn(error, "cannot confirm the hand-over; retrying");
         }
-        let present = probe == Probe::Present;
+
         self.gate.update(Instant::now(), |state| {
             if state.epoch == epoch {
                 state.probe = Some((probe, epoch));
             }
         });
-        present
     }
 
     async fn keep_probing(&self) {
         loop {
             let epoch = self.gate.read().epoch;
-            let pause = if self.probe().await { PROBE_EVERY } else { PROBE_AGAIN };
-            timeout(pause, self.gate.wait_for(|state| state.epoch != epoch)).await.ok();
+            self.probe().await;
+            let asked = Instant::now();
+            timeout(PROBE_AGAIN, self.gate.wait_for(|state| state.epoch != epoch)).await.ok();
+            let doubted = self.gate.wait_for(|state| state.epoch != epoch || !state.handed_over());
+            timeout_at(asked + PROBE_EVERY, doubted).await.ok();
         }
     }
 

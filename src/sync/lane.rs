@@ -16,6 +16,7 @@ const POD_RATE: Rate = Rate::new(20, 100);
 const WATCH_PATIENCE: Duration = Duration::from_secs(1);
 /// How often a write is repeated before whoever undoes it counts as a rival.
 const UNDOS_TOLERATED: u32 = 2;
+const SLOW: Duration = Duration::from_secs(2);
 const RIVAL_MEMORY: Duration = Duration::from_secs(30);
 
 /// A write that is due: what it sets, and the version of the pod that it was planned against.
@@ -41,6 +42,8 @@ pub enum Admission {
 pub struct Lane {
     /// When the oldest change that is not written yet was seen.
     pub drifted_since: Option<Instant>,
+    /// The last write failed, and took its time about it.
+    pub slow: bool,
     pace: Pace,
     last: Option<Written>,
     hold: Option<Box<Hold>>,
@@ -55,8 +58,18 @@ struct Written {
 
 enum Hold {
     Settled(Attempt),
-    Outdated { version: u64, until: Instant },
-    Failed { error: ApiError, intent: u64, until: Instant, earlier: u32 },
+    /// `until` is `None` once the pod has been read again.
+    Outdated {
+        version: u64,
+        until: Option<Instant>,
+        earlier: u32,
+    },
+    Failed {
+        error: ApiError,
+        intent: u64,
+        until: Instant,
+        earlier: u32,
+    },
 }
 
 impl Lane {
@@ -76,7 +89,7 @@ impl Lane {
     pub fn admit(&self, attempt: Attempt, now: Instant) -> Admission {
         match self.hold.as_deref() {
             Some(Hold::Settled(settled)) if *settled == attempt => return Admission::Settled,
-            Some(&Hold::Outdated { version, until }) if version == attempt.version => {
+            Some(&Hold::Outdated { version, until: Some(until), .. }) if version == attempt.version => {
                 return if now < until { Admission::Wait(until) } else { Admission::Reread };
             }
             Some(&Hold::Failed { intent, until, .. }) if intent == attempt.intent && now < until => {
@@ -107,7 +120,7 @@ impl Lane {
         let delay = undos.checked_sub(UNDOS_TOLERATED).map(|earlier| retry::RIVAL.delay(earlier));
         self.last =
             Some(Written { intent: attempt.intent, repeat_at: began + delay.unwrap_or_default(), undos });
-        self.hold = None;
+        (self.hold, self.slow) = (None, false);
         self.drifted_since = self.drifted_since.map(|_| began);
     }
 
@@ -115,11 +128,26 @@ impl Lane {
         (self.last, self.hold) = (None, Some(Box::new(Hold::Settled(leftover))));
     }
 
+    /// Conflicts with a pod that has not changed come from admission control, and are backed off from.
     pub fn outdated(&mut self, attempt: Attempt, now: Instant) {
-        self.hold = Some(Box::new(Hold::Outdated { version: attempt.version, until: now + WATCH_PATIENCE }));
+        let earlier = match self.hold.as_deref() {
+            Some(&Hold::Outdated { version, earlier, .. }) if version == attempt.version => {
+                earlier.saturating_add(1)
+            }
+            _ => 0,
+        };
+        let until = Some(now + retry::POD.delay(earlier).max(WATCH_PATIENCE));
+        self.hold = Some(Box::new(Hold::Outdated { version: attempt.version, until, earlier }));
     }
 
-    pub fn failed(&mut self, attempt: Attempt, error: ApiError, now: Instant) {
+    pub fn read_again(&mut self) {
+        if let Some(Hold::Outdated { until, .. }) = self.hold.as_deref_mut() {
+            *until = None;
+        }
+    }
+
+    pub fn failed(&mut self, attempt: Attempt, error: ApiError, began: Instant, now: Instant) {
+        self.slow = now - began >= SLOW;
         let earlier = self.failure().map_or(0, |(_, count)| count);
         let until = now + retry::POD.delay(earlier).max(error.retry_after().unwrap_or_default());
         self.hold = Some(Box::new(Hold::Failed { error, intent: attempt.intent, until, earlier }));
@@ -186,7 +214,7 @@ mod tests {
     #[test]
     fn a_hold_stops_the_repeat_but_not_a_new_change() {
         let (mut lane, now) = (Lane::default(), Instant::now());
-        lane.failed(attempt(1, 7), ApiError::new(Side::Host, "", Verb::Get, "", Failure::TimedOut), now);
+        lane.failed(attempt(1, 7), ApiError::new(Side::Host, "", Verb::Get, "", Failure::TimedOut), now, now);
         assert!(matches!(lane.admit(attempt(1, 8), now), Admission::Retry(_)));
         assert_eq!(lane.admit(attempt(2, 7), now), Admission::Write);
 
@@ -194,6 +222,13 @@ mod tests {
         assert_eq!(lane.admit(attempt(2, 7), now), Admission::Wait(now + WATCH_PATIENCE));
         assert_eq!(lane.admit(attempt(2, 7), now + WATCH_PATIENCE), Admission::Reread);
         assert_eq!(lane.admit(attempt(1, 8), now), Admission::Write);
+
+        for _ in 0..4 {
+            lane.read_again();
+            assert_eq!(lane.admit(attempt(1, 7), now), Admission::Write);
+            lane.outdated(attempt(1, 7), now);
+        }
+        assert!(matches!(lane.admit(attempt(1, 7), now + 2 * WATCH_PATIENCE), Admission::Wait(_)));
 
         lane.settle(attempt(1, 7));
         assert_eq!(lane.admit(attempt(1, 7), now), Admission::Settled);

@@ -19,6 +19,7 @@ mod reread;
 pub mod snapshot;
 mod store;
 mod survey;
+mod turnstile;
 mod writer;
 
 use std::{sync::Arc, time::Duration};
@@ -30,6 +31,7 @@ use self::{
     gate::Gate,
     queue::Queue,
     store::{Key, Store},
+    turnstile::Turnstiles,
 };
 use crate::{
     cluster::{
@@ -74,8 +76,7 @@ pub struct Syncer {
     queues: PerSide<Arc<Queue>>,
     gate: Gate,
     host_limiter: Limiter,
-    /// Held for a write that only finds out whether a server stores a field.
-    trial: PerSide<tokio::sync::Mutex<()>>,
+    turnstiles: PerSide<Turnstiles>,
     relist: watch::Sender<()>,
     repeats: Repeats,
     metrics: Metrics,
@@ -88,7 +89,7 @@ impl Syncer {
             queues: PerSide::default(),
             gate: Gate::new(&settings, clusters.host_scopes.len()),
             host_limiter: Limiter::new(settings.host_rate),
-            trial: PerSide::default(),
+            turnstiles: PerSide::new(|_| Turnstiles::new(settings.workers)),
             relist: watch::Sender::new(()),
             repeats: Repeats::default(),
             metrics: Metrics::new(),

@@ -73,7 +73,7 @@ impl Syncer {
     /// After a conflict that the watch has not explained in time.
     pub(super) async fn reread_outdated(&self, side: Side, key: &Key) {
         self.reread(side, key).await;
-        self.store.lock().with_lane(side, key, Lane::forgive);
+        self.store.lock().with_lane(side, key, Lane::read_again);
         self.queues[side].push(key);
     }
 

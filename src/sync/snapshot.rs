@@ -6,6 +6,7 @@ use tracing::warn;
 
 use super::{
     Clusters,
+    feeds::{TOO_LARGE, UNDECODABLE},
     store::{Now, Store},
     survey::Survey,
 };
@@ -32,9 +33,13 @@ impl<'a> Snapshot<'a> {
     pub async fn take(clusters: &'a Clusters) -> Result<Self, ApiError> {
         let store = Mutex::new(Store::default());
         let lists = clusters.feeds().map(async |(feed, _, collection)| {
-            let keep = |raw: &RawObject| match raw.to_pod() {
-                Ok(pod) => drop(store.lock().put(feed, &pod, Now::read())),
-                Err(_) => warn!(cluster = feed.side().name(), pod = %raw.id(), "skipping a pod that cannot be decoded"),
+            let keep = |raw: &RawObject| {
+                let pod = raw.to_pod().map_err(|_| UNDECODABLE);
+                if let Err(why) =
+                    pod.and_then(|pod| store.lock().put(feed, &pod, Now::read()).map_err(|_| TOO_LARGE))
+                {
+                    warn!(cluster = feed.side().name(), pod = %raw.id(), "{why}");
+                }
             };
             clusters.api[feed.side()].list(&collection, keep).await
         });

@@ -3,7 +3,10 @@
 use std::{cmp::Reverse, collections::BTreeMap, ops::Bound, sync::Arc, time::Duration};
 
 use k8s_openapi::jiff::Timestamp;
-use tokio::time::Instant;
+use tokio::{
+    sync::{OwnedSemaphorePermit, Semaphore},
+    time::Instant,
+};
 
 use super::lane::Lane;
 use crate::{
@@ -13,6 +16,12 @@ use crate::{
 
 /// How long vcluster has to create or delete a pod's counterpart before its absence is reported.
 const GRACE: Duration = Duration::from_secs(15);
+
+/// A tenant can give each of its pods a status of over a megabyte. Pods beyond the ordinary size
+/// share one budget, and those that do not fit are left out, rather than end sync for all.
+const ORDINARY_BYTES: usize = 8 << 10;
+const EXCESS_BUDGET_BYTES: usize = 32 << 20;
+const HUGE_UNPACKED_BYTES: usize = 128 << 10;
 
 /// The virtual pod, whether or not it exists.
 pub type Key = Arc<PodId>;
@@ -51,6 +60,7 @@ struct Cached {
     feed: Feed,
     /// The list under way has not shown this pod yet.
     unlisted: bool,
+    _excess: Option<OwnedSemaphorePermit>,
 }
 
 struct HostPod {
@@ -93,6 +103,11 @@ impl Record {
         self.cached(side).map(|cached| cached.feed)
     }
 
+    pub fn is_huge(&self) -> bool {
+        let mut pods = Side::BOTH.into_iter().filter_map(|side| self.cached(side));
+        pods.any(|cached| cached.packed.unpacked_bytes() > HUGE_UNPACKED_BYTES)
+    }
+
     pub fn live_hosts(&self) -> usize {
         self.hosts.iter().filter(|host| !host.gone).count()
     }
@@ -104,8 +119,20 @@ impl Record {
     }
 }
 
+struct Budget(Arc<Semaphore>);
+
+impl Default for Budget {
+    fn default() -> Self {
+        Self(Arc::new(Semaphore::new(EXCESS_BUDGET_BYTES)))
+    }
+}
+
+#[derive(Debug)]
+pub struct NoRoom;
+
 #[derive(Default)]
 pub struct Store {
+    excess: Budget,
     records: BTreeMap<Key, Box<Record>>,
     keys_by_host_uid: BTreeMap<Box<str>, Key>,
     pub storable: PerSide<Storable>,
@@ -152,7 +179,15 @@ impl Store {
     }
 
     /// Returns the pod's key, and its former key if its annotations now name another pod.
-    pub fn put(&mut self, feed: Feed, pod: &Pod, now: Now) -> (Key, Option<Key>) {
+    pub fn put(&mut self, feed: Feed, pod: &Pod, now: Now) -> Result<(Key, Option<Key>), NoRoom> {
+        let packed = Packed::new(pod);
+        let excess = u32::try_from(packed.bytes().saturating_sub(ORDINARY_BYTES)).unwrap_or(u32::MAX);
+        let _excess = (excess > 0)
+            .then(|| self.excess.0.clone().try_acquire_many_owned(excess))
+            .transpose()
+            .map_err(|_| NoRoom)?;
+        let cached = Cached { packed, version: pod.resource_version, feed, unlisted: false, _excess };
+
         // A host pod that names no virtual pod is an orphan, under a key that none can have.
         let nobody = || PodId { uid: pod.id.uid.clone(), ..PodId::default() };
         let id = if feed == Feed::Virtual {
@@ -175,12 +210,10 @@ impl Store {
             })
         });
 
-        let cached =
-            Cached { packed: Packed::new(pod), version: pod.resource_version, feed, unlisted: false };
         if feed == Feed::Virtual {
             record.virtual_pod = Some(cached);
             record.virtual_deleted = false;
-            return (key, None);
+            return Ok((key, None));
         }
         let uid: Box<str> = pod.id.uid.as_str().into();
         let host = HostPod {
@@ -209,7 +242,7 @@ impl Store {
             record.alone_from = now.instant + GRACE;
             self.drop_hosts(former, |_| false);
         }
-        (key, former)
+        Ok((key, former))
     }
 
     pub fn delete(&mut self, side: Side, id: &PodId, now: Instant) -> Option<Key> {

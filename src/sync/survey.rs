@@ -102,7 +102,7 @@ impl Survey {
 
     fn add_state(&mut self, key: &Key, record: &Record, pair: &Pair, rules: &Rules) {
         self.summary.pairs += 1;
-        let mut doubtful = false;
+        let mut doubtful = !pair.host_pod.status.is_finished() && pair.claims.values().any(Option::is_none);
         if pair.host_pod.status.is_finished() {
             self.summary.finished += 1;
         } else if explain::is_ready(pair) {

@@ -1,7 +1,5 @@
 //! Turns plans into writes. Each is planned from the cache at the last moment, so changes coalesce.
 
-use std::time::Duration;
-
 use tokio::time::{Instant, sleep_until};
 use tracing::warn;
 
@@ -9,16 +7,15 @@ use super::{
     Syncer, changelog,
     gate::Permit,
     lane::{Admission, Attempt},
-    store::{Key, Store},
+    store::{Feed, Key, Store},
+    turnstile::Costly,
 };
 use crate::{
-    cluster::ApiError,
+    cluster::{ApiError, retry},
     plan::{Pair, Update},
     pod::{Pod, Side},
     report::{Mode, metrics::Outcome},
 };
-
-const TRIAL_BUSY: Duration = Duration::from_millis(50);
 
 struct Write {
     side: Side,
@@ -27,6 +24,7 @@ struct Write {
     update: Update,
     attempt: Attempt,
     drifted_since: Option<Instant>,
+    cost: Option<Costly>,
 }
 
 impl Write {
@@ -39,6 +37,16 @@ enum Step {
     Write(Box<Write>, Permit),
     Reread,
     ReadClaims(Box<Pair>),
+}
+
+impl Step {
+    fn cost(&self) -> Option<Costly> {
+        match self {
+            Self::Write(write, _) => write.cost,
+            Self::ReadClaims(_) => Some(Costly::Claims),
+            Self::Reread => None,
+        }
+    }
 }
 
 impl Syncer {
@@ -55,10 +63,15 @@ impl Syncer {
     }
 
     async fn sync(&self, side: Side, key: &Key) {
-        let mut needs_turn = side == Side::Host;
+        let (queue, mut needs_turn, mut _entered) = (&self.queues[side], side == Side::Host, None);
         // After any wait, both the plan and the permit are made anew.
         while let Some(step) = self.next_step(side, key) {
-            if let Some(until) = self.queues[side].paused_until(Instant::now()) {
+            _entered = None;
+            match step.cost().map(|work| self.turnstiles[side].enter(work)).transpose() {
+                Ok(permit) => _entered = permit,
+                Err(_) => return queue.push_at(key, Instant::now() + retry::BUSY.delay(0)),
+            }
+            if let Some(until) = queue.paused_until(Instant::now()) {
                 sleep_until(until).await;
                 continue;
             }
@@ -103,7 +116,13 @@ impl Syncer {
             }
             (Admission::Reread, _) => return Some(Step::Reread),
             (Admission::Write, Some(permit)) => {
+                let costs = [
+                    (record.is_huge(), Costly::Huge),
+                    (update.subjects.is_empty(), Costly::Trial),
+                    (lane.slow, Costly::Slow),
+                ];
                 let write = Write {
+                    cost: costs.into_iter().find_map(|(applies, cost)| applies.then_some(cost)),
                     side,
                     key: key.clone(),
                     pair,
@@ -120,12 +139,6 @@ impl Syncer {
     async fn write(&self, write: &Write, permit: Permit) {
         let Write { side, ref key, ref update, attempt, .. } = *write;
         let began = Instant::now();
-        // One pod finds out for all of them.
-        let trial = update.subjects.is_empty().then(|| self.trial[side].try_lock());
-        if matches!(trial, Some(Err(_))) {
-            return self.queues[side].push_at(key, began + TRIAL_BUSY);
-        }
-
         self.store.lock().with_lane(side, key, |lane| lane.begin(attempt, began));
         let error = match self.send(write, update, permit).await {
             Ok(stored) => return self.written(write, &stored, began),
@@ -134,7 +147,7 @@ impl Syncer {
         if error.is_stale() {
             self.store.lock().with_lane(side, key, |lane| lane.outdated(attempt, Instant::now()));
         } else if !self.write_the_valid_part(write, &error).await {
-            self.failed(write, error);
+            self.failed(write, error, began);
         }
         self.queues[side].push(key);
     }
@@ -206,7 +219,7 @@ impl Syncer {
         }
         let part =
             update.without(error.invalid_fields(), &write.target().status, &self.store.lock().storable[side]);
-        let permit = self.gate.read().permit(super::store::Feed::Virtual, Instant::now());
+        let permit = self.gate.read().permit(Feed::Virtual, Instant::now());
         let (Some(part), Some(permit)) = (part, permit) else { return false };
         let Ok(stored) = self.send(write, &part, permit).await else { return false };
         self.absorb(&mut self.store.lock(), side, &stored.id, attempt.version, Some(&stored));
@@ -214,10 +227,10 @@ impl Syncer {
             .is_none_or(|lost| lost.subjects.is_empty())
     }
 
-    fn failed(&self, write: &Write, error: ApiError) {
+    fn failed(&self, write: &Write, error: ApiError, began: Instant) {
         let Write { side, ref key, attempt, .. } = *write;
         let now = Instant::now();
-        let pause = error.retry_after().filter(|_| matches!(error.code(), Some(429 | 503)));
+        let pause = error.retry_after().filter(|_| error.is_overload());
         self.queues[side].failed(pause.map(|pause| now + pause));
         // Anything but a verdict on this very pod is one problem, however many pods it stops.
         let pod_specific = error.is_refusal() && !error.is_denied();
@@ -225,6 +238,6 @@ impl Syncer {
         {
             warn!(cluster = side.name(), pod = %key, error = error.to_string(), "cannot write pod status; retrying");
         }
-        self.store.lock().with_lane(side, key, |lane| lane.failed(attempt, error, now));
+        self.store.lock().with_lane(side, key, |lane| lane.failed(attempt, error, began, now));
     }
 }

@@ -103,3 +103,17 @@ async fn a_paused_leader_starts_no_write_and_its_late_one_undoes_nothing() {
     assert_eq!((late, scene.at_rest().await[0], proxy.pod_writes()), (409, up, before + 1));
     assert_eq!(pair.h.get().await, successors);
 }
+
+#[tokio::test]
+async fn a_leader_cut_off_from_the_virtual_cluster_steps_down() {
+    let mut scene = Scene::new().await;
+    scene.grant_on_host(&[LEASE_RIGHTS]).await;
+    let proxy = Proxy::start(&scene.lab().virt.url()).await;
+    let leader = scene.spawn(&[&FLAGS[..], &["--virtual-server", &proxy.url]].concat());
+    leader.in_mode("writing").await;
+    let _standby = scene.spawn(&FLAGS);
+    proxy.inject(|_| Some(Fault::LoseReply));
+    proxy.cut();
+    round_trip(&scene.pair("web").await, "True").await;
+    assert!(leader.is_in_mode("standby").await);
+}

@@ -274,17 +274,17 @@ async fn odd_pods_sync_and_their_text_stays_text() {
 }
 
 #[tokio::test]
-async fn a_pod_that_its_own_server_cannot_read_back_affects_no_other() {
-    let mut scene = Scene::new().await;
-    scene.spoil();
+async fn a_pod_that_its_own_server_cannot_read_back_syncs() {
+    let scene = Scene::new().await;
     let (odd, sound) = (scene.pair("odd").await, scene.pair("sound").await);
     // Stored as the year -1, which neither Go nor a typed client can parse again.
     let timeless = json!({"type": GATE, "status": "True", "lastTransitionTime": "0000-01-01T00:00:00+01:00"});
     odd.v.patch("tenant", json!({"conditions": [timeless]})).await;
     let daemon = scene.daemon(&["--refresh-interval=200ms"]).await;
     round_trip(&sound, "True").await;
-    daemon.summary(|summary| summary["pairs"] == 2 && summary["failing"] == 1).await;
-    assert!(!daemon.process.log().contains(SECRET));
+    tokio::join!(odd.h.shows(GATE, "True"), odd.v.shows("Ready", "False"));
+    scene.at_rest().await;
+    assert_eq!(daemon.warnings(), [] as [Value; 0]);
 }
 
 #[tokio::test]
@@ -300,4 +300,18 @@ async fn a_forged_container_exit_is_undone_though_the_server_forbids_that_transi
     exited["state"] = json!({"terminated": {"exitCode": 0}});
     v.patch("tenant", json!({"containerStatuses": [exited]})).await;
     v.until("the host's status", |pod| pod["status"] == on_h["status"]).await;
+}
+
+#[tokio::test]
+async fn a_last_status_arrives_though_the_watch_was_broken_at_that_moment() {
+    let scene = Scene::new().await;
+    let daemon = scene.daemon(&[]).await;
+    let Pair { v, h } = scene.synced("job").await;
+    scene.host_proxy.inject(|_| Some(Fault::Answer(502)));
+    scene.host_proxy.cut();
+    daemon.logs_once("cannot watch").await;
+    h.patch("kubelet", json!({"phase": "Succeeded"})).await;
+    h.delete().await;
+    scene.host_proxy.heal();
+    v.until("the last status", |pod| pod["status"]["phase"] == "Succeeded").await;
 }

@@ -127,3 +127,34 @@ async fn a_hot_pod_coalesces_keeps_to_host_qps_and_starves_no_other() {
     );
     assert!(scene.writes()[1] < changes, "{:?} writes for {changes} changes", scene.writes());
 }
+
+#[tokio::test]
+async fn pods_whose_writes_hang_cannot_keep_every_worker() {
+    let scene = Scene::new().await;
+    let daemon = scene.daemon(&["--workers=4"]).await;
+    let (stuck, sound) = (scene.pairs(4).await, scene.synced("sound").await);
+    let hangs = |request: &Seen| request.is_pod_write() && request.path.contains("/pod-");
+    scene.host_proxy.inject(move |request| hangs(request).then_some(Fault::Hang));
+    set_all_gates(&stuck, "True").await;
+    eventually("the first retry", async || scene.host_proxy.seen(hangs).len() > 4).await;
+    sleep(SECOND).await;
+    round_trip(&sound, "True").await;
+    let timed_out = daemon.metric(r#"writes_total{direction="down",outcome="error"}"#).await;
+    assert_eq!((timed_out, scene.host_proxy.seen(hangs).len()), (4.0, 5));
+}
+
+#[tokio::test]
+async fn hoarded_connections_to_the_admin_port_are_dropped() {
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+    let scene = Scene::new().await;
+    let daemon = scene.daemon(&[]).await;
+    let address = text(&daemon.logs_once("starting").await["admin_address"]).to_owned();
+    let mut hoard = Vec::new();
+    for _ in 0..200 {
+        hoard.push(tokio::net::TcpStream::connect(&address).await.unwrap());
+        hoard.last_mut().unwrap().write_all(b"GET /healthz HTTP/1.1\r\nX: ").await.unwrap();
+    }
+    assert_eq!(daemon.admin().await.get("/healthz").await, "ok\n");
+    let closed = tokio::time::timeout(10 * SECOND, hoard[0].read(&mut [0])).await;
+    assert!(matches!(closed, Ok(Ok(0) | Err(_))), "{closed:?}");
+}

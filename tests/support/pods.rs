@@ -19,8 +19,23 @@ pub const POD_RIGHTS: &[(&str, &str, &str)] = &[("", "pods", "get list watch"), 
 
 /// A typical web server. As a host pod with its status, it is about 8 KB of JSON.
 pub fn virtual_pod(name: &str) -> Value {
-    let env =
-        ["DATABASE_URL", "CACHE_URL", "QUEUE_URL", "LOG_LEVEL", "REGION", "API_KEY", "FEATURES", "TRACE_URL"];
+    let env = [
+        "DATABASE_URL",
+        "CACHE_URL",
+        "QUEUE_URL",
+        "LOG_LEVEL",
+        "REGION",
+        "API_KEY",
+        "FEATURES",
+        "TRACE_URL",
+        "AUTH_URL",
+        "MAIL_URL",
+        "SEARCH_URL",
+        "POOL_SIZE",
+        "LOCALE",
+        "CURRENCY",
+        "CDN_URL",
+    ];
     let probe = json!({"httpGet": {"path": "/healthz", "port": 8080}});
     json!({
         "metadata": {"name": name, "labels": {"app": "shop", "tier": "web", "pod-template-hash": "7c9d8f6b54"}},

@@ -18,7 +18,7 @@ fn of_two_host_pods_the_living_and_then_the_newer_is_followed() {
     for (other, expected) in [(at("new", 2021), "new"), (terminating, "old")] {
         for hosts in [[&at("old", 2020), &other], [&other, &at("old", 2020)]] {
             let mut store = Store::default();
-            store.put(Feed::Virtual, &Fixture::new().pod(), Now::read());
+            store.put(Feed::Virtual, &Fixture::new().pod(), Now::read()).unwrap();
             hosts.iter().for_each(|host| drop(store.put(HOST, &host.pod(), Now::read())));
             assert_eq!(followed(&store), Some((expected.to_owned(), false)));
         }
@@ -28,9 +28,9 @@ fn of_two_host_pods_the_living_and_then_the_newer_is_followed() {
 #[test]
 fn a_last_status_waits_for_a_virtual_pod_that_is_not_cached_yet() {
     let (mut store, host) = (Store::default(), Fixture::host("h").pod());
-    let (key, _) = store.put(HOST, &host, Now::read());
+    let (key, _) = store.put(HOST, &host, Now::read()).unwrap();
     store.delete(Side::Host, &host.id, Instant::now());
-    store.put(Feed::Virtual, &Fixture::new().pod(), Now::read());
+    store.put(Feed::Virtual, &Fixture::new().pod(), Now::read()).unwrap();
     assert_eq!(followed(&store), Some(("h".to_owned(), true)));
     store.in_sync(Side::Virtual, &key);
     assert_eq!(followed(&store), None);
@@ -40,10 +40,10 @@ fn a_last_status_waits_for_a_virtual_pod_that_is_not_cached_yet() {
 fn a_list_finds_what_vanished_from_its_own_feed() {
     let mut store = Store::default();
     for (feed, uid) in [(HOST, "stays"), (HOST, "vanishes"), (Feed::Host(1), "elsewhere")] {
-        store.put(feed, &Fixture::host(uid).pod(), Now::read());
+        store.put(feed, &Fixture::host(uid).pod(), Now::read()).unwrap();
     }
     store.begin_list(HOST);
-    store.put(HOST, &Fixture::host("stays").pod(), Now::read());
+    store.put(HOST, &Fixture::host("stays").pod(), Now::read()).unwrap();
     assert_eq!(store.unlisted(HOST), [Fixture::host("vanishes").pod().id]);
 }
 
@@ -74,4 +74,17 @@ fn any_history_leaves_nothing_behind() {
         keys.iter().for_each(|key| store.forget_last_status(key));
         assert!(store.records.is_empty() && store.keys_by_host_uid.is_empty(), "seed {seed}");
     }
+}
+
+#[test]
+fn huge_pods_share_a_budget_that_ordinary_pods_do_not_need() {
+    let noise: String = std::iter::repeat_with(fastrand::alphanumeric).take(1 << 20).collect();
+    let huge = Fixture::new().field("message", json!(noise)).pod();
+    let numbered = |n: usize| Pod { id: PodId { uid: n.to_string(), ..PodId::default() }, ..huge.clone() };
+    let mut store = Store::default();
+    let fitted = (0..40).take_while(|n| store.put(Feed::Virtual, &numbered(*n), Now::read()).is_ok()).count();
+    assert_eq!(fitted, 32);
+    assert!(store.put(Feed::Virtual, &Fixture::new().pod(), Now::read()).is_ok());
+    store.delete(Side::Virtual, &numbered(0).id, Instant::now());
+    assert!(store.put(Feed::Virtual, &numbered(40), Now::read()).is_ok());
 }

@@ -1,0 +1,19 @@
+#!/bin/bash
+# Installs the last commit from a git URL, and the working tree from `cargo package`'s output,
+# and checks that each binary syncs. Debug builds: the image's test covers the release profile.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+scratch=$(mktemp -d)
+trap 'rm -rf "$scratch"' EXIT
+
+install_and_sync() { # NAME CARGO-INSTALL-ARGUMENT...
+  cargo install --locked --debug --target-dir target/install --root "$scratch/$1" "${@:2}"
+  SYNCER_UNDER_TEST=$scratch/$1/bin/pod-status-syncer \
+    cargo test --test clusters -- --exact lifecycle::it_says_what_it_connected_to_and_syncs | grep -F ' 1 passed'
+}
+
+install_and_sync git --git "file://$PWD" --rev "$(git rev-parse HEAD)"
+
+cargo package --locked --no-verify --allow-dirty --target-dir "$scratch"
+tar -xzf "$scratch"/package/pod-status-syncer-*.crate -C "$scratch"
+install_and_sync crate --path "$scratch"/pod-status-syncer-*/
