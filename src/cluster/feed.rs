@@ -1,6 +1,6 @@
 //! List, then watch, for ever. Each feed backs off by itself, so one outage pauses no other.
 
-use std::{borrow::Cow, time::Duration};
+use std::time::Duration;
 
 use serde::Deserialize;
 use tokio::{
@@ -11,7 +11,7 @@ use tracing::warn;
 
 use super::{
     ApiError, Call, Cluster, Failure, Verb, retry,
-    split::{Items, Lines},
+    split::{Items, Lines, watch_event},
 };
 use crate::pod::RawObject;
 
@@ -76,13 +76,6 @@ struct PageMetadata {
     r#continue: String,
 }
 
-#[derive(Deserialize)]
-struct WatchEvent<'a, T> {
-    #[serde(borrow)]
-    r#type: Cow<'a, str>,
-    object: T,
-}
-
 impl Cluster {
     /// Passes on each object of one consistent list, and returns the list's resource version.
     pub async fn list(
@@ -97,7 +90,7 @@ impl Cluster {
             let mut body = self.open(&call).await?;
             let mut items = Items::default();
             while let Some(chunk) = self.next_chunk(&call, &mut body, LIST_SILENCE).await? {
-                items.push(&chunk, |item| match serde_json::from_slice(item) {
+                items.push(&chunk, |item| match RawObject::new(item) {
                     Ok(object) => each(&object),
                     Err(_) => self.skipped(collection),
                 });
@@ -235,28 +228,23 @@ impl<F: FnMut(Event)> Feed<'_, F> {
     }
 
     fn deliver(&mut self, purpose: Purpose, line: &[u8]) -> Result<(), Failure> {
-        let Ok(WatchEvent::<RawObject> { r#type, object }) = serde_json::from_slice(line) else {
+        let (kind, json) = watch_event(line).ok_or(Failure::Malformed)?;
+        if kind == "ERROR" {
+            let status: kube::core::Status = serde_json::from_slice(json).map_err(|_| Failure::Malformed)?;
+            return Err(Failure::from_status(status.code, None, json));
+        }
+        let Ok(object) = RawObject::new(json) else {
             self.cluster.skipped(self.collection);
             return Ok(());
         };
-        match &*r#type {
+        match kind {
             "ADDED" | "MODIFIED" if purpose != Purpose::Replay => (self.sink)(Event::Changed(&object)),
             "DELETED" => (self.sink)(Event::Deleted(&object)),
-            "ERROR" => return Err(watch_failure(line)),
             _ => {}
         }
         if purpose != Purpose::Replay {
-            self.resume_at = Some(object.metadata.resource_version.into_owned());
+            self.resume_at = Some(object.resource_version);
         }
         Ok(())
-    }
-}
-
-fn watch_failure(line: &[u8]) -> Failure {
-    match serde_json::from_slice::<WatchEvent<kube::core::Status>>(line) {
-        Ok(WatchEvent { object, .. }) => {
-            Failure::from_status(object.code, None, crate::pod::Json::of(&object).text().as_bytes())
-        }
-        Err(_) => Failure::Malformed,
     }
 }

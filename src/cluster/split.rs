@@ -1,5 +1,8 @@
 //! Cuts replies into objects as they arrive, so that only one object is in memory at a time.
 
+use serde::Deserialize;
+use serde_json::value::RawValue;
+
 /// What a buffer keeps after one huge object has passed through it.
 const KEPT_CAPACITY: usize = 64 * 1024;
 
@@ -26,6 +29,24 @@ impl Lines {
         }
         self.0.extend_from_slice(chunk);
     }
+}
+
+/// The type and the object of one line. As servers write it, the object need not be read to find it.
+pub fn watch_event(line: &[u8]) -> Option<(&str, &[u8])> {
+    #[derive(Deserialize)]
+    struct Event<'a> {
+        r#type: &'a str,
+        object: &'a RawValue,
+    }
+    let as_servers_write_it = || {
+        let rest = line.strip_prefix(br#"{"type":""#)?.strip_suffix(b"}")?;
+        let (kind, rest) = rest.split_at(memchr::memchr(b'"', rest)?);
+        Some((str::from_utf8(kind).ok()?, rest.strip_prefix(br#"","object":"#)?))
+    };
+    as_servers_write_it().or_else(|| {
+        let event: Event = serde_json::from_slice(line).ok()?;
+        Some((event.r#type, event.object.get().as_bytes()))
+    })
 }
 
 /// A list: one object whose only array holds the items.
@@ -81,6 +102,14 @@ mod tests {
     use serde_json::{Value, json};
 
     use super::*;
+
+    #[test]
+    fn an_event_is_read_in_any_layout() {
+        for line in [r#"{"type":"ADDED","object":{"a":1}}"#, r#"{ "object": {"a":1}, "type": "ADDED" }"#] {
+            assert_eq!(watch_event(line.as_bytes()), Some(("ADDED", &br#"{"a":1}"#[..])));
+        }
+        assert_eq!(watch_event(b"<html>"), None);
+    }
 
     #[test]
     fn objects_come_out_whole_wherever_the_chunks_end() {

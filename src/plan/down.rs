@@ -1,6 +1,6 @@
 //! What the host pod should have: the tenant's conditions, within limits.
 
-use std::collections::HashSet;
+use std::collections::BTreeSet;
 
 use super::{Owner, Pair, Rules, distinct, merge_conditions, ownership::Owners};
 use crate::pod::{Condition, Status};
@@ -32,7 +32,7 @@ pub(super) fn status(pair: &Pair, rules: &Rules) -> Status {
 
 /// Readiness gates first, then in the virtual pod's order.
 fn tenant_conditions<'a>(pair: &'a Pair, owners: &Owners) -> Vec<&'a Condition> {
-    let gates: HashSet<_> = pair.virtual_pod.declared.readiness_gates.iter().collect();
+    let gates: BTreeSet<_> = pair.virtual_pod.declared.readiness_gates.iter().collect();
     let mut conditions: Vec<_> = owned_on_virtual(pair, owners, Owner::Tenant).collect();
     conditions.sort_by_key(|condition| !gates.contains(&condition.kind));
     conditions

@@ -14,7 +14,7 @@ mod tests;
 mod up;
 mod update;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 
 pub use down::{MAX_CONDITIONS, MAX_TEXT_BYTES};
 pub use ownership::{Owner, Pattern, Rules};
@@ -62,11 +62,6 @@ impl Pair {
     }
 }
 
-/// The first condition of each type. A tenant can have thousands, so nothing here scans per type.
-fn by_type(status: &Status) -> HashMap<&str, &Condition> {
-    status.conditions.iter().rev().map(|condition| (condition.kind.as_str(), condition)).collect()
-}
-
 /// The `observedGeneration` for a receiving pod, which counts generations by itself.
 /// API servers put the old value back when a write clears it, so that is not attempted.
 fn observed_generation(source: i64, current: i64, receiver: &Pod) -> i64 {
@@ -80,7 +75,7 @@ fn merge_conditions(
     copies: Vec<Condition>,
     removed: impl Fn(&str) -> bool,
 ) -> Vec<Condition> {
-    let index: HashMap<String, usize> =
+    let index: BTreeMap<String, usize> =
         copies.iter().enumerate().map(|(index, copy)| (copy.kind.clone(), index)).collect();
     let mut copies: Vec<_> = copies.into_iter().map(Some).collect();
     let received = |mut copy: Condition, current: i64| {
@@ -103,6 +98,6 @@ fn merge_conditions(
 
 /// Each type once, as the kubelet reads a list that repeats one.
 fn distinct(status: &Status) -> impl Iterator<Item = &Condition> {
-    let mut seen = std::collections::HashSet::new();
+    let mut seen = BTreeSet::new();
     status.conditions.iter().filter(move |condition| seen.insert(&condition.kind))
 }

@@ -1,7 +1,7 @@
 //! Who owns a condition. docs/ownership.md has the same table.
 
 use std::{
-    collections::{BTreeMap, HashSet},
+    collections::{BTreeMap, BTreeSet},
     str::FromStr,
 };
 
@@ -9,7 +9,7 @@ use serde::Serialize;
 use strum::IntoStaticStr;
 use wildmatch::WildMatch;
 
-use super::{Pair, by_type};
+use super::Pair;
 
 const BUILT_IN: [&str; 8] = [
     "Ready",
@@ -72,14 +72,15 @@ impl Pair {
     /// The owner of every condition type on either pod, and of every readiness gate.
     pub fn owners(&self, rules: &Rules) -> Owners<'_> {
         let (v, h) = (&self.virtual_pod, &self.host_pod);
-        let on_virtual = by_type(&v.status);
-        let [virtual_gates, host_gates] =
-            [v, h].map(|pod| pod.declared.readiness_gates.iter().map(String::as_str).collect::<HashSet<_>>());
+        // Sets, because a tenant can have thousands of conditions.
+        let on_virtual: BTreeSet<_> = v.status.conditions.iter().map(|c| c.kind.as_str()).collect();
+        let [virtual_gates, host_gates] = [v, h]
+            .map(|pod| pod.declared.readiness_gates.iter().map(String::as_str).collect::<BTreeSet<_>>());
         let matches = |patterns: &[Pattern], kind| patterns.iter().any(|pattern| pattern.0.matches(kind));
 
         let owner = |kind| {
             let pushed = h.authors.syncer_created(kind);
-            let present = on_virtual.contains_key(kind);
+            let present = on_virtual.contains(kind);
             if BUILT_IN.contains(&kind) {
                 Owner::BuiltIn
             } else if kind == "DisruptionTarget" {

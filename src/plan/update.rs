@@ -48,7 +48,15 @@ impl Update {
 
         if current.conditions != wanted.conditions {
             for (kind, [have, want]) in paired_conditions(current, &wanted) {
-                if have != want && comparison.differs("conditions", &as_value(&have), &as_value(&want)) {
+                // Only the newer fields need the comparison that knows what a server stores.
+                let plain = want.iter().all(|c| c.unknown.is_none())
+                    && have
+                        .iter()
+                        .map(|c| c.observed_generation)
+                        .eq(want.iter().map(|c| c.observed_generation));
+                if have != want
+                    && (plain || comparison.differs("conditions", &as_value(&have), &as_value(&want)))
+                {
                     (kind, want).hash(&mut intent);
                     subjects.push(Subject::Condition(kind.to_owned()));
                 }

@@ -2,8 +2,12 @@
 
 use std::{borrow::Cow, collections::BTreeMap};
 
-use serde::{Deserialize, Serialize};
-use serde_json::value::RawValue;
+use serde::{
+    Deserialize, Serialize,
+    de::{IgnoredAny, MapAccess},
+};
+
+use super::members::{Members, Object};
 
 /// Stored on users' pods, and read back to tell what we created: it can never change.
 pub const FIELD_MANAGER: &str = "pod-status-syncer";
@@ -24,62 +28,92 @@ struct ConditionAuthors {
     editor: Option<String>,
 }
 
-#[derive(Deserialize)]
-struct Entry<'a> {
-    #[serde(borrow, default)]
+/// One entry of `managedFields`.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(super) struct Entry<'a> {
+    #[serde(borrow)]
     manager: Cow<'a, str>,
-    #[serde(borrow, default)]
+    #[serde(borrow)]
     time: Cow<'a, str>,
-    #[serde(borrow, default, rename = "fieldsV1")]
-    fields: Owned<'a>,
+    #[serde(rename = "fieldsV1")]
+    fields: Owned,
 }
 
 #[derive(Default, Deserialize)]
-struct Owned<'a> {
-    #[serde(borrow, default, rename = "f:status")]
-    status: Keys<'a>,
+struct Owned {
+    #[serde(default, rename = "f:status")]
+    status: Object<OwnedStatus>,
 }
 
-type Keys<'a> = BTreeMap<String, &'a RawValue>;
+#[derive(Default)]
+struct OwnedStatus {
+    conditions: OwnedConditions,
+    phase: bool,
+    any_field: bool,
+}
+
+/// Each type, and whether the entry owns its `f:type`.
+#[derive(Default)]
+struct OwnedConditions(Vec<(String, bool)>);
 
 #[derive(Deserialize)]
-struct ConditionKey {
-    #[serde(rename = "type")]
-    kind: String,
+struct OwnedCondition {
+    #[serde(rename = "f:type")]
+    kind: Option<IgnoredAny>,
 }
 
-fn keys(raw: &RawValue) -> Keys<'_> {
-    serde_json::from_str(raw.get()).unwrap_or_default()
+impl<'de> Members<'de> for OwnedStatus {
+    fn read<A: MapAccess<'de>>(&mut self, key: &str, map: &mut A) -> Result<(), A::Error> {
+        if key == "f:conditions" {
+            Object(self.conditions) = map.next_value()?;
+        } else {
+            map.next_value::<IgnoredAny>()?;
+            self.phase |= key == "f:phase";
+            self.any_field |= key != ".";
+        }
+        Ok(())
+    }
 }
 
-impl Authors {
-    /// A tenant can write `managedFields`, so what makes no sense is no record rather than an error.
-    pub(super) fn decode(managed_fields: &RawValue) -> Self {
-        let mut entries: Vec<Entry> = serde_json::from_str(managed_fields.get()).unwrap_or_default();
+impl<'de> Members<'de> for OwnedConditions {
+    fn read<A: MapAccess<'de>>(&mut self, key: &str, map: &mut A) -> Result<(), A::Error> {
+        #[derive(Deserialize)]
+        struct Key {
+            r#type: String,
+        }
+        let owned: OwnedCondition = map.next_value()?;
+        let key = key.strip_prefix("k:").and_then(|key| serde_json::from_str::<Key>(key).ok());
+        self.0.extend(key.map(|key| (key.r#type, owned.kind.is_some())));
+        Ok(())
+    }
+}
+
+impl From<Vec<Entry<'_>>> for Authors {
+    fn from(mut entries: Vec<Entry<'_>>) -> Self {
         entries.sort_by(|a, b| a.time.cmp(&b.time));
         let mut authors = Self::default();
-        for Entry { manager, mut fields, .. } in entries {
+        for Entry { manager, fields: Owned { status: Object(status) }, .. } in entries {
             let syncer = manager == FIELD_MANAGER || manager == VCLUSTER_MANAGER;
             let foreign = (manager != FIELD_MANAGER).then_some(&*manager);
-            for (key, owned) in fields.status.remove("f:conditions").map(keys).unwrap_or_default() {
-                let key = key.strip_prefix("k:").and_then(|key| serde_json::from_str(key).ok());
-                let Some(ConditionKey { kind }) = key else { continue };
-                let owned = keys(owned);
+            for (kind, created) in status.conditions.0 {
                 let condition = authors.conditions.entry(kind).or_default();
-                condition.syncer_created |= syncer && owned.contains_key("f:type");
+                condition.syncer_created |= syncer && created;
                 condition.other_wrote |= !syncer;
-                if foreign.is_some() && (condition.editor.is_none() || !owned.contains_key("f:type")) {
+                if foreign.is_some() && (condition.editor.is_none() || !created) {
                     condition.editor = foreign.map(str::to_owned);
                 }
             }
-            authors.syncer_set_phase |= syncer && fields.status.contains_key("f:phase");
-            if foreign.is_some() && fields.status.keys().any(|key| key != ".") {
+            authors.syncer_set_phase |= syncer && status.phase;
+            if foreign.is_some() && status.any_field {
                 authors.field_editor = foreign.map(str::to_owned);
             }
         }
         authors
     }
+}
 
+impl Authors {
     pub fn syncer_created(&self, kind: &str) -> bool {
         self.conditions.get(kind).is_some_and(|authors| authors.syncer_created)
     }

@@ -1,43 +1,89 @@
-//! Server JSON to [`Pod`], in two steps, so that the echo of our own write costs only the first.
+//! Server JSON to [`Pod`], in one pass. The echo of our own write is not even read to its end.
 
 use std::borrow::Cow;
 
 use k8s_openapi::jiff::Timestamp;
-use serde::{Deserialize, de::Error as _};
-use serde_json::value::RawValue;
+use serde::{
+    Deserialize,
+    de::{Error as _, IgnoredAny},
+};
 
-use super::{Authors, Declared, Pod, PodId, Status};
+use super::{Authors, Declared, Pod, PodId, Status, authorship::Entry, members::Object};
 
 /// On a host object: its name in the virtual cluster.
 pub const OBJECT_NAME: &str = "vcluster.loft.sh/object-name";
 
 /// Any API object, with its identity read and the rest left as text.
-#[derive(Deserialize)]
 pub struct RawObject<'a> {
-    #[serde(borrow, default)]
-    pub metadata: RawMetadata<'a>,
-    #[serde(borrow)]
-    pub spec: Option<&'a RawValue>,
-    #[serde(borrow)]
-    pub status: Option<&'a RawValue>,
+    pub id: PodId,
+    pub resource_version: String,
+    pub json: &'a [u8],
+}
+
+#[derive(Deserialize)]
+struct Head {
+    metadata: Identity,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct RawMetadata<'a> {
+struct Identity {
+    namespace: String,
+    name: String,
+    uid: String,
+    resource_version: String,
+}
+
+impl<'a> RawObject<'a> {
+    pub fn new(json: &'a [u8]) -> serde_json::Result<Self> {
+        let Head { metadata } = Self::head(json).map_or_else(|| serde_json::from_slice(json), Ok)?;
+        let Identity { namespace, name, uid, resource_version } = metadata;
+        Ok(Self { id: PodId { namespace, name, uid }, resource_version, json })
+    }
+
+    /// Servers write a pod's identity first, and its version last of that. So the text up to there,
+    /// closed with two braces, is all that has to be parsed. Any other order fails to parse so.
+    fn head(json: &[u8]) -> Option<Head> {
+        const VERSION: &[u8] = br#""resourceVersion":""#;
+        let value = memchr::memmem::find(json, VERSION)? + VERSION.len();
+        let end = value + memchr::memchr(b'"', &json[value..])?;
+        let head: Head = serde_json::from_slice(&[&json[..=end], b"}}"].concat()).ok()?;
+        let Identity { namespace, name, uid, resource_version } = &head.metadata;
+        [namespace, name, uid, resource_version].iter().all(|part| !part.is_empty()).then_some(head)
+    }
+
+    pub fn version(&self) -> Option<u64> {
+        self.resource_version.parse().ok()
+    }
+
+    pub fn to_pod(&self) -> serde_json::Result<Pod> {
+        Pod::decode(self.json)
+    }
+}
+
+#[derive(Deserialize)]
+struct WirePod<'a, M: Default> {
     #[serde(borrow)]
-    pub namespace: Cow<'a, str>,
+    metadata: Metadata<'a, M>,
+    #[serde(default)]
+    spec: Spec,
+    #[serde(default)]
+    status: Object<Status>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Metadata<'a, M: Default> {
+    namespace: String,
+    name: String,
+    uid: String,
     #[serde(borrow)]
-    pub name: Cow<'a, str>,
-    #[serde(borrow)]
-    pub uid: Cow<'a, str>,
-    #[serde(borrow)]
-    pub resource_version: Cow<'a, str>,
-    pub generation: i64,
+    resource_version: Cow<'a, str>,
+    generation: i64,
     creation_timestamp: Option<&'a str>,
-    deletion_timestamp: Option<&'a RawValue>,
-    pub annotations: Option<&'a RawValue>,
-    managed_fields: Option<&'a RawValue>,
+    deletion_timestamp: Option<IgnoredAny>,
+    annotations: Option<Pairing>,
+    managed_fields: M,
 }
 
 /// The similar annotations without `object-` are tenant-controlled, and must never pair pods.
@@ -72,36 +118,19 @@ fn names(list: Option<Vec<Named>>) -> Vec<String> {
     list.into_iter().flatten().map(|named| named.name).collect()
 }
 
-impl<'a> RawObject<'a> {
-    /// One of the raw parts, with an absent part read as the default.
-    pub fn part<T: Default + Deserialize<'a>>(raw: Option<&'a RawValue>) -> serde_json::Result<T> {
-        raw.map_or_else(|| Ok(T::default()), |raw| serde_json::from_str(raw.get()))
-    }
-
-    pub fn id(&self) -> PodId {
-        let RawMetadata { namespace, name, uid, .. } = &self.metadata;
-        PodId { namespace: namespace.to_string(), name: name.to_string(), uid: uid.to_string() }
-    }
-
-    pub fn resource_version(&self) -> Option<u64> {
-        self.metadata.resource_version.parse().ok()
-    }
-
-    pub fn to_pod(&self) -> serde_json::Result<Pod> {
-        let metadata = &self.metadata;
-        let spec: Spec = Self::part(self.spec)?;
-        let belongs_to = match Self::part(metadata.annotations)? {
-            Pairing { namespace: Some(namespace), name: Some(name), uid: Some(uid) } => {
+impl<M: Default> WirePod<'_, M> {
+    fn into_pod(self, authors: impl FnOnce(M) -> Authors) -> serde_json::Result<Pod> {
+        let Self { metadata, spec, status: Object(status) } = self;
+        let belongs_to = match metadata.annotations {
+            Some(Pairing { namespace: Some(namespace), name: Some(name), uid: Some(uid) }) => {
                 Some(PodId { namespace, name, uid })
             }
             _ => None,
         };
         let created = metadata.creation_timestamp.and_then(|time| time.parse::<Timestamp>().ok());
         Ok(Pod {
-            id: self.id(),
-            resource_version: self
-                .resource_version()
-                .ok_or_else(|| serde_json::Error::custom("resourceVersion is not a number"))?,
+            id: PodId { namespace: metadata.namespace, name: metadata.name, uid: metadata.uid },
+            resource_version: metadata.resource_version.parse().map_err(serde_json::Error::custom)?,
             generation: metadata.generation,
             created: created.map_or(0, Timestamp::as_second),
             terminating: metadata.deletion_timestamp.is_some(),
@@ -114,15 +143,20 @@ impl<'a> RawObject<'a> {
                 ephemeral_containers: names(spec.ephemeral_containers),
                 resource_claims: names(spec.resource_claims),
             },
-            status: self.status.map_or(Ok(Status::default()), |raw| Status::decode(raw.get()))?,
-            authors: metadata.managed_fields.map(Authors::decode).unwrap_or_default(),
+            status,
+            authors: authors(metadata.managed_fields),
         })
     }
 }
 
 impl Pod {
     pub fn decode(json: &[u8]) -> serde_json::Result<Self> {
-        serde_json::from_slice::<RawObject>(json)?.to_pod()
+        let json = str::from_utf8(json).map_err(serde_json::Error::custom)?;
+        match serde_json::from_str::<WirePod<Vec<Entry>>>(json) {
+            Ok(pod) => pod.into_pod(Authors::from),
+            // A tenant can write `managedFields`, so those that make no sense are no record.
+            Err(_) => serde_json::from_str::<WirePod<IgnoredAny>>(json)?.into_pod(|_| Authors::default()),
+        }
     }
 }
 
@@ -154,6 +188,24 @@ mod tests {
         };
         assert_eq!(annotated("object-").unwrap().to_string(), "namespace/name");
         assert_eq!(annotated(""), None);
+    }
+
+    #[test]
+    fn the_identity_is_found_in_any_order() {
+        let identity = r#""name":"n","namespace":"ns","uid":"u","resourceVersion":"7""#;
+        let decoy = r#""labels":{"resourceVersion":"9"}"#;
+        for metadata in [
+            format!("{identity},{decoy}"),
+            format!("{decoy},{identity}"),
+            r#""name":"n","namespace":"ns","resourceVersion":"7","uid":"u""#.to_owned(),
+        ] {
+            let json = format!(r#"{{"kind":"Pod","metadata":{{{metadata}}},"spec":{{}}}}"#);
+            let raw = RawObject::new(json.as_bytes()).unwrap();
+            assert_eq!(
+                (raw.id.to_string().as_str(), raw.id.uid.as_str(), raw.version()),
+                ("ns/n", "u", Some(7))
+            );
+        }
     }
 
     #[test]

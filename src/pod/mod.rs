@@ -9,6 +9,7 @@ mod authorship;
 mod decode;
 #[cfg(test)]
 pub mod fixture;
+mod members;
 mod packed;
 mod status;
 

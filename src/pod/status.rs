@@ -2,8 +2,10 @@
 
 use std::{borrow::Cow, collections::BTreeMap};
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, de::MapAccess};
 use serde_json::{Map, Value, value::RawValue};
+
+use super::members::Members;
 
 /// Valid JSON text. Text is small, and usually equal on both sides, which saves parsing it.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -112,18 +114,19 @@ pub struct Status {
     pub fields: BTreeMap<String, Json>,
 }
 
-impl Status {
-    pub(super) fn decode(text: &str) -> serde_json::Result<Self> {
-        let mut raw: BTreeMap<String, &RawValue> = serde_json::from_str(text)?;
-        raw.retain(|_, value| value.get() != "null");
-        let conditions: Vec<WireCondition> =
-            raw.remove("conditions").map_or(Ok(Vec::new()), |list| serde_json::from_str(list.get()))?;
-        Ok(Self {
-            conditions: conditions.into_iter().map(Condition::from).collect(),
-            fields: raw.into_iter().map(|(name, value)| (name, Json(value.get().to_owned()))).collect(),
-        })
+impl<'de> Members<'de> for Status {
+    fn read<A: MapAccess<'de>>(&mut self, key: &str, map: &mut A) -> Result<(), A::Error> {
+        if key == "conditions" {
+            let conditions: Option<Vec<WireCondition>> = map.next_value()?;
+            self.conditions = conditions.into_iter().flatten().map(Condition::from).collect();
+        } else if let Some(value) = map.next_value::<Option<&RawValue>>()? {
+            self.fields.insert(key.to_owned(), Json(value.get().to_owned()));
+        }
+        Ok(())
     }
+}
 
+impl Status {
     /// The first condition of a type, which is the one that the kubelet reads.
     pub fn condition(&self, kind: &str) -> Option<&Condition> {
         self.conditions.iter().find(|condition| condition.kind == kind)

@@ -65,16 +65,34 @@ struct Annotations {
     requested_at: Option<String>,
 }
 
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Metadata {
+    generation: i64,
+    annotations: Annotations,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Stored {
+    metadata: Metadata,
+    spec: SyncSpec,
+    /// Read apart: a status that someone has mangled is simply written anew.
+    status: serde_json::Value,
+}
+
 impl Object {
     fn read(raw: &RawObject) -> Self {
-        let annotations: Annotations = RawObject::part(raw.metadata.annotations).unwrap_or_default();
-        let spec: SyncSpec = RawObject::part(raw.spec).unwrap_or_default();
-        let (uid, generation) = (raw.metadata.uid.to_string(), raw.metadata.generation);
+        let Stored { metadata, spec, status } = serde_json::from_slice(raw.json).unwrap_or_default();
         Self {
-            stamp: Stamp { uid, generation, request: annotations.requested_at },
-            resource_version: raw.metadata.resource_version.to_string(),
+            stamp: Stamp {
+                uid: raw.id.uid.clone(),
+                generation: metadata.generation,
+                request: metadata.annotations.requested_at,
+            },
+            resource_version: raw.resource_version.clone(),
             interval: spec.interval.as_deref().map(duration::parse),
-            status: RawObject::part(raw.status).unwrap_or_default(),
+            status: serde_json::from_value(status).unwrap_or_default(),
         }
     }
 

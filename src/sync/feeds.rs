@@ -47,13 +47,13 @@ impl Syncer {
             Event::Listed(raw) => self.take(store, feed, raw),
             Event::ListDone => store.unlisted(feed).iter().for_each(|id| self.remove(store, side, id)),
             Event::Changed(raw) | Event::Deleted(raw) => {
-                let id = raw.id();
+                let id = &raw.id;
                 // The reply to our own write has usually brought this version already.
-                if store.version(side, &id).is_none_or(|(cached, _)| raw.resource_version() > Some(cached)) {
+                if store.version(side, id).is_none_or(|(cached, _)| raw.version() > Some(cached)) {
                     self.take(store, feed, raw);
                 }
                 if matches!(event, Event::Deleted(_)) {
-                    self.remove(store, side, &id);
+                    self.remove(store, side, id);
                 }
             }
             Event::Watching => self.connected(store, feed, scope),
@@ -86,8 +86,8 @@ impl Syncer {
 
     fn take(&self, store: &mut Store, feed: Feed, raw: &RawObject) {
         match raw.to_pod() {
-            Ok(pod) => self.put(store, feed, &pod),
-            Err(_) => self.skip(store, feed.side(), &raw.id(), UNDECODABLE),
+            Ok(pod) => self.put(store, feed, pod),
+            Err(_) => self.skip(store, feed.side(), &raw.id, UNDECODABLE),
         }
     }
 
@@ -98,16 +98,18 @@ impl Syncer {
         self.remove(store, side, id);
     }
 
-    fn put(&self, store: &mut Store, feed: Feed, pod: &Pod) {
+    fn put(&self, store: &mut Store, feed: Feed, pod: Pod) {
         let is_new_host = feed != Feed::Virtual && store.version(Side::Host, &pod.id).is_none();
-        let Ok((key, former)) = store.put(feed, pod, Now::read()) else {
+        let Ok((key, former)) = store.put(feed, &pod, Now::read()) else {
             return self.skip(store, feed.side(), &pod.id, TOO_LARGE);
         };
         if is_new_host && let Some(record) = store.record(&key).filter(|record| record.live_hosts() > 1) {
             let followed = record.pod(Side::Host).map(|host| host.id.to_string());
             warn!(pod = key.to_string(), host_pod = %pod.id, followed, "more than one host pod claims this pod");
         }
-        former.iter().chain([&key]).for_each(|key| self.review(store, key));
+        former.inspect(|former| self.review(store, former));
+        let pair = store.record(&key).and_then(|record| record.pair_with(Some((feed.side(), pod))));
+        self.review_pair(store, &key, pair);
     }
 
     fn remove(&self, store: &mut Store, side: Side, id: &PodId) {
@@ -119,25 +121,18 @@ impl Syncer {
 
     /// Takes a server's reply about a pod that was cached at `version` when the request began,
     /// unless the watch has brought something since. `None` means that the pod is gone.
-    pub(super) fn absorb(
-        &self,
-        store: &mut Store,
-        side: Side,
-        id: &PodId,
-        version: u64,
-        reply: Option<&Pod>,
-    ) {
+    pub(super) fn absorb(&self, store: &mut Store, side: Side, id: &PodId, version: u64, reply: Option<Pod>) {
         let Some((_, feed)) = store.version(side, id).filter(|(cached, _)| *cached == version) else {
             return;
         };
         match reply {
             Some(pod) if pod.resource_version == version => {}
             Some(pod) => {
-                self.put(store, feed, pod);
                 if pod.resource_version < version {
                     warn!(cluster = side.name(), "a pod went back in time, as after a restore; relisting");
                     self.relist.send_replace(());
                 }
+                self.put(store, feed, pod);
             }
             None => self.remove(store, side, id),
         }

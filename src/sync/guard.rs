@@ -71,10 +71,10 @@ impl Syncer {
                 Event::Listed(raw) | Event::Changed(raw)
                     if raw.to_pod().map_or(true, |p| runs_stock_vcluster(&p)) =>
                 {
-                    stock.insert(raw.id().to_string());
+                    stock.insert(raw.id.to_string());
                 }
                 Event::Listed(raw) | Event::Changed(raw) | Event::Deleted(raw) => {
-                    stock.remove(&raw.id().to_string());
+                    stock.remove(&raw.id.to_string());
                 }
                 Event::ListDone => {}
                 Event::Watching => link = Link::Live,

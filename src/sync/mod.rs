@@ -38,7 +38,7 @@ use crate::{
         Cluster, Scope,
         pace::{Limiter, Rate},
     },
-    plan::Rules,
+    plan::{Pair, Rules},
     pod::{PerSide, Side},
     report::{
         Mode, Repeats,
@@ -116,7 +116,11 @@ impl Syncer {
 
     /// Plans one pair after a change, and queues it for each side that needs a write.
     fn review(&self, store: &mut Store, key: &Key) {
-        let Some(pair) = store.pair(key) else { return store.unpaired(key) };
+        self.review_pair(store, key, store.pair(key));
+    }
+
+    fn review_pair(&self, store: &mut Store, key: &Key, pair: Option<Pair>) {
+        let Some(pair) = pair else { return store.unpaired(key) };
         let now = Instant::now();
         for side in Side::BOTH {
             match pair.plan(side, &self.clusters.rules, &store.storable[side]) {

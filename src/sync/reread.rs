@@ -63,9 +63,7 @@ impl Syncer {
             return;
         }
         match self.clusters.api[side].get_pod(&cached.id).await {
-            Ok(pod) => {
-                self.absorb(&mut self.store.lock(), side, &cached.id, cached.resource_version, pod.as_ref())
-            }
+            Ok(pod) => self.absorb(&mut self.store.lock(), side, &cached.id, cached.resource_version, pod),
             Err(error) => self.repeats.warn(&error, "cannot read a pod again"),
         }
     }

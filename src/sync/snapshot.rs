@@ -38,7 +38,7 @@ impl<'a> Snapshot<'a> {
                 if let Err(why) =
                     pod.and_then(|pod| store.lock().put(feed, &pod, Now::read()).map_err(|_| TOO_LARGE))
                 {
-                    warn!(cluster = feed.side().name(), pod = %raw.id(), "{why}");
+                    warn!(cluster = feed.side().name(), pod = %raw.id, "{why}");
                 }
             };
             clusters.api[feed.side()].list(&collection, keep).await

@@ -113,8 +113,18 @@ impl Record {
     }
 
     pub fn pair(&self) -> Option<Pair> {
-        let host_gone = self.hosts.first()?.gone;
-        let (virtual_pod, host_pod) = (self.pod(Side::Virtual)?, self.pod(Side::Host)?);
+        self.pair_with(None)
+    }
+
+    /// Saves unpacking a pod that has just been put.
+    pub fn pair_with(&self, fresh: Option<(Side, Pod)>) -> Option<Pair> {
+        let host = self.hosts.first()?;
+        let host_gone = host.gone;
+        let (virtual_pod, host_pod) = match fresh {
+            Some((Side::Virtual, pod)) => (pod, self.pod(Side::Host)?),
+            Some((Side::Host, pod)) if *host.uid == pod.id.uid => (self.pod(Side::Virtual)?, pod),
+            _ => (self.pod(Side::Virtual)?, self.pod(Side::Host)?),
+        };
         Some(Pair { virtual_pod, host_pod, host_gone, claims: self.claims.clone() })
     }
 }

@@ -141,7 +141,7 @@ impl Syncer {
         let began = Instant::now();
         self.store.lock().with_lane(side, key, |lane| lane.begin(attempt, began));
         let error = match self.send(write, update, permit).await {
-            Ok(stored) => return self.written(write, &stored, began),
+            Ok(stored) => return self.written(write, stored, began),
             Err(error) => error,
         };
         if error.is_stale() {
@@ -166,7 +166,7 @@ impl Syncer {
         result
     }
 
-    fn written(&self, write: &Write, stored: &Pod, began: Instant) {
+    fn written(&self, write: &Write, stored: Pod, began: Instant) {
         let Write { side, ref key, ref pair, ref update, attempt, .. } = *write;
         let store = &mut *self.store.lock();
         self.queues[side].succeeded();
@@ -177,13 +177,13 @@ impl Syncer {
             lane.wrote(attempt, began);
         });
         if stored.status != update.wanted || !update.unproven.is_empty() {
-            self.learn(store, write, stored);
+            self.learn(store, write, &stored);
         }
-        self.absorb(store, side, &stored.id, attempt.version, Some(stored));
         if stored.resource_version == attempt.version {
             // Nothing was stored, so no event will follow.
-            self.review(store, key);
+            return self.review(store, key);
         }
+        self.absorb(store, side, &write.target().id, attempt.version, Some(stored));
     }
 
     /// Compares what was sent with what was stored, so that the same write is not sent for ever.
@@ -222,9 +222,10 @@ impl Syncer {
         let permit = self.gate.read().permit(Feed::Virtual, Instant::now());
         let (Some(part), Some(permit)) = (part, permit) else { return false };
         let Ok(stored) = self.send(write, &part, permit).await else { return false };
-        self.absorb(&mut self.store.lock(), side, &stored.id, attempt.version, Some(&stored));
-        Update::between(&stored.status, part.wanted, &self.store.lock().storable[side])
-            .is_none_or(|lost| lost.subjects.is_empty())
+        let store = &mut *self.store.lock();
+        let lost = Update::between(&stored.status, part.wanted, &store.storable[side]);
+        self.absorb(store, side, &write.target().id, attempt.version, Some(stored));
+        lost.is_none_or(|lost| lost.subjects.is_empty())
     }
 
     fn failed(&self, write: &Write, error: ApiError, began: Instant) {

@@ -1,0 +1,45 @@
+//! Reads a JSON object's members in one pass, without building a map.
+
+use std::{borrow::Cow, fmt, marker::PhantomData};
+
+use serde::{
+    Deserialize, Deserializer,
+    de::{MapAccess, Visitor},
+};
+
+/// A type that is filled one member at a time.
+pub trait Members<'de>: Default {
+    /// Must take the member's value from `map`.
+    fn read<A: MapAccess<'de>>(&mut self, key: &str, map: &mut A) -> Result<(), A::Error>;
+}
+
+/// Makes a [`Members`] deserializable.
+#[derive(Default)]
+pub struct Object<T>(pub T);
+
+#[derive(Deserialize)]
+struct Key<'a>(#[serde(borrow)] Cow<'a, str>);
+
+struct Reader<T>(PhantomData<T>);
+
+impl<'de, T: Members<'de>> Visitor<'de> for Reader<T> {
+    type Value = Object<T>;
+
+    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("an object")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Object<T>, A::Error> {
+        let mut members = T::default();
+        while let Some(Key(key)) = map.next_key()? {
+            members.read(&key, &mut map)?;
+        }
+        Ok(Object(members))
+    }
+}
+
+impl<'de, T: Members<'de>> Deserialize<'de> for Object<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_map(Reader(PhantomData))
+    }
+}
