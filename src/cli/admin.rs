@@ -1,11 +1,26 @@
 //! `/healthz`, `/readyz` and `/metrics`.
 
-use std::sync::Arc;
+use std::{
+    io,
+    net::{Ipv4Addr, Ipv6Addr, SocketAddr},
+    sync::Arc,
+};
 
 use axum::{Router, extract::State, routing::get};
 use http::{StatusCode, header::CONTENT_TYPE};
+use tokio::net::TcpListener;
 
 use crate::sync::Syncer;
+
+/// `[::]` serves both families, and falls back to IPv4 on a node without IPv6.
+pub async fn listen(address: SocketAddr) -> io::Result<TcpListener> {
+    match TcpListener::bind(address).await {
+        Err(_) if address.ip() == Ipv6Addr::UNSPECIFIED => {
+            TcpListener::bind((Ipv4Addr::UNSPECIFIED, address.port())).await
+        }
+        result => result,
+    }
+}
 
 pub fn routes(syncer: Arc<Syncer>) -> Router {
     let ready = async |State(syncer): State<Arc<Syncer>>| match syncer.caches_are_whole() {

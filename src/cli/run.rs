@@ -5,7 +5,6 @@ use std::{net::SocketAddr, process::ExitCode, sync::Arc, time::Duration};
 use clap::{Args, builder::BoolishValueParser, value_parser};
 use futures::StreamExt;
 use tokio::{
-    net::TcpListener,
     signal::unix::{SignalKind, signal},
     sync::Notify,
 };
@@ -110,7 +109,7 @@ impl Run {
             control_plane_scopes: self.control_plane.guarded_scopes(&clusters),
             control_plane_selector: control_plane.selector.clone(),
         };
-        let listener = TcpListener::bind(self.admin_address).await.map_err(|error| {
+        let listener = admin::listen(self.admin_address).await.map_err(|error| {
             format!(
                 "--admin-address {}: {error}; choose a free port on an address of this machine",
                 self.admin_address

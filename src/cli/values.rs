@@ -58,7 +58,7 @@ pub fn server(text: &str) -> Result<http::Uri, &'static str> {
 /// `:8080` means every address, as it does for Kubernetes' own components.
 pub fn address(text: &str) -> Result<SocketAddr, &'static str> {
     let text = match text.split_once(':') {
-        Some(("", port)) => format!("0.0.0.0:{port}"),
+        Some(("", port)) => format!("[::]:{port}"),
         Some(("localhost", port)) => format!("127.0.0.1:{port}"),
         _ => text.to_owned(),
     };
