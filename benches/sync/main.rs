@@ -20,7 +20,7 @@ use support::{
     lab::{Flavor, Lab},
     plugin::Plugin,
     pods::{POD_RIGHTS, Pair, Site, running, text, virtual_pod},
-    process::memory_kib,
+    process::{cpu_time, memory_kib},
     vcluster::Vcluster,
     within,
 };
@@ -104,15 +104,18 @@ async fn daemon_alone(sizes: &[usize]) {
         )
     };
     println!(
-        "Flags: --sole-writer, --status-resource (to ask for a relist) and JSON logs. All others are defaults."
+        "Flags: --sole-writer, JSON logs, and --status-resource to time refreshes and relists apart. All others are defaults."
     );
     let (floor, mut pairs) = (floor_pairs(&site).await, Vec::new());
     plugin_calls(&floor[0].h.get().await).await;
 
     for &size in sizes {
         let first = start();
-        let more =
-            stream::iter(pairs.len()..size).map(async |number| site.pair(&format!("pod-{number:05}")).await);
+        let more = stream::iter(pairs.len()..size).map(async |number| {
+            let pair = site.custom_pair(&virtual_pod(&format!("pod-{number:05}")), |_| {}).await;
+            pair.h.patch("kubelet", running("True")).await;
+            pair
+        });
         pairs.extend(more.buffered(16).collect::<Vec<_>>().await);
         idle(&first).await;
         drop(first);
@@ -136,7 +139,15 @@ async fn daemon_alone(sizes: &[usize]) {
         };
         bench.both_directions().await;
 
-        let (writes, request) = (bench.writes().await, size.to_string());
+        let (writes, request, cpu) = (bench.writes().await, size.to_string(), cpu_time(daemon.process.id()));
+        let changed = site.host.merge(&status, json!({"spec": {"interval": format!("1h{size}ms")}})).await;
+        let refreshed = async || {
+            (site.host.get(&status).await["status"]["observedGeneration"]
+                == changed["metadata"]["generation"])
+                .then_some(())
+        };
+        within(PATIENCE, "a refresh", refreshed).await;
+        println!("  one refresh: {:.2?} of CPU", cpu_time(daemon.process.id()).saturating_sub(cpu));
         site.host
             .merge(
                 &status,
@@ -161,7 +172,7 @@ async fn status_resource(site: &Site) -> String {
     let rights = [POD_RIGHTS, &[("pod-status-syncer.dev", "*", "list watch patch")]].concat();
     site.host.grant("syncer", Some("team"), &rights).await;
     let collection = "/apis/pod-status-syncer.dev/v1alpha1/namespaces/team/podstatussyncs";
-    let object = json!({"apiVersion": "pod-status-syncer.dev/v1alpha1", "kind": "PodStatusSync", "metadata": {"name": "bench"}});
+    let object = json!({"apiVersion": "pod-status-syncer.dev/v1alpha1", "kind": "PodStatusSync", "metadata": {"name": "bench"}, "spec": {"interval": "1h"}});
     within(PATIENCE, "the CRD", async || site.host.try_create(collection, &object).await.ok()).await;
     format!("{collection}/bench")
 }
@@ -189,6 +200,7 @@ async fn beside_vcluster(plugin: Option<&Path>) {
     let before = memory_kib(pid, "VmRSS");
     let pairs = stream::iter(0..1000).map(async |number| {
         let pair = vcluster.pair(&format!("pod-{number:05}")).await;
+        pair.h.set("kubelet", "Ready", "True").await;
         let settled =
             |pod: &Value| pod["spec"]["nodeName"] == "n1" && text(&pod["status"]["phase"]) == "Running";
         pair.v.until("a node and a status", settled).await;

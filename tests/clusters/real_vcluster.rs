@@ -2,10 +2,21 @@
 
 use std::path::Path;
 
-use crate::{concurrency::simultaneous_writes, scene::*, support::vcluster::Vcluster};
+use crate::{
+    concurrency::simultaneous_writes,
+    scene::*,
+    support::vcluster::{Vcluster, secret},
+};
 
 fn plugin() -> Option<&'static Path> {
     Some(Path::new(BINARY))
+}
+
+/// The YAML in the install guide that begins so.
+fn documented(start: &str) -> Value {
+    let mut blocks =
+        include_str!("../../docs/install.md").split("```").filter_map(|block| block.strip_prefix("yaml\n"));
+    serde_saphyr::from_str(blocks.find(|block| block.starts_with(start)).unwrap()).unwrap()
 }
 
 fn daemon(vcluster: &Vcluster) -> Daemon {
@@ -36,7 +47,16 @@ async fn gone(pod: &PodRef) {
 #[tokio::test]
 #[ignore = "needs root, VCLUSTER_BIN and VCLUSTER_CHART"]
 async fn with_the_plugin_nothing_is_lost_and_vcluster_does_the_rest_of_its_work() {
-    let mut vcluster = Vcluster::start(plugin(), json!({})).await;
+    let mut values = documented("plugins:");
+    values["exportKubeConfig"] = documented("exportKubeConfig:")["exportKubeConfig"].take();
+    let mut vcluster = Vcluster::start(plugin(), values).await;
+    let Site { virt, host, .. } = &vcluster.site;
+    let workloads = host.items("/apis/apps/v1/deployments").await;
+    let init_containers = workloads[0]["spec"]["template"]["spec"]["initContainers"].as_array().unwrap();
+    assert!(init_containers.iter().any(|container| container["name"] == "pod-status-syncer"));
+    virt.create("/apis/rbac.authorization.k8s.io/v1/clusterroles", documented("apiVersion: rbac")).await;
+    std::fs::write(vcluster.host.file("virtual.kubeconfig"), secret(host, "vc-demo-syncer", "config").await)
+        .unwrap();
     let daemon = daemon(&vcluster);
     daemon.in_mode("writing").await;
     let pairs = bound_pairs(&vcluster, 10).await;

@@ -50,9 +50,9 @@ start_clusters() {
   for address in "$NODE_IP" "$HOST_IP" "$VIRTUAL_IP"; do ip address add "$address/32" dev node0; done
   ip link set node0 up
   ip route add default dev node0
-  echo "demo.team $VIRTUAL_IP" >"$LAB/names"
   echo "nameserver $NODE_IP" >"$LAB/resolv.conf"
-  daemon dns busybox dnsd -c "$LAB/names" -i "$NODE_IP"
+  daemon dns dnsmasq --no-daemon --conf-file=/dev/null --no-resolv --no-hosts --local=/team/ \
+    --host-record="demo.team,$VIRTUAL_IP"
 
   echo 'admin,admin,1,system:masters' >"$LAB/tokens"
   daemon etcd etcd --data-dir "$LAB/etcd" --unsafe-no-fsync

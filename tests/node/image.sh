@@ -21,7 +21,8 @@ check_image() { # IMAGE
   files=$(cd "$root" && find . -type f -size +0 | sort | xargs)
   [ "$files" = "./LICENSE ./etc/ssl/certs/ca-certificates.crt ./pod-status-syncer" ] || fail "the image holds $files"
   # With no loader and no libraries in there, only a static binary can do this.
-  chroot "$root" /pod-status-syncer plugin install /plugins/pod-status-syncer
+  mkdir -p "$root/proc"
+  unshare --mount-proc="$root/proc" chroot "$root" /pod-status-syncer plugin install /plugins/pod-status-syncer
   chroot "$root" /plugins/pod-status-syncer/plugin --version
   build inspect --type image "$1" | grep -q '"org.opencontainers.image.licenses": "Apache-2.0"' || fail "no OCI labels"
 }

@@ -23,9 +23,9 @@ set_gate() { # STATUS
     -p "{\"status\": {\"conditions\": [{\"type\": \"example.com/gate\", \"status\": \"$1\"}]}}"
 }
 report() {
-  kubectl get pods,events -o wide
+  kubectl get pods,events
   kubectl logs -l release=demo-syncer --prefix --tail 30
-  tail -n 15 "$LAB/kubelet.log" "$LAB/containerd.log"
+  tail -n 5 "$LAB/kubelet.log" "$LAB/containerd.log"
 }
 
 step "Building the image from the Dockerfile"

@@ -38,7 +38,7 @@ fn setting(name: &str) -> PathBuf {
     fs::canonicalize(value).unwrap_or_else(|error| panic!("{name}: {error}"))
 }
 
-async fn secret(host: &Api, name: &str, key: &str) -> String {
+pub async fn secret(host: &Api, name: &str, key: &str) -> String {
     let path = format!("/api/v1/namespaces/{NAMESPACE}/secrets/{name}");
     let secret = within(180 * SECOND, &path, async || host.try_get(&path).await.ok()).await;
     String::from_utf8(BASE64_STANDARD.decode(text(&secret["data"][key])).unwrap()).unwrap()
