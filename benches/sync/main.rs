@@ -6,6 +6,7 @@ mod support;
 
 use std::{
     path::Path,
+    sync::LazyLock,
     time::{Duration, Instant},
 };
 
@@ -25,7 +26,10 @@ use support::{
     within,
 };
 
-const BINARY: &str = env!("CARGO_BIN_EXE_pod-status-syncer");
+/// `SYNCER_UNDER_TEST` names another build, such as the image's.
+static BINARY: LazyLock<String> = LazyLock::new(|| {
+    std::env::var("SYNCER_UNDER_TEST").unwrap_or_else(|_| env!("CARGO_BIN_EXE_pod-status-syncer").to_owned())
+});
 const PATIENCE: Duration = Duration::from_secs(3600);
 const FLOOR_PAIRS: usize = 20;
 
@@ -53,7 +57,7 @@ async fn main() {
     }
     if std::env::var_os("VCLUSTER_BIN").is_some() {
         beside_vcluster(None).await;
-        beside_vcluster(Some(Path::new(BINARY))).await;
+        beside_vcluster(Some(Path::new(&*BINARY))).await;
     } else {
         println!("\nVCLUSTER_BIN is not set, so vcluster is not measured.");
     }
@@ -100,7 +104,7 @@ async fn daemon_alone(sizes: &[usize]) {
         (lab.virt.write_kubeconfig("syncer", "shop"), lab.host.write_kubeconfig("syncer", "team"));
     let start = || {
         Daemon::spawn(
-            daemon::command(BINARY, "run", &virt, &host).args(["--sole-writer", "--status-resource=bench"]),
+            daemon::command(&*BINARY, "run", &virt, &host).args(["--sole-writer", "--status-resource=bench"]),
         )
     };
     println!(
@@ -178,7 +182,7 @@ async fn status_resource(site: &Site) -> String {
 }
 
 async fn plugin_calls(pod: &Value) {
-    let (plugin, mut pod) = (Plugin::start(BINARY).await, pod.clone());
+    let (plugin, mut pod) = (Plugin::start(&BINARY).await, pod.clone());
     let mut times = [Vec::new(), Vec::new()];
     for version in 0..2000 {
         pod["metadata"]["resourceVersion"] = version.to_string().into();

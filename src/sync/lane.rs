@@ -146,11 +146,13 @@ impl Lane {
         }
     }
 
-    pub fn failed(&mut self, attempt: Attempt, error: ApiError, began: Instant, now: Instant) {
+    /// Returns when to try again.
+    pub fn failed(&mut self, attempt: Attempt, error: ApiError, began: Instant, now: Instant) -> Instant {
         self.slow = now - began >= SLOW;
         let earlier = self.failure().map_or(0, |(_, count)| count);
         let until = now + retry::POD.delay(earlier).max(error.retry_after().unwrap_or_default());
         self.hold = Some(Box::new(Hold::Failed { error, intent: attempt.intent, until, earlier }));
+        until
     }
 
     /// The last error, and the number of failures in a row.

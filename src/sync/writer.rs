@@ -147,7 +147,7 @@ impl Syncer {
         if error.is_stale() {
             self.store.lock().with_lane(side, key, |lane| lane.outdated(attempt, Instant::now()));
         } else if !self.write_the_valid_part(write, &error).await {
-            self.failed(write, error, began);
+            return self.failed(write, error, began);
         }
         self.queues[side].push(key);
     }
@@ -239,6 +239,8 @@ impl Syncer {
         {
             warn!(cluster = side.name(), pod = %key, error = error.to_string(), "cannot write pod status; retrying");
         }
-        self.store.lock().with_lane(side, key, |lane| lane.failed(attempt, error, began, now));
+        // Not queued now: in a long queue its backoff would pass unseen, and with it the limit on retries.
+        let retry_at = self.store.lock().with_lane(side, key, |lane| lane.failed(attempt, error, began, now));
+        retry_at.inspect(|at| self.queues[side].retry_at(key, *at));
     }
 }

@@ -28,12 +28,19 @@ async fn retry_after_pauses_every_write() {
 async fn server_errors_are_retried_at_a_bounded_rate() {
     let scene = Scene::new().await;
     let pairs = scene.pairs(100).await;
-    scene.virt_proxy.on_pod_writes(Fault::Answer(503));
+    // Slow answers and one worker make the queue longer than the first backoff.
+    scene.virt_proxy.inject(|request| {
+        request.is_pod_write().then(|| {
+            std::thread::sleep(SECOND / 200);
+            Fault::Answer(503)
+        })
+    });
     let started = Instant::now();
-    let daemon = scene.daemon(&["--refresh-interval=500ms"]).await;
-    sleep(4 * SECOND).await;
+    let daemon = scene.daemon(&["--refresh-interval=500ms", "--workers=1"]).await;
+    eventually("every first attempt", async || scene.writes()[0] >= 100).await;
+    sleep(3 * SECOND).await;
     let sent = scene.writes()[0] as f64;
-    assert!(sent >= 100.0 && sent <= 132.0 + 10.0 * started.elapsed().as_secs_f64(), "{sent} writes");
+    assert!(sent <= 132.0 + 10.0 * started.elapsed().as_secs_f64(), "{sent} writes");
     scene.virt_proxy.heal();
     scene.all_virtual("Ready", "False").await;
     round_trip(&pairs[0], "True").await;
