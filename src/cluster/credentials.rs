@@ -66,7 +66,13 @@ impl Cluster {
             {
                 *self.client.lock() = client;
             }
+            self.renewed.notify_waiters();
             sleep(POLL).await;
         }
+    }
+
+    /// After a timeout: a retry that outran the new client would draw another silent connection.
+    pub(super) async fn fresh_connections(&self) {
+        timeout(2 * POLL, self.renewed.notified()).await.ok();
     }
 }

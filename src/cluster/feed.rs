@@ -171,6 +171,9 @@ impl<F: FnMut(Event)> Feed<'_, F> {
             delay = delay.max(asked.unwrap_or_default());
         }
         (self.sink)(Event::Interrupted(error.as_ref().filter(|error| error.code() != Some(410))));
+        if error.is_some_and(|error| error.failure == Failure::TimedOut) {
+            self.cluster.fresh_connections().await;
+        }
         sleep(delay).await;
     }
 

@@ -123,6 +123,9 @@ pub struct Cluster {
     client: Mutex<kube::Client>,
     /// Raised when pooled connections or cached credentials may have gone bad.
     suspect: Notify,
+    /// Raised once that has been acted on.
+    renewed: Notify,
+
     last_contact: AtomicI64,
 }
 
@@ -139,6 +142,7 @@ impl Cluster {
             loaded: Mutex::new(loaded),
             client: Mutex::new(client),
             suspect: Notify::new(),
+            renewed: Notify::new(),
             last_contact: AtomicI64::new(0),
         })
     }
