@@ -1,4 +1,4 @@
-/// The C library's allocator took a sixth of the CPU time of a change.
+/// A change makes hundreds of small allocations, which are costly with the C library's allocator.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 

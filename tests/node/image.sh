@@ -24,7 +24,7 @@ check_image() { # IMAGE
   mkdir -p "$root/proc"
   unshare --mount-proc="$root/proc" chroot "$root" /pod-status-syncer plugin install /plugins/pod-status-syncer
   chroot "$root" /plugins/pod-status-syncer/plugin --version
-  build inspect --type image "$1" | grep -q '"org.opencontainers.image.licenses": "Apache-2.0"' || fail "no OCI labels"
+  build inspect --type image "$1" | grep -F '"org.opencontainers.image.licenses": "Apache-2.0"' || fail "no OCI labels"
 }
 
 build_images() {
