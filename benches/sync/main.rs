@@ -132,7 +132,8 @@ async fn daemon_alone(sizes: &[usize]) {
         let admin = daemon.admin().await;
         within(PATIENCE, "/readyz", async || admin.try_get("/readyz").await.ok()).await;
         println!("  start-up: {:.2?} to /readyz; floor {listing:.2?} to read both lists", began.elapsed());
-        within(PATIENCE, "the first refresh", async || daemon.logged("summary").pop()).await;
+        let refreshed = async || daemon.logged("summary").pop().filter(|summary| summary["pairs"] == size);
+        within(PATIENCE, "the first whole refresh", refreshed).await;
 
         let bench = Bench {
             site: &site,
