@@ -208,6 +208,28 @@ spec:
                     description: Pairs that are Ready on both sides.
                     format: int64
                     type: integer
+                  unscheduled:
+                    default: 0
+                    description: >-
+                      Virtual pods that wait for the virtual cluster's scheduler, and so have no host
+                      pod yet.
+                    format: int64
+                    type: integer
+                  unscheduledPods:
+                    default: []
+                    description: The first ten of them, by name.
+                    items:
+                      properties:
+                        pod:
+                          description: NAMESPACE/NAME in the virtual cluster.
+                          type: string
+                        reason:
+                          type: string
+                      required:
+                      - pod
+                      - reason
+                      type: object
+                    type: array
                 type: object
             type: object
         required:

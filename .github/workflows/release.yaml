@@ -1,4 +1,4 @@
-# A tag such as v0.1.0 publishes the image and the chart to this repository's own packages.
+# A tag such as v0.2.0 publishes the image and the chart to this repository's own packages.
 name: Release
 
 on:

@@ -104,9 +104,7 @@ impl Bench<'_> {
     /// Attempts, whatever their outcome.
     pub async fn writes(&self) -> u64 {
         let Some(daemon) = self.daemon else { return 0 };
-        let metrics = daemon.metrics().await;
-        let series = metrics.lines().filter(|line| line.starts_with("pod_status_syncer_writes_total"));
-        series.map(|line| line.rsplit(' ').next().unwrap().parse::<u64>().unwrap()).sum()
+        daemon.writes().await as u64
     }
 
     fn cpu(&self) -> Vec<Duration> {

@@ -73,6 +73,7 @@ impl CommonFlags {
         let virtual_cluster = Cluster::new(Source {
             side: Side::Virtual,
             kubeconfig: Some(self.virtual_kubeconfig.clone()),
+            inline: None,
             context: self.virtual_context.clone(),
             server: self.virtual_server.clone(),
             tls_server_name: self.virtual_tls_server_name.clone(),
@@ -81,6 +82,7 @@ impl CommonFlags {
         let host = Cluster::new(Source {
             side: Side::Host,
             kubeconfig: self.host_kubeconfig.clone(),
+            inline: None,
             context: self.host_context.clone(),
             server: None,
             tls_server_name: None,

@@ -10,7 +10,7 @@ use crate::{
     cluster::control_plane::Namespaced,
     plan::{Owner, Pair, Rules, Subject},
     pod::Pod,
-    report::{Summary, explain},
+    report::{NotReadyPod, Summary, explain},
     sync::snapshot::{Found, Snapshot},
     text::printable,
 };
@@ -47,11 +47,9 @@ impl Status {
         let pod = format!("{namespace}/{name}");
         let view = match snapshot.find(namespace, name) {
             Some(Found::Pair(pair, differing)) => PodView::of(&pair, &differing, &clusters.rules),
-            Some(Found::NoHostPod) => PodView {
-                pod,
-                reason: Some("no host pod belongs to this pod".to_owned()),
-                ..PodView::default()
-            },
+            Some(Found::Unpaired { by_design, reason }) => {
+                PodView { pod, reason: Some(reason), in_sync: by_design, ..PodView::default() }
+            }
             None => return Err(format!("the virtual cluster has no pod {pod}; give its virtual name").into()),
         };
         self.show(&view, view.tables()?, view.in_sync)
@@ -91,13 +89,16 @@ impl Overview<'_> {
         let header =
             ["PAIRS", "READY", "NOT-READY", "FINISHED", "DRIFTED", "MISSING", "ORPHANED", "DUPLICATED"];
         let mut text = table(header, [counts.map(|count| count.to_string())])?;
-        let not_ready: Vec<_> =
-            s.not_ready_pods.iter().map(|pod| [pod.pod.clone(), pod.reason.clone()]).collect();
+        let reasons = |pods: &[NotReadyPod]| -> Vec<_> {
+            pods.iter().map(|pod| [pod.pod.clone(), pod.reason.clone()]).collect()
+        };
         let drifted: Vec<_> =
             s.drifted_pods.iter().map(|pod| [pod.pod.clone(), pod.fields.join(", ")]).collect();
-        for (header, rows, total) in
-            [(["NOT-READY", "REASON"], not_ready, s.not_ready), (["DRIFTED", "FIELDS"], drifted, s.drifted)]
-        {
+        for (header, rows, total) in [
+            (["NOT-READY", "REASON"], reasons(&s.not_ready_pods), s.not_ready),
+            (["UNSCHEDULED", "REASON"], reasons(&s.unscheduled_pods), s.unscheduled),
+            (["DRIFTED", "FIELDS"], drifted, s.drifted),
+        ] {
             let more = usize::try_from(total).unwrap_or(0).saturating_sub(rows.len());
             if !rows.is_empty() {
                 text += &format!("\n{}", table(header, rows)?);

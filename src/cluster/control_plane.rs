@@ -89,8 +89,8 @@ impl ControlPlane {
         let collection = Scope::Namespace(self.namespace.clone()).pods(Some(self.selector.clone()));
         host.list(&collection, |object| pods.extend(object.to_pod())).await?;
         // An evicted pod of a Deployment stays until someone deletes it, and is no replica.
-        pods.retain(|pod| pod.terminating || !pod.status.is_finished());
-        Err(Inactive::Yet(match pods.iter().find(|pod| pod.terminating) {
+        pods.retain(|pod| pod.is_terminating() || !pod.status.is_finished());
+        Err(Inactive::Yet(match pods.iter().find(|pod| pod.is_terminating()) {
             _ if wanted == 0 => format!("{} is scaled to 0 replicas", self.workload.name),
             Some(pod) => format!("control-plane pod {} is terminating", pod.id),
             None if pods.len() != wanted => {

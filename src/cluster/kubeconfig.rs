@@ -10,7 +10,7 @@ use kube::{
     Config,
     config::{Kubeconfig, KubeconfigError},
 };
-use secrecy::ExposeSecret;
+use secrecy::{ExposeSecret, SecretString};
 
 use crate::{pod::Side, text::printable};
 
@@ -25,6 +25,8 @@ pub struct Source {
     pub side: Side,
     /// A file, or a list in the style of `KUBECONFIG`.
     pub kubeconfig: Option<PathBuf>,
+    /// A kubeconfig's text, which takes the place of any file.
+    pub inline: Option<SecretString>,
     pub context: Option<String>,
     pub server: Option<http::Uri>,
     pub tls_server_name: Option<String>,
@@ -56,6 +58,17 @@ pub(super) fn fingerprint(files: &[PathBuf]) -> u64 {
 }
 
 impl Source {
+    pub fn inline(side: Side, kubeconfig: SecretString) -> Self {
+        Self {
+            side,
+            kubeconfig: None,
+            inline: Some(kubeconfig),
+            context: None,
+            server: None,
+            tls_server_name: None,
+        }
+    }
+
     pub(super) async fn load(&self) -> Result<Loaded, ConfigError> {
         let source = self.clone();
         let loading = tokio::task::spawn_blocking(move || source.read()).await;
@@ -72,6 +85,7 @@ impl Source {
 
     fn read(&self) -> Result<Loaded, ConfigError> {
         if self.kubeconfig.is_none()
+            && self.inline.is_none()
             && self.context.is_none()
             && let Ok(config) = Config::incluster()
         {
@@ -81,7 +95,12 @@ impl Source {
 
         let mut files = self.kubeconfig_files();
         let before = fingerprint(&files);
-        let mut kubeconfig = self.merge(&files)?;
+        let mut kubeconfig = match &self.inline {
+            Some(text) => {
+                Kubeconfig::from_yaml(text.expose_secret()).map_err(|_| self.error("it is malformed"))?
+            }
+            None => self.merge(&files)?,
+        };
         let cluster_name = self.select_context(&mut kubeconfig)?;
         let cluster = kubeconfig.clusters.iter_mut().find(|named| named.name == cluster_name);
         let mut authority = None;
@@ -105,6 +124,7 @@ impl Source {
     fn kubeconfig_files(&self) -> Vec<PathBuf> {
         let listed = self.kubeconfig.clone().or_else(|| env::var_os("KUBECONFIG").map(PathBuf::from));
         match listed.filter(|list| !list.as_os_str().is_empty()) {
+            _ if self.inline.is_some() => Vec::new(),
             Some(file) if file.exists() => vec![file],
             Some(list) => env::split_paths(&list).filter(|file| !file.as_os_str().is_empty()).collect(),
             None => env::home_dir().map(|home| home.join(".kube/config")).into_iter().collect(),

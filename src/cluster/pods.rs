@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
+use bytes::Bytes;
 use serde::Deserialize;
 
 use super::{ApiError, Call, Cluster, DEADLINE, Failure, Verb, feed::Collection};
@@ -57,6 +58,10 @@ impl Cluster {
     pub async fn get_pod(&self, id: &PodId) -> Result<Option<Pod>, ApiError> {
         let pod = optional(self.fetch_pod(&Call::get("pods", path(id))).await)?;
         Ok(pod.filter(|pod| pod.id == *id))
+    }
+
+    pub async fn get_pod_json(&self, id: &PodId, deadline: Duration) -> Result<Option<Bytes>, ApiError> {
+        optional(self.send(&Call::get("pods", path(id)).within(deadline)).await)
     }
 
     /// Returns the pod as the server stored it.

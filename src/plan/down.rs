@@ -1,9 +1,9 @@
 //! What the host pod should have: the tenant's conditions, within limits.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Owner, Pair, Rules, distinct, merge_conditions, ownership::Owners};
-use crate::pod::{Condition, Status};
+use super::{Owner, Pair, Rules, distinct, ownership::Owners};
+use crate::pod::{Condition, Pod, Status};
 
 /// With [`MAX_TEXT_BYTES`], keeps a tenant from filling the host pod until the kubelet cannot write.
 pub const MAX_CONDITIONS: usize = 64;
@@ -28,6 +28,31 @@ pub(super) fn status(pair: &Pair, rules: &Rules) -> Status {
         _ => false,
     });
     Status { conditions, fields: host.status.fields.clone() }
+}
+
+/// The host pod's conditions with `copies` put in and the `removed` types taken out.
+/// What stays keeps its place, so that a write disturbs nothing that it need not.
+fn merge_conditions(host: &Pod, copies: Vec<Condition>, removed: impl Fn(&str) -> bool) -> Vec<Condition> {
+    let index: BTreeMap<String, usize> =
+        copies.iter().enumerate().map(|(index, copy)| (copy.kind.clone(), index)).collect();
+    let mut copies: Vec<_> = copies.into_iter().map(Some).collect();
+    // API servers put the old generation back when a write clears it, so that is not attempted.
+    let received = |copy: Condition, current: i64| {
+        let generation = if copy.observed_generation > 0 { copy.observed_generation } else { current };
+        Condition { observed_generation: generation.min(host.generation), ..copy }
+    };
+    let mut merged = Vec::new();
+    for current in &host.status.conditions {
+        match index.get(&current.kind) {
+            Some(&index) => {
+                merged.extend(copies[index].take().map(|copy| received(copy, current.observed_generation)));
+            }
+            None if removed(&current.kind) => {}
+            None => merged.push(current.clone()),
+        }
+    }
+    merged.extend(copies.into_iter().flatten().map(|copy| received(copy, 0)));
+    merged
 }
 
 /// Readiness gates first, then in the virtual pod's order.

@@ -53,6 +53,7 @@ pub enum Owner {
     BuiltIn,
     Disruption,
     HostShared,
+    HostGate,
     Leaked,
     Reserved,
     Tenant,
@@ -62,7 +63,7 @@ pub enum Owner {
 
 impl Owner {
     pub fn goes_up(self) -> bool {
-        matches!(self, Self::BuiltIn | Self::Disruption | Self::HostShared)
+        matches!(self, Self::BuiltIn | Self::Disruption | Self::HostShared | Self::HostGate)
     }
 }
 
@@ -81,17 +82,20 @@ impl Pair {
         let owner = |kind| {
             let pushed = h.authors.syncer_created(kind);
             let present = on_virtual.contains(kind);
+            let mere_copy = present && !pushed && v.authors.only_syncers_wrote(kind);
+            let only_the_hosts = !present && !pushed && h.status.condition(kind).is_some();
+            let reserved = || matches(&rules.reserved_conditions, kind);
             if BUILT_IN.contains(&kind) {
                 Owner::BuiltIn
             } else if kind == "DisruptionTarget" {
                 Owner::Disruption
             } else if matches(&rules.host_conditions, kind) {
                 Owner::HostShared
-            } else if present && v.authors.only_syncers_wrote(kind) && !pushed {
+            } else if virtual_gates.contains(kind) && (mere_copy || only_the_hosts) && !reserved() {
+                Owner::HostGate
+            } else if mere_copy {
                 Owner::Leaked
-            } else if matches(&rules.reserved_conditions, kind)
-                || (host_gates.contains(kind) && !virtual_gates.contains(kind))
-            {
+            } else if reserved() || (host_gates.contains(kind) && !virtual_gates.contains(kind)) {
                 Owner::Reserved
             } else if present {
                 Owner::Tenant

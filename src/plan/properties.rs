@@ -85,7 +85,13 @@ fn one_write_to_each_side_converges() {
 #[test]
 fn planning_is_idempotent() {
     for_random_pairs(|seed, _, after| {
-        assert_eq!(up::status(after, &rules()), after.virtual_pod.status, "seed {seed}");
+        // Order alone is no reason for a write, so the pod may have another.
+        let [wanted, current] =
+            [up::status(after, &rules()), after.virtual_pod.status.clone()].map(|mut status| {
+                status.conditions.sort_by(|a, b| a.kind.cmp(&b.kind));
+                status
+            });
+        assert_eq!(wanted, current, "seed {seed}");
         assert_eq!(down::status(after, &rules()), after.host_pod.status, "seed {seed}");
     });
 }
@@ -98,6 +104,19 @@ fn nothing_of_the_hosts_own_goes_up() {
             assert!(FROM_HOST.contains(&condition.kind.as_str()), "seed {seed}: {}", condition.kind);
         }
         assert!(status.fields.values().all(|json| !json.text().contains("secret")), "seed {seed}");
+    });
+}
+
+#[test]
+fn an_upward_write_has_the_hosts_order_and_then_the_virtual_pods_own() {
+    for_random_pairs(|seed, before, _| {
+        let update = plan(before, Side::Virtual).filter(|_| !before.virtual_pod.status.is_finished());
+        let (owners, host) = (before.owners(&rules()), &before.host_pod.status.conditions);
+        let place = |condition: &Condition| {
+            let on_host = host.iter().position(|source| source.kind == condition.kind);
+            on_host.filter(|_| owners[condition.kind.as_str()].goes_up()).unwrap_or(usize::MAX)
+        };
+        assert!(update.is_none_or(|update| update.wanted.conditions.is_sorted_by_key(place)), "seed {seed}");
     });
 }
 

@@ -11,10 +11,17 @@ pub fn rules() -> Rules {
 }
 
 pub fn pair(v: &Fixture, h: &Fixture) -> Pair {
-    Pair { virtual_pod: v.pod(), host_pod: h.pod(), host_gone: false, claims: ClaimNames::new() }
+    Pair {
+        virtual_pod: v.pod(),
+        host_pod: h.pod(),
+        host_gone: false,
+        claims: ClaimNames::new(),
+        history: History::default(),
+        now: 0,
+    }
 }
 
-fn wanted(pair: &Pair, side: Side) -> Status {
+pub fn wanted(pair: &Pair, side: Side) -> Status {
     let update = pair.plan(side, &rules(), &Storable::default());
     update.map_or_else(|| pair.pod(side).status.clone(), |update| update.wanted)
 }
@@ -30,6 +37,13 @@ fn each_row_decides_what_both_pods_end_with() {
         ("DisruptionTarget", US, "", Owner::Disruption, "", ""),
         ("shared/a", "", "lb", Owner::HostShared, "h", "h"),
         ("shared/a", "tenant", "", Owner::HostShared, "", ""),
+        ("gate", "", "lb", Owner::HostGate, "h", "h"),
+        ("gate", US, "lb", Owner::HostGate, "h", "h"),
+        ("gate", "vcluster", "", Owner::HostGate, "", ""),
+        ("gate", "tenant", "lb", Owner::Tenant, "v", "v"),
+        ("gate", "", US, Owner::Withdrawn, "", ""),
+        ("reserved/gate", "", "lb", Owner::Reserved, "", "h"),
+        ("reserved/gate", US, "lb", Owner::Leaked, "", "h"),
         ("a", "vcluster", "lb", Owner::Leaked, "", "h"),
         ("a", US, "", Owner::Leaked, "", ""),
         ("reserved/a", "vcluster", "lb", Owner::Leaked, "", "h"),
@@ -46,7 +60,8 @@ fn each_row_decides_what_both_pods_end_with() {
     for case @ (kind, on_v, on_h, owner, v_ends, h_ends) in cases {
         let with =
             |pod: Fixture, value, by: &str| if by.is_empty() { pod } else { pod.condition(kind, value, by) };
-        let pair = pair(&with(Fixture::new(), "v", on_v), &with(Fixture::new().gate("host-gate"), "h", on_h));
+        let gated = Fixture::new().gate("gate").gate("reserved/gate");
+        let pair = pair(&with(gated.clone(), "v", on_v), &with(gated.gate("host-gate"), "h", on_h));
         let ends = |side| wanted(&pair, side).condition(kind).map(|c| c.status.clone()).unwrap_or_default();
         assert_eq!(pair.owners(&rules())[kind], owner, "{case:?}");
         assert_eq!([ends(Side::Virtual), ends(Side::Host)], [v_ends, h_ends], "{case:?}");
@@ -89,6 +104,7 @@ fn the_largest_patch_fits_a_request() {
 fn field_rules() {
     let v = Fixture::new()
         .spec("nodeName", json!("n1"))
+        .spec("volumes", json!([{"name": "mine"}]))
         .spec("resourceClaims", json!([{"name": "a"}, {"name": "b"}]));
     let claim = |name, claim| json!({"name": name, "resourceClaimName": claim});
     let cases = [
@@ -103,6 +119,27 @@ fn field_rules() {
         ("observedGeneration", Value::Null, json!(5), json!(1)),
         ("observedGeneration", json!(9), Value::Null, json!(1)),
         ("nominatedNodeName", Value::Null, json!("n2"), Value::Null),
+        ("extendedResourceClaimStatus", Value::Null, json!({"resourceClaimName": "a-x-demo"}), Value::Null),
+        (
+            "volumeHealth",
+            Value::Null,
+            json!([{"name": "injected"}, {"name": "mine"}]),
+            json!([{"name": "mine"}]),
+        ),
+        (
+            "containerStatuses",
+            Value::Null,
+            json!([{"name": "app", "future": 1, "volumeMounts": [{"name": "injected"}],
+                "allocatedResourcesStatus": [{"name": "claim:a/x"}, {"name": "claim:on-host/x"}, {"name": "a.io/b"}]}]),
+            json!([{"name": "app", "future": 1, "allocatedResourcesStatus": [{"name": "claim:a/x"}]}]),
+        ),
+        (
+            "nodeAllocatableResourceClaimStatuses",
+            Value::Null,
+            json!([{"resourceClaimName": "a-x-demo", "containers": ["mesh", "app"], "future": 1},
+                {"resourceClaimName": "unread"}]),
+            json!([{"resourceClaimName": "mine", "containers": ["app"], "future": 1}]),
+        ),
         ("future", Value::Null, json!({"a": 1}), json!({"a": 1})),
         ("message", json!("stale"), Value::Null, Value::Null),
         (
@@ -157,6 +194,49 @@ fn an_invalid_field_does_not_hold_back_the_rest() {
     assert_eq!(without("status.podIPs[0]").unwrap().describe(), "phase");
     assert!(without("status.hostIP").is_none());
     assert!(without("metadata.labels").is_none());
+}
+
+#[test]
+fn a_refused_sub_field_keeps_its_value_until_the_host_has_another() {
+    let with_user = |user, restarts| {
+        Fixture::new()
+            .field("containerStatuses", json!([{"name": "app", "user": user, "restartCount": restarts}]))
+    };
+    let mut refused = pair(&with_user("old", 0), &with_user("bad", 1));
+    let mut refuse = |path: &str| {
+        let sent = wanted(&refused, Side::Virtual);
+        refused.history.refuse(&[path.to_owned()], &sent, &refused.virtual_pod)
+    };
+    for path in
+        ["status.podIPs[0].ip", "status.containerStatuses[0].state", "status.containerStatuses[1].user", ""]
+    {
+        assert!(!refuse(path), "{path}");
+    }
+    assert!(refuse("status.containerStatuses[0].user.linux.uid"));
+    assert!(!refuse("status.containerStatuses[0].user"), "the pod's own value is refused too");
+    let containers = |status: Status| status.field::<Value>("containerStatuses");
+    assert_eq!(containers(wanted(&refused, Side::Virtual)), containers(with_user("old", 1).pod().status));
+    refused.host_pod = with_user("good", 1).pod();
+    assert_eq!(containers(wanted(&refused, Side::Virtual)), containers(with_user("good", 1).pod().status));
+}
+
+#[test]
+fn a_restored_pod_follows_no_host_pod_from_before() {
+    let restored = Fixture::new().field("phase", Value::Null);
+    let host = |uid| Fixture::host(uid).spec("nodeName", json!("n1"));
+    for (v, h, gone, followed) in [
+        (restored.clone(), host("old"), true, false),
+        (restored.clone(), host("unknown").deleted(30), false, false),
+        (restored.clone(), host("old"), false, false),
+        (restored.clone().spec("nodeName", json!("n1")), host("old"), false, true),
+        (restored.clone(), host("new"), false, true),
+        (restored.deleted(0), host("old"), true, true),
+        (Fixture::new(), host("old"), true, true),
+    ] {
+        let mut pair = Pair { host_gone: gone, ..pair(&v, &h) };
+        pair.history.virtual_pod_changed(&Fixture::new().pod(), || None, Some("old"), || None);
+        assert_eq!(pair.is_ours(), followed, "{pair:?}");
+    }
 }
 
 #[test]

@@ -125,7 +125,7 @@ impl Update {
     }
 }
 
-/// Conditions by type, current and wanted. Their order is not compared: nothing depends on it.
+/// Conditions by type, current and wanted. Their order alone is no reason for a write.
 fn paired_conditions<'a>(
     current: &'a Status,
     wanted: &'a Status,

@@ -1,105 +1,70 @@
-//! What the hooks do to a pod. No I/O.
+//! What the hooks do to a pod. No I/O. Each returns the changed pod, or `None` to leave it as it is.
+//!
+//! A hook cannot tell its callers apart, so only one thing is ever shown falsely: the status of a
+//! tenant's host pod, which nothing in vcluster but the pod syncer reads.
 
-use std::collections::BTreeMap;
-
-use serde::{Deserialize, Serialize, Serializer};
-use serde_json::value::{RawValue, to_raw_value};
-
-use super::memory::{Memory, Version};
+use super::{
+    memory::Memory,
+    object::{HookError, Object},
+};
 use crate::pod::Side;
 
 pub const HOOKS: [&str; 4] = ["GetVirtual", "GetPhysical", "UpdateVirtual", "UpdatePhysical"];
 
-/// vcluster needs the phase for node capacity, and the start time so as not to run a pod twice.
-const VISIBLE: [&str; 3] = ["phase", "startTime", "qosClass"];
-
-#[derive(Debug, thiserror::Error)]
-pub enum HookError {
-    /// Without the parser's own words, which may quote the pod.
-    #[error("pod-status-syncer: the object is not a pod in JSON")]
-    Malformed,
-    #[error("pod-status-syncer: the status of this version of the pod is not known; read the pod again")]
-    Forgotten,
+#[derive(Clone, Copy)]
+pub enum Hook {
+    Get(Side),
+    /// Of the status or of the rest: vcluster does not say which.
+    Update(Side),
 }
 
-impl From<serde_json::Error> for HookError {
-    fn from(_: serde_json::Error) -> Self {
-        Self::Malformed
+impl Hook {
+    pub fn named(name: &str) -> Option<Self> {
+        let hooks = Side::BOTH.map(Self::Get).into_iter().chain(Side::BOTH.map(Self::Update));
+        hooks.zip(HOOKS).find(|(_, known)| *known == name).map(|(hook, _)| hook)
     }
 }
 
-type Fields<'a> = BTreeMap<String, &'a RawValue>;
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Metadata {
-    #[serde(default)]
-    uid: String,
-    #[serde(default)]
-    resource_version: String,
-}
-
-/// Returns the changed pod, or `None` to leave it as it is.
-pub fn mutate(memory: &mut Memory, hook: &str, object: &str) -> Result<Option<String>, HookError> {
-    let (reading, side) = match hook {
-        "GetVirtual" => (true, Side::Virtual),
-        "GetPhysical" => (true, Side::Host),
-        "UpdateVirtual" => (false, Side::Virtual),
-        "UpdatePhysical" => (false, Side::Host),
-        _ => return Ok(None),
-    };
-    let mut pod: Fields = serde_json::from_str(object)?;
-    let Metadata { uid, resource_version } =
-        serde_json::from_str(pod.get("metadata").ok_or(HookError::Malformed)?.get())?;
-    // Metadata alone was read or is patched: there is no status to hide, or to lose.
-    if !pod.contains_key("status") && !pod.contains_key("spec") {
+/// The pod syncer reads the virtual pod and then the host pod. It finds the same status on both.
+pub fn read(memory: &mut Memory, side: Side, pod: &Object) -> Result<Option<String>, HookError> {
+    if pod.controlled_by_another {
+        memory.forget(side, pod);
         return Ok(None);
     }
-    if uid.is_empty() || resource_version.is_empty() {
-        return Err(HookError::Malformed);
+    memory.remember(side, pod);
+    let virtual_pod = pod.belongs_to.as_ref().filter(|_| side == Side::Host);
+    let shown = virtual_pod.and_then(|id| memory.newest_virtual_status(&id.uid));
+    shown
+        .filter(|shown| *shown != pod.status)
+        .map(|shown| pod.reply(shown, &pod.resource_version))
+        .transpose()
+}
+
+/// Whatever status vcluster holds, the server is sent the one that it has. `stored` is the pod as its
+/// server has it now, if that could be read.
+///
+/// A conflict becomes a Warning on the tenant's pod. So where nothing but the status has changed since
+/// vcluster read the pod, the update is made against the stored version.
+pub fn update(
+    memory: &mut Memory,
+    side: Side,
+    pod: &Object,
+    stored: Option<&Object>,
+) -> Result<Option<String>, HookError> {
+    let read = memory.recall(side, pod);
+    if read.is_none() && pod.controlled_by_another {
+        return Ok(None);
     }
-    let version = Version { side, uid, resource_version };
-    let given = pod.get("status").map(|status| status.get()).filter(|text| *text != "null").unwrap_or("{}");
-    let current: Fields = serde_json::from_str(given)?;
-
-    let wanted = if reading {
-        memory.remember(version, given);
-        let mut visible = current.clone();
-        visible.retain(|name, _| VISIBLE.contains(&name.as_str()));
-        visible
-    } else {
-        serde_json::from_str(memory.recall(&version).ok_or(HookError::Forgotten)?)?
-    };
-    let status = to_raw_value(&Overwrite { current: &current, wanted: &wanted })?;
-    pod.insert("status".to_owned(), &status);
-    Ok(Some(serde_json::to_string(&pod)?))
-}
-
-/// JSON that leaves `wanted` when Go decodes it over `current`, as vcluster does with our reply.
-struct Overwrite<'a> {
-    current: &'a Fields<'a>,
-    wanted: &'a Fields<'a>,
-}
-
-impl Serialize for Overwrite<'_> {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        use serde::ser::SerializeMap;
-        let mut map = serializer.serialize_map(None)?;
-        for (name, current) in self.current {
-            let wanted = self.wanted.get(name);
-            match current.get().bytes().next() {
-                _ if wanted.is_some_and(|wanted| wanted.get() == current.get()) => {}
-                // Go would merge into the old elements, so the key comes twice: first to drop them.
-                Some(b'[' | b'{') => map.serialize_entry(name, &())?,
-                _ if wanted.is_some() => {}
-                // Null clears a pointer such as a time, but leaves a plain string or number as it is.
-                Some(b'"') if !name.ends_with("Time") => map.serialize_entry(name, "")?,
-                Some(b'-' | b'0'..=b'9') => map.serialize_entry(name, &0)?,
-                Some(b't') => map.serialize_entry(name, &false)?,
-                _ => map.serialize_entry(name, &())?,
-            }
-        }
-        self.wanted.iter().try_for_each(|(name, value)| map.serialize_entry(name, value))?;
-        map.end()
+    let current = stored.filter(|stored| stored.id == pod.id).filter(|stored| {
+        stored.resource_version == pod.resource_version
+            || read.is_some_and(|read| read.rest == stored.digest_without_status())
+    });
+    match (current, read) {
+        (Some(stored), _) => pod.reply(stored.status, &stored.resource_version).map(Some),
+        (None, Some(read)) => pod.reply(&read.status, &pod.resource_version).map(Some),
+        (None, None) => Err(HookError::Forgotten),
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -1,8 +1,9 @@
 //! The vcluster plugin, which makes vcluster leave pod status to the daemon.
 //!
 //! ```text
-//! API server ─▶ Get hook: remember the status, blank it ─▶ vcluster's pod controller
-//! API server ◀─ Update hook: put the true status back  ◀──┘
+//! read V    ─▶ remember its status, change nothing ─┐
+//! read H    ─▶ remember its status, show V's ───────┴─▶ vcluster finds nothing to copy
+//! update    ─▶ put the true status back, and follow any status write made meanwhile ─▶ API server
 //! ```
 //!
 //! vcluster starts this binary and speaks HashiCorp's go-plugin protocol to it.
@@ -10,6 +11,8 @@
 mod hooks;
 mod install;
 mod memory;
+mod object;
+mod servers;
 mod service;
 
 use std::{env, io::Write, os::unix::process::parent_id, time::Duration};

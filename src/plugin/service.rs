@@ -2,13 +2,18 @@
 //!
 //! The messages are few and flat, so they are declared here and building needs no protoc.
 
-use std::{net::Ipv4Addr, sync::Arc};
+use std::{
+    future::ready,
+    net::Ipv4Addr,
+    sync::{Arc, OnceLock},
+};
 
 use axum::{
     Router,
     extract::Request,
     routing::{MethodRouter, get, post},
 };
+use futures::TryFutureExt;
 use parking_lot::Mutex;
 use prost::Message;
 use serde::Deserialize;
@@ -19,8 +24,10 @@ use tonic_health::ServingStatus;
 use tonic_prost::ProstCodec;
 
 use super::{
-    hooks::{self, HOOKS, HookError},
+    hooks::{self, HOOKS, Hook},
     memory::Memory,
+    object::{HookError, Object},
+    servers::{Credentials, Servers},
 };
 use crate::{cluster::handover::PROBE_PATH, serve::serve};
 
@@ -57,6 +64,7 @@ struct MutateResponse {
 #[derive(Default)]
 pub struct Plugin {
     memory: Mutex<Memory>,
+    servers: OnceLock<Servers>,
     probe_port: Mutex<Option<u16>>,
     pub shutdown: Notify,
 }
@@ -69,29 +77,30 @@ impl Plugin {
     pub async fn routes(self: &Arc<Self>) -> Routes {
         let (reporter, health) = tonic_health::server::health_reporter();
         reporter.set_service_status("plugin", ServingStatus::Serving).await;
-        let shut_down = |plugin: &Self, ()| {
+        let shut_down = |plugin: Arc<Self>, ()| {
             plugin.shutdown.notify_one();
-            Ok(())
+            ready(Ok(()))
         };
         Routes::new(health)
             .into_axum_router()
             .route("/pluginv2.Plugin/Initialize", self.unary(Self::initialize))
-            .route("/pluginv2.Plugin/GetPluginConfig", self.unary(|_, ()| Ok(registration())))
-            .route("/pluginv2.Plugin/SetLeader", self.unary(|_, ()| Ok(())))
+            .route("/pluginv2.Plugin/GetPluginConfig", self.unary(|_, ()| ready(Ok(registration()))))
+            .route("/pluginv2.Plugin/SetLeader", self.unary(|_, ()| ready(Ok(()))))
             .route("/pluginv2.Plugin/Mutate", self.unary(Self::mutate))
             .route("/plugin.GRPCController/Shutdown", self.unary(shut_down))
             .into()
     }
 
-    fn unary<In, Out>(self: &Arc<Self>, handle: fn(&Self, In) -> Result<Out, Status>) -> MethodRouter
+    fn unary<In, Out, Reply>(self: &Arc<Self>, handle: fn(Arc<Self>, In) -> Reply) -> MethodRouter
     where
         In: Message + Default + 'static,
         Out: Message + 'static,
+        Reply: Future<Output = Result<Out, Status>> + Send + 'static,
     {
         let plugin = self.clone();
         post(move |request: Request| async move {
             let service = tower::service_fn(|request: tonic::Request<In>| {
-                std::future::ready(handle(&plugin, request.into_inner()).map(Response::new))
+                handle(plugin.clone(), request.into_inner()).map_ok(Response::new)
             });
             let mut grpc =
                 Grpc::new(ProstCodec::<Out, In>::default()).max_decoding_message_size(LARGEST_MESSAGE);
@@ -100,14 +109,17 @@ impl Plugin {
     }
 
     /// The configuration also holds kubeconfigs, so no error quotes it.
-    fn initialize(&self, config: Config) -> Result<(), Status> {
+    async fn initialize(self: Arc<Self>, config: Config) -> Result<(), Status> {
         #[derive(Deserialize)]
         struct Init {
             port: u16,
+            #[serde(flatten)]
+            credentials: Credentials,
         }
-        let Init { port } = serde_json::from_str(&config.json).map_err(|_| {
+        let Init { port, credentials } = serde_json::from_str(&config.json).map_err(|_| {
             Status::invalid_argument("pod-status-syncer: the configuration is not JSON with a port")
         })?;
+        self.servers.get_or_init(|| Servers::new(credentials));
         let mut serving = self.probe_port.lock();
         if *serving != Some(port) {
             serve_probe(port).map_err(|error| {
@@ -118,17 +130,31 @@ impl Plugin {
         Ok(())
     }
 
-    fn mutate(&self, request: MutateRequest) -> Result<MutateResponse, Status> {
-        if request.api_version != "v1" || request.kind != "Pod" {
-            return Ok(MutateResponse::default());
-        }
-        match hooks::mutate(&mut self.memory.lock(), &request.hook, &request.object) {
+    async fn mutate(self: Arc<Self>, request: MutateRequest) -> Result<MutateResponse, Status> {
+        let hook =
+            Hook::named(&request.hook).filter(|_| request.api_version == "v1" && request.kind == "Pod");
+        let Some(hook) = hook else { return Ok(MutateResponse::default()) };
+        match self.run(hook, &request.object).await {
             Ok(object) => {
                 Ok(MutateResponse { mutated: object.is_some(), object: object.unwrap_or_default() })
             }
             Err(error @ HookError::Malformed) => Err(Status::invalid_argument(error.to_string())),
             Err(error @ HookError::Forgotten) => Err(Status::aborted(error.to_string())),
         }
+    }
+
+    async fn run(&self, hook: Hook, json: &str) -> Result<Option<String>, HookError> {
+        let Some(pod) = Object::parse(json)? else { return Ok(None) };
+        let side = match hook {
+            Hook::Get(side) => return hooks::read(&mut self.memory.lock(), side, &pod),
+            Hook::Update(side) => side,
+        };
+        let stored = match self.servers.get() {
+            Some(servers) => servers.read(side, &pod.id).await,
+            None => None,
+        };
+        let stored = stored.as_deref().and_then(|json| Object::parse(str::from_utf8(json).ok()?).ok()?);
+        hooks::update(&mut self.memory.lock(), side, &pod, stored.as_ref())
     }
 }
 

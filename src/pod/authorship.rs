@@ -7,7 +7,10 @@ use serde::{
     de::{IgnoredAny, MapAccess},
 };
 
-use super::members::{Members, Object};
+use super::{
+    decode::seconds,
+    members::{Members, Object},
+};
 
 /// Stored on users' pods, and read back to tell what we created: it can never change.
 pub const FIELD_MANAGER: &str = "pod-status-syncer";
@@ -19,6 +22,8 @@ pub struct Authors {
     pub syncer_set_phase: bool,
     /// The last manager, ours aside, to set a status field other than a condition.
     pub field_editor: Option<String>,
+    /// When a manager of the spec last wrote the pod, in seconds since the Unix epoch.
+    pub spec_written: i64,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -44,6 +49,8 @@ pub(super) struct Entry<'a> {
 struct Owned {
     #[serde(default, rename = "f:status")]
     status: Object<OwnedStatus>,
+    #[serde(rename = "f:spec")]
+    spec: Option<IgnoredAny>,
 }
 
 #[derive(Default)]
@@ -93,7 +100,10 @@ impl From<Vec<Entry<'_>>> for Authors {
     fn from(mut entries: Vec<Entry<'_>>) -> Self {
         entries.sort_by(|a, b| a.time.cmp(&b.time));
         let mut authors = Self::default();
-        for Entry { manager, fields: Owned { status: Object(status) }, .. } in entries {
+        for Entry { manager, time, fields: Owned { status: Object(status), spec } } in entries {
+            if spec.is_some() {
+                authors.spec_written = seconds(&time);
+            }
             let syncer = manager == FIELD_MANAGER || manager == VCLUSTER_MANAGER;
             let foreign = (manager != FIELD_MANAGER).then_some(&*manager);
             for (kind, created) in status.conditions.0 {

@@ -8,7 +8,7 @@ use serde::{
     de::{Error as _, IgnoredAny},
 };
 
-use super::{Authors, Declared, Pod, PodId, Status, authorship::Entry, members::Object};
+use super::{Authors, Deletion, Pod, PodId, Status, authorship::Entry, members::Object, spec::Spec};
 
 /// On a host object: its name in the virtual cluster.
 pub const OBJECT_NAME: &str = "vcluster.loft.sh/object-name";
@@ -65,8 +65,8 @@ impl<'a> RawObject<'a> {
 struct WirePod<'a, M: Default> {
     #[serde(borrow)]
     metadata: Metadata<'a, M>,
-    #[serde(default)]
-    spec: Spec,
+    #[serde(default, borrow)]
+    spec: Spec<'a>,
     #[serde(default)]
     status: Object<Status>,
 }
@@ -81,68 +81,60 @@ struct Metadata<'a, M: Default> {
     resource_version: Cow<'a, str>,
     generation: i64,
     creation_timestamp: Option<&'a str>,
-    deletion_timestamp: Option<IgnoredAny>,
-    annotations: Option<Pairing>,
+    deletion_timestamp: Option<&'a str>,
+    deletion_grace_period_seconds: Option<i64>,
+    labels: Option<Marks>,
+    annotations: Option<Marks>,
     managed_fields: M,
 }
 
-/// The similar annotations without `object-` are tenant-controlled, and must never pair pods.
+/// vcluster's keys among a pod's labels or annotations.
+/// The similar ones without `object-` are tenant-controlled, and must never pair pods.
 #[derive(Default, Deserialize)]
-struct Pairing {
+pub struct Marks {
     #[serde(rename = "vcluster.loft.sh/object-namespace")]
     namespace: Option<String>,
     #[serde(rename = "vcluster.loft.sh/object-name")]
     name: Option<String>,
     #[serde(rename = "vcluster.loft.sh/object-uid")]
     uid: Option<String>,
+    #[serde(rename = "vcluster.loft.sh/controlled-by")]
+    controlled_by: Option<String>,
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Spec {
-    node_name: String,
-    readiness_gates: Option<Vec<Named>>,
-    init_containers: Option<Vec<Named>>,
-    containers: Option<Vec<Named>>,
-    ephemeral_containers: Option<Vec<Named>>,
-    resource_claims: Option<Vec<Named>>,
+impl Marks {
+    /// The virtual pod that a host pod with these annotations runs.
+    pub fn virtual_pod(self) -> Option<PodId> {
+        Some(PodId { namespace: self.namespace?, name: self.name?, uid: self.uid? })
+    }
+
+    /// vcluster's own test: any such label, or an annotation that does not name its pod syncer.
+    pub fn name_another_controller(labels: &Self, annotations: &Self) -> bool {
+        !matches!(labels.controlled_by.as_deref(), None | Some(""))
+            || !matches!(annotations.controlled_by.as_deref(), None | Some("" | "pod"))
+    }
 }
 
-#[derive(Deserialize)]
-struct Named {
-    #[serde(default, alias = "conditionType")]
-    name: String,
-}
-
-fn names(list: Option<Vec<Named>>) -> Vec<String> {
-    list.into_iter().flatten().map(|named| named.name).collect()
+/// Seconds since the Unix epoch, or 0 for what is no time.
+pub(super) fn seconds(time: &str) -> i64 {
+    time.parse().map_or(0, Timestamp::as_second)
 }
 
 impl<M: Default> WirePod<'_, M> {
     fn into_pod(self, authors: impl FnOnce(M) -> Authors) -> serde_json::Result<Pod> {
         let Self { metadata, spec, status: Object(status) } = self;
-        let belongs_to = match metadata.annotations {
-            Some(Pairing { namespace: Some(namespace), name: Some(name), uid: Some(uid) }) => {
-                Some(PodId { namespace, name, uid })
-            }
-            _ => None,
-        };
-        let created = metadata.creation_timestamp.and_then(|time| time.parse::<Timestamp>().ok());
+        let [labels, annotations] = [metadata.labels, metadata.annotations].map(Option::unwrap_or_default);
+        let forced = metadata.deletion_grace_period_seconds.is_none_or(|grace| grace <= 0);
         Ok(Pod {
             id: PodId { namespace: metadata.namespace, name: metadata.name, uid: metadata.uid },
             resource_version: metadata.resource_version.parse().map_err(serde_json::Error::custom)?,
             generation: metadata.generation,
-            created: created.map_or(0, Timestamp::as_second),
-            terminating: metadata.deletion_timestamp.is_some(),
+            created: metadata.creation_timestamp.map_or(0, seconds),
+            deletion: metadata.deletion_timestamp.map(|time| Deletion { deadline: seconds(time), forced }),
             bound: !spec.node_name.is_empty(),
-            belongs_to,
-            declared: Declared {
-                readiness_gates: names(spec.readiness_gates),
-                init_containers: names(spec.init_containers),
-                containers: names(spec.containers),
-                ephemeral_containers: names(spec.ephemeral_containers),
-                resource_claims: names(spec.resource_claims),
-            },
+            controlled_by_another: Marks::name_another_controller(&labels, &annotations),
+            belongs_to: annotations.virtual_pod(),
+            declared: spec.into(),
             status,
             authors: authors(metadata.managed_fields),
         })
@@ -188,6 +180,20 @@ mod tests {
         };
         assert_eq!(annotated("object-").unwrap().to_string(), "namespace/name");
         assert_eq!(annotated(""), None);
+    }
+
+    #[test]
+    fn a_pod_is_another_controllers_exactly_where_vcluster_thinks_so() {
+        for (map, value, expected) in [
+            ("labels", "pod", true),
+            ("labels", "", false),
+            ("annotations", "other", true),
+            ("annotations", "pod", false),
+            ("annotations", "", false),
+        ] {
+            let pod = Fixture::new().metadata(map, json!({"vcluster.loft.sh/controlled-by": value})).pod();
+            assert_eq!(pod.controlled_by_another, expected, "{map}: {value}");
+        }
     }
 
     #[test]

@@ -13,7 +13,7 @@ impl Fixture {
             "metadata": {"namespace": "ns", "name": "web", "uid": "u1", "resourceVersion": "1",
                          "generation": 1, "managedFields": []},
             "spec": {"containers": [{"name": "app"}], "readinessGates": []},
-            "status": {"conditions": []},
+            "status": {"phase": "Pending", "conditions": []},
         }))
     }
 
@@ -50,6 +50,19 @@ impl Fixture {
 
     fn condition_owned_by(self, manager: &str, kind: &str, fields: Value) -> Self {
         self.owned_by(manager, json!({"f:conditions": {format!("k:{}", json!({"type": kind})): fields}}))
+    }
+
+    pub fn spec_written_at(self, time: &str) -> Self {
+        self.push(
+            "/metadata/managedFields",
+            json!({"manager": "m", "time": time, "fieldsV1": {"f:spec": {}}}),
+        )
+    }
+
+    /// With a grace period that ends at the start of 2030.
+    pub fn deleted(self, grace_seconds: i64) -> Self {
+        self.metadata("deletionTimestamp", json!("2030-01-01T00:00:00Z"))
+            .metadata("deletionGracePeriodSeconds", json!(grace_seconds))
     }
 
     pub fn gate(self, kind: &str) -> Self {

@@ -11,6 +11,7 @@ mod decode;
 pub mod fixture;
 mod members;
 mod packed;
+mod spec;
 mod status;
 
 use std::fmt;
@@ -18,8 +19,9 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 pub use authorship::{Authors, FIELD_MANAGER};
-pub use decode::{OBJECT_NAME, RawObject};
+pub use decode::{Marks, OBJECT_NAME, RawObject};
 pub use packed::Packed;
+pub use spec::{Declared, Digest};
 pub use status::{Condition, Json, Status};
 
 /// The label that marks a host pod as a given vcluster's.
@@ -98,14 +100,12 @@ impl fmt::Display for PodId {
     }
 }
 
-/// The names that a spec declares. Images, commands and environment never get this far.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Declared {
-    pub readiness_gates: Vec<String>,
-    pub init_containers: Vec<String>,
-    pub containers: Vec<String>,
-    pub ephemeral_containers: Vec<String>,
-    pub resource_claims: Vec<String>,
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Deletion {
+    /// When the grace period ends, in seconds since the Unix epoch.
+    pub deadline: i64,
+    /// There is no grace period at all.
+    pub forced: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -115,16 +115,22 @@ pub struct Pod {
     pub generation: i64,
     /// Seconds since the Unix epoch.
     pub created: i64,
-    pub terminating: bool,
+    pub deletion: Option<Deletion>,
     pub bound: bool,
     /// The virtual pod that this one's annotations name. Meaningful on the host only.
     pub belongs_to: Option<PodId>,
+    /// Marked as another controller's, so that vcluster does not sync it.
+    pub controlled_by_another: bool,
     pub declared: Declared,
     pub status: Status,
     pub authors: Authors,
 }
 
 impl Pod {
+    pub fn is_terminating(&self) -> bool {
+        self.deletion.is_some()
+    }
+
     pub fn has_gate(&self, kind: &str) -> bool {
         self.declared.readiness_gates.iter().any(|gate| gate == kind)
     }

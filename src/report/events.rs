@@ -21,7 +21,7 @@ use crate::{
         ApiError, Call, Cluster, Verb,
         pace::{Limiter, Rate},
     },
-    plan::{MAX_CONDITIONS, MAX_TEXT_BYTES},
+    plan::{MAX_CONDITIONS, MAX_TEXT_BYTES, stranded},
     pod::{FIELD_MANAGER, PodId, Side},
     text::printable,
 };
@@ -35,6 +35,7 @@ pub enum Notice {
     ConditionsReserved(Vec<String>),
     ConditionsLimited,
     HostPodMissing,
+    Stranded,
 }
 
 impl Notice {
@@ -44,6 +45,7 @@ impl Notice {
             Self::ConditionsReserved(_) => "ConditionRefused",
             Self::ConditionsLimited => "ConditionsLimited",
             Self::HostPodMissing => "HostPodMissing",
+            Self::Stranded => stranded::REASON,
         }
     }
 
@@ -67,6 +69,7 @@ impl Notice {
                  each with at most {MAX_TEXT_BYTES} bytes of reason and of message."
             ),
             Self::HostPodMissing => "Nothing runs this pod, so its status cannot change.".to_owned(),
+            Self::Stranded => format!("{} It counts as failed.", stranded::MESSAGE),
         }
     }
 }
@@ -107,7 +110,7 @@ pub async fn record(cluster: &Cluster, mut notices: watch::Receiver<Arc<Notices>
     }
 }
 
-async fn send(cluster: &Cluster, pod: &PodId, notice: &Notice) -> Result<(), ApiError> {
+pub async fn send(cluster: &Cluster, pod: &PodId, notice: &Notice) -> Result<(), ApiError> {
     // The name is the same after a restart or a failover, so the count carries on.
     let mut hasher = DefaultHasher::new();
     (&pod.uid, notice.reason()).hash(&mut hasher);

@@ -45,7 +45,7 @@ pub fn why_not_ready(pair: &Pair) -> String {
     causes.extend(unmet_gates(pair).take(10));
     if causes.is_empty() {
         causes.push(match host.status.condition("Ready") {
-            _ if host.terminating => "the pod is terminating".to_owned(),
+            _ if host.is_terminating() => "the pod is terminating".to_owned(),
             Some(ready) => {
                 format!("the host reports Ready={} {}", ready.status, ready.reason).trim_end().to_owned()
             }
@@ -53,6 +53,31 @@ pub fn why_not_ready(pair: &Pair) -> String {
         });
     }
     printable(&causes.join("; "))
+}
+
+/// For a virtual pod without a host pod. With a virtual scheduler, vcluster makes that only once it has a node.
+pub fn why_unscheduled(v: &Pod) -> Option<String> {
+    const GATED: &str = "SchedulingGated";
+    if v.bound {
+        return None;
+    }
+    if v.declared.has_scheduling_gates {
+        return Some(format!("not scheduled: {GATED}"));
+    }
+    // The server's own note on gates outlasts them, and a copy from the host says nothing of this cluster.
+    let verdict = v.status.condition("PodScheduled").filter(|condition| {
+        !condition.is_true() && condition.reason != GATED && !v.authors.only_syncers_wrote(&condition.kind)
+    })?;
+    let text = format!("not scheduled: {}: {}", verdict.reason, verdict.message);
+    Some(printable(text.trim_end_matches([':', ' '])))
+}
+
+/// Why a virtual pod is not synced, where that is as it should be.
+pub fn why_unpaired(v: &Pod, h: Option<&Pod>) -> Option<String> {
+    if v.controlled_by_another || h.is_some_and(|h| h.controlled_by_another) {
+        return Some("another controller syncs this pod (vcluster.loft.sh/controlled-by)".to_owned());
+    }
+    why_unscheduled(v)
 }
 
 fn containers(pod: &Pod, field: &str, noun: &str) -> Vec<String> {
@@ -88,7 +113,27 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::pod::fixture::Fixture;
+    use crate::{plan::tests::pair, pod::fixture::Fixture};
+
+    #[test]
+    fn only_the_virtual_clusters_own_scheduling_counts_as_waiting() {
+        let verdict = |reason, by| {
+            let condition =
+                json!({"type": "PodScheduled", "status": "False", "reason": reason, "message": "full"});
+            Fixture::new().raw_condition(condition).created_by("PodScheduled", by)
+        };
+        let gated = Fixture::new().spec("schedulingGates", json!([{"name": "queue"}]));
+        for (v, expected) in [
+            (gated, Some("not scheduled: SchedulingGated")),
+            (verdict("Unschedulable", "kube-scheduler"), Some("not scheduled: Unschedulable: full")),
+            (verdict("Unschedulable", "kube-scheduler").spec("nodeName", json!("n1")), None),
+            (verdict("Unschedulable", "pod-status-syncer"), None),
+            (verdict("SchedulingGated", "tenant"), None),
+            (Fixture::new(), None),
+        ] {
+            assert_eq!(why_unscheduled(&v.pod()).as_deref(), expected);
+        }
+    }
 
     #[test]
     fn the_cause_is_named() {
@@ -111,12 +156,7 @@ mod tests {
             (plain(), plain().condition("Ready", "True", "x"), "the host pod is Ready, but"),
             (plain(), plain(), "the kubelet has not reported yet"),
         ] {
-            let pair = Pair {
-                virtual_pod: v.pod(),
-                host_pod: h.pod(),
-                host_gone: false,
-                claims: Default::default(),
-            };
+            let pair = pair(&v, &h);
             assert!(why_not_ready(&pair).starts_with(expected), "{}", why_not_ready(&pair));
         }
     }

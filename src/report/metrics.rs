@@ -40,6 +40,7 @@ pub struct Metrics {
     lag: Labelled<Histogram>,
     writes: Labelled<Counter, 2>,
     watch_restarts: Labelled<Counter>,
+    stranded: Counter,
     queue_depth: Labelled<Gauge>,
     last_contact: Labelled<Gauge>,
     mode: Labelled<Gauge>,
@@ -67,6 +68,11 @@ impl Metrics {
             lag,
             writes: add(r, "writes", "Pod status writes by direction and outcome"),
             watch_restarts: add(r, "watch_restarts", "Pod watches that broke or could not start"),
+            stranded: add(
+                r,
+                "stranded_pods_ended",
+                "Deleted virtual pods that were failed for lack of a host pod",
+            ),
             queue_depth: add(r, "queue_depth", "Pods waiting for a worker or being written"),
             last_contact: add(
                 r,
@@ -96,6 +102,10 @@ impl Metrics {
 
     pub fn synced(&self, target: Side, lag: Duration) {
         self.lag.get_or_create(&[("direction", target.direction())]).observe(lag.as_secs_f64());
+    }
+
+    pub fn stranded_pod_ended(&self) {
+        self.stranded.inc();
     }
 
     pub fn watch_restarted(&self, side: Side) {

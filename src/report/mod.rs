@@ -18,5 +18,5 @@ mod summary;
 mod verdict;
 
 pub use repeats::Repeats;
-pub use summary::Summary;
+pub use summary::{NotReadyPod, Summary};
 pub use verdict::{Mode, Reason, Verdict};

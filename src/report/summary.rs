@@ -1,4 +1,4 @@
-//! The state of all pods, in counts and two short lists.
+//! The state of all pods, in counts and short lists.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -26,6 +26,10 @@ pub struct Summary {
     pub orphaned_on_host: i64,
     /// Virtual pods that more than one host pod claims.
     pub duplicated_on_host: i64,
+    /// Virtual pods that wait for the virtual cluster's scheduler, and so have no host pod yet.
+    pub unscheduled: i64,
+    /// The first ten of them, by name.
+    pub unscheduled_pods: Vec<NotReadyPod>,
     /// The first ten pods that are not Ready, by name.
     pub not_ready_pods: Vec<NotReadyPod>,
     /// Whether notReadyPods was cut short.
@@ -60,6 +64,13 @@ impl Summary {
         }
     }
 
+    pub fn add_unscheduled(&mut self, pod: &impl ToString, reason: String) {
+        self.unscheduled += 1;
+        if self.unscheduled_pods.len() < LISTED {
+            self.unscheduled_pods.push(NotReadyPod { pod: pod.to_string(), reason });
+        }
+    }
+
     pub fn add_drifted(&mut self, pod: &impl ToString, fields: &[impl ToString]) {
         self.drifted += 1;
         self.drifted_truncated = self.drifted_pods.len() == LISTED;
@@ -70,7 +81,7 @@ impl Summary {
     }
 
     /// Every count but `pairs`, under its metric label.
-    pub fn states(&self) -> [(&'static str, i64); 8] {
+    pub fn states(&self) -> [(&'static str, i64); 9] {
         [
             ("ready", self.ready),
             ("not_ready", self.not_ready),
@@ -80,6 +91,7 @@ impl Summary {
             ("missing_on_host", self.missing_on_host),
             ("orphaned_on_host", self.orphaned_on_host),
             ("duplicated_on_host", self.duplicated_on_host),
+            ("unscheduled", self.unscheduled),
         ]
     }
 }

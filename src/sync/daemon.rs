@@ -67,6 +67,8 @@ impl Syncer {
         parts.spawn(async move { syncer.guard().await });
         let syncer = self.clone();
         parts.spawn(async move { syncer.report().await });
+        let syncer = self.clone();
+        parts.spawn(async move { syncer.end_stranded_pods().await });
         // Each direction has its own workers, so that a stuck cluster cannot hold the other's.
         for side in Side::BOTH.into_iter().flat_map(|side| (0..self.settings.workers).map(move |_| side)) {
             let syncer = self.clone();

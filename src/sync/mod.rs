@@ -18,11 +18,12 @@ mod refresher;
 mod reread;
 pub mod snapshot;
 mod store;
+mod stranded;
 mod survey;
 mod turnstile;
 mod writer;
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
 use tokio::{sync::watch, time::Instant};
@@ -74,6 +75,8 @@ pub struct Syncer {
     store: Mutex<Store>,
     /// By the side written to.
     queues: PerSide<Arc<Queue>>,
+    /// Virtual pods that may be stranded.
+    unpaired: Mutex<BTreeSet<Key>>,
     gate: Gate,
     host_limiter: Limiter,
     turnstiles: PerSide<Turnstiles>,
@@ -87,6 +90,7 @@ impl Syncer {
         Self {
             store: Mutex::default(),
             queues: PerSide::default(),
+            unpaired: Mutex::default(),
             gate: Gate::new(&settings, clusters.host_scopes.len()),
             host_limiter: Limiter::new(settings.host_rate),
             turnstiles: PerSide::new(|_| Turnstiles::new(settings.workers)),
@@ -120,11 +124,23 @@ impl Syncer {
     }
 
     fn review_pair(&self, store: &mut Store, key: &Key, pair: Option<Pair>) {
-        let Some(pair) = pair else { return store.unpaired(key) };
+        let Some(pair) = pair else {
+            self.unpaired.lock().insert(key.clone());
+            return store.unpaired(key);
+        };
         let now = Instant::now();
+        if let Some(second) = pair.changes_at() {
+            self.queues[Side::Virtual]
+                .push_at(key, now + Duration::from_secs((second - pair.now).unsigned_abs().min(60)));
+        }
         for side in Side::BOTH {
             match pair.plan(side, &self.clusters.rules, &store.storable[side]) {
-                None if side == Side::Host || pair.unresolved_claims().is_empty() => store.in_sync(side, key),
+                None if side == Side::Host || pair.unresolved_claims().is_empty() => {
+                    store.in_sync(side, key);
+                    if pair.host_gone {
+                        self.unpaired.lock().insert(key.clone());
+                    }
+                }
                 update => {
                     let drifted = update.is_some_and(|update| !update.subjects.is_empty());
                     store.with_lane(side, key, |lane| lane.mark(drifted, now));

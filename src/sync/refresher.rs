@@ -67,7 +67,7 @@ impl Syncer {
         }
     }
 
-    async fn resync(&self) {
+    pub(super) async fn resync(&self) {
         if self.caches_are_whole() {
             info!("relisting and syncing all pods, as requested");
             // Marked here, since the feeds themselves have not run yet when the wait below begins.
@@ -150,6 +150,7 @@ impl Syncer {
             missing_on_host = summary.missing_on_host,
             orphaned_on_host = summary.orphaned_on_host,
             duplicated_on_host = summary.duplicated_on_host,
+            unscheduled = summary.unscheduled,
             repeated_errors,
             first_not_ready = not_ready,
             first_drifted = drifted,

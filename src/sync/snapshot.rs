@@ -14,7 +14,7 @@ use crate::{
     cluster::ApiError,
     plan::{Pair, Subject},
     pod::{RawObject, Side},
-    report::Summary,
+    report::{Summary, explain},
 };
 
 pub struct Snapshot<'a> {
@@ -26,7 +26,8 @@ pub struct Snapshot<'a> {
 pub enum Found {
     /// With what differs.
     Pair(Box<Pair>, Vec<Subject>),
-    NoHostPod,
+    /// Not synced, by design or not, and why.
+    Unpaired { by_design: bool, reason: String },
 }
 
 impl<'a> Snapshot<'a> {
@@ -64,7 +65,15 @@ impl<'a> Snapshot<'a> {
         let record = named
             .filter_map(|key| self.store.record(key))
             .find(|record| record.feed(Side::Virtual).is_some())?;
-        let Some(pair) = record.pair() else { return Some(Found::NoHostPod) };
+        let Some(pair) = record.pair() else {
+            let by_design =
+                explain::why_unpaired(&record.pod(Side::Virtual)?, record.pod(Side::Host).as_ref());
+            let missing = || "no host pod belongs to this pod".to_owned();
+            return Some(Found::Unpaired {
+                by_design: by_design.is_some(),
+                reason: by_design.unwrap_or_else(missing),
+            });
+        };
         let updates =
             Side::BOTH.map(|side| pair.plan(side, &self.clusters.rules, &self.store.storable[side]));
         let subjects = updates.into_iter().flatten().flat_map(|update| update.subjects).collect();

@@ -10,7 +10,7 @@ use tokio::{
 
 use super::lane::Lane;
 use crate::{
-    plan::{ClaimNames, Pair, Storable},
+    plan::{ClaimNames, History, Pair, Storable},
     pod::{Packed, PerSide, Pod, PodId, Side},
 };
 
@@ -82,6 +82,7 @@ pub struct Record {
     /// By the side written to.
     pub lanes: PerSide<Lane>,
     pub claims: ClaimNames,
+    pub history: History,
     /// Failed reads of claims in a row, and when to try again.
     pub claims_retry: Option<(u32, Instant)>,
     pub warned_of_limits: bool,
@@ -125,7 +126,9 @@ impl Record {
             Some((Side::Host, pod)) if *host.uid == pod.id.uid => (self.pod(Side::Virtual)?, pod),
             _ => (self.pod(Side::Virtual)?, self.pod(Side::Host)?),
         };
-        Some(Pair { virtual_pod, host_pod, host_gone, claims: self.claims.clone() })
+        let (claims, history, now) =
+            (self.claims.clone(), self.history.clone(), Timestamp::now().as_second());
+        Some(Pair { virtual_pod, host_pod, host_gone, claims, history, now }).filter(Pair::is_ours)
     }
 }
 
@@ -215,13 +218,20 @@ impl Store {
                 alone_from: now.instant + GRACE.saturating_sub(age),
                 lanes: PerSide::default(),
                 claims: ClaimNames::new(),
+                history: History::default(),
                 claims_retry: None,
                 warned_of_limits: false,
             })
         });
 
         if feed == Feed::Virtual {
-            record.virtual_pod = Some(cached);
+            let (before, host) = (record.virtual_pod.replace(cached), record.hosts.first());
+            record.history.virtual_pod_changed(
+                pod,
+                || before?.packed.unpack(),
+                host.map(|host| &*host.uid),
+                || host?.cached.packed.unpack(),
+            );
             record.virtual_deleted = false;
             return Ok((key, None));
         }
@@ -230,7 +240,7 @@ impl Store {
             cached,
             uid: uid.clone(),
             created: pod.created,
-            terminating: pod.terminating,
+            terminating: pod.is_terminating(),
             gone: false,
         };
         // A living host pod also supersedes the last status of a deleted one.
@@ -243,6 +253,8 @@ impl Store {
         record.hosts.sort_by(|a, b| {
             (a.terminating, Reverse(a.created), &a.uid).cmp(&(b.terminating, Reverse(b.created), &b.uid))
         });
+
+        record.history.host_pod_changed(pod, || record.virtual_pod.as_ref()?.packed.unpack());
 
         let former = self.keys_by_host_uid.insert(uid, key.clone()).filter(|former| *former != key);
         if let Some(former) = &former

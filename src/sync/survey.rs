@@ -88,14 +88,18 @@ impl Survey {
 
     fn add_single(&mut self, key: &Key, record: &Record) {
         match (record.pod(Side::Virtual), record.pod(Side::Host)) {
-            (Some(pod), _) if pod.terminating || pod.status.is_finished() => {}
+            (Some(pod), _) | (_, Some(pod)) if pod.controlled_by_another => {}
+            (Some(pod), _) if pod.is_terminating() || pod.status.is_finished() => {}
+            (Some(pod), _) if let Some(reason) = explain::why_unscheduled(&pod) => {
+                self.summary.add_unscheduled(key, reason);
+            }
             (Some(_), _) => {
                 self.summary.missing_on_host += 1;
                 self.notices.push((key.clone(), Notice::HostPodMissing));
             }
             (None, _) if record.live_hosts() == 0 => self.undeliverable.push(key.clone()),
             (None, host) => {
-                self.summary.orphaned_on_host += i64::from(host.is_some_and(|pod| !pod.terminating))
+                self.summary.orphaned_on_host += i64::from(host.is_some_and(|pod| !pod.is_terminating()))
             }
         }
     }

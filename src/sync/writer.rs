@@ -217,6 +217,13 @@ impl Syncer {
         if side == Side::Host || error.invalid_fields().is_empty() {
             return false;
         }
+        let refuse = |record: &mut super::store::Record| {
+            record.history.refuse(error.invalid_fields(), &update.wanted, write.target())
+        };
+        if self.store.lock().record_mut(&write.key).is_some_and(refuse) {
+            warn!(pod = %write.key, error = error.to_string(), "leaving a refused field out of a container's status");
+            return true;
+        }
         let part =
             update.without(error.invalid_fields(), &write.target().status, &self.store.lock().storable[side]);
         let permit = self.gate.read().permit(Feed::Virtual, Instant::now());

@@ -4,7 +4,7 @@ use crate::scene::*;
 
 pub const EVENT_RIGHTS: (&str, &str, &str) = ("", "events", "create get patch");
 
-async fn events_on(pod: &PodRef) -> Vec<Value> {
+pub async fn events_on(pod: &PodRef) -> Vec<Value> {
     pod.api
         .items(&format!(
             "/api/v1/namespaces/{}/events?fieldSelector=involvedObject.uid={}",

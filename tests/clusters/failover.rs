@@ -22,18 +22,12 @@ async fn leader_and_standby(scene: &mut Scene) -> (Daemon, Proxy, Daemon, Pair) 
     (leader, proxy, standby, pair)
 }
 
-async fn writes_of(daemon: &Daemon) -> f64 {
-    let metrics = daemon.metrics().await;
-    let series = metrics.lines().filter(|line| line.starts_with("pod_status_syncer_writes_total"));
-    series.map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap()).sum()
-}
-
 #[tokio::test]
 async fn a_warm_standby_takes_over_within_2s_of_sigterm() {
     let mut scene = Scene::new().await;
     let (mut leader, _proxy, standby, pair) = leader_and_standby(&mut scene).await;
     assert_eq!(standby.admin().await.get("/readyz").await, "ok\n");
-    assert_eq!(writes_of(&standby).await, 0.0);
+    assert_eq!(standby.writes().await, 0.0);
 
     let signalled = Instant::now();
     leader.process.signal(Signal::TERM);
@@ -72,9 +66,9 @@ async fn a_leader_cut_off_from_its_lease_stops_before_the_standby_starts() {
     proxy.inject(|request| request.path.contains("/leases").then_some(Fault::Hang));
     leader.in_mode("standby").await;
     assert!(standby.is_in_mode("standby").await);
-    let before = writes_of(&leader).await;
+    let before = leader.writes().await;
     round_trip(&pair, "False").await;
-    assert_eq!(writes_of(&leader).await, before);
+    assert_eq!(leader.writes().await, before);
 
     proxy.heal();
     standby.process.signal(Signal::TERM);

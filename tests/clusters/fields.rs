@@ -54,19 +54,103 @@ async fn injected_containers_and_the_hosts_qos_class_stay_down() {
 }
 
 #[tokio::test]
+async fn conditions_take_the_hosts_order_with_the_next_write_and_not_before() {
+    let scene = Scene::new().await;
+    let Pair { v, h } = scene.pair("web").await;
+    // vcluster binds the pod, and the server notes that first of all.
+    let binding = json!({"metadata": {"name": "web"}, "target": {"name": "n1"}});
+    v.api.create(&format!("{}/binding", v.path()), binding).await;
+    let _daemon = scene.daemon(&[]).await;
+    let on_h = h.get().await;
+    v.until("the host's status", |pod| pod["status"] == on_h["status"]).await;
+
+    let mut conditions = on_h["status"]["conditions"].as_array().unwrap().clone();
+    conditions
+        .push(json!({"type": GATE, "status": "True", "lastProbeTime": TIME, "lastTransitionTime": TIME}));
+    conditions.reverse();
+    let [up, _] = scene.at_rest().await;
+    v.try_patch("tenant", MERGE, json!({"conditions": conditions})).await.unwrap();
+    h.shows(GATE, "True").await;
+    assert_eq!(scene.at_rest().await[0], up);
+    h.patch("kubelet", json!({"message": "next"})).await;
+    conditions.reverse();
+    assert_eq!(
+        v.until("the write", |pod| pod["status"]["message"] == "next").await["status"]["conditions"],
+        json!(conditions)
+    );
+}
+
+#[tokio::test]
+async fn injected_devices_and_volumes_and_a_refused_sub_field_alone_stay_behind() {
+    let flags = &["--feature-gates=ResourceHealthStatus=true,DRAExtendedResource=true"];
+    let flavor = || Flavor { minor: Some("1.34"), flags };
+    let scene = Scene::private(flavor(), flavor()).await;
+    let daemon = scene.daemon(&["--refresh-interval=200ms"]).await;
+    let mut pod = virtual_pod("web");
+    let mut second = pod["spec"]["containers"][0].clone();
+    (second["name"], second["ports"]) = ("second".into(), Value::Null);
+    pod["spec"]["containers"].as_array_mut().unwrap().push(second);
+    pod["spec"]["resourceClaims"] = json!([{"name": "gpu", "resourceClaimName": "gpu"}]);
+    pod["spec"]["containers"][0]["resources"]["limits"]["tenant.io/own"] = "1".into();
+    let inject = |h: &mut Value| {
+        h["spec"]["containers"][0]["resources"]["limits"]["host.io/injected"] = "1".into();
+        // The pod declares this claim, but on the virtual side no container uses it.
+        h["spec"]["containers"][1]["resources"]["claims"] = json!([{"name": "gpu"}]);
+    };
+    let Pair { v, h } = scene.custom_pair(&pod, inject).await;
+
+    let health = |name| json!({"name": name, "resources": [{"resourceID": "0", "health": "Healthy"}]});
+    let mut expected = ["app", "second"].map(container_status);
+    expected.iter_mut().for_each(|container| container["lastState"] = json!({}));
+    expected[0]["allocatedResourcesStatus"] = json!([health("tenant.io/own")]);
+    let mut status = running("True");
+    status["containerStatuses"] = json!(expected);
+    let [app, second] = &mut status["containerStatuses"].as_array_mut().unwrap()[..] else { unreachable!() };
+    app["allocatedResourcesStatus"] = json!([health("host.io/injected"), health("tenant.io/own")]);
+    app["volumeMounts"]
+        .as_array_mut()
+        .unwrap()
+        .push(json!({"name": "host-secret", "mountPath": "/injected"}));
+    second["allocatedResourcesStatus"] = json!([health("claim:gpu")]);
+    let request = json!({"containerName": "app", "resourceName": "host.io/injected", "requestName": "r"});
+    status["extendedResourceClaimStatus"] =
+        json!({"resourceClaimName": "on-host", "requestMappings": [request]});
+    let mut on_h = h.patch("kubelet", status).await;
+    assert!(on_h["status"]["extendedResourceClaimStatus"].is_object());
+
+    let on_v = v.shows("Ready", "True").await;
+    assert_eq!(on_v["status"]["containerStatuses"], json!(expected));
+    assert_eq!(on_v["status"]["extendedResourceClaimStatus"], Value::Null);
+    let [up, _] = scene.at_rest().await;
+    let mut containers = on_h["status"]["containerStatuses"].take();
+    (containers[1]["restartCount"], expected[1]["restartCount"]) = (1.into(), 1.into());
+    h.patch("kubelet", json!({"containerStatuses": containers})).await;
+    v.until("the restart", |pod| pod["status"]["containerStatuses"] == json!(expected)).await;
+    assert_eq!(scene.at_rest().await[0], up + 1);
+    daemon.refreshes(1).await;
+    let summary = daemon.summary(|_| true).await;
+    assert_eq!(json!([summary["healthy"], summary["failing"], summary["drifted"]]), json!([true, 0, 0]));
+    assert_eq!(daemon.warnings().len(), 1);
+}
+
+#[tokio::test]
 async fn observed_generations_never_exceed_the_receivers() {
-    let newest = || Flavor { minor: Some("1.34"), ..Flavor::default() };
-    let scene = Scene::private(newest(), newest()).await;
+    let scene = Scene::newest().await;
     let _daemon = scene.daemon(&[]).await;
     let Pair { v, h } = scene.synced("web").await;
     v.api.merge(&v.path(), json!({"spec": {"activeDeadlineSeconds": 900}})).await;
+    let ahead = scene.synced("ahead").await;
+    for pod in [&ahead.v, &ahead.h] {
+        pod.api.merge(&pod.path(), json!({"spec": {"activeDeadlineSeconds": 900}})).await;
+    }
     let observed =
         |kind, generation| json!([{"type": kind, "status": "True", "observedGeneration": generation}]);
     v.patch("tenant", json!({"conditions": observed(GATE, 2)})).await;
-    h.patch("kubelet", json!({"observedGeneration": 7, "conditions": observed("Ready", 7)})).await;
+    ahead.h.patch("kubelet", json!({"observedGeneration": 7, "conditions": observed("Ready", 7)})).await;
 
     assert_eq!(find(&h.shows(GATE, "True").await, GATE).unwrap()["observedGeneration"], 1);
-    let on_v = v.shows("Ready", "True").await;
+    scene.at_rest().await;
+    let on_v = ahead.v.shows("Ready", "True").await;
     assert_eq!(
         [&on_v["status"]["observedGeneration"], &find(&on_v, "Ready").unwrap()["observedGeneration"]],
         [2, 2]
@@ -94,8 +178,7 @@ async fn a_nominated_node_shows_until_the_virtual_pod_is_bound() {
 
 #[tokio::test]
 async fn resource_claims_come_up_under_their_virtual_names_only() {
-    let newest = || Flavor { minor: Some("1.34"), ..Flavor::default() };
-    let scene = Scene::private(newest(), newest()).await;
+    let scene = Scene::newest().await;
     let daemon = scene.daemon(&[]).await;
     let claim = json!({"metadata": {"name": "gpu-on-host", "annotations": {"vcluster.loft.sh/object-name": "my-gpu"}}, "spec": {}});
     scene

@@ -1,4 +1,4 @@
-//! The eight rows of docs/ownership.md, and the limits.
+//! The rows of docs/ownership.md, and the limits.
 
 use crate::scene::*;
 
@@ -66,7 +66,39 @@ async fn row_3_shared_host_conditions_come_up() {
 }
 
 #[tokio::test]
-async fn row_4_what_vcluster_leaked_leaves_the_virtual_pod_only() {
+async fn row_4_a_declared_gate_that_the_host_sets_comes_up_until_the_tenant_writes_it() {
+    let scene = Scene::new().await;
+    let flags = ["--host-condition=shared", "--reserved-condition=reserved"];
+    let _daemon = scene.daemon(&flags).await;
+    let mut pod = virtual_pod("web");
+    let kinds = ["shared", "reserved", GATE];
+    pod["spec"]["readinessGates"] = kinds.map(|kind| json!({"conditionType": kind})).into();
+    let Pair { v, h } = scene.custom_pair(&pod, |_| {}).await;
+    let report =
+        |kind| json!({"type": kind, "status": "True", "reason": "Registered", "message": "in pool 7"});
+    h.patch("lb", json!({"conditions": kinds.map(report)})).await;
+    let on_v = v.shows(GATE, "True").await;
+    let shown = kinds.map(|kind| find(&on_v, kind).map(|c| [text(&c["reason"]), text(&c["message"])]));
+    assert_eq!(shown, [Some(["Registered", "in pool 7"]), None, Some(["Registered", ""])]);
+    let explained = scene.run("status", &[&[&*v.id()], &flags[..]].concat()).await;
+    assert!(explained.code == 0 && explained.stdout.contains("host-gate"), "{}", explained.stdout);
+
+    h.set("lb", GATE, "False").await;
+    v.shows(GATE, "False").await;
+    h.unset("lb", GATE).await;
+    v.loses(GATE).await;
+    h.set("lb", GATE, "False").await;
+    v.shows(GATE, "False").await;
+    assert_eq!(scene.at_rest().await[1], 0);
+
+    v.set("tenant", GATE, "True").await;
+    h.shows(GATE, "True").await;
+    h.set("lb", GATE, "False").await;
+    assert_eq!(status_of(&h.shows(GATE, "True").await, GATE), v.status_of(GATE).await.as_deref());
+}
+
+#[tokio::test]
+async fn row_5_what_vcluster_leaked_leaves_the_virtual_pod_only() {
     let scene = Scene::new().await;
     let Pair { v, h } = scene.pair("web").await;
     for kind in ["host/leaked", "reserved/leaked"] {
@@ -87,7 +119,7 @@ async fn row_4_what_vcluster_leaked_leaves_the_virtual_pod_only() {
 }
 
 #[tokio::test]
-async fn row_5_a_tenant_can_neither_read_nor_satisfy_the_hosts_own() {
+async fn row_6_a_tenant_can_neither_read_nor_satisfy_the_hosts_own() {
     let scene = Scene::new().await;
     let _daemon = scene.daemon(&["--reserved-condition=*.host/*"]).await;
     let mut pod = virtual_pod("web");
@@ -108,7 +140,7 @@ async fn row_5_a_tenant_can_neither_read_nor_satisfy_the_hosts_own() {
 }
 
 #[tokio::test]
-async fn row_6_tenant_conditions_go_down_whole_and_win() {
+async fn row_7_tenant_conditions_go_down_whole_and_win() {
     let scene = Scene::new().await;
     let daemon = scene.daemon(&[]).await;
     let Pair { v, h } = scene.synced("web").await;
@@ -139,7 +171,7 @@ async fn row_6_tenant_conditions_go_down_whole_and_win() {
 }
 
 #[tokio::test]
-async fn row_7_what_left_the_virtual_pod_leaves_the_host_pod() {
+async fn row_8_what_left_the_virtual_pod_leaves_the_host_pod() {
     let scene = Scene::new().await;
     let daemon = scene.daemon(&[]).await;
     let Pair { v, h } = scene.synced("web").await;
@@ -161,7 +193,7 @@ async fn row_7_what_left_the_virtual_pod_leaves_the_host_pod() {
 }
 
 #[tokio::test]
-async fn row_8_host_conditions_stay_hidden_whoever_the_tenant_poses_as() {
+async fn row_9_host_conditions_stay_hidden_whoever_the_tenant_poses_as() {
     let scene = Scene::new().await;
     let _daemon = scene.daemon(&[]).await;
     let pair = scene.synced("web").await;

@@ -38,15 +38,18 @@ async fn it_registers_its_hooks_and_answers_the_probe() {
 }
 
 #[tokio::test]
-async fn status_is_hidden_from_reads_and_restored_in_writes() {
+async fn a_host_pod_shows_its_virtual_pods_status_and_writes_get_the_true_one_back() {
     let plugin = Plugin::start(BINARY).await;
-    for side in ["Virtual", "Physical"] {
+    let mut v = pod("v", 7);
+    (v["metadata"]["namespace"], v["status"]) =
+        ("ns".into(), json!({"phase": "Pending", "reason": "Virtual"}));
+    let mut h = pod("u", 7);
+    h["metadata"]["annotations"] = host_pod(&v)["metadata"]["annotations"].take();
+    for (side, mut stored) in [("Virtual", v.clone()), ("Physical", h)] {
         let (get, update) = (format!("Get{side}"), format!("Update{side}"));
-        let mut stored = pod("u", 7);
         let mut seen = plugin.hook(&get, &stored).await.unwrap();
-        assert_eq!(seen["status"], json!({"phase": "Running", "startTime": TIME, "qosClass": "Burstable"}));
-        assert_eq!(seen["spec"], stored["spec"]);
-        // Reading what we blanked must not replace the truth.
+        assert_eq!([&seen["status"], &seen["spec"]], [&v["status"], &stored["spec"]]);
+        // Reading what we showed must not replace the truth.
         plugin.hook(&get, &seen).await.unwrap();
 
         let forged = json!({"phase": "Failed", "reason": "Forged", "observedGeneration": 9, "future": {"b": 2},
@@ -64,6 +67,42 @@ async fn status_is_hidden_from_reads_and_restored_in_writes() {
         plugin.hook(&get, &pending).await.unwrap();
         assert_eq!(plugin.hook(&update, &pod("u", 8)).await.unwrap(), pending);
     }
+}
+
+#[tokio::test]
+async fn vclusters_update_does_not_conflict_with_a_status_write_but_does_with_an_edit() {
+    let scene = Scene::new().await;
+    let kubeconfigs = ["virtual", "host"].map(|name| std::fs::read_to_string(scene.file(name)).unwrap());
+    let plugin = Plugin::with_credentials(BINARY, Some(kubeconfigs)).await;
+    let Pair { v, h } = scene.pair("web").await;
+    for (side, pod) in [("Virtual", &v), ("Physical", &h)] {
+        let update = async |meanwhile: &str| {
+            let mut held = plugin.hook(&format!("Get{side}"), &pod.get().await).await.unwrap();
+            held["metadata"]["labels"]["by"] = "vcluster".into();
+            let written = pod.set("someone", "meanwhile", meanwhile).await;
+            if meanwhile == "Edited" {
+                pod.api.merge(&pod.path(), json!({"metadata": {"labels": {"by": "tenant"}}})).await;
+            }
+            let sent = plugin.hook(&format!("Update{side}"), &held).await.unwrap();
+            (written, pod.api.call(http::Method::PUT, &pod.path(), "application/json", &sent).await)
+        };
+        let (written, stored) = update("True").await;
+        let stored = stored.unwrap();
+        assert_eq!(
+            [&stored["status"], &stored["metadata"]["labels"]["by"]],
+            [&written["status"], &json!("vcluster")]
+        );
+        assert!(stored["metadata"]["managedFields"].to_string().contains("someone"));
+        assert_eq!(update("Edited").await.1.unwrap_err().0, 409);
+    }
+
+    scene.virt_proxy.inject(|_| Some(Fault::Hang));
+    let held = plugin.hook("GetVirtual", &v.get().await).await.unwrap();
+    for _ in 0..2 {
+        assert_eq!(plugin.hook("UpdateVirtual", &held).await.unwrap(), held);
+    }
+    let log = plugin.parent.log();
+    assert!(log.matches("\n[WARN] ").count() == 1 && !log.contains("syncer-token"), "{log}");
 }
 
 #[tokio::test]
@@ -109,8 +148,8 @@ async fn malformed_input_fails_that_call_alone_and_is_never_quoted() {
     assert!(!plugin.call::<_, Mutated>("/pluginv2.Plugin/Mutate", service).await.unwrap().mutated);
     let mut huge = pod("u", 2);
     huge["status"]["message"] = "<".repeat(9 << 20).into();
-    let blanked = plugin.hook("GetVirtual", &huge).await.unwrap();
-    assert_eq!(plugin.hook("UpdateVirtual", &blanked).await.unwrap()["status"], huge["status"]);
+    plugin.hook("GetVirtual", &huge).await.unwrap();
+    assert_eq!(plugin.hook("UpdateVirtual", &pod("u", 2)).await.unwrap()["status"], huge["status"]);
     assert_eq!(plugin.parent.log().lines().count(), 1);
 }
 

@@ -5,7 +5,7 @@ use std::path::Path;
 use crate::{
     concurrency::simultaneous_writes,
     scene::*,
-    support::vcluster::{Vcluster, secret},
+    support::vcluster::{Vcluster, secret, status_updates},
 };
 
 fn plugin() -> Option<&'static Path> {
@@ -61,6 +61,19 @@ async fn with_the_plugin_nothing_is_lost_and_vcluster_does_the_rest_of_its_work(
     daemon.in_mode("writing").await;
     let pairs = bound_pairs(&vcluster, 10).await;
     assert_eq!(simultaneous_writes(&pairs, 30).await, (0, 0));
+    let by_vcluster = async || [status_updates(virt).await, status_updates(host).await];
+    println!("vcluster's status writes up and down, after the 300: {:?}", by_vcluster().await);
+
+    sleep(SECOND).await;
+    let before = (daemon.writes().await, by_vcluster().await);
+    for (pair, status) in pairs.iter().zip(["False", "Unknown"].repeat(5)) {
+        pair.v.set("tenant", GATE, status).await;
+        pair.h.shows(GATE, status).await;
+        pair.h.set("kubelet", "Ready", status).await;
+        pair.v.shows("Ready", status).await;
+    }
+    sleep(SECOND).await;
+    assert_eq!((daemon.writes().await, by_vcluster().await), (before.0 + 20.0, before.1));
 
     let Pair { v, h } = &pairs[0];
     let before = (v.get().await["status"].take(), h.get().await["status"].take());
@@ -103,7 +116,7 @@ async fn with_the_plugin_nothing_is_lost_and_vcluster_does_the_rest_of_its_work(
     gone(&job.v).await;
 
     vcluster.restart(plugin()).await;
-    round_trip(&pairs[1], "False").await;
+    round_trip(&pairs[1], "True").await;
     round_trip(&vcluster.pair("after-restart").await, "True").await;
     assert_eq!(pairs[1].v.status_of("host/only").await, None);
     assert!(pairs[1].h.status_of("host/only").await.is_some());

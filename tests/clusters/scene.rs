@@ -97,6 +97,12 @@ impl Scene {
         Self::on(Lab::start(virt, host).await.unwrap(), false, permit).await
     }
 
+    /// For fields that only newer servers store.
+    pub async fn newest() -> Self {
+        let newest = || Flavor { minor: Some("1.34"), ..Flavor::default() };
+        Self::private(newest(), newest()).await
+    }
+
     async fn on(lab: Lab, reusable: bool, permit: SemaphorePermit<'static>) -> Self {
         let serial = SERIAL.fetch_add(1, Ordering::Relaxed);
         let (namespace, host_namespace) = (format!("app{serial}"), format!("team{serial}"));

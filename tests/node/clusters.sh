@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# A host cluster with one real node, and a second API server where a vcluster's Service would be.
+# The parts of a host cluster with one real node, for tests/node/run.sh and tests/stack/run.sh.
 # Sourced inside tests/isolated.sh, so none of these mounts or addresses exist outside.
 
 for directory in /var/lib /var/log /run; do mount -t tmpfs tmpfs "$directory"; done
@@ -7,8 +7,14 @@ LAB=/run/lab
 mkdir "$LAB"
 export KUBECONFIG=$LAB/host.kubeconfig KUBECACHEDIR=$LAB/cache
 
-# No kube-proxy runs, so the servers listen on the Service addresses themselves.
+# The last two are the addresses of the Services `kubernetes` and `demo`.
 NODE_IP=192.0.2.1 HOST_IP=203.0.113.1 VIRTUAL_IP=203.0.113.2
+
+step() { printf '\n== %s\n' "$*"; }
+fail() {
+  echo "FAILED: $*" >&2
+  exit 1
+}
 
 within() { # SECONDS COMMAND...
   local deadline=$((SECONDS + $1))
@@ -37,37 +43,33 @@ start_api_server() { # NAME IP NAMES FLAG...
   "${new[@]}" -subj /CN=api -keyout "$pki/tls.key" -out "$pki/tls.crt" -CA "$pki/ca.crt" -CAkey "$pki/ca.key" \
     -addext "subjectAltName=$3" -addext basicConstraints=CA:FALSE 2>/dev/null
   daemon "$1" kube-apiserver --etcd-servers http://127.0.0.1:2379 --etcd-prefix "/$1" \
-    --bind-address "$2" --secure-port 443 --endpoint-reconciler-type none \
+    --bind-address "$2" --secure-port 443 \
     --tls-cert-file "$pki/tls.crt" --tls-private-key-file "$pki/tls.key" \
     --token-auth-file "$LAB/tokens" --authorization-mode RBAC --service-cluster-ip-range 203.0.113.0/24 \
     --service-account-key-file "$pki/tls.key" --service-account-signing-key-file "$pki/tls.key" \
     --service-account-issuer https://kubernetes.default.svc "${@:4}"
 }
 
-start_clusters() {
+start_network() { # ADDRESS...
   local address
   ip link add node0 type bridge
-  for address in "$NODE_IP" "$HOST_IP" "$VIRTUAL_IP"; do ip address add "$address/32" dev node0; done
+  for address in "$NODE_IP" "$@"; do ip address add "$address/32" dev node0; done
   ip link set node0 up
   ip route add default dev node0
   echo "nameserver $NODE_IP" >"$LAB/resolv.conf"
-  daemon dns dnsmasq --no-daemon --conf-file=/dev/null --no-resolv --no-hosts --local=/team/ \
+  daemon dns dnsmasq --no-daemon --conf-file=/dev/null --no-resolv --no-hosts --local=/#/ \
     --host-record="demo.team,$VIRTUAL_IP"
+}
 
+start_host() { # IP CONTROLLERS FLAG...
   echo 'admin,admin,1,system:masters' >"$LAB/tokens"
   daemon etcd etcd --data-dir "$LAB/etcd" --unsafe-no-fsync
-  start_api_server host "$HOST_IP" "IP:$HOST_IP" --kubelet-preferred-address-types InternalIP
-  start_api_server virtual "$VIRTUAL_IP" "IP:$VIRTUAL_IP,DNS:demo.team" --disable-admission-plugins ServiceAccount
-  write_kubeconfig host host "https://$HOST_IP" team
-  write_kubeconfig virtual virtual "https://$VIRTUAL_IP" default
-  # As vcluster exports it: with an address that is of no use from another pod.
-  write_kubeconfig vc-demo virtual https://localhost:8443 default
+  start_api_server host "$1" "IP:$1,IP:$HOST_IP" --kubelet-preferred-address-types InternalIP "${@:3}"
+  write_kubeconfig host host "https://$1" team
   within 90 kubectl get --raw /readyz
-  within 90 virtual get --raw /readyz
   kubectl create namespace team
   daemon controllers kube-controller-manager --kubeconfig "$KUBECONFIG" --secure-port 0 --leader-elect=false \
-    --root-ca-file "$LAB/host/ca.crt" \
-    --controllers deployment,replicaset,garbagecollector,serviceaccount,root-ca-cert-publisher,nodelifecycle
+    --root-ca-file "$LAB/host/ca.crt" --controllers "$2"
   daemon scheduler kube-scheduler --kubeconfig "$KUBECONFIG" --secure-port 0 --leader-elect=false
 }
 
@@ -87,12 +89,13 @@ shield_the_machine() {
   mount --make-rshared /
 }
 
-start_node() {
+# With every image that $LAB holds. Pods are routed, so that their replies pass through kube-proxy's rules.
+start_node() { # SNAPSHOTTER
   local archive
   shield_the_machine
   mkdir "$LAB/cni"
-  echo '{"cniVersion": "0.4.0", "name": "pods", "plugins": [{"type": "bridge", "isDefaultGateway": true,
-    "ipam": {"type": "host-local", "subnet": "198.51.100.0/24"}}]}' >"$LAB/cni/pods.conflist"
+  echo '{"cniVersion": "0.4.0", "name": "pods", "plugins": [{"type": "ptp", "ipam": {"type": "host-local",
+    "subnet": "198.51.100.0/24", "routes": [{"dst": "0.0.0.0/0"}]}}]}' >"$LAB/cni/pods.conflist"
   # Told that it is rootless, runc carries on without cgroups.
   printf '%s\n' '#!/bin/sh' "exec $(command -v runc) --rootless=true \"\$@\"" >"$LAB/runc"
   chmod +x "$LAB/runc"
@@ -106,13 +109,13 @@ restrict_oom_score_adj = true
 sandbox_image = "localhost/sleep:1"
 cni.bin_dir = "${CNI_BIN:-/usr/lib/cni}"
 cni.conf_dir = "$LAB/cni"
-containerd.snapshotter = "native"
+containerd.snapshotter = "$1"
 containerd.runtimes.runc.runtime_type = "io.containerd.runc.v2"
 containerd.runtimes.runc.options.BinaryName = "$LAB/runc"
 END
   daemon containerd containerd --config "$LAB/containerd.toml"
   within 60 ctr version
-  for archive in sleep syncer; do ctr -n k8s.io images import --snapshotter native "$LAB/$archive.tar"; done
+  for archive in "$LAB"/*.tar; do ctr -n k8s.io images import --snapshotter "$1" "$archive"; done
 
   echo '{"apiVersion": "kubelet.config.k8s.io/v1beta1", "kind": "KubeletConfiguration",
     "featureGates": {"KubeletInUserNamespace": true}, "cgroupsPerQOS": false, "enforceNodeAllocatable": [],

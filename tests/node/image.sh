@@ -1,6 +1,8 @@
 # shellcheck shell=bash
 # Builds the product's image, and one that sleeps, without pulling anything.
 
+SYNCER_IMAGE=docker.io/library/pod-status-syncer:$(sed -n 's/^appVersion: //p' charts/pod-status-syncer/Chart.yaml)
+
 build() { buildah --storage-driver vfs "$@"; }
 
 # A stand-in for the Rust image: empty but for this machine's own tools, which are mounted into it.
@@ -27,8 +29,26 @@ check_image() { # IMAGE
   build inspect --type image "$1" | grep -F '"org.opencontainers.image.licenses": "Apache-2.0"' || fail "no OCI labels"
 }
 
-build_images() {
-  local image=docker.io/library/pod-status-syncer:0.1.0 bytes
+# Leaves in $LAB an image of the files under $LAB/NAME/root.
+pack_image() { # NAME IMAGE DOCKERFILE-LINE...
+  printf '%s\n' 'FROM scratch' 'COPY root /' "${@:3}" >"$LAB/$1/Dockerfile"
+  build bud --quiet --isolation chroot -t "$2" "$LAB/$1"
+  build push --quiet "$2" "docker-archive:$LAB/$1.tar:$2"
+}
+
+add_shell() { # NAME
+  local applet
+  install -D "$(command -v busybox)" "$LAB/$1/root/bin/busybox"
+  for applet in sh sleep cp sed true false; do ln -s busybox "$LAB/$1/root/bin/$applet"; done
+}
+
+build_sleep_image() {
+  add_shell sleep
+  pack_image sleep localhost/sleep:1 'CMD ["sh", "-c", "trap exit TERM; sleep 86400 & wait"]'
+}
+
+build_syncer_image() {
+  local image=$SYNCER_IMAGE bytes
   build_toolchain_base
   mkdir -p target/image
   build bud --isolation chroot --build-arg BUILD_IMAGE=localhost/toolchain -t "$image" \
@@ -39,10 +59,4 @@ build_images() {
   bytes=$(stat -c %s "$LAB/syncer.tar")
   echo "The image is $bytes bytes, uncompressed."
   ((bytes < 20000000)) || fail "the image is over 20 MB"
-
-  mkdir "$LAB/sleep"
-  cp "$(command -v busybox)" "$LAB/sleep/"
-  printf '%s\n' 'FROM scratch' 'COPY busybox /' 'ENTRYPOINT ["/busybox", "sleep", "86400"]' >"$LAB/sleep/Dockerfile"
-  build bud --quiet --isolation chroot -t localhost/sleep:1 "$LAB/sleep"
-  build push --quiet localhost/sleep:1 "docker-archive:$LAB/sleep.tar:localhost/sleep:1"
 }

@@ -12,11 +12,6 @@ fi
 # shellcheck source=tests/node/image.sh
 . tests/node/image.sh
 
-step() { printf '\n== %s\n' "$*"; }
-fail() {
-  echo "FAILED: $*" >&2
-  exit 1
-}
 virtual() { kubectl --kubeconfig "$LAB/virtual.kubeconfig" "$@"; }
 set_gate() { # STATUS
   virtual patch pod web --subresource status \
@@ -29,12 +24,22 @@ report() {
 }
 
 step "Building the image from the Dockerfile"
-build_images
+build_syncer_image
+build_sleep_image
 
 step "Starting two API servers and a node"
-start_clusters
+# No kube-proxy runs, so the servers listen on the Service addresses themselves.
+start_network "$HOST_IP" "$VIRTUAL_IP"
+start_host "$HOST_IP" deployment,replicaset,garbagecollector,serviceaccount,root-ca-cert-publisher,nodelifecycle \
+  --endpoint-reconciler-type none
+start_api_server virtual "$VIRTUAL_IP" "IP:$VIRTUAL_IP,DNS:demo.team" --endpoint-reconciler-type none \
+  --disable-admission-plugins ServiceAccount
+write_kubeconfig virtual virtual "https://$VIRTUAL_IP" default
+# As vcluster exports it: with an address that is of no use from another pod.
+write_kubeconfig vc-demo virtual https://localhost:8443 default
+within 90 virtual get --raw /readyz
 trap '[ $? = 0 ] || report' EXIT
-start_node
+start_node native
 kubectl label namespace team pod-security.kubernetes.io/enforce=restricted
 kubectl create secret generic vc-demo --from-file config="$LAB/vc-demo.kubeconfig"
 

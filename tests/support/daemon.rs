@@ -88,6 +88,13 @@ impl Daemon {
         value.unwrap_or_else(|| panic!("no {series} in {metrics}")).parse().unwrap()
     }
 
+    /// Attempts to write a pod, whatever their outcome.
+    pub async fn writes(&self) -> f64 {
+        let metrics = self.metrics().await;
+        let series = metrics.lines().filter(|line| line.starts_with("pod_status_syncer_writes_total"));
+        series.map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap()).sum()
+    }
+
     pub async fn is_in_mode(&self, mode: &str) -> bool {
         self.metric(&format!("mode{{mode=\"{mode}\"}}")).await == 1.0
     }

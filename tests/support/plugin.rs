@@ -7,6 +7,7 @@ use std::{
     process::Command,
 };
 
+use base64::{Engine, prelude::BASE64_STANDARD};
 use prost::Message;
 use serde::{
     Deserialize, Deserializer,
@@ -56,6 +57,11 @@ pub struct Plugin {
 
 impl Plugin {
     pub async fn start(binary: &str) -> Self {
+        Self::with_credentials(binary, None).await
+    }
+
+    /// The virtual cluster's kubeconfig, and the host's.
+    pub async fn with_credentials(binary: &str, kubeconfigs: Option<[String; 2]>) -> Self {
         let directory = scratch();
         let mut shell = Command::new("sh");
         shell.args(["-c", r#""$0" plugin install a/b && { a/b/plugin & echo $! >pid; wait; }"#, binary]);
@@ -73,7 +79,12 @@ impl Plugin {
             .await
             .unwrap();
         let plugin = Self { socket: Path::new(socket).into(), parent, port: free_port(), channel, directory };
-        let config = json!({"port": plugin.port, "syncerConfig": "aHVudGVyMg=="});
+        let mut config = json!({"port": plugin.port, "syncerConfig": "aHVudGVyMg=="});
+        for (key, kubeconfig) in
+            ["syncerConfig", "workloadConfig"].into_iter().zip(kubeconfigs.into_iter().flatten())
+        {
+            config[key] = BASE64_STANDARD.encode(kubeconfig).into();
+        }
         plugin.call::<_, ()>("/pluginv2.Plugin/Initialize", Text(config.to_string())).await.unwrap();
         plugin
     }

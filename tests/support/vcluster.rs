@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use super::{
     SECOND,
     api::Api,
-    binaries, eventually,
+    binaries,
     lab::{Flavor, Server, kubeconfig, start_etcd},
     pods::{POD_RIGHTS, Pair, PodRef, Site, VCLUSTER, running, text, virtual_pod},
     process::{Process, free_port},
@@ -33,13 +33,36 @@ pub struct Vcluster {
     pub host: Server,
 }
 
-fn setting(name: &str) -> PathBuf {
+pub fn setting(name: &str) -> PathBuf {
     let value = env::var_os(name).unwrap_or_else(|| panic!("set {name}; see docs/testing.md"));
     fs::canonicalize(value).unwrap_or_else(|error| panic!("{name}: {error}"))
 }
 
 pub async fn secret(host: &Api, name: &str, key: &str) -> String {
-    let path = format!("/api/v1/namespaces/{NAMESPACE}/secrets/{name}");
+    secret_in(host, NAMESPACE, name, key).await
+}
+
+/// Waits until a new vcluster can run pods.
+pub async fn prepare(virt: &Api) {
+    let account = "/api/v1/namespaces/default/serviceaccounts/default";
+    within(180 * SECOND, account, async || virt.try_get(account).await.ok()).await;
+    // vcluster creates no host pod until this Service exists.
+    let dns = json!({"metadata": {"name": "kube-dns"}, "spec": {"ports": [{"port": 53}]}});
+    virt.create("/api/v1/namespaces/kube-system/services", dns).await;
+}
+
+/// How often a server was sent a whole pod status. Only vcluster does that: all others patch.
+pub async fn status_updates(api: &Api) -> u64 {
+    let labels =
+        ["apiserver_request_total{", r#"resource="pods""#, r#"subresource="status""#, r#"verb="PUT""#];
+    let metrics = api.get("/metrics").await;
+    assert!(text(&metrics).contains(labels[0]));
+    let series = text(&metrics).lines().filter(|line| labels.iter().all(|label| line.contains(label)));
+    series.map(|line| line.rsplit(' ').next().unwrap().parse::<u64>().unwrap()).sum()
+}
+
+pub async fn secret_in(host: &Api, namespace: &str, name: &str, key: &str) -> String {
+    let path = format!("/api/v1/namespaces/{namespace}/secrets/{name}");
     let secret = within(180 * SECOND, &path, async || host.try_get(&path).await.ok()).await;
     String::from_utf8(BASE64_STANDARD.decode(text(&secret["data"][key])).unwrap()).unwrap()
 }
@@ -77,11 +100,7 @@ impl Vcluster {
         let credentials = secret(&admin, "vc-demo", "config").await;
         fs::write(host.file("virtual.kubeconfig"), &credentials).unwrap();
         let virt = Api::from_yaml(&credentials);
-        // vcluster creates no host pod until this Service exists.
-        let dns = json!({"metadata": {"name": "kube-dns"}, "spec": {"ports": [{"port": 53}]}});
-        virt.create("/api/v1/namespaces/kube-system/services", dns).await;
-        let account = "/api/v1/namespaces/default/serviceaccounts/default";
-        eventually(account, async || virt.try_get(account).await.is_ok()).await;
+        prepare(&virt).await;
         let site = Site { virt, host: admin, namespace: "default".into(), host_namespace: NAMESPACE.into() };
         Self { process, _etcd: etcd, site, host }
     }

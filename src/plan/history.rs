@@ -1,0 +1,72 @@
+//! What the two pods' current versions do not tell. A restart loses it, and each use is safe without.
+
+use super::{Pair, containers::Refusal, generation::Edits};
+use crate::pod::{Digest, Pod, Status};
+
+#[derive(Clone, Debug, Default)]
+pub struct History {
+    pub(super) edits: Edits,
+    /// The UID of the host pod that the virtual pod had when it last showed a status.
+    ran_as: Option<Digest>,
+    /// Each with the virtual pod's generation, since an edit can make the value valid.
+    refusals: Vec<(Refusal, i64)>,
+}
+
+/// A server gives each new pod a phase. `vcluster restore` clears the status behind its back.
+fn is_restored(v: &Pod) -> bool {
+    !v.status.fields.contains_key("phase") && !v.is_terminating()
+}
+
+impl History {
+    /// Call it with each new version of the virtual pod. `h` is asked for only if needed.
+    pub fn virtual_pod_changed(
+        &mut self,
+        v: &Pod,
+        before: impl FnOnce() -> Option<Pod>,
+        host_uid: Option<&str>,
+        h: impl FnOnce() -> Option<Pod>,
+    ) {
+        self.edits.record(v, before, h);
+        self.refusals.retain(|(_, generation)| *generation == v.generation);
+        if !is_restored(v) {
+            self.ran_as = host_uid.map(Digest::of).or(self.ran_as);
+        }
+    }
+
+    /// Call it with each new version of the host pod that is followed. `v` is asked for only if needed.
+    pub fn host_pod_changed(&mut self, h: &Pod, v: impl FnOnce() -> Option<Pod>) {
+        if self.ran_as.is_none() && v().is_some_and(|v| v.status.fields.contains_key("startTime")) {
+            self.ran_as = Some(Digest::of(h.id.uid.as_str()));
+        }
+    }
+
+    /// Leaves the containers' sub-fields among the `invalid` paths of `sent` out of later plans, for as
+    /// long as they keep their values. Returns whether any of them is news.
+    pub fn refuse(&mut self, invalid: &[String], sent: &Status, v: &Pod) -> bool {
+        let mut news = false;
+        for refusal in invalid.iter().filter_map(|path| Refusal::at(path, sent)) {
+            // The pod's own value is sent in place of a refused one. To refuse that too is no news.
+            if !self.refusals().any(|known| *known == refusal) && !refusal.is_held_by(&v.status) {
+                self.refusals.retain(|(known, _)| !known.is_of_the_same_field(&refusal));
+                self.refusals.push((refusal, v.generation));
+                news = true;
+            }
+        }
+        news
+    }
+
+    pub(super) fn refusals(&self) -> impl Iterator<Item = &Refusal> {
+        self.refusals.iter().map(|(refusal, _)| refusal)
+    }
+}
+
+impl Pair {
+    /// vcluster deletes a virtual pod that shows a start time and has no host pod, so a restored one must
+    /// not get the old host pod's status. That pod may still look alive to a watch that lags. If it really
+    /// is, vcluster binds the virtual pod to its node.
+    pub(super) fn predates_restore(&self) -> bool {
+        let (v, h) = (&self.virtual_pod, &self.host_pod);
+        let ran_before = || h.bound && !v.bound && self.history.ran_as == Some(Digest::of(h.id.uid.as_str()));
+        is_restored(v) && (self.host_gone || h.is_terminating() || ran_before())
+    }
+}

@@ -1,0 +1,141 @@
+use serde_json::{Value, json};
+
+use super::*;
+
+const V: Side = Side::Virtual;
+const H: Side = Side::Host;
+
+fn virtual_pod(version: u32, message: &str) -> Value {
+    json!({"metadata": {"namespace": "ns", "name": "web", "uid": "v", "resourceVersion": version.to_string(),
+        "managedFields": [{"manager": message}]}, "spec": {"nodeName": ""}, "status": {"message": message}})
+}
+
+fn host_pod(version: u32, message: &str) -> Value {
+    let mut pod = virtual_pod(version, message);
+    pod["metadata"]["uid"] = "h".into();
+    pod["metadata"]["annotations"] = json!({"vcluster.loft.sh/object-namespace": "ns",
+        "vcluster.loft.sh/object-name": "web", "vcluster.loft.sh/object-uid": "v"});
+    pod
+}
+
+fn with(mut pod: Value, key: &str, value: Value) -> Value {
+    pod["metadata"][key] = value;
+    pod
+}
+
+fn hook(
+    pod: &Value,
+    act: impl FnOnce(&Object) -> Result<Option<String>, HookError>,
+) -> Result<Value, HookError> {
+    let reply = act(&Object::parse(&pod.to_string())?.unwrap())?;
+    Ok(reply.map_or_else(|| pod.clone(), |reply| serde_json::from_str(&reply).unwrap()))
+}
+
+fn get(memory: &mut Memory, side: Side, pod: &Value) -> Value {
+    hook(pod, |pod| read(memory, side, pod)).unwrap()
+}
+
+fn put(memory: &mut Memory, side: Side, pod: &Value, stored: Option<&Value>) -> Result<Value, HookError> {
+    let stored = stored.map(Value::to_string);
+    let stored = stored.as_deref().map(|json| Object::parse(json).unwrap().unwrap());
+    hook(pod, |pod| update(memory, side, pod, stored.as_ref()))
+}
+
+#[test]
+fn only_the_status_of_a_tenants_host_pod_is_shown_falsely() {
+    let (memory, v, h) = (&mut Memory::default(), virtual_pod(1, "virtual"), host_pod(1, "host"));
+    assert_eq!(get(memory, H, &h), h, "no virtual pod was read");
+    assert_eq!(get(memory, V, &v), v);
+    let mut shown = h.clone();
+    shown["status"] = v["status"].clone();
+    assert_eq!(get(memory, H, &h), shown);
+
+    let control_plane = with(host_pod(2, "host"), "annotations", Value::Null);
+    assert_eq!(get(memory, H, &control_plane), control_plane);
+    // As in a nested vcluster, or from a tenant who tries.
+    let annotated = with(host_pod(3, "another virtual pod"), "uid", json!("other"));
+    assert_eq!(get(memory, V, &annotated), annotated);
+}
+
+#[test]
+fn a_slow_list_does_not_bring_an_old_status_back_but_a_restore_does() {
+    let memory = &mut Memory::default();
+    get(memory, V, &virtual_pod(10, "new"));
+    get(memory, V, &virtual_pod(9, "old"));
+    assert_eq!(get(memory, H, &host_pod(1, "host"))["status"]["message"], "new");
+    put(memory, V, &virtual_pod(9, "new"), None).unwrap();
+    assert_eq!(get(memory, H, &host_pod(1, "host"))["status"]["message"], "old");
+}
+
+#[test]
+fn another_controllers_pod_is_read_and_written_as_it_is() {
+    let marked = |pod| with(pod, "labels", json!({"vcluster.loft.sh/controlled-by": "other"}));
+    let memory = &mut Memory::default();
+    get(memory, V, &virtual_pod(1, "virtual"));
+    for (side, pod) in [(H, marked(host_pod(1, "host"))), (V, marked(virtual_pod(2, "virtual")))] {
+        assert_eq!(get(memory, side, &pod), pod);
+        let mut written = pod.clone();
+        written["status"]["message"] = "by the other controller".into();
+        assert_eq!(put(memory, side, &written, Some(&pod)).unwrap(), written);
+    }
+    assert_eq!(get(memory, H, &host_pod(2, "host")), host_pod(2, "host"));
+}
+
+#[test]
+fn an_update_follows_status_writes_and_nothing_else() {
+    let labelled = |pod| with(pod, "labels", json!({"by": "vcluster"}));
+    let mut bound = virtual_pod(2, "second");
+    bound["spec"]["nodeName"] = "n1".into();
+    let followed = with(labelled(virtual_pod(2, "second")), "managedFields", Value::Null);
+    let unchanged = labelled(virtual_pod(1, "first"));
+    for (stored, expected) in [
+        (None, &unchanged),
+        (Some(virtual_pod(1, "first")), &unchanged),
+        (Some(virtual_pod(2, "second")), &followed),
+        (Some(with(virtual_pod(2, "second"), "labels", json!({"by": "tenant"}))), &unchanged),
+        (
+            Some(with(virtual_pod(2, "second"), "deletionTimestamp", json!("2030-01-01T00:00:00Z"))),
+            &unchanged,
+        ),
+        (Some(with(virtual_pod(2, "second"), "uid", json!("recreated"))), &unchanged),
+        (Some(bound), &unchanged),
+    ] {
+        for side in Side::BOTH {
+            let memory = &mut Memory::default();
+            let mut held = labelled(get(memory, side, &virtual_pod(1, "first")));
+            held["status"]["message"] = "false".into();
+            assert_eq!(&put(memory, side, &held, stored.as_ref()).unwrap(), expected, "{stored:?}");
+        }
+    }
+}
+
+#[test]
+fn a_version_that_was_never_read_needs_the_server_to_vouch_for_it() {
+    let (memory, held) = (&mut Memory::default(), host_pod(5, "false"));
+    assert_eq!(put(memory, H, &held, None), Err(HookError::Forgotten));
+    assert_eq!(put(memory, H, &held, Some(&host_pod(6, "true"))), Err(HookError::Forgotten));
+    assert_eq!(put(memory, H, &held, Some(&host_pod(5, "true"))).unwrap()["status"]["message"], "true");
+}
+
+#[test]
+fn in_any_order_of_reads_an_update_carries_the_status_of_the_version_that_it_names() {
+    for seed in 0..200 {
+        let (mut rng, memory) = (fastrand::Rng::with_seed(seed), &mut Memory::default());
+        let mut held = Vec::new();
+        for _ in 0..40 {
+            let side = rng.choice(Side::BOTH).unwrap();
+            let at = |side, version: u32| {
+                let pod = if side == V { virtual_pod } else { host_pod };
+                pod(version, &format!("{side} {version}"))
+            };
+            held.push((side, get(memory, side, &at(side, rng.u32(1..12)))));
+            let (side, pod) = rng.choice(&held).unwrap().clone();
+            // Reading what we showed must not replace the truth.
+            get(memory, side, &pod);
+            let stored = rng.bool().then(|| at(side, rng.u32(1..12)));
+            let sent = put(memory, side, &pod, stored.as_ref()).unwrap();
+            let version = sent["metadata"]["resourceVersion"].as_str().unwrap();
+            assert_eq!(sent["status"]["message"], format!("{side} {version}"), "seed {seed}");
+        }
+    }
+}

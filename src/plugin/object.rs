@@ -1,0 +1,134 @@
+//! A pod as vcluster passes it to a hook, and the reply that changes it. No I/O.
+
+use std::{
+    collections::BTreeMap,
+    hash::{BuildHasher, RandomState},
+    sync::LazyLock,
+};
+
+use serde::{Deserialize, Serialize, Serializer, ser::SerializeMap};
+use serde_json::{
+    Value,
+    value::{RawValue, to_raw_value},
+};
+
+use crate::pod::{Marks, PodId};
+
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum HookError {
+    /// Without the parser's own words, which may quote the pod.
+    #[error("pod-status-syncer: the object is not a pod in JSON")]
+    Malformed,
+    #[error("pod-status-syncer: the status of this version of the pod is not known; read the pod again")]
+    Forgotten,
+}
+
+impl From<serde_json::Error> for HookError {
+    fn from(_: serde_json::Error) -> Self {
+        Self::Malformed
+    }
+}
+
+type Fields<'a> = BTreeMap<String, &'a RawValue>;
+
+pub struct Object<'a> {
+    pub id: PodId,
+    pub resource_version: String,
+    /// The virtual pod that this one's annotations name.
+    pub belongs_to: Option<PodId>,
+    pub controlled_by_another: bool,
+    /// A JSON object.
+    pub status: &'a str,
+    fields: Fields<'a>,
+    metadata: Fields<'a>,
+}
+
+fn member<'a, T: Default + Deserialize<'a>>(fields: &Fields<'a>, name: &str) -> serde_json::Result<T> {
+    let value = fields.get(name).map(|json| serde_json::from_str::<Option<T>>(json.get())).transpose()?;
+    Ok(value.flatten().unwrap_or_default())
+}
+
+impl<'a> Object<'a> {
+    /// `None` where metadata alone was read or is patched: there is no status to hide, or to lose.
+    pub fn parse(json: &'a str) -> Result<Option<Self>, HookError> {
+        let fields: Fields = serde_json::from_str(json)?;
+        let metadata: Fields =
+            serde_json::from_str(fields.get("metadata").ok_or(HookError::Malformed)?.get())?;
+        if !fields.contains_key("status") && !fields.contains_key("spec") {
+            return Ok(None);
+        }
+        let text = |name| member::<String>(&metadata, name);
+        let id = PodId { namespace: text("namespace")?, name: text("name")?, uid: text("uid")? };
+        let resource_version = text("resourceVersion")?;
+        let status = member::<Option<&RawValue>>(&fields, "status")?.map_or("{}", RawValue::get);
+        if id.uid.is_empty() || resource_version.is_empty() || !status.starts_with('{') {
+            return Err(HookError::Malformed);
+        }
+        let (labels, annotations): (Marks, Marks) =
+            (member(&metadata, "labels")?, member(&metadata, "annotations")?);
+        let controlled_by_another = Marks::name_another_controller(&labels, &annotations);
+        let belongs_to = annotations.virtual_pod();
+        Ok(Some(Self { id, resource_version, belongs_to, controlled_by_another, status, fields, metadata }))
+    }
+
+    /// Equal for two versions of a pod that only status writes lie between. Keyed, as tenants choose the text.
+    pub fn digest_without_status(&self) -> u64 {
+        static KEYS: LazyLock<RandomState> = LazyLock::new(RandomState::new);
+        let metadata = self
+            .metadata
+            .iter()
+            .filter(|(name, _)| !["resourceVersion", "managedFields"].contains(&name.as_str()));
+        // Parsed, because vcluster and the server need not spell a value alike.
+        let members = metadata.chain(self.fields.get_key_value("spec"));
+        KEYS.hash_one(
+            members.map(|(name, json)| (name, json.get().parse::<Value>().ok())).collect::<Vec<_>>(),
+        )
+    }
+
+    /// The reply that gives this pod another status, and possibly makes it an update of another version.
+    /// It is whole, because the next plugin in the chain gets it in place of the pod.
+    pub fn reply(&self, status: &str, resource_version: &str) -> Result<String, HookError> {
+        let (current, wanted) = (serde_json::from_str(self.status)?, serde_json::from_str(status)?);
+        let status = to_raw_value(&Overwrite { current: &current, wanted: &wanted })?;
+        let mut fields = self.fields.clone();
+        fields.insert("status".to_owned(), &status);
+        let metadata;
+        if resource_version != self.resource_version {
+            let (mut members, version) = (self.metadata.clone(), to_raw_value(resource_version)?);
+            members.insert("resourceVersion".to_owned(), &version);
+            // A server takes the records that it is sent, and these lack the writes in between.
+            members.insert("managedFields".to_owned(), RawValue::NULL);
+            metadata = to_raw_value(&members)?;
+            fields.insert("metadata".to_owned(), &metadata);
+        }
+        Ok(serde_json::to_string(&fields)?)
+    }
+}
+
+/// JSON that leaves `wanted` when Go decodes it over `current`, as vcluster does with our reply.
+struct Overwrite<'a> {
+    current: &'a Fields<'a>,
+    wanted: &'a Fields<'a>,
+}
+
+impl Serialize for Overwrite<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut map = serializer.serialize_map(None)?;
+        for (name, current) in self.current {
+            let wanted = self.wanted.get(name);
+            match current.get().bytes().next() {
+                _ if wanted.is_some_and(|wanted| wanted.get() == current.get()) => {}
+                // Go would merge into the old elements, so the key comes twice: first to drop them.
+                Some(b'[' | b'{') => map.serialize_entry(name, &())?,
+                _ if wanted.is_some() => {}
+                // Null clears a pointer such as a time, but leaves a plain string or number as it is.
+                Some(b'"') if !name.ends_with("Time") => map.serialize_entry(name, "")?,
+                Some(b'-' | b'0'..=b'9') => map.serialize_entry(name, &0)?,
+                Some(b't') => map.serialize_entry(name, &false)?,
+                _ => map.serialize_entry(name, &())?,
+            }
+        }
+        self.wanted.iter().try_for_each(|(name, value)| map.serialize_entry(name, value))?;
+        map.end()
+    }
+}

@@ -1,0 +1,152 @@
+//! What is kept of a spec: the names that it declares, and digests of what can be edited in it.
+
+use std::{
+    borrow::Cow,
+    collections::BTreeMap,
+    hash::{DefaultHasher, Hash, Hasher},
+};
+
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+
+/// Images, commands and environment never get this far.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Declared {
+    pub readiness_gates: Vec<String>,
+    pub init_containers: Vec<String>,
+    pub containers: Vec<String>,
+    pub ephemeral_containers: Vec<String>,
+    pub resource_claims: Vec<String>,
+    pub volumes: Vec<String>,
+    pub has_scheduling_gates: bool,
+    pub mutable: MutableFields,
+}
+
+/// Stands for a value where only equality matters. It means nothing outside this process.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Digest([u8; 6]);
+
+impl Digest {
+    pub fn of(value: impl Hash) -> Self {
+        let mut hasher = DefaultHasher::new();
+        value.hash(&mut hasher);
+        let [digest @ .., _, _] = hasher.finish().to_le_bytes();
+        Self(digest)
+    }
+}
+
+/// A part of the spec that can change while the pod lives.
+#[derive(Hash)]
+enum Field<'a> {
+    Image { container: &'a str },
+    Request { container: &'a str, resource: &'a str },
+    Limit { container: &'a str, resource: &'a str },
+    Toleration(&'a str),
+    ActiveDeadline,
+    SchedulingGates,
+}
+
+/// Each such part with its value, sorted.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct MutableFields(Vec<(Digest, Digest)>);
+
+impl MutableFields {
+    pub fn iter(&self) -> impl Iterator<Item = (Digest, Digest)> {
+        self.0.iter().copied()
+    }
+
+    pub fn get(&self, field: Digest) -> Option<Digest> {
+        self.0.binary_search_by_key(&field, |(field, _)| *field).ok().map(|index| self.0[index].1)
+    }
+
+    pub fn requests(&self, container: &str, resource: &str) -> bool {
+        self.get(Digest::of(Field::Request { container, resource })).is_some()
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase", bound(deserialize = "'de: 'a"))]
+pub(super) struct Spec<'a> {
+    pub node_name: String,
+    readiness_gates: Option<Vec<Named>>,
+    init_containers: Option<Vec<Container<'a>>>,
+    containers: Option<Vec<Container<'a>>>,
+    ephemeral_containers: Option<Vec<Container<'a>>>,
+    resource_claims: Option<Vec<Named>>,
+    volumes: Option<Vec<Named>>,
+    scheduling_gates: Option<Vec<Named>>,
+    tolerations: Option<Vec<&'a RawValue>>,
+    active_deadline_seconds: Option<i64>,
+}
+
+#[derive(Deserialize)]
+struct Named {
+    #[serde(default, alias = "conditionType")]
+    name: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Container<'a> {
+    name: String,
+    #[serde(borrow)]
+    image: Cow<'a, str>,
+    #[serde(borrow)]
+    resources: Option<Resources<'a>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, bound(deserialize = "'de: 'a"))]
+struct Resources<'a> {
+    requests: Option<BTreeMap<String, &'a RawValue>>,
+    limits: Option<BTreeMap<String, &'a RawValue>>,
+}
+
+fn names(list: Option<Vec<Named>>) -> Vec<String> {
+    list.into_iter().flatten().map(|named| named.name).collect()
+}
+
+impl Spec<'_> {
+    fn mutable(&self) -> MutableFields {
+        let mut fields = Vec::new();
+        let mut add = |field: Field, value: Digest| fields.push((Digest::of(field), value));
+        let lists = [&self.init_containers, &self.containers, &self.ephemeral_containers];
+        for Container { name: container, image, resources } in lists.into_iter().flatten().flatten() {
+            add(Field::Image { container }, Digest::of(image));
+            let Some(Resources { requests, limits }) = resources else { continue };
+            for (resource, quantity) in requests.iter().flatten() {
+                add(Field::Request { container, resource }, Digest::of(quantity.get()));
+            }
+            for (resource, quantity) in limits.iter().flatten() {
+                add(Field::Limit { container, resource }, Digest::of(quantity.get()));
+            }
+        }
+        for toleration in self.tolerations.iter().flatten() {
+            add(Field::Toleration(toleration.get()), Digest::of(()));
+        }
+        if let Some(seconds) = self.active_deadline_seconds {
+            add(Field::ActiveDeadline, Digest::of(seconds));
+        }
+        // Present even with no gates, since removing the last one is an edit.
+        let gates: Vec<_> = self.scheduling_gates.iter().flatten().map(|gate| &gate.name).collect();
+        add(Field::SchedulingGates, Digest::of(gates));
+        fields.sort_unstable();
+        MutableFields(fields)
+    }
+}
+
+impl From<Spec<'_>> for Declared {
+    fn from(spec: Spec<'_>) -> Self {
+        let containers = |list: Option<Vec<Container>>| list.into_iter().flatten().map(|c| c.name).collect();
+        Self {
+            mutable: spec.mutable(),
+            has_scheduling_gates: spec.scheduling_gates.is_some_and(|gates| !gates.is_empty()),
+            readiness_gates: names(spec.readiness_gates),
+            init_containers: containers(spec.init_containers),
+            containers: containers(spec.containers),
+            ephemeral_containers: containers(spec.ephemeral_containers),
+            resource_claims: names(spec.resource_claims),
+            volumes: names(spec.volumes),
+        }
+    }
+}

@@ -1,0 +1,58 @@
+#!/bin/bash
+# Usage: VCLUSTER_BIN=FILE VCLUSTER_CHART=DIR tests/stack/run.sh [TEST-FILTER]
+# Brings up a whole one-node cluster, and runs tests/clusters/whole_stack on it. See docs/testing.md.
+set -euo pipefail
+VCLUSTER_BIN=$(realpath -e "${VCLUSTER_BIN:?name a vcluster server binary}")
+VCLUSTER_CHART=$(realpath -e "${VCLUSTER_CHART:?name its chart}")
+cd "$(dirname "$0")/../.."
+if [ -z "${LAB_ISOLATED:-}" ]; then
+  STACK_TESTS=$(cargo test --locked --test clusters --no-run --message-format json-render-diagnostics |
+    sed -n 's|.*"executable":"\([^"]*/deps/clusters-[^"]*\)".*|\1|p')
+  export STACK_TESTS
+  exec tests/isolated.sh tests/stack/run.sh "$@"
+fi
+
+# shellcheck source=tests/node/clusters.sh
+. tests/node/clusters.sh
+# shellcheck source=tests/node/image.sh
+. tests/node/image.sh
+
+add_libraries() { # NAME PROGRAM...
+  local library
+  for library in $({ ldd "${@:2}" 2>/dev/null || true; } | grep -o '/[^ ]*\.so[^ ]*' | grep '^/\(usr/\)\?lib' | sort -u); do
+    install -D "$library" "$LAB/$1/root$library"
+  done
+}
+report() {
+  kubectl get pods --all-namespaces
+  kubectl logs -l release=demo-syncer --prefix --tail 20
+  kubectl logs -l app=vcluster --prefix --tail 20
+}
+
+step "Packing the images"
+syncer=${SYNCER_UNDER_TEST:-${CARGO_TARGET_DIR:-target}/debug/pod-status-syncer}
+servers=("$(command -v kube-apiserver)" "$(command -v kube-controller-manager)")
+build_sleep_image
+install -D "$syncer" "$LAB/syncer/root/pod-status-syncer"
+add_libraries syncer "$syncer"
+pack_image syncer "$SYNCER_IMAGE" 'ENV PATH=/' 'USER 65532:65532' 'ENTRYPOINT ["/pod-status-syncer"]'
+add_shell kubernetes
+install -D -t "$LAB/kubernetes/root/kubernetes" "${servers[@]}"
+pack_image kubernetes localhost/kubernetes:v1.34.0
+# The servers and the plugin run inside this one.
+install -D "$VCLUSTER_BIN" "$LAB/vcluster/root/vcluster"
+add_libraries vcluster "$syncer" "${servers[@]}"
+pack_image vcluster localhost/vcluster:test 'ENTRYPOINT ["/vcluster", "start"]'
+
+step "Starting the host cluster"
+start_network
+start_host "$NODE_IP" '*' --advertise-address "$NODE_IP"
+trap '[ $? = 0 ] || report' EXIT
+start_node overlayfs
+# A second tag to edit pods to, and the name that vcluster makes of the first.
+ctr -n k8s.io images tag localhost/sleep:1 localhost/sleep:2 localhost/library/sleep:1
+daemon proxy kube-proxy --kubeconfig "$KUBECONFIG" --hostname-override n1 --proxy-mode nftables \
+  --oom-score-adj 0 --conntrack-max-per-core 0 --conntrack-tcp-timeout-established 0 --conntrack-tcp-timeout-close-wait 0
+
+step "Testing"
+STACK_PKI=$LAB/host "$STACK_TESTS" --ignored --nocapture --test-threads 1 "whole_stack::${1:-}"
