@@ -53,7 +53,7 @@ start_api_server() { # NAME IP NAMES FLAG...
 start_network() { # ADDRESS...
   local address
   ip link add node0 type bridge
-  for address in "$NODE_IP" "$@"; do ip address add "$address/32" dev node0; done
+  for address in "$@"; do ip address add "$address/32" dev node0; done
   ip link set node0 up
   ip route add default dev node0
   echo "nameserver $NODE_IP" >"$LAB/resolv.conf"

@@ -29,7 +29,7 @@ build_sleep_image
 
 step "Starting two API servers and a node"
 # No kube-proxy runs, so the servers listen on the Service addresses themselves.
-start_network "$HOST_IP" "$VIRTUAL_IP"
+start_network "$NODE_IP" "$HOST_IP" "$VIRTUAL_IP"
 start_host "$HOST_IP" deployment,replicaset,garbagecollector,serviceaccount,root-ca-cert-publisher,nodelifecycle \
   --endpoint-reconciler-type none
 start_api_server virtual "$VIRTUAL_IP" "IP:$VIRTUAL_IP,DNS:demo.team" --endpoint-reconciler-type none \

@@ -45,7 +45,7 @@ add_libraries vcluster "$syncer" "${servers[@]}"
 pack_image vcluster localhost/vcluster:test 'ENTRYPOINT ["/vcluster", "start"]'
 
 step "Starting the host cluster"
-start_network
+start_network "$NODE_IP"
 start_host "$NODE_IP" '*' --advertise-address "$NODE_IP"
 trap '[ $? = 0 ] || report' EXIT
 start_node overlayfs
