@@ -122,6 +122,13 @@ spec:
                 description: The last refresh.
                 nullable: true
                 properties:
+                  controlPlanePods:
+                    description: >-
+                      vcluster's own pods, once its plugin has answered. At 0, a replica without the
+                      plugin would go unnoticed.
+                    format: int64
+                    nullable: true
+                    type: integer
                   drifted:
                     default: 0
                     description: Pairs that need a write.
@@ -208,6 +215,17 @@ spec:
                     description: Pairs that are Ready on both sides.
                     format: int64
                     type: integer
+                  skipped:
+                    default: 0
+                    description: Pods that are not synced because one half is too large or cannot be decoded.
+                    format: int64
+                    type: integer
+                  skippedPods:
+                    default: []
+                    description: The first ten of them, as NAMESPACE/NAME.
+                    items:
+                      type: string
+                    type: array
                   unscheduled:
                     default: 0
                     description: >-

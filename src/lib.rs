@@ -3,27 +3,43 @@
 //! The interface is the command line; see the README. Each module imports only from those above it:
 //!
 //! ```text
-//! pod      the slim pod that the caches hold; pairing
-//! plan     ownership, the wanted statuses, the patches
-//! cluster  clients, credentials, watches, retries, the Lease
-//! report   summary, conditions, metrics, events, PodStatusSync
-//! sync     store, queues, writer, refresher, the one-writer guard
-//! plugin   the vcluster hand-over
-//! cli      flags, and one file a command
+//! pod         the slim pod that the cache holds; pairing          ─┐
+//! plan        ownership, the wanted statuses, the patches          │
+//! api         time, errors, backoff and rate limits, as values     │
+//! health      the summary, and the verdict on it                   │ no I/O,
+//! watch       the list-and-watch state machine                     │ locks
+//! engine      cache, queues, write state, decisions, the scan      │ or clock
+//! permission  the hand-over guard and the elector: may we write?   │
+//! replica     all of those, as inputs in and effects out          ─┘
+//! cluster     clients, credentials, requests, connections
+//! report      log, metrics, Events, PodStatusSync
+//! runtime     the one task that drives a replica
+//! plugin      the vcluster hand-over
+//! cli         flags, and one file a command
 //! ```
 
 #![cfg_attr(not(test), deny(clippy::unwrap_used, clippy::expect_used, clippy::panic))]
 #![cfg_attr(not(test), deny(clippy::print_stdout, clippy::print_stderr))]
 
+mod api;
 mod cli;
 mod cluster;
+#[cfg(test)]
+mod differential;
 mod duration;
+mod engine;
+mod health;
+mod permission;
 mod plan;
 mod plugin;
 mod pod;
+mod replica;
 mod report;
+mod runtime;
 mod serve;
-mod sync;
+#[cfg(test)]
+mod simulation;
 mod text;
+mod watch;
 
 pub use cli::main;

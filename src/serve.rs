@@ -1,34 +1,67 @@
-//! Serves HTTP on a port that tenants can reach, in bounded memory.
+//! Serves HTTP on a port that tenants can reach: in bounded memory, and on a thread of its own,
+//! so that no flood of requests delays the real work.
 
-use std::{collections::VecDeque, time::Duration};
+use std::{cell::Cell, collections::VecDeque, io, time::Duration};
 
 use axum::Router;
-use hyper::server::conn::http1;
-use hyper_util::{
-    rt::{TokioIo, TokioTimer},
-    service::TowerToHyperService,
+use hyper::{server::conn::http1, service::service_fn};
+use hyper_util::rt::{TokioIo, TokioTimer};
+use tokio::{
+    net::{TcpListener, TcpStream},
+    task::{JoinHandle, LocalSet},
+    time::{Instant, sleep, sleep_until},
 };
-use tokio::{net::TcpListener, task::JoinHandle};
+use tower::ServiceExt;
 
 const CONNECTIONS: usize = 128;
 const HEADER_BYTES: usize = 16 * 1024;
+/// Between two requests on one connection. A thread shares the CPU limit with the rest of the process.
+const SPACING: Duration = Duration::from_millis(250);
 
-/// Runs for ever. The oldest connection makes room, so that hoarding them cannot lock probes out.
-pub async fn serve(listener: TcpListener, routes: Router) {
-    let mut open = VecDeque::<JoinHandle<_>>::new();
+/// Serves until the process ends.
+pub fn serve(listener: std::net::TcpListener, routes: Router) -> io::Result<()> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    listener.set_nonblocking(true)?;
+    let listener = {
+        let _inside = runtime.enter();
+        TcpListener::from_std(listener)?
+    };
+    let thread = std::thread::Builder::new().name("http".to_owned());
+    thread.spawn(move || LocalSet::new().block_on(&runtime, accept(listener, routes))).map(drop)
+}
+
+/// The oldest connection makes room, so that hoarding them cannot lock probes out.
+async fn accept(listener: TcpListener, routes: Router) {
+    let mut open = VecDeque::<JoinHandle<()>>::new();
     loop {
         let Ok((socket, _)) = listener.accept().await else {
             // Out of file descriptors, most likely.
-            tokio::time::sleep(Duration::from_millis(100)).await;
+            sleep(Duration::from_millis(100)).await;
             continue;
         };
         open.retain(|connection| !connection.is_finished());
         if open.len() == CONNECTIONS {
             open.pop_front().inspect(JoinHandle::abort);
         }
-        let mut http = http1::Builder::new();
-        http.timer(TokioTimer::new()).max_buf_size(HEADER_BYTES);
-        let service = TowerToHyperService::new(routes.clone());
-        open.push_back(tokio::spawn(http.serve_connection(TokioIo::new(socket), service)));
+        open.push_back(tokio::task::spawn_local(answer(socket, routes.clone())));
     }
+}
+
+async fn answer(socket: TcpStream, routes: Router) {
+    let next_turn = Cell::new(Instant::now());
+    let service = service_fn(|request| {
+        let turn = next_turn.get().max(Instant::now());
+        next_turn.set(turn + SPACING);
+        let reply = routes.clone().oneshot(request);
+        async move {
+            sleep_until(turn).await;
+            reply.await
+        }
+    });
+    let mut http = http1::Builder::new();
+    http.timer(TokioTimer::new())
+        .max_buf_size(HEADER_BYTES)
+        .serve_connection(TokioIo::new(socket), service)
+        .await
+        .ok();
 }

@@ -2,38 +2,43 @@
 
 use std::{
     io,
-    net::{Ipv4Addr, Ipv6Addr, SocketAddr},
+    net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener},
     sync::Arc,
+    time::Duration,
 };
 
 use axum::{Router, extract::State, routing::get};
 use http::{StatusCode, header::CONTENT_TYPE};
-use tokio::net::TcpListener;
 
-use crate::sync::Syncer;
+use crate::{report::metrics::Metrics, runtime::HEARTBEAT};
+
+const STUCK_AFTER: Duration = HEARTBEAT.saturating_mul(6);
 
 /// `[::]` serves both families, and falls back to IPv4 on a node without IPv6.
-pub async fn listen(address: SocketAddr) -> io::Result<TcpListener> {
-    match TcpListener::bind(address).await {
+pub fn listen(address: SocketAddr) -> io::Result<TcpListener> {
+    match TcpListener::bind(address) {
         Err(_) if address.ip() == Ipv6Addr::UNSPECIFIED => {
-            TcpListener::bind((Ipv4Addr::UNSPECIFIED, address.port())).await
+            TcpListener::bind((Ipv4Addr::UNSPECIFIED, address.port()))
         }
         result => result,
     }
 }
 
-pub fn routes(syncer: Arc<Syncer>) -> Router {
-    let ready = async |State(syncer): State<Arc<Syncer>>| match syncer.caches_are_whole() {
+pub fn routes(metrics: Arc<Metrics>) -> Router {
+    let healthy = async |State(metrics): State<Arc<Metrics>>| match metrics.since_last_turn() {
+        Some(idle) if idle > STUCK_AFTER => (StatusCode::SERVICE_UNAVAILABLE, "the sync loop is stuck\n"),
+        _ => (StatusCode::OK, "ok\n"),
+    };
+    let ready = async |State(metrics): State<Arc<Metrics>>| match metrics.has_started() {
         true => (StatusCode::OK, "ok\n"),
         false => (StatusCode::SERVICE_UNAVAILABLE, "the caches are not whole yet\n"),
     };
-    let metrics = async |State(syncer): State<Arc<Syncer>>| {
-        ([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], syncer.encode_metrics())
+    let encoded = async |State(metrics): State<Arc<Metrics>>| {
+        ([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], metrics.encode())
     };
     Router::new()
-        // Served by the sync loop's own thread, so an answer shows that the loop is not stuck.
-        .route("/healthz", get(async || "ok\n"))
+        .route("/healthz", get(healthy))
         .route("/readyz", get(ready))
-        .route("/metrics", get(metrics))
-        .with_state(syncer)
+        .route("/metrics", get(encoded))
+        .with_state(metrics)
 }

@@ -12,7 +12,7 @@ use crate::{
     },
     plan::{Pattern, Rules},
     pod::{MANAGED_BY, PerSide, Side},
-    sync::Clusters,
+    runtime::Clusters,
 };
 
 #[derive(Args)]
@@ -63,13 +63,12 @@ pub struct CommonFlags {
     reserved_condition: Vec<Pattern>,
 
     #[command(flatten)]
-    logs: LogFlags,
+    pub logs: LogFlags,
 }
 
 impl CommonFlags {
-    /// Starts logging and reads both kubeconfigs.
+    /// Reads both kubeconfigs.
     pub async fn open(&self) -> Result<Clusters, Fatal> {
-        self.logs.start();
         let virtual_cluster = Cluster::new(Source {
             side: Side::Virtual,
             kubeconfig: Some(self.virtual_kubeconfig.clone()),

@@ -2,13 +2,25 @@
 
 use std::{
     io::{self, Write},
-    sync::OnceLock,
+    sync::{OnceLock, mpsc},
+    time::Duration,
 };
 
 use clap::{Args, ValueEnum};
+use parking_lot::Mutex;
 use tracing::level_filters::LevelFilter;
-use tracing_subscriber::{filter::Targets, fmt, prelude::*};
+use tracing_appender::non_blocking::{ErrorCounter, NonBlockingBuilder, WorkerGuard};
+use tracing_subscriber::{
+    filter::Targets,
+    fmt::{self, MakeWriter},
+    prelude::*,
+};
 
+/// Lines that may wait for a reader of standard error, before more are dropped.
+const BUFFERED_LINES: usize = 4096;
+const LAST_LINES: Duration = Duration::from_secs(1);
+
+static WRITER_THREAD: Mutex<Option<WorkerGuard>> = Mutex::new(None);
 static FORMAT: OnceLock<Format> = OnceLock::new();
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -40,6 +52,20 @@ pub struct LogFlags {
 
 impl LogFlags {
     pub fn start(&self) {
+        self.start_with(io::stderr);
+    }
+
+    /// For the daemon, which must go on even if nothing reads its log. Returns the count of dropped lines.
+    pub fn start_without_blocking(&self) -> ErrorCounter {
+        let builder = NonBlockingBuilder::default().buffered_lines_limit(BUFFERED_LINES).thread_name("log");
+        let (writer, guard) = builder.finish(io::stderr());
+        *WRITER_THREAD.lock() = Some(guard);
+        let dropped = writer.error_counter();
+        self.start_with(writer);
+        dropped
+    }
+
+    fn start_with(&self, writer: impl for<'a> MakeWriter<'a> + Send + Sync + 'static) {
         let level = match self.log_level {
             Level::Error => LevelFilter::ERROR,
             Level::Warn => LevelFilter::WARN,
@@ -50,7 +76,7 @@ impl LogFlags {
         // Libraries stay silent at every level: theirs are the logs that quote requests and replies.
         let logs =
             tracing_subscriber::registry().with(Targets::new().with_target(env!("CARGO_CRATE_NAME"), level));
-        let lines = fmt::layer().with_writer(io::stderr).with_target(false).log_internal_errors(false);
+        let lines = fmt::layer().with_writer(writer).with_target(false).log_internal_errors(false);
         match FORMAT.get_or_init(|| self.log_format) {
             Format::Text => logs.with(lines).init(),
             Format::Json => logs.with(lines.json().flatten_event(true)).init(),
@@ -58,11 +84,23 @@ impl LogFlags {
     }
 }
 
-/// The last words of a command, in the style of clap's own unless logs are JSON.
-pub fn fatal(message: &str) {
-    if FORMAT.get() == Some(&Format::Json) {
+/// Writes the lines that still wait, and then the command's last words: in the style of clap's own,
+/// unless logs are JSON.
+pub fn finish(mut fatal: Option<String>) {
+    if let Some(message) = fatal.take_if(|_| FORMAT.get() == Some(&Format::Json)) {
         tracing::error!("{message}");
-    } else {
-        writeln!(io::stderr(), "error: {message}").ok();
     }
+    let last_words = move || fatal.map(|message| writeln!(io::stderr(), "error: {message}"));
+    let Some(guard) = WRITER_THREAD.lock().take() else {
+        last_words();
+        return;
+    };
+    // Apart, because either may block for good.
+    let (done, finished) = mpsc::channel::<()>();
+    std::thread::spawn(move || {
+        drop(guard);
+        last_words();
+        drop(done);
+    });
+    finished.recv_timeout(LAST_LINES).ok();
 }

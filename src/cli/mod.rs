@@ -71,10 +71,8 @@ pub fn main() -> ExitCode {
     } else {
         execute(Cli::from_arg_matches(&command().get_matches()).unwrap_or_else(|error| error.exit()))
     };
-    result.unwrap_or_else(|error| {
-        logging::fatal(&error.to_string());
-        ExitCode::from(2)
-    })
+    logging::finish(result.as_ref().err().map(ToString::to_string));
+    result.unwrap_or(ExitCode::from(2))
 }
 
 fn execute(cli: Cli) -> Result<ExitCode, Fatal> {

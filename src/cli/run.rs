@@ -17,11 +17,12 @@ use super::{
     values, wait,
 };
 use crate::{
-    cluster::pace::Rate,
+    api::pace::Rate,
     duration,
-    pod::Side,
+    pod::{PerSide, Side},
+    report::metrics::{Metrics, Sources},
+    runtime::{self, Settings},
     serve::serve,
-    sync::{Settings, Syncer},
 };
 
 const CONTROL_PLANE_POLL: Duration = Duration::from_secs(2);
@@ -95,6 +96,7 @@ impl Run {
     }
 
     async fn serve(&self, stop: &Notify) -> Result<(), Fatal> {
+        let dropped_log_lines = self.common.logs.start_without_blocking();
         let clusters = self.common.open().await?;
         let mut control_plane = self.control_plane.resolve(&self.common, &clusters);
         let settings = Settings {
@@ -109,7 +111,7 @@ impl Run {
             control_plane_scopes: self.control_plane.guarded_scopes(&clusters),
             control_plane_selector: control_plane.selector.clone(),
         };
-        let listener = admin::listen(self.admin_address).await.map_err(|error| {
+        let listener = admin::listen(self.admin_address).map_err(|error| {
             format!(
                 "--admin-address {}: {error}; choose a free port on an address of this machine",
                 self.admin_address
@@ -125,23 +127,24 @@ impl Run {
             "starting"
         );
 
-        let syncer = Arc::new(Syncer::new(clusters, settings));
+        let last_contact = PerSide::new(|side| clusters.api[side].last_contact.clone());
+        let metrics = Arc::new(Metrics::new(Sources { last_contact, dropped_log_lines }));
+        serve(listener, admin::routes(metrics.clone()))?;
         let sync = async {
             if self.wait_for_control_plane {
                 let mut last_reason = String::new();
                 tokio::select! {
-                    result = wait::until_active(&mut control_plane, &syncer.clusters, CONTROL_PLANE_POLL, &mut last_reason) => result?,
+                    result = wait::until_active(&mut control_plane, &clusters, CONTROL_PLANE_POLL, &mut last_reason) => result?,
                     () = stop.notified() => return Ok(()),
                 }
             }
-            syncer.run(stop.notified()).await?;
+            runtime::run(&clusters, &settings, metrics, stop.notified()).await;
             info!("stopped");
             Ok(())
         };
         tokio::select! {
             result = sync => result,
-            () = serve(listener, admin::routes(syncer.clone())) => Ok(()),
-            () = syncer.keep_clients_fresh() => Ok(()),
+            () = clusters.keep_clients_fresh() => Ok(()),
         }
     }
 }

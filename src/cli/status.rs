@@ -8,10 +8,10 @@ use serde::Serialize;
 use super::{Fatal, flags::CommonFlags, print, table::table, values};
 use crate::{
     cluster::control_plane::Namespaced,
+    health::{NotReadyPod, Summary, explain},
     plan::{Owner, Pair, Rules, Subject},
     pod::Pod,
-    report::{NotReadyPod, Summary, explain},
-    sync::snapshot::{Found, Snapshot},
+    runtime::snapshot::{Found, Snapshot},
     text::printable,
 };
 
@@ -38,6 +38,7 @@ pub struct Status {
 
 impl Status {
     pub async fn execute(self) -> Result<ExitCode, Fatal> {
+        self.common.logs.start();
         let clusters = self.common.open().await?;
         let snapshot = Snapshot::take(&clusters).await?;
         let Some(Namespaced { namespace, name }) = &self.pod else {
@@ -92,12 +93,18 @@ impl Overview<'_> {
         let reasons = |pods: &[NotReadyPod]| -> Vec<_> {
             pods.iter().map(|pod| [pod.pod.clone(), pod.reason.clone()]).collect()
         };
+        let skipped = s
+            .skipped_pods
+            .iter()
+            .map(|pod| [pod.clone(), "too large, or cannot be decoded".to_owned()])
+            .collect();
         let drifted: Vec<_> =
             s.drifted_pods.iter().map(|pod| [pod.pod.clone(), pod.fields.join(", ")]).collect();
         for (header, rows, total) in [
             (["NOT-READY", "REASON"], reasons(&s.not_ready_pods), s.not_ready),
             (["UNSCHEDULED", "REASON"], reasons(&s.unscheduled_pods), s.unscheduled),
             (["DRIFTED", "FIELDS"], drifted, s.drifted),
+            (["SKIPPED", "REASON"], skipped, s.skipped),
         ] {
             let more = usize::try_from(total).unwrap_or(0).saturating_sub(rows.len());
             if !rows.is_empty() {

@@ -14,7 +14,7 @@ use crate::{
     cluster::control_plane::{ControlPlane, Inactive},
     duration,
     pod::Side,
-    sync::Clusters,
+    runtime::Clusters,
 };
 
 #[derive(Args)]
@@ -36,6 +36,7 @@ pub struct Wait {
 
 impl Wait {
     pub async fn execute(self) -> Result<ExitCode, Fatal> {
+        self.common.logs.start();
         let clusters = self.common.open().await?;
         let mut control_plane = self.control_plane.resolve(&self.common, &clusters);
         let mut reason = "a cluster has not answered yet".to_owned();

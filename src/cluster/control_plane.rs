@@ -7,6 +7,7 @@ use k8s_openapi::{
 use serde::Deserialize;
 
 use super::{ApiError, Call, Cluster, Scope, lease, pods::optional};
+use crate::watch::Event;
 
 const FRESH: SignedDuration = SignedDuration::from_secs(4);
 
@@ -87,7 +88,12 @@ impl ControlPlane {
     async fn check_pods(&self, host: &Cluster, wanted: usize) -> Result<(), Inactive> {
         let mut pods = Vec::new();
         let collection = Scope::Namespace(self.namespace.clone()).pods(Some(self.selector.clone()));
-        host.list(&collection, |object| pods.extend(object.to_pod())).await?;
+        let collect = |event: &Event| match event {
+            Event::ListStarted => pods.clear(),
+            Event::Listed(object) => pods.extend(object.to_pod()),
+            _ => {}
+        };
+        host.list(&collection, collect).await?;
         // An evicted pod of a Deployment stays until someone deletes it, and is no replica.
         pods.retain(|pod| pod.is_terminating() || !pod.status.is_finished());
         Err(Inactive::Yet(match pods.iter().find(|pod| pod.is_terminating()) {

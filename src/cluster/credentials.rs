@@ -1,6 +1,6 @@
 //! Replaces a cluster's client when its credentials change or its connections go bad.
 
-use std::time::Duration;
+use std::{sync::atomic::Ordering, time::Duration};
 
 use tokio::time::{sleep, timeout};
 use tracing::{info, warn};
@@ -66,6 +66,7 @@ impl Cluster {
             {
                 *self.client.lock() = client;
             }
+            self.timed_out.store(false, Ordering::Relaxed);
             self.renewed.notify_waiters();
             sleep(POLL).await;
         }
@@ -73,6 +74,8 @@ impl Cluster {
 
     /// After a timeout: a retry that outran the new client would draw another silent connection.
     pub(super) async fn fresh_connections(&self) {
-        timeout(2 * POLL, self.renewed.notified()).await.ok();
+        if self.timed_out.load(Ordering::Relaxed) {
+            timeout(2 * POLL, self.renewed.notified()).await.ok();
+        }
     }
 }

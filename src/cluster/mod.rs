@@ -1,4 +1,4 @@
-//! Talking to API servers: credentials, requests with deadlines, watches, retries and the Lease.
+//! Talking to API servers: credentials, requests with deadlines, watches and the Lease.
 //!
 //! Requests go through kube's client, but replies are decoded here: kube fails a whole list for
 //! one odd object, and logs replies that it cannot parse, pod specs included.
@@ -6,18 +6,18 @@
 mod connect;
 pub mod control_plane;
 mod credentials;
-mod error;
-pub mod feed;
 pub mod handover;
 mod kubeconfig;
-pub mod lease;
-pub mod pace;
+mod lease;
 mod pods;
-pub mod retry;
-mod split;
+pub mod split;
+pub mod watch;
 
 use std::{
-    sync::atomic::{AtomicI64, Ordering},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, AtomicI64, Ordering},
+    },
     time::Duration,
 };
 
@@ -30,37 +30,17 @@ use parking_lot::Mutex;
 use serde::{Serialize, de::DeserializeOwned};
 use tokio::{sync::Notify, time::timeout};
 
-pub use error::{ApiError, Failure};
 pub use kubeconfig::{ConfigError, Source};
 pub use pods::Scope;
 
-use crate::pod::{FIELD_MANAGER, Json, Side};
+use crate::{
+    api::{ApiError, Failure, Verb, retry},
+    pod::{FIELD_MANAGER, Json, Side},
+};
 
 const DEADLINE: Duration = Duration::from_secs(10);
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Verb {
-    Get,
-    List,
-    Watch,
-    Create,
-    Update,
-    JsonPatch,
-}
-
-impl Verb {
-    /// As RBAC spells it.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Get => "get",
-            Self::List => "list",
-            Self::Watch => "watch",
-            Self::Create => "create",
-            Self::Update => "update",
-            Self::JsonPatch => "patch",
-        }
-    }
-}
+/// How often a command tries again after a server has shed its request.
+const SHED_RETRIES: u32 = 5;
 
 /// One request. `resource` is what an error message names.
 #[derive(Clone, Debug)]
@@ -125,8 +105,10 @@ pub struct Cluster {
     suspect: Notify,
     /// Raised once that has been acted on.
     renewed: Notify,
-
-    last_contact: AtomicI64,
+    /// A request timed out, and the connections have not been replaced since.
+    timed_out: AtomicBool,
+    /// When the server last answered with success, in seconds since the Unix epoch.
+    pub last_contact: Arc<AtomicI64>,
 }
 
 impl Cluster {
@@ -143,13 +125,9 @@ impl Cluster {
             client: Mutex::new(client),
             suspect: Notify::new(),
             renewed: Notify::new(),
-            last_contact: AtomicI64::new(0),
+            timed_out: AtomicBool::new(false),
+            last_contact: Arc::default(),
         })
-    }
-
-    /// When the server last answered with success, in seconds since the Unix epoch.
-    pub fn last_contact(&self) -> i64 {
-        self.last_contact.load(Ordering::Relaxed)
     }
 
     pub async fn send(&self, call: &Call) -> Result<Bytes, ApiError> {
@@ -190,6 +168,7 @@ impl Cluster {
         match &result {
             Ok(_) => self.last_contact.store(Timestamp::now().as_second(), Ordering::Relaxed),
             Err(Failure::TimedOut | Failure::Unreachable(_) | Failure::Status { code: 401, .. }) => {
+                self.timed_out.fetch_or(matches!(result, Err(Failure::TimedOut)), Ordering::Relaxed);
                 self.suspect.notify_one();
             }
             Err(_) => {}
@@ -199,6 +178,26 @@ impl Cluster {
 
     fn error(&self, call: &Call, failure: Failure) -> ApiError {
         ApiError::new(self.side, &self.server, call.verb, call.resource, failure)
+    }
+}
+
+/// For commands, which have no later turn to try again in.
+pub async fn retry_if_shed<T>(request: impl AsyncFn() -> Result<T, ApiError>) -> Result<T, ApiError> {
+    for earlier in 0..SHED_RETRIES {
+        match request().await {
+            Err(error) if error.may_be_shed() => {
+                let delay = retry::WATCH.delay(earlier, &mut fastrand::Rng::new());
+                tokio::time::sleep(delay.max(error.retry_after().unwrap_or_default())).await;
+            }
+            result => return result,
+        }
+    }
+    request().await
+}
+
+impl From<kube::Error> for Failure {
+    fn from(error: kube::Error) -> Self {
+        Self::Unreachable(connect::describe(&error))
     }
 }
 

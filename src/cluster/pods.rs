@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, time::Duration};
 use bytes::Bytes;
 use serde::Deserialize;
 
-use super::{ApiError, Call, Cluster, DEADLINE, Failure, Verb, feed::Collection};
+use super::{ApiError, Call, Cluster, Failure, Verb, watch::Collection};
 use crate::pod::{MANAGED_BY, OBJECT_NAME, Pod, PodId};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -23,13 +23,12 @@ impl Scope {
         Collection {
             resource: "pods",
             path,
-            replays_deletions: false,
             selector: label_selector.map(|selector| ("labelSelector", selector)),
         }
     }
 
     pub fn host_pods_of(&self, vcluster: &str) -> Collection {
-        Collection { replays_deletions: true, ..self.pods(Some(format!("{MANAGED_BY}={vcluster}"))) }
+        self.pods(Some(format!("{MANAGED_BY}={vcluster}")))
     }
 
     pub fn name(&self) -> &str {
@@ -65,14 +64,9 @@ impl Cluster {
     }
 
     /// Returns the pod as the server stored it.
-    pub async fn patch_status(
-        &self,
-        id: &PodId,
-        patch: String,
-        limit: Option<Duration>,
-    ) -> Result<Pod, ApiError> {
+    pub async fn patch_status(&self, id: &PodId, patch: String, deadline: Duration) -> Result<Pod, ApiError> {
         let call = Call::write_text(Verb::JsonPatch, "pods/status", &format!("{}/status", path(id)), patch);
-        self.fetch_pod(&call.within(limit.unwrap_or(DEADLINE).min(DEADLINE))).await
+        self.fetch_pod(&call.within(deadline)).await
     }
 
     /// The name that a host resource claim has in the virtual cluster, if it has one.

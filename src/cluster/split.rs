@@ -1,5 +1,7 @@
 //! Cuts replies into objects as they arrive, so that only one object is in memory at a time.
 
+use std::borrow::Cow;
+
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
@@ -32,20 +34,21 @@ impl Lines {
 }
 
 /// The type and the object of one line. As servers write it, the object need not be read to find it.
-pub fn watch_event(line: &[u8]) -> Option<(&str, &[u8])> {
+pub fn watch_event(line: &[u8]) -> Option<(Cow<'_, str>, &[u8])> {
     #[derive(Deserialize)]
     struct Event<'a> {
-        r#type: &'a str,
+        r#type: String,
+        #[serde(borrow)]
         object: &'a RawValue,
     }
     let as_servers_write_it = || {
         let rest = line.strip_prefix(br#"{"type":""#)?.strip_suffix(b"}")?;
-        let (kind, rest) = rest.split_at(memchr::memchr(b'"', rest)?);
-        Some((str::from_utf8(kind).ok()?, rest.strip_prefix(br#"","object":"#)?))
+        let (kind, rest) = rest.split_at(memchr::memchr2(b'"', b'\\', rest)?);
+        Some((str::from_utf8(kind).ok()?.into(), rest.strip_prefix(br#"","object":"#)?))
     };
     as_servers_write_it().or_else(|| {
         let event: Event = serde_json::from_slice(line).ok()?;
-        Some((event.r#type, event.object.get().as_bytes()))
+        Some((event.r#type.into(), event.object.get().as_bytes()))
     })
 }
 
@@ -106,7 +109,7 @@ mod tests {
     #[test]
     fn an_event_is_read_in_any_layout() {
         for line in [r#"{"type":"ADDED","object":{"a":1}}"#, r#"{ "object": {"a":1}, "type": "ADDED" }"#] {
-            assert_eq!(watch_event(line.as_bytes()), Some(("ADDED", &br#"{"a":1}"#[..])));
+            assert_eq!(watch_event(line.as_bytes()), Some(("ADDED".into(), &br#"{"a":1}"#[..])));
         }
         assert_eq!(watch_event(b"<html>"), None);
     }

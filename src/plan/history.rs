@@ -12,11 +12,6 @@ pub struct History {
     refusals: Vec<(Refusal, i64)>,
 }
 
-/// A server gives each new pod a phase. `vcluster restore` clears the status behind its back.
-fn is_restored(v: &Pod) -> bool {
-    !v.status.fields.contains_key("phase") && !v.is_terminating()
-}
-
 impl History {
     /// Call it with each new version of the virtual pod. `h` is asked for only if needed.
     pub fn virtual_pod_changed(
@@ -28,15 +23,15 @@ impl History {
     ) {
         self.edits.record(v, before, h);
         self.refusals.retain(|(_, generation)| *generation == v.generation);
-        if !is_restored(v) {
+        if !v.is_restored() {
             self.ran_as = host_uid.map(Digest::of).or(self.ran_as);
         }
     }
 
-    /// Call it with each new version of the host pod that is followed. `v` is asked for only if needed.
-    pub fn host_pod_changed(&mut self, h: &Pod, v: impl FnOnce() -> Option<Pod>) {
+    /// Call it with each new version of a host pod. `v` is asked for only if needed.
+    pub fn host_pod_changed(&mut self, uid: &str, v: impl FnOnce() -> Option<Pod>) {
         if self.ran_as.is_none() && v().is_some_and(|v| v.status.fields.contains_key("startTime")) {
-            self.ran_as = Some(Digest::of(h.id.uid.as_str()));
+            self.ran_as = Some(Digest::of(uid));
         }
     }
 
@@ -64,9 +59,9 @@ impl Pair {
     /// vcluster deletes a virtual pod that shows a start time and has no host pod, so a restored one must
     /// not get the old host pod's status. That pod may still look alive to a watch that lags. If it really
     /// is, vcluster binds the virtual pod to its node.
-    pub(super) fn predates_restore(&self) -> bool {
+    pub fn predates_restore(&self) -> bool {
         let (v, h) = (&self.virtual_pod, &self.host_pod);
         let ran_before = || h.bound && !v.bound && self.history.ran_as == Some(Digest::of(h.id.uid.as_str()));
-        is_restored(v) && (self.host_gone || h.is_terminating() || ran_before())
+        v.is_restored() && (self.host_gone || h.is_terminating() || ran_before())
     }
 }

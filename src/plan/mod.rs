@@ -23,7 +23,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 
-pub use down::{MAX_CONDITIONS, MAX_TEXT_BYTES};
+pub use down::{MAX_CONDITIONS, MAX_TEXT_BYTES, Withheld};
 pub use history::History;
 pub use ownership::{Owner, Pattern, Rules};
 pub use storable::Storable;
@@ -48,13 +48,6 @@ pub struct Pair {
 }
 
 impl Pair {
-    /// Whether these two pods should be synced at all.
-    pub fn is_ours(&self) -> bool {
-        !self.virtual_pod.controlled_by_another
-            && !self.host_pod.controlled_by_another
-            && !self.predates_restore()
-    }
-
     pub fn pod(&self, side: Side) -> &Pod {
         match side {
             Side::Virtual => &self.virtual_pod,

@@ -1,6 +1,6 @@
 use serde_json::{Value, json};
 
-use super::{down::Withheld, *};
+use super::*;
 use crate::pod::{FIELD_MANAGER as US, fixture::Fixture};
 
 pub fn rules() -> Rules {
@@ -235,7 +235,7 @@ fn a_restored_pod_follows_no_host_pod_from_before() {
     ] {
         let mut pair = Pair { host_gone: gone, ..pair(&v, &h) };
         pair.history.virtual_pod_changed(&Fixture::new().pod(), || None, Some("old"), || None);
-        assert_eq!(pair.is_ours(), followed, "{pair:?}");
+        assert_eq!(!pair.predates_restore(), followed, "{pair:?}");
     }
 }
 

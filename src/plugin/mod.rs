@@ -11,7 +11,7 @@
 mod hooks;
 mod install;
 mod memory;
-mod object;
+pub mod object;
 mod servers;
 mod service;
 

@@ -4,7 +4,7 @@
 
 use std::{
     future::ready,
-    net::Ipv4Addr,
+    net::{Ipv4Addr, TcpListener},
     sync::{Arc, OnceLock},
 };
 
@@ -18,7 +18,7 @@ use parking_lot::Mutex;
 use prost::Message;
 use serde::Deserialize;
 use serde_json::json;
-use tokio::{net::TcpListener, sync::Notify};
+use tokio::sync::Notify;
 use tonic::{Response, Status, server::Grpc, service::Routes};
 use tonic_health::ServingStatus;
 use tonic_prost::ProstCodec;
@@ -168,9 +168,6 @@ fn registration() -> Config {
 
 /// vcluster forwards the probe before authentication, so the answer is an empty 200.
 fn serve_probe(port: u16) -> std::io::Result<()> {
-    let listener = std::net::TcpListener::bind((Ipv4Addr::LOCALHOST, port))?;
-    listener.set_nonblocking(true)?;
-    let probe = Router::new().route(PROBE_PATH, get(async || ()));
-    tokio::spawn(serve(TcpListener::from_std(listener)?, probe));
-    Ok(())
+    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port))?;
+    serve(listener, Router::new().route(PROBE_PATH, get(async || ())))
 }

@@ -4,11 +4,17 @@ use std::borrow::Cow;
 
 use k8s_openapi::jiff::Timestamp;
 use serde::{
-    Deserialize,
-    de::{Error as _, IgnoredAny},
+    Deserialize, Deserializer,
+    de::{Error as _, IgnoredAny, MapAccess},
 };
+use serde_json::value::RawValue;
 
-use super::{Authors, Deletion, Pod, PodId, Status, authorship::Entry, members::Object, spec::Spec};
+use super::{
+    Authors, Deletion, Digest, Pod, PodId, Status,
+    authorship::Entry,
+    members::{Members, Object},
+    spec::Spec,
+};
 
 /// On a host object: its name in the virtual cluster.
 pub const OBJECT_NAME: &str = "vcluster.loft.sh/object-name";
@@ -90,16 +96,34 @@ struct Metadata<'a, M: Default> {
 
 /// vcluster's keys among a pod's labels or annotations.
 /// The similar ones without `object-` are tenant-controlled, and must never pair pods.
-#[derive(Default, Deserialize)]
+#[derive(Default)]
 pub struct Marks {
-    #[serde(rename = "vcluster.loft.sh/object-namespace")]
     namespace: Option<String>,
-    #[serde(rename = "vcluster.loft.sh/object-name")]
     name: Option<String>,
-    #[serde(rename = "vcluster.loft.sh/object-uid")]
     uid: Option<String>,
-    #[serde(rename = "vcluster.loft.sh/controlled-by")]
     controlled_by: Option<String>,
+    /// Of all other keys, in the order in which servers sort them.
+    others: Digest,
+}
+
+impl<'de> Members<'de> for Marks {
+    fn read<A: MapAccess<'de>>(&mut self, key: &str, map: &mut A) -> Result<(), A::Error> {
+        match key.strip_prefix("vcluster.loft.sh/") {
+            Some("object-namespace") => self.namespace = map.next_value()?,
+            Some("object-name") => self.name = map.next_value()?,
+            Some("object-uid") => self.uid = map.next_value()?,
+            Some("controlled-by") => self.controlled_by = map.next_value()?,
+            Some(_) => drop(map.next_value::<IgnoredAny>()?),
+            None => self.others = Digest::of((self.others, key, map.next_value::<&RawValue>()?.get())),
+        }
+        Ok(())
+    }
+}
+
+impl<'de> Deserialize<'de> for Marks {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Object::deserialize(deserializer).map(|Object(marks)| marks)
+    }
 }
 
 impl Marks {
@@ -133,6 +157,7 @@ impl<M: Default> WirePod<'_, M> {
             deletion: metadata.deletion_timestamp.map(|time| Deletion { deadline: seconds(time), forced }),
             bound: !spec.node_name.is_empty(),
             controlled_by_another: Marks::name_another_controller(&labels, &annotations),
+            metadata: Digest::of([labels.others, annotations.others]),
             belongs_to: annotations.virtual_pod(),
             declared: spec.into(),
             status,

@@ -43,6 +43,13 @@ impl Side {
         }
     }
 
+    pub fn other(self) -> Self {
+        match self {
+            Self::Virtual => Self::Host,
+            Self::Host => Self::Virtual,
+        }
+    }
+
     /// The direction of a write to this side.
     pub fn direction(self) -> &'static str {
         match self {
@@ -121,6 +128,8 @@ pub struct Pod {
     pub belongs_to: Option<PodId>,
     /// Marked as another controller's, so that vcluster does not sync it.
     pub controlled_by_another: bool,
+    /// Of the labels and annotations that vcluster copies.
+    pub metadata: Digest,
     pub declared: Declared,
     pub status: Status,
     pub authors: Authors,
@@ -129,6 +138,11 @@ pub struct Pod {
 impl Pod {
     pub fn is_terminating(&self) -> bool {
         self.deletion.is_some()
+    }
+
+    /// A server gives each new pod a phase. `vcluster restore` clears the status behind its back.
+    pub fn is_restored(&self) -> bool {
+        !self.status.fields.contains_key("phase") && !self.is_terminating()
     }
 
     pub fn has_gate(&self, kind: &str) -> bool {

@@ -23,7 +23,7 @@ pub struct Declared {
 }
 
 /// Stands for a value where only equality matters. It means nothing outside this process.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, Hash, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Digest([u8; 6]);
 
 impl Digest {

@@ -1,10 +1,9 @@
 //! Events on virtual pods: the only thing we say that a tenant can read. They name nothing of the host.
 
 use std::{
-    collections::HashMap,
-    hash::{DefaultHasher, Hash, Hasher},
-    sync::Arc,
-    time::Duration,
+    cell::RefCell,
+    collections::{HashMap, VecDeque},
+    time::{Duration, Instant},
 };
 
 use k8s_openapi::{
@@ -13,14 +12,17 @@ use k8s_openapi::{
     jiff::Timestamp,
 };
 use serde_json::json;
-use tokio::{sync::watch, time::Instant};
+use tokio::{sync::Notify, time::sleep_until};
 use tracing::warn;
 
 use crate::{
-    cluster::{
-        ApiError, Call, Cluster, Verb,
+    api::{
+        ApiError, Verb,
         pace::{Limiter, Rate},
     },
+    cluster::{Call, Cluster},
+    engine::cache::Key,
+    health::Notice,
     plan::{MAX_CONDITIONS, MAX_TEXT_BYTES, stranded},
     pod::{FIELD_MANAGER, PodId, Side},
     text::printable,
@@ -28,15 +30,8 @@ use crate::{
 
 const RATE: Rate = Rate::new(1, 25);
 const REFRESHES_BETWEEN_REPEATS: u32 = 10;
-
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum Notice {
-    SyncFailing(Side),
-    ConditionsReserved(Vec<String>),
-    ConditionsLimited,
-    HostPodMissing,
-    Stranded,
-}
+/// About what the rate can send in the hour for which a server keeps an Event.
+const BACKLOG: usize = 3600;
 
 impl Notice {
     fn reason(&self) -> &'static str {
@@ -74,48 +69,80 @@ impl Notice {
     }
 }
 
-/// All that is worth saying after one refresh.
 #[derive(Default)]
-pub struct Notices {
-    pub list: Vec<(Arc<PodId>, Notice)>,
-    pub refresh_interval: Duration,
+struct Pending {
+    once: VecDeque<(Key, Notice)>,
+    /// What is left of the last refresh.
+    lasting: VecDeque<(Key, Notice)>,
+    quiet_for: Duration,
+    quiet_until: HashMap<(Key, &'static str), Instant>,
 }
 
-/// Runs for ever. Each pod has at most one Event for each reason, whose count rises.
-pub async fn record(cluster: &Cluster, mut notices: watch::Receiver<Arc<Notices>>) {
-    let limiter = Limiter::new(RATE);
-    let mut quiet_until = HashMap::<(Arc<PodId>, &str), Instant>::new();
-    let mut warned = false;
-    while notices.changed().await.is_ok() {
-        let latest = notices.borrow_and_update().clone();
-        quiet_until.retain(|_, until| *until > Instant::now());
-        for (pod, notice) in &latest.list {
-            let key = (pod.clone(), notice.reason());
-            if quiet_until.contains_key(&key) {
+impl Pending {
+    fn next(&mut self) -> Option<(Key, Notice)> {
+        if let Some(next) = self.once.pop_front() {
+            return Some(next);
+        }
+        let is_due =
+            |(pod, notice): &(Key, Notice)| !self.quiet_until.contains_key(&(pod.clone(), notice.reason()));
+        let (pod, notice) = std::iter::from_fn(|| self.lasting.pop_front()).find(is_due)?;
+        self.quiet_until.insert((pod.clone(), notice.reason()), Instant::now() + self.quiet_for);
+        Some((pod, notice))
+    }
+}
+
+/// Each pod has at most one Event for each reason, whose count rises.
+#[derive(Default)]
+pub struct Recorder {
+    pending: RefCell<Pending>,
+    added: Notify,
+}
+
+impl Recorder {
+    pub fn once(&self, pod: Key, notice: Notice) {
+        let once = &mut self.pending.borrow_mut().once;
+        once.extend((once.len() < BACKLOG).then_some((pod, notice)));
+        self.added.notify_one();
+    }
+
+    /// All that is worth saying after one refresh.
+    pub fn lasting(&self, notices: Vec<(Key, Notice)>, refresh_interval: Duration) {
+        let pending = &mut *self.pending.borrow_mut();
+        (pending.lasting, pending.quiet_for) = (notices.into(), refresh_interval * REFRESHES_BETWEEN_REPEATS);
+        pending.quiet_until.retain(|_, until| *until > Instant::now());
+        self.added.notify_one();
+    }
+
+    /// Runs for ever.
+    pub async fn run(&self, cluster: &Cluster) {
+        let (mut limiter, mut warned) = (Limiter::new(RATE), false);
+        loop {
+            sleep_until(limiter.ready_at(Instant::now()).into()).await;
+            let next = self.pending.borrow_mut().next();
+            let Some((pod, notice)) = next else {
+                self.added.notified().await;
                 continue;
-            }
-            limiter.turn().await;
-            quiet_until.insert(key, Instant::now() + latest.refresh_interval * REFRESHES_BETWEEN_REPEATS);
-            match send(cluster, pod, notice).await {
+            };
+            limiter.take(Instant::now());
+            match send(cluster, &pod, &notice).await {
                 Ok(()) => warned = false,
                 Err(error) if !std::mem::replace(&mut warned, true) => {
                     warn!(error = error.to_string(), "cannot record Events for tenants; sync goes on");
                 }
                 Err(_) => {}
             }
-            if notices.has_changed().unwrap_or(true) {
-                break;
-            }
         }
     }
 }
 
-pub async fn send(cluster: &Cluster, pod: &PodId, notice: &Notice) -> Result<(), ApiError> {
-    // The name is the same after a restart or a failover, so the count carries on.
-    let mut hasher = DefaultHasher::new();
-    (&pod.uid, notice.reason()).hash(&mut hasher);
-    let stem = pod.name[..pod.name.floor_char_boundary(200)].trim_end_matches(['.', '-']);
-    let name = format!("{stem}.{:016x}", hasher.finish());
+/// The same after a restart, a failover or an upgrade, so that the count carries on.
+fn name(pod: &PodId, notice: &Notice) -> String {
+    let stem = pod.name[..pod.name.floor_char_boundary(180)].trim_end_matches(['.', '-']);
+    format!("{stem}.{}.{}", pod.uid, notice.reason().to_ascii_lowercase())
+}
+
+async fn send(cluster: &Cluster, pod: &PodId, notice: &Notice) -> Result<(), ApiError> {
+    let name = name(pod, notice);
     let events = format!("/api/v1/namespaces/{}/events", pod.namespace);
     let now = Some(Time(Timestamp::now()));
     let event = Event {
@@ -151,4 +178,18 @@ pub async fn send(cluster: &Cluster, pod: &PodId, notice: &Notice) -> Result<(),
         {"op": "add", "path": "/message", "value": event.message},
     ]);
     cluster.send(&Call::write(Verb::JsonPatch, "events", &path, &patch)).await.map(drop)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_is_made_of_the_pod_and_the_reason_alone() {
+        let uid = "0b9a3d52-7c1e-4f6a-9d20-5e8f1a2b3c4d";
+        let pod = |name: String| PodId { namespace: "ns".into(), name, uid: uid.into() };
+        assert_eq!(name(&pod("web".into()), &Notice::HostPodMissing), format!("web.{uid}.hostpodmissing"));
+        let longest = name(&pod("a-".repeat(126) + "a"), &Notice::ConditionsLimited);
+        assert!(longest.len() <= 253 && !longest.contains("-."), "{longest}");
+    }
 }

@@ -1,7 +1,14 @@
 //! Prometheus metrics. Labels are `&'static str`, so none can hold a pod name or tenant text.
 
-use std::time::Duration;
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicI64, Ordering},
+    },
+    time::{Duration, Instant},
+};
 
+use parking_lot::Mutex;
 use prometheus_client::{
     encoding::prometheus_text,
     metrics::{
@@ -13,15 +20,20 @@ use prometheus_client::{
     registry::{Metric, Registry},
 };
 use strum::{IntoStaticStr, VariantArray};
+use tracing_appender::non_blocking::ErrorCounter;
 
-use super::{Mode, Reason, Summary, Verdict};
-use crate::pod::{PerSide, Side};
+use crate::{
+    engine::Note,
+    health::{Mode, Reason, Summary, Verdict},
+    pod::{PerSide, Side},
+    replica::{News, WatchId},
+};
 
 type Labelled<M, const N: usize = 1> = Family<[(&'static str, &'static str); N], M>;
 
 #[derive(Clone, Copy, IntoStaticStr, VariantArray)]
 #[strum(serialize_all = "snake_case")]
-pub enum Outcome {
+enum Outcome {
     Success,
     Conflict,
     Refused,
@@ -29,19 +41,22 @@ pub enum Outcome {
 }
 
 /// What is read at the moment of a scrape.
-pub struct Readings {
-    pub mode: Mode,
-    pub queue_depth: PerSide<usize>,
-    pub last_contact: PerSide<i64>,
+pub struct Sources {
+    pub last_contact: PerSide<Arc<AtomicI64>>,
+    pub dropped_log_lines: ErrorCounter,
 }
 
+/// Written by the sync loop, and read by the admin port's thread.
 pub struct Metrics {
     registry: Registry,
+    sources: Sources,
+    last_turn: Mutex<Option<Instant>>,
+    dropped_log_lines: Counter,
     lag: Labelled<Histogram>,
     writes: Labelled<Counter, 2>,
     watch_restarts: Labelled<Counter>,
     stranded: Counter,
-    queue_depth: Labelled<Gauge>,
+    queue_depth: PerSide<Gauge>,
     last_contact: Labelled<Gauge>,
     mode: Labelled<Gauge>,
     pairs: Gauge,
@@ -57,14 +72,23 @@ fn add<M: Metric + Clone + Default>(registry: &mut Registry, name: &str, help: &
 }
 
 impl Metrics {
-    pub fn new() -> Self {
+    pub fn new(sources: Sources) -> Self {
         let mut registry = Registry::with_prefix("pod_status_syncer");
         let r = &mut registry;
         let lag = Labelled::new_with_constructor(|| Histogram::new(exponential_buckets(0.002, 2.0, 16)));
         r.register("sync_lag_seconds", "Time from a watch event to the finished write", lag.clone());
         let build: Labelled<Gauge> = add(r, "build_info", "Always 1, labelled with the version");
         build.get_or_create(&[("version", env!("CARGO_PKG_VERSION"))]).set(1);
+        let queue_depth: Labelled<Gauge> =
+            add(r, "queue_depth", "Pods waiting for a worker or being written");
         let metrics = Self {
+            sources,
+            last_turn: Mutex::default(),
+            dropped_log_lines: add(
+                r,
+                "log_lines_dropped",
+                "Log lines that were dropped because nothing read them",
+            ),
             lag,
             writes: add(r, "writes", "Pod status writes by direction and outcome"),
             watch_restarts: add(r, "watch_restarts", "Pod watches that broke or could not start"),
@@ -73,7 +97,9 @@ impl Metrics {
                 "stranded_pods_ended",
                 "Deleted virtual pods that were failed for lack of a host pod",
             ),
-            queue_depth: add(r, "queue_depth", "Pods waiting for a worker or being written"),
+            queue_depth: PerSide::new(|side| {
+                queue_depth.get_or_create_owned(&[("direction", side.direction())])
+            }),
             last_contact: add(
                 r,
                 "last_contact_timestamp_seconds",
@@ -93,26 +119,61 @@ impl Metrics {
             Outcome::VARIANTS.iter().for_each(|outcome| drop(metrics.writes(side, *outcome)));
         }
         metrics.refreshed(&Summary::default(), &Verdict::new(Reason::Starting, ""));
+        set_one_of(&metrics.mode, "mode", Mode::Starting);
         metrics
     }
 
-    pub fn writes(&self, target: Side, outcome: Outcome) -> Counter {
+    fn writes(&self, target: Side, outcome: Outcome) -> Counter {
         self.writes.get_or_create_owned(&[("direction", target.direction()), ("outcome", outcome.into())])
     }
 
-    pub fn synced(&self, target: Side, lag: Duration) {
-        self.lag.get_or_create(&[("direction", target.direction())]).observe(lag.as_secs_f64());
+    pub fn count(&self, news: &News) {
+        match news {
+            News::Pod(Note::Wrote { write, lag, .. }) => {
+                self.writes(write.side, Outcome::Success).inc();
+                let histogram = self.lag.get_or_create(&[("direction", write.side.direction())]);
+                lag.inspect(|lag| histogram.observe(lag.as_secs_f64()));
+            }
+            News::Pod(Note::WriteRejected { side, error, .. }) => {
+                let outcome = match error {
+                    _ if error.is_stale() => Outcome::Conflict,
+                    _ if error.is_refusal() => Outcome::Refused,
+                    _ => Outcome::Error,
+                };
+                self.writes(*side, outcome).inc();
+            }
+            News::Pod(Note::StrandedPodEnded(_)) => drop(self.stranded.inc()),
+            News::WatchInterrupted(WatchId::Pods(watch), _) => {
+                self.watch_restarts.get_or_create(&[("cluster", watch.side().name())]).inc();
+            }
+            News::Mode(mode) => set_one_of(&self.mode, "mode", *mode),
+            News::Refreshed(refresh) => self.refreshed(&refresh.report.summary, &refresh.report.verdict),
+            _ => {}
+        }
     }
 
-    pub fn stranded_pod_ended(&self) {
-        self.stranded.inc();
+    /// After each turn of the sync loop.
+    pub fn observe(&self, queue_depth: &PerSide<usize>, now: Instant) {
+        *self.last_turn.lock() = Some(now);
+        for side in Side::BOTH {
+            self.queue_depth[side].set(queue_depth[side].try_into().unwrap_or(i64::MAX));
+        }
     }
 
-    pub fn watch_restarted(&self, side: Side) {
-        self.watch_restarts.get_or_create(&[("cluster", side.name())]).inc();
+    /// `None` before the loop has begun.
+    pub fn since_last_turn(&self) -> Option<Duration> {
+        self.last_turn.lock().map(|turn| turn.elapsed())
     }
 
-    pub fn refreshed(&self, summary: &Summary, verdict: &Verdict) {
+    pub fn has_started(&self) -> bool {
+        self.mode.get_or_create(&[("mode", Mode::Starting.into())]).get() == 0
+    }
+
+    pub fn dropped_log_lines(&self) -> u64 {
+        self.sources.dropped_log_lines.dropped_lines() as u64
+    }
+
+    fn refreshed(&self, summary: &Summary, verdict: &Verdict) {
         self.pairs.set(summary.pairs);
         for (state, count) in summary.states() {
             self.pods.get_or_create(&[("state", state)]).set(count);
@@ -121,12 +182,11 @@ impl Metrics {
         set_one_of(&self.reason, "reason", verdict.reason);
     }
 
-    pub fn encode(&self, readings: &Readings) -> String {
-        set_one_of(&self.mode, "mode", readings.mode);
+    pub fn encode(&self) -> String {
+        self.dropped_log_lines.inner().store(self.dropped_log_lines(), Ordering::Relaxed);
         for side in Side::BOTH {
-            let depth = readings.queue_depth[side].try_into().unwrap_or(i64::MAX);
-            self.queue_depth.get_or_create(&[("direction", side.direction())]).set(depth);
-            self.last_contact.get_or_create(&[("cluster", side.name())]).set(readings.last_contact[side]);
+            let second = self.sources.last_contact[side].load(Ordering::Relaxed);
+            self.last_contact.get_or_create(&[("cluster", side.name())]).set(second);
         }
         let mut text = String::new();
         // Writing to a string cannot fail.

@@ -4,7 +4,7 @@
 //! object ─▶ Reconciling ─▶ Demand ─▶ refresher ─▶ Report with the same Stamp ─▶ Ready
 //! ```
 
-use std::time::Duration;
+use std::{ops::ControlFlow, time::Duration};
 
 use k8s_openapi::jiff::Timestamp;
 use kube::Resource;
@@ -14,42 +14,18 @@ use tokio::{sync::watch, time::sleep};
 use tracing::{info, warn};
 
 use super::{
-    Reason, Repeats, Summary, Verdict,
     conditions::Conditions,
+    repeats::Repeats,
     resource::{PodStatusSync, SyncSpec, SyncStatus},
 };
 use crate::{
-    cluster::{
-        Call, Cluster, Verb,
-        feed::{Collection, Event},
-        retry,
-    },
+    api::{Verb, retry},
+    cluster::{Call, Cluster, watch::Collection},
     duration,
+    health::{Demand, Reason, Report, Stamp, Verdict},
     pod::RawObject,
+    watch::Event,
 };
-
-/// The part of an object that asks for work.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Stamp {
-    uid: String,
-    generation: i64,
-    request: Option<String>,
-}
-
-#[derive(Clone, Debug, Default)]
-pub struct Demand {
-    pub stamp: Stamp,
-    pub relist: bool,
-    pub interval: Option<Duration>,
-}
-
-/// The outcome of a refresh that began after the demand with this stamp.
-#[derive(Clone, Debug)]
-pub struct Report {
-    pub stamp: Stamp,
-    pub summary: Summary,
-    pub verdict: Verdict,
-}
 
 #[derive(Clone, Debug)]
 struct Object {
@@ -168,7 +144,7 @@ impl Publisher<'_> {
                 tokio::select! {
                     _ = objects.changed() => {}
                     _ = reports.changed() => {}
-                    () = sleep(retry::POD.delay(failures)), if !written => {}
+                    () = sleep(retry::POD.delay(failures, &mut fastrand::Rng::new())), if !written => {}
                 }
             }
         };
@@ -181,8 +157,7 @@ impl Publisher<'_> {
 
     async fn follow(&self, seen: &watch::Sender<Option<Object>>) {
         let selector = Some(("fieldSelector", format!("metadata.name={}", self.name)));
-        let collection =
-            Collection { resource: "podstatussyncs", path: self.path(), selector, replays_deletions: false };
+        let collection = Collection { resource: "podstatussyncs", path: self.path(), selector };
         let name = format!("{}/{}", self.namespace, self.name);
         let (mut listed, mut was_present) = (None, None);
         let mut update = |object: Option<Object>| {
@@ -197,18 +172,20 @@ impl Publisher<'_> {
             }
             seen.send_replace(object);
         };
-        let (_never, relist) = watch::channel(());
-        let sink = |event: Event| match event {
-            Event::ListStarted => listed = None,
-            Event::Listed(raw) => listed = Some(Object::read(raw)),
-            Event::ListDone => update(listed.take()),
-            Event::Changed(raw) => update(Some(Object::read(raw))),
-            Event::Deleted(_) => update(None),
-            Event::Interrupted(Some(error)) if error.is_not_found() => update(None),
-            Event::Interrupted(Some(error)) => self.repeats.warn(error, "cannot watch; retrying"),
-            Event::Interrupted(None) | Event::Watching => {}
+        let sink = |event: Event| {
+            match event {
+                Event::ListStarted => listed = None,
+                Event::Listed(raw) => listed = Some(Object::read(&raw)),
+                Event::ListDone => update(listed.take()),
+                Event::Changed(raw) => update(Some(Object::read(&raw))),
+                Event::Deleted(_) => update(None),
+                Event::Interrupted(Some(error)) if error.is_not_found() => update(None),
+                Event::Interrupted(Some(error)) => self.repeats.warn(error, "cannot watch; retrying"),
+                Event::Interrupted(None) | Event::Connected(_) | Event::Undecodable => {}
+            }
+            ControlFlow::Continue(())
         };
-        self.host.follow(&collection, relist, sink).await;
+        self.host.follow(&collection, sink).await
     }
 
     /// Returns `false` if the write should be tried again.

@@ -9,6 +9,7 @@ use std::{
 
 use fastrand::Rng;
 use futures::{StreamExt, future::join_all};
+use strum::VariantArray;
 use tokio::sync::RwLock;
 
 use crate::{
@@ -133,7 +134,7 @@ async fn check_history(api: &Api, pods: String, on_host: bool, world: &World) {
     }
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, VariantArray)]
 enum Trouble {
     KillServer,
     Restore,
@@ -148,24 +149,6 @@ enum Trouble {
     Rival,
     HotPod,
 }
-
-const TROUBLES: [Trouble; 12] = {
-    use Trouble::*;
-    [
-        KillServer,
-        Restore,
-        Silence,
-        TooManyRequests,
-        ServerErrors,
-        LostReplies,
-        RevokeRights,
-        ReplaceToken,
-        KillReplica,
-        PauseReplica,
-        Rival,
-        HotPod,
-    ]
-};
 
 async fn cause(
     trouble: Trouble,
@@ -256,23 +239,18 @@ async fn the_invariants_hold_through_every_fault() {
     let rounds = async {
         let (started, mut resident) = (Instant::now(), Vec::new());
         while resident.is_empty() || started.elapsed().as_secs() < minutes * 60 {
-            let mut troubles = TROUBLES;
+            let mut troubles = Trouble::VARIANTS.to_vec();
             rng.shuffle(&mut troubles);
-            println!("seed {seed}, round {}: {troubles:?}", resident.len());
+            println!("seed {seed}, round {}: {troubles:?}", resident.len() / troubles.len());
             for trouble in troubles {
                 cause(trouble, &mut scene, &mut replicas, &world, &mut rng).await;
                 sleep(SECOND / 2).await;
+                resident.push(heap_kib(&replicas[0]));
             }
             sleep(2 * SECOND).await;
             let _quiet = world.quiet.write().await;
             eventually("both sides to converge", async || converged(&site).await).await;
             scene.at_rest().await;
-            let linux = cfg!(target_os = "linux");
-            resident.push(if linux {
-                crate::support::process::memory_kib(replicas[0].process.id(), "VmRSS")
-            } else {
-                0
-            });
         }
         resident
     };
@@ -285,10 +263,33 @@ async fn the_invariants_hold_through_every_fault() {
 
     let (versions, writes) = (world.versions_checked.get(), scene.writes());
     println!(
-        "{versions} pod versions checked, {writes:?} writes up and down; resident KiB by round: {resident:?}"
+        "{versions} pod versions checked, {writes:?} writes up and down; heap KiB after each trouble: {resident:?}"
     );
     assert!(versions > 200 && writes.iter().all(|count| *count > 5));
     assert!(replicas.iter_mut().all(|replica| replica.process.exit_status().is_none()));
     assert!(!replicas[0].process.log().contains(SECRET));
-    assert!(resident[resident.len() - 1] < resident[resident.len() / 3] + 2048, "memory grew");
+    assert!(!has_grown(&resident), "memory grew");
+}
+
+/// Not the program's own pages, which come in as its code is first run.
+fn heap_kib(daemon: &Daemon) -> u64 {
+    if cfg!(target_os = "linux") {
+        return crate::support::process::memory_kib(daemon.process.id(), "RssAnon");
+    }
+    let output = command("ps", &["-o", "rss=", "-p", &daemon.process.id().to_string()]).output().unwrap();
+    String::from_utf8(output.stdout).unwrap().trim().parse().unwrap()
+}
+
+/// Whether all of the last quarter lies well above all of the first, which no passing peak makes it do.
+fn has_grown(samples_kib: &[u64]) -> bool {
+    let quarter = samples_kib.len() / 4;
+    samples_kib[samples_kib.len() - quarter..].iter().min().unwrap()
+        > &(samples_kib[..quarter].iter().max().unwrap() + 1024)
+}
+
+#[test]
+fn the_memory_check_finds_a_leak_within_one_round() {
+    let round = |kib: fn(u64) -> u64| (0..Trouble::VARIANTS.len() as u64).map(kib).collect::<Vec<_>>();
+    assert!(has_grown(&round(|trouble| 4000 + 200 * trouble)));
+    assert!(!has_grown(&round(|trouble| if trouble == 11 { 9000 } else { 4000 })));
 }

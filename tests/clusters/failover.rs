@@ -111,3 +111,72 @@ async fn a_leader_cut_off_from_the_virtual_cluster_steps_down() {
     round_trip(&scene.pair("web").await, "True").await;
     assert!(leader.is_in_mode("standby").await);
 }
+
+#[tokio::test]
+async fn a_new_leader_whose_watches_are_silent_undoes_nothing() {
+    let mut scene = Scene::new().await;
+    scene.grant_on_host(&[LEASE_RIGHTS]).await;
+    let proxy = Proxy::start(&scene.lab().virt.url()).await;
+    let leader = scene.spawn(&[&FLAGS[..], &["--virtual-server", &proxy.url]].concat());
+    leader.in_mode("writing").await;
+    let standby = scene.spawn(&FLAGS);
+    standby.in_mode("standby").await;
+    let (changed, added) = (scene.synced("changed").await, scene.synced("added").await);
+    round_trip(&changed, "False").await;
+    scene.at_rest().await;
+
+    scene.virt_proxy.silence();
+    for Pair { v, h } in [&changed, &added] {
+        v.set("tenant", GATE, "True").await;
+        h.shows(GATE, "True").await;
+    }
+    let copied = (changed.h.get().await, added.h.get().await);
+    leader.process.signal(Signal::TERM);
+    standby.logs_once("took the Lease").await;
+    round_trip(&scene.pair("later").await, "True").await;
+    assert_eq!((changed.h.get().await, added.h.get().await), copied);
+}
+
+#[tokio::test]
+#[ignore = "needs LAST_RELEASE_BIN; see docs/testing.md"]
+async fn a_replica_of_the_last_release_shares_the_lease() {
+    let scene = Scene::new().await;
+    scene.grant_on_host(&[LEASE_RIGHTS]).await;
+    let binaries = [crate::support::vcluster::setting("LAST_RELEASE_BIN"), BINARY.into()];
+    let spawn = |release: usize| {
+        let mut command = crate::support::daemon::command(
+            &binaries[release],
+            "run",
+            &scene.file("virtual"),
+            &scene.file("host"),
+        );
+        Daemon::spawn(command.args(FLAGS))
+    };
+    let mut leader = spawn(0);
+    assert_ne!(leader.logs_once("starting").await["version"], env!("CARGO_PKG_VERSION"));
+    leader.in_mode("writing").await;
+    let pair = scene.synced("web").await;
+    // Each way of losing a leader, from each release to the other.
+    for (turn, signal) in
+        [Signal::TERM, Signal::KILL, Signal::STOP].into_iter().flat_map(|signal| [signal; 2]).enumerate()
+    {
+        let standby = spawn((turn + 1) % 2);
+        standby.in_mode("standby").await;
+        sleep(3 * SECOND).await;
+        round_trip(&pair, &format!("Before{turn}")).await;
+        assert!(standby.is_in_mode("standby").await && standby.writes().await == 0.0, "turn {turn}");
+
+        let (written, lost) = (leader.writes().await, Instant::now());
+        leader.process.signal(signal);
+        standby.in_mode("writing").await;
+        let takeover = if signal == Signal::TERM { 0..2 } else { 10..20 };
+        assert!(takeover.contains(&lost.elapsed().as_secs()), "turn {turn}: {:?}", lost.elapsed());
+        round_trip(&pair, &format!("After{turn}")).await;
+        if signal == Signal::STOP {
+            leader.process.signal(Signal::CONT);
+            leader.in_mode("standby").await;
+            assert_eq!(leader.writes().await, written, "turn {turn}");
+        }
+        leader = standby;
+    }
+}

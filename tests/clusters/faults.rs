@@ -13,25 +13,28 @@ async fn syncs_within(limit: Duration, pair: &Pair, status: &str) {
 #[tokio::test]
 async fn either_server_is_killed_and_restarted() {
     let mut scene = Scene::new().await;
-    // No proxy: the daemon meets the refused connections itself.
-    let namespace = scene.host_namespace.clone();
+    // No proxy where it can be helped: the daemon meets the refused connections itself.
+    let (namespace, mut virt, mut virt_url) =
+        (scene.host_namespace.clone(), scene.file("virtual"), scene.virt_proxy.url.clone());
     let lab = scene.lab();
-    let (virt, host) =
-        (lab.virt.write_kubeconfig("syncer", ""), lab.host.write_kubeconfig("syncer", &namespace));
-    let daemon =
-        Daemon::spawn(crate::support::daemon::command(BINARY, "run", &virt, &host).arg("--sole-writer"));
+    let (host, host_url) = (lab.host.write_kubeconfig("syncer", &namespace), lab.host.url());
+    if !guard_is_on() {
+        (virt, virt_url) = (lab.virt.write_kubeconfig("syncer", ""), lab.virt.url());
+    }
+    let mut command = crate::support::daemon::command(BINARY, "run", &virt, &host);
+    let daemon = Daemon::spawn(command.args((!guard_is_on()).then_some("--sole-writer")));
     let pair = scene.synced("web").await;
 
     let lab = scene.lab();
-    for (server, reason, status) in
-        [(&mut lab.host, "HostUnreachable", "True"), (&mut lab.virt, "VirtualUnreachable", "False")]
-    {
+    for (server, url, reason, status) in [
+        (&mut lab.host, host_url, "HostUnreachable", "True"),
+        (&mut lab.virt, virt_url, "VirtualUnreachable", "False"),
+    ] {
         server.kill();
         daemon.summary(|summary| summary["reason"] == reason).await;
         // Long enough for the backoff to reach its cap.
         sleep(5 * SECOND).await;
-        let named =
-            daemon.warnings().into_iter().filter(|entry| text(&entry["error"]).contains(&server.url()));
+        let named = daemon.warnings().into_iter().filter(|entry| text(&entry["error"]).contains(&url));
         assert_eq!(named.count(), 1);
         server.revive().await.unwrap();
         syncs_within(10 * SECOND, &pair, status).await;

@@ -91,3 +91,43 @@ async fn a_dry_run_says_what_it_would_write_and_writes_nothing_at_all() {
         assert_eq!(proxy.seen(|request| !matches!(request.verb, "get" | "list" | "watch")).len(), 0);
     }
 }
+
+#[tokio::test]
+async fn a_stock_replica_that_cannot_run_stops_nothing() {
+    let scene = Scene::new().await;
+    answer_probe(&scene, 200);
+    let mut pod = control_plane_pod("demo-1", "kubernetes");
+    pod["spec"]["nodeName"] = Value::Null;
+    let stock = scene.host_only(&pod).await;
+    let daemon = scene.spawn(&[]);
+    let pair = scene.synced("web").await;
+
+    stock
+        .api
+        .create(
+            &format!("{}/binding", stock.path()),
+            json!({"metadata": {"name": "demo-1"}, "target": {"name": "n1"}}),
+        )
+        .await;
+    daemon.in_mode("observing").await;
+    let waiting = json!([{"name": "syncer", "state": {"waiting": {"reason": "ImagePullBackOff"}}}]);
+    stock.patch("kubelet", json!({"containerStatuses": waiting})).await;
+    round_trip(&pair, "True").await;
+    stock.patch("kubelet", json!({"containerStatuses": [container_status("syncer")]})).await;
+    daemon.in_mode("observing").await;
+}
+
+#[tokio::test]
+async fn a_selector_that_matches_no_pod_is_warned_of_and_shows_in_the_summary() {
+    let scene = Scene::new().await;
+    answer_probe(&scene, 200);
+    let daemon = scene.spawn(&["--refresh-interval=200ms"]);
+    assert!(
+        text(&daemon.logs_once("no control-plane pod matches").await["selector"]).contains("release=demo")
+    );
+    daemon.summary(|summary| summary["control_plane_pods"] == 0).await;
+    round_trip(&scene.pair("web").await, "True").await;
+    scene.host_only(&control_plane_pod("demo-0", "pod-status-syncer")).await;
+    daemon.summary(|summary| summary["control_plane_pods"] == 1).await;
+    assert_eq!(daemon.warnings().len(), 1);
+}

@@ -22,7 +22,7 @@ pub use crate::support::{
     lab::Flavor,
     pods::*,
     process::Signal,
-    proxy::{Fault, Proxy, Seen},
+    proxy::{Fault, Proxy, Seen, guard_is_on},
     within,
 };
 use crate::support::{
@@ -115,6 +115,9 @@ impl Scene {
             directory: scratch(),
             _permit: permit,
         };
+        if guard_is_on() {
+            scene.host_only(&crate::guard::control_plane_pod("demo-0", "pod-status-syncer")).await;
+        }
         scene.kubeconfig("virtual", &scene.virt_proxy);
         scene.kubeconfig("host", &scene.host_proxy);
         scene
@@ -156,7 +159,7 @@ impl Scene {
         // CI points this at what `cargo install` built.
         let binary = std::env::var("SYNCER_UNDER_TEST").unwrap_or_else(|_| BINARY.to_owned());
         let mut command = daemon::command(binary, subcommand, &self.file("virtual"), host);
-        command.args(flags);
+        command.args(flags.iter().filter(|flag| !(guard_is_on() && **flag == "--sole-writer")));
         command
     }
 
@@ -203,7 +206,8 @@ impl Scene {
 
     pub async fn until_all(&self, pods: (&Api, String), kind: &str, status: &str) {
         eventually(&format!("{kind}={status} on all of {}", pods.1), async || {
-            pods.0.items(&pods.1).await.iter().all(|pod| status_of(pod, kind) == Some(status))
+            let tenants = format!("{}?labelSelector=app!=vcluster", pods.1);
+            pods.0.items(&tenants).await.iter().all(|pod| status_of(pod, kind) == Some(status))
         })
         .await;
     }

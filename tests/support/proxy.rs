@@ -23,6 +23,12 @@ use super::api::Api;
 type Reply = Response<UnsyncBoxBody<Bytes, BoxError>>;
 type Rule = Arc<dyn Fn(&Seen) -> Option<Fault> + Send + Sync>;
 
+/// With `GUARD=on`, daemons that would be the sole writer run behind the hand-over guard instead,
+/// and the proxy plays the plugin.
+pub fn guard_is_on() -> bool {
+    std::env::var_os("GUARD").is_some_and(|value| value == "on")
+}
+
 #[derive(Clone, Debug)]
 pub struct Seen {
     /// As RBAC spells it.
@@ -31,6 +37,8 @@ pub struct Seen {
     pub at: Instant,
     /// The real server's answer, where it was asked.
     pub code: Option<u16>,
+    /// A list or watch of vcluster's own pods.
+    of_control_plane: bool,
 }
 
 impl Seen {
@@ -48,6 +56,12 @@ pub enum Fault {
     Answer(u16),
     TooManyRequests {
         retry_after: u32,
+    },
+    /// With a Status object, as a server passes on a webhook's refusal.
+    Refuse {
+        code: u16,
+        retry_after: u32,
+        body: serde_json::Value,
     },
     /// No answer, ever.
     Hang,
@@ -70,6 +84,7 @@ struct Shared {
     rule: Mutex<Rule>,
     seen: Mutex<Vec<Seen>>,
     lines: watch::Sender<Line>,
+    answers_probe: bool,
 }
 
 pub struct Proxy {
@@ -88,6 +103,7 @@ impl Proxy {
             rule: Mutex::new(Arc::new(|_| None)),
             seen: Mutex::default(),
             lines: watch::Sender::new(Line::Cut),
+            answers_probe: guard_is_on(),
         });
         Self { url, task: tokio::spawn(accept(listener, shared.clone())), shared }
     }
@@ -113,8 +129,16 @@ impl Proxy {
         self.shared.lines.send_replace(Line::Cut);
     }
 
+    /// Leaves out the guard's list and watch, so that counts are the same with and without it.
     pub fn seen(&self, filter: impl Fn(&Seen) -> bool) -> Vec<Seen> {
-        self.shared.seen.lock().unwrap().iter().filter(|seen| filter(seen)).cloned().collect()
+        self.shared
+            .seen
+            .lock()
+            .unwrap()
+            .iter()
+            .filter(|seen| !seen.of_control_plane && filter(seen))
+            .cloned()
+            .collect()
     }
 
     pub fn pod_writes(&self) -> usize {
@@ -164,8 +188,15 @@ async fn handle(shared: Arc<Shared>, request: Request<Incoming>) -> Result<Reply
         "PATCH" => "patch",
         _ => "delete",
     };
-    let seen = Seen { verb, path: head.uri.path().to_owned(), at: Instant::now(), code: None };
-    let fault = shared.rule.lock().unwrap()(&seen);
+    let seen = Seen {
+        verb,
+        path: head.uri.path().to_owned(),
+        at: Instant::now(),
+        code: None,
+        of_control_plane: query.contains("app%3Dvcluster"),
+    };
+    let as_plugin = (shared.answers_probe && seen.is_probe()).then_some(Fault::Answer(200));
+    let fault = shared.rule.lock().unwrap()(&seen).or(as_plugin);
     let index = {
         let mut all = shared.seen.lock().unwrap();
         all.push(seen);
@@ -184,6 +215,10 @@ async fn handle(shared: Arc<Shared>, request: Request<Incoming>) -> Result<Reply
             let mut reply = answer(429);
             reply.headers_mut().insert("retry-after", retry_after.into());
             Ok(reply)
+        }
+        Some(Fault::Refuse { code, retry_after, body }) => {
+            let body = Full::from(body.to_string()).map_err(BoxError::from).boxed_unsync();
+            Ok(Response::builder().status(code).header("retry-after", retry_after).body(body)?)
         }
         Some(Fault::Hang) => std::future::pending().await,
         Some(Fault::HangInBody) => {

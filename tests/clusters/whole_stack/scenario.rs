@@ -70,7 +70,7 @@ pub async fn plain_pods(stack: &Stack) {
 pub async fn annotated_pods(stack: &Stack) {
     let pods = format!("{}?labelSelector=app=annotated&fieldSelector=spec.nodeName=n1&", stack.host_pods());
     let events =
-        stack.host.watch(&pods, "").await.unwrap().map(|line| serde_json::from_str::<Value>(&line).unwrap());
+        stack.host.watch(&pods, "0").await.unwrap().map(|line| serde_json::from_str::<Value>(&line).unwrap());
     let bound = events.filter(|event| std::future::ready(event["type"] == "ADDED")).take(STARTED);
     let annotate = bound.enumerate().for_each_concurrent(None, async |(number, event)| {
         sleep(SECOND / 200 * number as u32).await;

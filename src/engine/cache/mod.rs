@@ -1,0 +1,238 @@
+//! Both clusters' pods, joined by virtual pod.
+
+mod record;
+#[cfg(test)]
+mod tests;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    ops::Bound,
+    sync::Arc,
+    time::Duration,
+};
+
+use record::{Body, HostPod, excess};
+pub use record::{Cached, Record, Skip, State};
+
+use crate::{
+    api::Now,
+    pod::{Packed, Pod, PodId, Side},
+    watch::PodWatch,
+};
+
+/// How long vcluster has to create or delete a pod's counterpart before its absence is reported.
+const GRACE: Duration = Duration::from_secs(15);
+/// A tenant can give each of its pods a status of over a megabyte. Pods beyond the ordinary size
+/// share one budget, and those that do not fit are skipped, rather than end sync for all.
+const EXCESS_BUDGET_BYTES: usize = 32 << 20;
+/// Beyond the budget, for pods that are held already: a small change must not push one out.
+const EXCESS_RESERVE_BYTES: usize = 2 << 20;
+
+/// The virtual pod, whether or not it exists.
+pub type Key = Arc<PodId>;
+
+/// One version of a pod, as a server gave it.
+pub struct Version<'a> {
+    pub watch: PodWatch,
+    pub id: &'a PodId,
+    pub number: u64,
+    /// `None` if it cannot be decoded.
+    pub pod: Option<&'a Pod>,
+    pub deleted: bool,
+}
+
+pub struct Put {
+    pub key: Key,
+    /// The host pod's former key, if its annotations now name another pod.
+    pub former: Option<Key>,
+    pub skip: Option<Skip>,
+}
+
+#[derive(Default)]
+pub struct Cache {
+    records: BTreeMap<Key, Box<Record>>,
+    keys_by_host_uid: BTreeMap<Box<str>, Key>,
+    /// The records with a pod that was skipped for lack of room, by how much it needs.
+    waiting_for_room: BTreeSet<(usize, Key)>,
+    excess: usize,
+}
+
+impl Cache {
+    pub fn record(&self, key: &PodId) -> Option<&Record> {
+        self.records.get(key).map(|record| &**record)
+    }
+
+    pub fn record_mut(&mut self, key: &PodId) -> Option<&mut Record> {
+        self.records.get_mut(key).map(|record| &mut **record)
+    }
+
+    /// In order of namespace and name, so that a long walk can pause and resume.
+    pub fn records_after(&self, after: Option<&PodId>) -> impl Iterator<Item = (&Key, &Record)> + use<'_> {
+        let from = after.map_or(Bound::Unbounded, Bound::Excluded);
+        self.records.range::<PodId, _>((from, Bound::Unbounded)).map(|(key, record)| (key, &**record))
+    }
+
+    pub fn key_of(&self, side: Side, id: &PodId) -> Option<&Key> {
+        match side {
+            Side::Virtual => self.records.get_key_value(id).map(|(key, _)| key),
+            Side::Host => self.keys_by_host_uid.get(id.uid.as_str()),
+        }
+    }
+
+    /// A pod that is not known to be deleted.
+    pub fn get(&self, side: Side, id: &PodId) -> Option<&Cached> {
+        match side {
+            Side::Virtual => self.record(id)?.virtual_pod.as_ref(),
+            Side::Host => {
+                let hosts = &self.record(self.key_of(side, id)?)?.hosts;
+                hosts.iter().find(|host| *host.uid == id.uid && !host.gone).map(|host| &host.cached)
+            }
+        }
+    }
+
+    pub fn put(&mut self, version: &Version, now: Now) -> Put {
+        let &Version { watch, id, number, pod, deleted } = version;
+        let known = self.key_of(watch.side(), id).cloned();
+        let key = match (watch, pod.and_then(|pod| pod.belongs_to.as_ref()), &known) {
+            (PodWatch::Virtual, ..) => self.key_for(id),
+            (_, Some(virtual_pod), _) => self.key_for(virtual_pod),
+            (_, None, Some(known)) if pod.is_none() => known.clone(),
+            // An orphan, under a key that no virtual pod can have.
+            _ => self.key_for(&PodId { uid: id.uid.clone(), ..PodId::default() }),
+        };
+        let cached = Cached { body: self.admit(version), version: number, watch, unlisted: false };
+        let skip = cached.skip();
+        let former = known.filter(|known| *known != key);
+        if let Some(former) = &former {
+            self.change(former, |record| {
+                record.hosts.retain(|host| *host.uid != id.uid);
+                record.alone_from = now.instant + GRACE;
+            });
+        }
+
+        let created = pod.map_or(0, |pod| pod.created);
+        let age = Duration::from_secs(now.wall.as_second().saturating_sub(created).max(0).unsigned_abs());
+        self.records
+            .entry(key.clone())
+            .or_insert_with(|| Box::new(Record::new(now.instant + GRACE.saturating_sub(age))));
+        self.change(&key, |record| {
+            if deleted || pod.is_some_and(Pod::is_restored) {
+                record.alone_from = now.instant + GRACE;
+            }
+            pod.inspect(|pod| record.note_metadata(watch.side(), pod, now.instant));
+            if watch == PodWatch::Virtual {
+                let (before, host) = (record.virtual_pod.replace(cached), record.hosts.first());
+                record.virtual_deleted = false;
+                let Some(pod) = pod else { return };
+                let host_uid = host.map(|host| &*host.uid);
+                record.history.virtual_pod_changed(pod, || before?.pod(), host_uid, || host?.cached.pod());
+            } else {
+                let terminating = pod.is_some_and(Pod::is_terminating);
+                record.hosts.retain(|host| *host.uid != id.uid);
+                record.hosts.reserve_exact(1);
+                record.hosts.push(HostPod {
+                    cached,
+                    uid: id.uid.as_str().into(),
+                    created,
+                    terminating,
+                    gone: deleted,
+                });
+                record.history.host_pod_changed(&id.uid, || record.virtual_pod.as_ref()?.pod());
+            }
+        });
+        Put { key, former, skip }
+    }
+
+    fn key_for(&self, id: &PodId) -> Key {
+        self.key_of(Side::Virtual, id).cloned().unwrap_or_else(|| Arc::new(id.clone()))
+    }
+
+    fn admit(&self, version: &Version) -> Body {
+        let skipped = |skip| Body::Skipped(Box::new(version.id.clone()), skip);
+        let Some(packed) = version.pod.map(Packed::new) else { return skipped(Skip::Undecodable) };
+        let needed = excess(&packed);
+        if needed == 0 {
+            return Body::Held(packed);
+        }
+        let held = self.get(version.watch.side(), version.id).filter(|cached| cached.skip().is_none());
+        // A last status cannot be read again later.
+        let reserve = if held.is_some() || version.deleted { EXCESS_RESERVE_BYTES } else { 0 };
+        if self.excess - held.map_or(0, Cached::excess) + needed <= EXCESS_BUDGET_BYTES + reserve {
+            Body::Held(packed)
+        } else {
+            skipped(Skip::NoRoom(needed))
+        }
+    }
+
+    /// For a virtual pod, and for a host pod whose last status was not seen. What is cached of that is kept
+    /// only if it is an end: anything else may be older than what another replica has written.
+    pub fn remove(&mut self, side: Side, id: &PodId, now: Now) -> Option<Key> {
+        let key = self.key_of(side, id)?.clone();
+        self.change(&key, |record| {
+            record.alone_from = now.instant + GRACE;
+            if side == Side::Virtual {
+                (record.virtual_pod, record.virtual_deleted) = (None, true);
+                return;
+            }
+            record.hosts.retain_mut(|host| {
+                host.gone |= *host.uid == id.uid;
+                *host.uid != id.uid || host.cached.pod().is_some_and(|pod| pod.status.is_finished())
+            });
+        });
+        Some(key)
+    }
+
+    pub fn forget_last_status(&mut self, key: &Key) {
+        self.change(key, |record| record.hosts.retain(|host| !host.gone));
+    }
+
+    /// Every change of a record's pods passes through here, which keeps the indexes and the budget true.
+    fn change(&mut self, key: &Key, change: impl FnOnce(&mut Record)) {
+        let Some(record) = self.records.get_mut(key) else { return };
+        self.excess -= record.all().map(Cached::excess).sum::<usize>();
+        if let Some((needed, _)) = record.smallest_skipped() {
+            self.waiting_for_room.remove(&(needed, key.clone()));
+        }
+        let before: Vec<_> = record.hosts.iter().map(|host| host.uid.clone()).collect();
+        change(record);
+        record.order_hosts();
+        self.excess += record.all().map(Cached::excess).sum::<usize>();
+        for uid in before.iter().filter(|uid| !record.hosts.iter().any(|host| host.uid == **uid)) {
+            self.keys_by_host_uid.remove(uid);
+        }
+        for host in record.hosts.iter().filter(|host| !before.contains(&host.uid)) {
+            self.keys_by_host_uid.insert(host.uid.clone(), key.clone());
+        }
+        self.waiting_for_room.extend(record.smallest_skipped().map(|(needed, _)| (needed, key.clone())));
+        if record.all().next().is_none() {
+            self.records.remove(key);
+        }
+    }
+
+    /// A skipped pod that there is room for now.
+    pub fn readmissible(&self) -> Option<(&Key, &Cached)> {
+        let room = EXCESS_BUDGET_BYTES.saturating_sub(self.excess);
+        let (_, key) = self.waiting_for_room.first().filter(|(needed, _)| *needed <= room)?;
+        Some((key, self.record(key)?.smallest_skipped()?.1))
+    }
+
+    fn cached_from(&mut self, watch: PodWatch) -> impl Iterator<Item = &mut Cached> {
+        let all = self.records.values_mut().flat_map(|record| {
+            let hosts = record.hosts.iter_mut().filter(|host| !host.gone).map(|host| &mut host.cached);
+            record.virtual_pod.iter_mut().chain(hosts)
+        });
+        all.filter(move |cached| cached.watch == watch)
+    }
+
+    /// A list replaces pods in place, so that a relist needs no second cache.
+    pub fn begin_list(&mut self, watch: PodWatch) {
+        self.cached_from(watch).for_each(|cached| cached.unlisted = true);
+    }
+
+    /// Removes the pods that vanished while nobody was watching, and returns their keys.
+    pub fn end_list(&mut self, watch: PodWatch, now: Now) -> Vec<Key> {
+        let unlisted = self.cached_from(watch).filter(|cached| cached.unlisted);
+        let ids: Vec<_> = unlisted.filter_map(|cached| cached.id()).collect();
+        ids.iter().filter_map(|id| self.remove(watch.side(), id, now)).collect()
+    }
+}

@@ -1,0 +1,384 @@
+//! The sync engine: pods and replies go in, requests come out. No I/O, locks or clock.
+//!
+//! ```text
+//! watch event ─▶ cache ─▶ review ─▶ writer (up)   ─┬─ queue ─▶ decide ─▶ Action
+//!                  ▲            └─▶ writer (down) ─┘                       │
+//!                  └────────────────────── reply ◀─────────────────────────┘
+//! ```
+
+mod action;
+pub mod cache;
+mod decide;
+mod queue;
+mod recheck;
+pub mod scan;
+mod work;
+mod write_state;
+mod writer;
+
+use std::time::Instant;
+
+use fastrand::Rng;
+
+pub use action::{Action, ClaimRead, Note, Read, Write};
+
+use self::{
+    action::{Origin, Purpose},
+    cache::{Cache, Key, State, Version},
+    recheck::Rechecks,
+    scan::{Findings, Scan, View},
+    work::Work,
+    writer::{Turn, Writer},
+};
+use crate::{
+    api::{
+        ApiError, Now,
+        pace::{Limiter, Rate},
+    },
+    plan::{Rules, Storable},
+    pod::{PerSide, Pod, PodId, RawObject, Side},
+    watch::{Event, PodWatch, PodWatchers},
+};
+
+/// A long run of pods that need no request must not hold up the watches.
+const TURNS_AT_ONCE: usize = 256;
+
+/// Whether pods may be written now.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Permit {
+    Denied,
+    LogOnly,
+    /// Another replica may have written until `leading_since`.
+    Granted {
+        leading_since: Option<Instant>,
+    },
+}
+
+/// What the engine reads but does not own.
+pub struct Context<'a> {
+    pub rules: &'a Rules,
+    pub watchers: &'a PodWatchers,
+    pub permit: Permit,
+    pub now: Now,
+}
+
+pub struct Engine {
+    cache: Cache,
+    /// By the side written to.
+    writers: PerSide<Writer>,
+    host_limiter: Limiter,
+    rechecks: Rechecks,
+    /// Cached pods that a server did not find. If a current watch has not deleted them, it has missed that.
+    not_found: Vec<(PodWatch, PodId, Instant)>,
+    actions: Vec<Action>,
+}
+
+impl Engine {
+    pub fn new(workers: u16, host_rate: Rate, rng: &mut Rng) -> Self {
+        Self {
+            cache: Cache::default(),
+            writers: PerSide::new(|side| Writer::new(side, workers, rng.fork())),
+            host_limiter: Limiter::new(host_rate),
+            rechecks: Rechecks::default(),
+            not_found: Vec::new(),
+            actions: Vec::new(),
+        }
+    }
+
+    pub fn take_actions(&mut self) -> impl Iterator<Item = Action> {
+        self.actions.drain(..)
+    }
+
+    pub fn queue_depth(&self, side: Side) -> usize {
+        self.writers[side].queue.depth()
+    }
+
+    pub fn watched(&mut self, watch: PodWatch, event: &Event, context: &Context) {
+        let side = watch.side();
+        match event {
+            Event::ListStarted => {
+                self.cache.begin_list(watch);
+                // The server may have been upgraded meanwhile.
+                self.writers[side].storable = Storable::default();
+            }
+            // Taken even if older than the cache: the server may have been restored.
+            Event::Listed(raw) => self.decode_and_put(watch, raw, false, context),
+            Event::ListDone => {
+                for key in self.cache.end_list(watch, context.now) {
+                    self.review(&key, None, context);
+                }
+            }
+            Event::Connected(_) => self.writers[side].reset_backoff(),
+            // The reply to our own write has usually brought this version already.
+            Event::Changed(raw)
+                if self.cache.get(side, &raw.id).map(|cached| cached.version) >= raw.version() => {}
+            Event::Changed(raw) => self.decode_and_put(watch, raw, false, context),
+            Event::Deleted(raw) if side == Side::Host => self.decode_and_put(watch, raw, true, context),
+            Event::Deleted(raw) => {
+                if let Some(key) = self.cache.remove(side, &raw.id, context.now) {
+                    self.review(&key, None, context);
+                }
+            }
+            Event::Undecodable | Event::Interrupted(_) => {}
+        }
+    }
+
+    fn decode_and_put(&mut self, watch: PodWatch, raw: &RawObject, deleted: bool, context: &Context) {
+        let pod = raw.to_pod().ok();
+        let number = raw.version().unwrap_or_default();
+        let key = self.put(&Version { watch, id: &raw.id, number, pod: pod.as_ref(), deleted }, context);
+        self.review(&key, pod.map(|pod| (watch.side(), pod)), context);
+    }
+
+    fn put(&mut self, version: &Version, context: &Context) -> Key {
+        let (side, id) = (version.watch.side(), version.id);
+        let is_new_host = side == Side::Host && !version.deleted && self.cache.get(side, id).is_none();
+        let put = self.cache.put(version, context.now);
+        self.actions.extend(put.skip.map(|why| Action::Note(Note::Skipped { side, pod: id.clone(), why })));
+        if is_new_host
+            && let Some(record) = self.cache.record(&put.key).filter(|record| record.live_hosts() > 1)
+        {
+            let followed = record.cached(side).and_then(|cached| cached.id());
+            self.actions.push(Action::Note(Note::DuplicateHost {
+                key: put.key.clone(),
+                host_pod: id.clone(),
+                followed,
+            }));
+        }
+        put.former.inspect(|former| self.review(former, None, context));
+        put.key
+    }
+
+    /// Plans both directions after a change. `fresh` saves unpacking a pod that has just been put.
+    fn review(&mut self, key: &Key, fresh: Option<(Side, Pod)>, context: &Context) {
+        let Some(record) = self.cache.record_mut(key) else {
+            return Side::BOTH.into_iter().for_each(|side| self.writers[side].remove(key));
+        };
+        let now = context.now.wall.as_second();
+        let state = record.state(fresh, now);
+        match &state {
+            State::Pair(pair) if !record.over_limits && pair.may_exceed_limits() => {
+                let withheld = pair.withheld(context.rules);
+                record.over_limits = withheld.hit_a_limit();
+                self.actions.extend(
+                    record.over_limits.then(|| Action::Note(Note::OverLimits { key: key.clone(), withheld })),
+                );
+            }
+            // Noted when it shows and not on the reply, which can be lost.
+            State::VirtualOnly(pod) if pod.status.is_finished() => {
+                let ended = self.writers[Side::Virtual].take_ending(key) && pod.authors.syncer_set_phase;
+                self.actions.extend(ended.then(|| Action::Note(Note::StrandedPodEnded(key.clone()))));
+            }
+            _ => {}
+        }
+        let work = Work::of(state, now);
+        let [needs_up, _] = Side::BOTH.map(|side| self.writers[side].review(key, work.as_ref(), context));
+        if !needs_up && work.as_ref().and_then(Work::pair).is_some_and(|pair| pair.host_gone) {
+            self.delivered_last_status(key, context);
+        }
+    }
+
+    fn delivered_last_status(&mut self, key: &Key, context: &Context) {
+        self.cache.forget_last_status(key);
+        self.review(key, None, context);
+    }
+
+    /// The permit or a watch has changed, so what waited for that is looked at again.
+    pub fn resume(&mut self, context: &Context) {
+        Side::BOTH.into_iter().for_each(|side| self.writers[side].queue.unpark_all());
+        let decided =
+            self.not_found.extract_if(.., |(watch, _, since)| context.watchers[*watch].is_current(*since));
+        let missed = decided.filter(|(watch, pod, _)| self.cache.get(watch.side(), pod).is_some());
+        self.actions.extend(missed.map(|(watch, ..)| Action::Relist(watch)));
+    }
+
+    /// Starts what is due and has room, and returns when more will be.
+    pub fn dispatch(&mut self, context: &Context) -> Option<Instant> {
+        let now = context.now.instant;
+        let more = Side::BOTH.map(|side| (0..TURNS_AT_ONCE).all(|_| self.next_turn(side, context)));
+        let recheck_at = self.recheck(context);
+        let host_at = Some(self.host_limiter.ready_at(now)).filter(|at| *at > now);
+        let queue_wakes = Side::BOTH.into_iter().flat_map(|side| {
+            let queue = &self.writers[side].queue;
+            [queue.wake_at(now), host_at.filter(|_| queue.has_waiting())]
+        });
+        queue_wakes.chain([recheck_at, more.contains(&true).then_some(now)]).flatten().min()
+    }
+
+    /// Returns whether a pod had its turn.
+    fn next_turn(&mut self, side: Side, context: &Context) -> bool {
+        let (writer, now) = (&mut self.writers[side], context.now);
+        let may_ask_host = self.host_limiter.ready_at(now.instant) <= now.instant;
+        writer.queue.release_timers(now.instant);
+        if side == Side::Host && !may_ask_host {
+            return false;
+        }
+        let Some(key) = writer.queue.next(may_ask_host, now.instant) else { return false };
+        let second = now.wall.as_second();
+        let found = self
+            .cache
+            .record(&key)
+            .and_then(|record| Some((record, Work::of(record.state(None, second), second)?)));
+        let Some((record, work)) = found else {
+            self.review(&key, None, context);
+            return true;
+        };
+        let is_last_status = side == Side::Virtual && work.pair().is_some_and(|pair| pair.host_gone);
+        match writer.take_turn(&key, (record, work), may_ask_host, context, &mut self.actions) {
+            Turn::Done if is_last_status => self.delivered_last_status(&key, context),
+            Turn::Asked(Side::Host) => self.host_limiter.take(now.instant),
+            _ => {}
+        }
+        true
+    }
+
+    /// Starts the next reads that no write waits for, and returns when to look for more.
+    fn recheck(&mut self, context: &Context) -> Option<Instant> {
+        let now = context.now.instant;
+        while self.rechecks.has_waiting() || self.cache.readmissible().is_some() {
+            let ready_at = self.rechecks.ready_at(now)?.max(self.host_limiter.ready_at(now));
+            if ready_at > now {
+                return Some(ready_at);
+            }
+            let readable = |watch: PodWatch| {
+                context.watchers[watch].is_live() && !self.writers[watch.side()].queue.is_paused(now)
+            };
+            let reads: Vec<_> = match self.cache.readmissible().filter(|(_, cached)| readable(cached.watch)) {
+                Some((key, cached)) => Read::of(key, cached, Purpose::Readmit, context).into_iter().collect(),
+                None => {
+                    let key = self.rechecks.next()?;
+                    let cached =
+                        Side::BOTH.into_iter().filter_map(|side| self.cache.record(&key)?.cached(side));
+                    let cached = cached.filter(|cached| readable(cached.watch));
+                    cached.filter_map(|cached| Read::of(&key, cached, Purpose::Recheck, context)).collect()
+                }
+            };
+            self.rechecks.started(reads.len(), now);
+            if reads.iter().any(|read| read.side == Side::Host) {
+                self.host_limiter.take(now);
+            }
+            self.actions.extend(reads.into_iter().map(Action::Read));
+        }
+        None
+    }
+
+    pub fn written(&mut self, write: Box<Write>, result: Result<Pod, ApiError>, context: &Context) {
+        let (writer, key, origin) = (&mut self.writers[write.side], write.key.clone(), write.origin);
+        match result {
+            Ok(stored) => {
+                writer.wrote(write, &stored, context, &mut self.actions);
+                if self.absorb(origin, stored, context) != Absorbed::Newer {
+                    self.review(&key, None, context);
+                }
+            }
+            Err(error) => {
+                let history = self.cache.record_mut(&key).map(|record| &mut record.history);
+                writer.write_failed(&write, error, history, context.now.instant, &mut self.actions);
+            }
+        }
+    }
+
+    /// `None` means that the pod is gone.
+    pub fn read(&mut self, read: &Read, result: Result<Option<Pod>, ApiError>, context: &Context) {
+        let now = context.now.instant;
+        self.actions.extend(result.as_ref().err().map(|error| Action::Note(Note::ReadFailed(error.clone()))));
+        let taken = result.map(|pod| match pod {
+            Some(pod) => self.absorb(read.origin, pod, context) != Absorbed::Unusable,
+            None => {
+                // Its last status is the watch's to bring.
+                if self.cache.get(read.side, &read.pod).is_some()
+                    && !self.not_found.iter().any(|(_, pod, _)| *pod == read.pod)
+                {
+                    self.not_found.push((read.origin.watch, read.pod.clone(), now));
+                    self.actions.push(Action::CatchUp(read.side, now));
+                }
+                false
+            }
+        });
+        match read.purpose {
+            Purpose::Conflict => self.writers[read.side].read_done(read, taken, now),
+            Purpose::Source(_) => self.writers[read.side.other()].read_done(read, taken, now),
+            Purpose::Readmit => self.rechecks.read_done(),
+            Purpose::Recheck => {
+                self.rechecks.read_done();
+                // A claim may have been given its virtual name since.
+                let claims = self
+                    .cache
+                    .record_mut(&read.key)
+                    .filter(|_| read.side == Side::Host)
+                    .map(|record| &mut record.claims);
+                if claims.is_some_and(|claims| claims.extract_if(.., |_, name| name.is_none()).count() > 0) {
+                    self.review(&read.key, None, context);
+                }
+            }
+        }
+    }
+
+    pub fn claim_read(
+        &mut self,
+        read: ClaimRead,
+        result: Result<Option<String>, ApiError>,
+        context: &Context,
+    ) {
+        self.writers[Side::Virtual].claim_read_done(&read.key, result.is_ok(), context.now.instant);
+        match (result, self.cache.record_mut(&read.key)) {
+            (Ok(virtual_name), Some(record)) => drop(record.claims.insert(read.name, virtual_name)),
+            (Ok(_), None) => {}
+            (Err(error), _) => self.actions.push(Action::Note(Note::ClaimReadFailed(error))),
+        }
+        self.review(&read.key, None, context);
+    }
+
+    /// Takes a pod from a reply, unless the cache knows better.
+    fn absorb(&mut self, origin: Origin, pod: Pod, context: &Context) -> Absorbed {
+        let (watch, number) = (origin.watch, pod.resource_version);
+        // A list that began since may hold an older version, and would put that back.
+        let cached =
+            self.cache.get(watch.side(), &pod.id).filter(|_| context.watchers[watch].lists() == origin.lists);
+        let Some(cached) = cached else { return Absorbed::Unusable };
+        if number < origin.version {
+            self.actions.extend([Action::Note(Note::WentBackInTime(watch.side())), Action::Relist(watch)]);
+            return Absorbed::Unusable;
+        }
+        if number < cached.version || (number == cached.version && cached.skip().is_none()) {
+            return Absorbed::Known;
+        }
+        let key = self.put(&Version { watch, id: &pod.id, number, pod: Some(&pod), deleted: false }, context);
+        self.review(&key, Some((watch.side(), pod)), context);
+        Absorbed::Newer
+    }
+
+    pub fn begin_scan(&self) -> Scan {
+        Scan::new(PerSide::new(|side| self.writers[side].storable.clone()))
+    }
+
+    pub fn view<'a>(&'a self, rules: &'a Rules, now: Now) -> View<'a> {
+        View { cache: &self.cache, writers: Some(&self.writers), rules, now }
+    }
+
+    /// The refresher's healing: acts on what a scan found.
+    pub fn heal(&mut self, findings: &mut Findings, recheck: bool, context: &Context) {
+        findings.overlooked.iter().for_each(|key| self.review(key, None, context));
+        for key in &findings.undeliverable {
+            let Some(record) = self.cache.record(key).filter(|record| record.cached(Side::Virtual).is_none())
+            else {
+                continue;
+            };
+            // A pod that is missing from a cache that is not current may well exist.
+            if context.watchers.are_current(Side::Virtual, record.alone_from) {
+                self.delivered_last_status(key, context);
+            } else {
+                self.actions.push(Action::CatchUp(Side::Virtual, context.now.instant));
+            }
+        }
+        self.rechecks.replace(if recheck { std::mem::take(&mut findings.doubtful) } else { Vec::new() });
+        Side::BOTH.into_iter().for_each(|side| self.writers[side].drop_idle_states(context.now.instant));
+    }
+}
+
+#[derive(PartialEq)]
+enum Absorbed {
+    Newer,
+    Known,
+    Unusable,
+}

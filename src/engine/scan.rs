@@ -1,0 +1,241 @@
+//! One walk over the cache, a stride at a time. It only looks, and returns what it found.
+
+use std::{
+    collections::BTreeSet,
+    time::{Duration, Instant},
+};
+
+use super::{
+    cache::{Cache, Key, Record, State},
+    write_state::WriteState,
+    writer::{SLOW_WRITE, Writer},
+};
+use crate::{
+    api::{ApiError, Now},
+    health::{Notice, Reason, Summary, Verdict, explain},
+    plan::{Pair, Rules, Storable},
+    pod::{PerSide, Side},
+};
+
+/// Records between two pauses for the watches and writes: about a millisecond's work.
+const STRIDE: usize = 32;
+/// A change younger than this is on its way, not drift.
+pub const IN_TRANSIT: Duration = Duration::from_secs(1);
+/// Single failures are normal, and the retry handles them.
+const LASTING_FAILURES: u32 = 3;
+
+#[derive(Default)]
+pub struct Findings {
+    pub summary: Summary,
+    pub notices: Vec<(Key, Notice)>,
+    /// Pairs to read from the servers again, in order.
+    pub(super) doubtful: Vec<Key>,
+    /// Pairs that need a write and that nothing has queued.
+    pub(super) overlooked: Vec<Key>,
+    /// Last statuses of host pods whose virtual pod never appeared.
+    pub(super) undeliverable: Vec<Key>,
+    failure: Option<ApiError>,
+    slow: Option<Side>,
+    oldest_drift: Option<(Duration, Key)>,
+    unproven: PerSide<BTreeSet<String>>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Pass {
+    Compare,
+    /// Without a write to tell, a field counts as storable once any pod of that cluster has it.
+    FindStoredFields,
+    CompareAgain,
+}
+
+pub struct Scan {
+    pass: Pass,
+    after: Option<Key>,
+    /// The scan's own copy: what it presumes must not change what is written.
+    storable: PerSide<Storable>,
+    findings: Findings,
+}
+
+/// What a scan looks at. `status` has no writers.
+pub struct View<'a> {
+    pub cache: &'a Cache,
+    pub writers: Option<&'a PerSide<Writer>>,
+    pub rules: &'a Rules,
+    pub now: Now,
+}
+
+impl Scan {
+    pub fn new(storable: PerSide<Storable>) -> Self {
+        Self { pass: Pass::Compare, after: None, storable, findings: Findings::default() }
+    }
+
+    pub fn storable(&self) -> &PerSide<Storable> {
+        &self.storable
+    }
+
+    /// Takes one stride, and returns the findings after the last.
+    pub fn step(&mut self, view: &View) -> Option<Findings> {
+        let mut visited = 0;
+        for (key, record) in view.cache.records_after(self.after.as_deref()).take(STRIDE) {
+            match self.pass {
+                Pass::FindStoredFields => self.find_stored_fields(record),
+                _ => self.findings.add(key, record, &self.storable, view),
+            }
+            (self.after, visited) = (Some(key.clone()), visited + 1);
+        }
+        if visited == STRIDE {
+            return None;
+        }
+
+        self.after = None;
+        let mut unproven = Side::BOTH
+            .into_iter()
+            .flat_map(|side| self.findings.unproven[side].iter().map(move |path| (side, path)));
+        match self.pass {
+            Pass::Compare if unproven.next().is_some() => self.pass = Pass::FindStoredFields,
+            Pass::FindStoredFields
+                if unproven.any(|(side, path)| self.storable[side].stores(path).is_some()) =>
+            {
+                (self.pass, self.findings) = (Pass::CompareAgain, Findings::default());
+            }
+            _ => {
+                let is_slow = |side: &Side| {
+                    view.writers.is_some_and(|writers| writers[*side].is_slow(view.now.instant))
+                };
+                return Some(Findings {
+                    slow: Side::BOTH.into_iter().find(is_slow),
+                    ..std::mem::take(&mut self.findings)
+                });
+            }
+        }
+        None
+    }
+
+    fn find_stored_fields(&mut self, record: &Record) {
+        for side in Side::BOTH.into_iter().filter(|side| !self.findings.unproven[*side].is_empty()) {
+            if let Some(pod) = record.pod(side) {
+                self.storable[side].observe(&pod.status, &self.findings.unproven[side]);
+            }
+        }
+    }
+}
+
+impl Findings {
+    fn add(&mut self, key: &Key, record: &Record, storable: &PerSide<Storable>, view: &View) {
+        let states = PerSide::new(|side| view.writers.and_then(|writers| writers[side].state(key)));
+        let failing = self.add_failures(key, &states);
+        self.summary.duplicated_on_host += i64::from(record.live_hosts() > 1);
+        match record.state(None, view.now.wall.as_second()) {
+            State::Pair(pair) => {
+                self.add_pair(key, &pair, failing, view.rules);
+                self.add_drift(key, &pair, &states, storable, view);
+            }
+            State::Skipped => self.summary.add_skipped(key),
+            State::AnotherControllers => {}
+            State::VirtualOnly(pod) if pod.is_terminating() || pod.status.is_finished() => {}
+            State::VirtualOnly(pod) if let Some(reason) = explain::why_unscheduled(&pod) => {
+                self.summary.add_unscheduled(key, reason);
+            }
+            _ if view.now.instant < record.alone_from => {}
+            State::VirtualOnly(_) => {
+                self.summary.missing_on_host += 1;
+                self.notices.push((key.clone(), Notice::HostPodMissing));
+            }
+            State::HostOnly { terminating } => self.summary.orphaned_on_host += i64::from(!terminating),
+            State::LastStatusOnly => self.undeliverable.push(key.clone()),
+        }
+    }
+
+    fn add_failures(&mut self, key: &Key, states: &PerSide<Option<&WriteState>>) -> bool {
+        let mut failing = states[Side::Virtual].is_some_and(|state| state.claims_retry.is_some());
+        for side in Side::BOTH {
+            let Some((error, count)) = states[side].and_then(WriteState::failure) else { continue };
+            failing = true;
+            if count >= LASTING_FAILURES {
+                self.notices.push((key.clone(), Notice::SyncFailing(side)));
+                if self.failure.as_ref().is_none_or(|first| error.is_refusal() && !first.is_refusal()) {
+                    self.failure = Some(error.clone());
+                }
+            }
+        }
+        self.summary.failing += i64::from(failing);
+        failing
+    }
+
+    fn add_pair(&mut self, key: &Key, pair: &Pair, failing: bool, rules: &Rules) {
+        self.summary.pairs += 1;
+        let mut doubtful = !pair.host_pod.status.is_finished() && pair.claims.values().any(Option::is_none);
+        if pair.host_pod.status.is_finished() {
+            self.summary.finished += 1;
+        } else if explain::is_ready(pair) {
+            self.summary.ready += 1;
+        } else {
+            self.summary.add_not_ready(key, || explain::why_not_ready(pair));
+            doubtful = true;
+        }
+        if doubtful || failing {
+            self.doubtful.push(key.clone());
+        }
+
+        let withheld = pair.withheld(rules);
+        if withheld.hit_a_limit() {
+            self.notices.push((key.clone(), Notice::ConditionsLimited));
+        }
+        if !withheld.reserved.is_empty() {
+            self.notices.push((key.clone(), Notice::ConditionsReserved(withheld.reserved)));
+        }
+    }
+
+    fn add_drift(
+        &mut self,
+        key: &Key,
+        pair: &Pair,
+        states: &PerSide<Option<&WriteState>>,
+        storable: &PerSide<Storable>,
+        view: &View,
+    ) {
+        let mut subjects = Vec::new();
+        for side in Side::BOTH {
+            let Some(update) = pair.plan(side, view.rules, &storable[side]) else { continue };
+            self.unproven[side].extend(update.unproven);
+            if update.subjects.is_empty() {
+                continue;
+            }
+            let age = drift_age(states[side], view.now.instant).unwrap_or_else(|| {
+                self.overlooked.push(key.clone());
+                IN_TRANSIT
+            });
+            if age >= IN_TRANSIT {
+                subjects.extend(update.subjects);
+            }
+            if self.oldest_drift.as_ref().is_none_or(|(oldest, _)| age > *oldest) {
+                self.oldest_drift = Some((age, key.clone()));
+            }
+        }
+        if !subjects.is_empty() {
+            self.summary.add_drifted(key, &subjects);
+        }
+    }
+
+    /// A tenant's own unready pods have no say in this.
+    pub fn verdict(&self, lasting: Duration) -> Verdict {
+        match (&self.failure, self.slow, &self.oldest_drift) {
+            (Some(error), ..) => Verdict::cannot_write(error),
+            (_, Some(side), _) => Verdict::slow_writes(side, SLOW_WRITE),
+            (.., Some((age, pod))) if *age >= lasting => Verdict::new(
+                Reason::LastingDrift,
+                format!("pod status stays out of sync, for example on {pod}"),
+            ),
+            _ if self.summary.control_plane_pods == Some(0) => Verdict::new(
+                Reason::InSync,
+                "pod status is in sync, but no control-plane pod matches the selector, so rollouts are not guarded",
+            ),
+            _ => Verdict::new(Reason::InSync, "pod status is in sync"),
+        }
+    }
+}
+
+fn drift_age(state: Option<&WriteState>, now: Instant) -> Option<Duration> {
+    // Each of our writes ends the drift for a moment, but a rival brings it back.
+    if state?.has_rival(now) { Some(Duration::MAX) } else { state?.drifted_since.map(|since| now - since) }
+}

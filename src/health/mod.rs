@@ -1,0 +1,46 @@
+//! The state of sync as values: the summary, the verdict on it, and what is worth telling a tenant.
+
+pub mod explain;
+mod summary;
+mod verdict;
+
+use std::time::Duration;
+
+pub use summary::{NotReadyPod, Summary};
+pub use verdict::{Mode, Reason, Verdict};
+
+use crate::pod::Side;
+
+/// Something about one pod that its tenant should know.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Notice {
+    SyncFailing(Side),
+    ConditionsReserved(Vec<String>),
+    ConditionsLimited,
+    HostPodMissing,
+    Stranded,
+}
+
+/// The part of a PodStatusSync that asks for work.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Stamp {
+    pub uid: String,
+    pub generation: i64,
+    pub request: Option<String>,
+}
+
+/// What a PodStatusSync asks of the refresher.
+#[derive(Clone, Debug, Default)]
+pub struct Demand {
+    pub stamp: Stamp,
+    pub relist: bool,
+    pub interval: Option<Duration>,
+}
+
+/// The outcome of a refresh that began after the demand with this stamp.
+#[derive(Clone, Debug)]
+pub struct Report {
+    pub stamp: Stamp,
+    pub summary: Summary,
+    pub verdict: Verdict,
+}

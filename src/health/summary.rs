@@ -1,0 +1,112 @@
+//! The state of all pods, in counts and short lists.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+const LISTED: usize = 10;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Summary {
+    /// Virtual pods that have a host pod: ready + notReady + finished.
+    pub pairs: i64,
+    /// Pairs that are Ready on both sides.
+    pub ready: i64,
+    /// Unfinished pairs that are not.
+    pub not_ready: i64,
+    /// Pairs that succeeded or failed.
+    pub finished: i64,
+    /// Pairs that need a write.
+    pub drifted: i64,
+    /// Pairs whose last sync failed.
+    pub failing: i64,
+    /// Virtual pods without a host pod.
+    pub missing_on_host: i64,
+    /// Host pods without a virtual pod.
+    pub orphaned_on_host: i64,
+    /// Virtual pods that more than one host pod claims.
+    pub duplicated_on_host: i64,
+    /// Virtual pods that wait for the virtual cluster's scheduler, and so have no host pod yet.
+    pub unscheduled: i64,
+    /// The first ten of them, by name.
+    pub unscheduled_pods: Vec<NotReadyPod>,
+    /// Pods that are not synced because one half is too large or cannot be decoded.
+    pub skipped: i64,
+    /// The first ten of them, as NAMESPACE/NAME.
+    pub skipped_pods: Vec<String>,
+    /// vcluster's own pods, once its plugin has answered. At 0, a replica without the plugin would go unnoticed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub control_plane_pods: Option<i64>,
+    /// The first ten pods that are not Ready, by name.
+    pub not_ready_pods: Vec<NotReadyPod>,
+    /// Whether notReadyPods was cut short.
+    pub not_ready_truncated: bool,
+    /// The first ten drifted pods, by name.
+    pub drifted_pods: Vec<DriftedPod>,
+    /// Whether driftedPods was cut short.
+    pub drifted_truncated: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct NotReadyPod {
+    /// NAMESPACE/NAME in the virtual cluster.
+    pub pod: String,
+    pub reason: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct DriftedPod {
+    /// NAMESPACE/NAME in the virtual cluster.
+    pub pod: String,
+    /// The status fields and conditions that differ, twenty at most.
+    pub fields: Vec<String>,
+}
+
+impl Summary {
+    pub fn add_not_ready(&mut self, pod: &impl ToString, reason: impl FnOnce() -> String) {
+        self.not_ready += 1;
+        self.not_ready_truncated = self.not_ready_pods.len() == LISTED;
+        if !self.not_ready_truncated {
+            self.not_ready_pods.push(NotReadyPod { pod: pod.to_string(), reason: reason() });
+        }
+    }
+
+    pub fn add_unscheduled(&mut self, pod: &impl ToString, reason: String) {
+        self.unscheduled += 1;
+        if self.unscheduled_pods.len() < LISTED {
+            self.unscheduled_pods.push(NotReadyPod { pod: pod.to_string(), reason });
+        }
+    }
+
+    pub fn add_skipped(&mut self, pod: &impl ToString) {
+        self.skipped += 1;
+        if self.skipped_pods.len() < LISTED {
+            self.skipped_pods.push(pod.to_string());
+        }
+    }
+
+    pub fn add_drifted(&mut self, pod: &impl ToString, fields: &[impl ToString]) {
+        self.drifted += 1;
+        self.drifted_truncated = self.drifted_pods.len() == LISTED;
+        if !self.drifted_truncated {
+            let fields = fields.iter().take(20).map(ToString::to_string).collect();
+            self.drifted_pods.push(DriftedPod { pod: pod.to_string(), fields });
+        }
+    }
+
+    /// Every count but `pairs`, under its metric label.
+    pub fn states(&self) -> [(&'static str, i64); 10] {
+        [
+            ("ready", self.ready),
+            ("not_ready", self.not_ready),
+            ("finished", self.finished),
+            ("drifted", self.drifted),
+            ("failing", self.failing),
+            ("missing_on_host", self.missing_on_host),
+            ("orphaned_on_host", self.orphaned_on_host),
+            ("duplicated_on_host", self.duplicated_on_host),
+            ("unscheduled", self.unscheduled),
+            ("skipped", self.skipped),
+        ]
+    }
+}

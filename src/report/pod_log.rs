@@ -1,0 +1,180 @@
+//! The log lines about single pods. Tenant text passes through `printable` on its way in.
+
+use tracing::{debug, info, warn};
+
+use super::repeats::Repeats;
+use crate::{
+    api::ApiError,
+    engine::{Note, Write, cache::Skip},
+    plan::{MAX_CONDITIONS, MAX_TEXT_BYTES, Owner, Pair, Rules, Subject, Update},
+    pod::{PodId, Side, Status},
+    text::printable,
+};
+
+/// One write can remove thousands of conditions that a tenant forged.
+const LINES_PER_WRITE: usize = 2 * MAX_CONDITIONS;
+
+pub fn write(note: &Note, rules: &Rules, repeats: &Repeats) {
+    match note {
+        Note::Wrote { write, recovered, .. } => {
+            recovered.as_ref().inspect(|error| repeats.recovered(error));
+            write.work.pair().inspect(|pair| wrote(write.side, pair, &write.update, rules, repeats));
+        }
+        Note::WouldWrite(write) => would_write(write),
+        Note::WriteRejected { side, key, error, lasting: true } => write_failed(*side, key, error, repeats),
+        Note::WriteRejected { .. } => {}
+        Note::FieldRefused { key, error } => {
+            if repeats.is_first(format!("refused field of {key}")) {
+                warn!(pod = %key, error = error.to_string(), "leaving a refused field out of a container's status");
+            }
+        }
+        Note::Rewritten { side, key, leftover } => {
+            if repeats.is_first(format!("{side} rewrites {key}")) {
+                let fields = leftover.describe();
+                warn!(cluster = side.name(), pod = %key, fields, "the server stored something else than it was sent");
+            }
+        }
+        Note::Unstorable { side, path } => {
+            info!(
+                cluster = side.name(),
+                field = printable(path),
+                "this server does not store a status field; ignoring it"
+            );
+        }
+        Note::Rival(write) => rival(write, repeats),
+        Note::StrandedPodEnded(pod) => {
+            warn!(%pod, "ended a stranded pod: it is being deleted, and its host pod is gone")
+        }
+        Note::OverLimits { key, withheld } => warn!(
+            pod = %key,
+            left_out = withheld.over_limit,
+            text_cut = withheld.text_cut,
+            "this pod is over the limit of {MAX_CONDITIONS} conditions, \
+             or of {MAX_TEXT_BYTES} bytes for a reason or message"
+        ),
+        Note::Skipped { side, pod, why } => {
+            if repeats.is_first(format!("skipped {side} pod {pod}")) {
+                skipped(*side, pod, *why);
+            }
+        }
+        Note::DuplicateHost { key, host_pod, followed } => {
+            let followed = followed.as_ref().map(PodId::to_string);
+            warn!(pod = %key, %host_pod, followed, "more than one host pod claims this pod");
+        }
+        Note::WentBackInTime(side) => {
+            warn!(cluster = side.name(), "a pod went back in time, as after a restore; relisting")
+        }
+        Note::ReadFailed(error) => repeats.warn(error, "cannot read a pod again"),
+        Note::ClaimReadFailed(error) => {
+            repeats.warn(error, "cannot read a resource claim; its name stays off the virtual pod");
+        }
+    }
+}
+
+pub fn skipped(side: Side, pod: &PodId, why: Skip) {
+    let message = match why {
+        Skip::Undecodable => "skipping a pod that cannot be decoded",
+        Skip::NoRoom(_) => "skipping a pod with a huge status: the memory for such pods is used up",
+    };
+    warn!(cluster = side.name(), %pod, "{message}");
+}
+
+fn write_failed(side: Side, pod: &PodId, error: &ApiError, repeats: &Repeats) {
+    // Anything but a verdict on this very pod is one problem, however many pods it stops.
+    let pod_specific = error.is_refusal() && !error.is_denied();
+    if repeats.is_first(if pod_specific { format!("{} {pod}", error.kind()) } else { error.kind() }) {
+        warn!(cluster = side.name(), %pod, error = error.to_string(), "cannot write pod status; retrying");
+    }
+}
+
+fn state(status: &Status, kind: &str) -> String {
+    status.condition(kind).map_or_else(|| "<none>".to_owned(), |condition| printable(&condition.status))
+}
+
+fn conditions(update: &Update) -> impl Iterator<Item = &str> {
+    let kinds = update.subjects.iter().filter_map(|subject| match subject {
+        Subject::Condition(kind) => Some(kind.as_str()),
+        Subject::Field(_) => None,
+    });
+    kinds.take(LINES_PER_WRITE)
+}
+
+fn condition_line(side: Side, pair: &Pair, update: &Update, kind: &str, message: &str) {
+    info!(
+        cluster = side.name(),
+        pod = %pair.virtual_pod.id,
+        host_pod = %pair.host_pod.id,
+        "type" = printable(kind),
+        old = state(&pair.pod(side).status, kind),
+        new = state(&update.wanted, kind),
+        "{message}"
+    );
+}
+
+fn wrote(side: Side, pair: &Pair, update: &Update, rules: &Rules, repeats: &Repeats) {
+    let (pod, host) = (&pair.virtual_pod.id, &pair.host_pod);
+    if side == Side::Virtual {
+        debug!(%pod, host_pod = %host.id, fields = update.describe(), "copied status up");
+        let owners = std::cell::LazyCell::new(|| pair.owners(rules));
+        let removed = conditions(update).filter(|kind| update.wanted.condition(kind).is_none());
+        for kind in removed.filter(|kind| owners.get(kind) == Some(&Owner::Leaked)) {
+            condition_line(side, pair, update, kind, "removed a leaked host condition");
+        }
+        return;
+    }
+    for kind in conditions(update) {
+        let pushed = update.wanted.condition(kind).is_some();
+        condition_line(
+            side,
+            pair,
+            update,
+            kind,
+            if pushed { "pushed a condition" } else { "removed a condition" },
+        );
+        let overwritten = host.status.condition(kind).is_some() && !host.authors.syncer_created(kind);
+        if overwritten && repeats.is_first(format!("overwrote {}", printable(kind))) {
+            warn!(
+                %pod,
+                host_pod = %host.id,
+                "type" = printable(kind),
+                "a tenant overwrote a host controller's condition; if it guards something, \
+                 name it in --reserved-condition"
+            );
+        }
+    }
+}
+
+fn would_write(Write { side, key, work, update, .. }: &Write) {
+    match work.pair() {
+        Some(pair) if *side == Side::Host => {
+            conditions(update)
+                .for_each(|kind| condition_line(*side, pair, update, kind, "would write a condition"));
+        }
+        _ if update.subjects.is_empty() => {}
+        pair => {
+            let host_pod = pair.map(|pair| pair.host_pod.id.to_string());
+            info!(cluster = side.name(), pod = %key, host_pod, fields = update.describe(), "would write status");
+        }
+    }
+}
+
+fn rival(write: &Write, repeats: &Repeats) {
+    let Write { side, key, update, .. } = write;
+    if !repeats.is_first(format!("{side} rival on {key}")) {
+        return;
+    }
+    let authors = &write.target().authors;
+    let rival = update.subjects.iter().find_map(|subject| match subject {
+        Subject::Condition(kind) => authors.condition_editor(kind),
+        Subject::Field(_) => authors.field_editor.as_deref(),
+    });
+    warn!(
+        cluster = side.name(),
+        pod = %key,
+        host_pod = write.work.pair().map(|pair| pair.host_pod.id.to_string()),
+        // managedFields keep no record of who removed something.
+        rival = printable(rival.unwrap_or("<unknown>")),
+        fields = update.describe(),
+        "another writer keeps undoing our writes; backing off on this pod"
+    );
+}

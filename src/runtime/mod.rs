@@ -1,0 +1,206 @@
+//! The one task that owns a replica: it feeds it inputs and the time, and carries out its effects.
+
+pub mod snapshot;
+
+use std::{
+    pin::pin,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use futures::{
+    FutureExt, StreamExt,
+    future::{LocalBoxFuture, join_all},
+    stream::{FuturesUnordered, LocalBoxStream},
+};
+use k8s_openapi::jiff::Timestamp;
+use tokio_stream::StreamMap;
+use tracing::info;
+
+use crate::{
+    api::Now,
+    cluster::{Cluster, Scope, watch::Collection},
+    plan::Rules,
+    pod::{PerSide, Side},
+    replica::{self, Effect, Input, Replica, WatchId},
+    report::{Reporter, Subjects, metrics::Metrics},
+    watch::{Frame, PodWatch},
+};
+
+/// The loop shows this often that it is alive, even with nothing to do.
+pub const HEARTBEAT: Duration = Duration::from_secs(5);
+
+/// The two clusters, and which of their pods and conditions are whose.
+pub struct Clusters {
+    pub api: PerSide<Cluster>,
+    pub vcluster: String,
+    pub host_scopes: Vec<Scope>,
+    pub rules: Rules,
+}
+
+impl Clusters {
+    fn pods(&self, watch: PodWatch) -> Collection {
+        match watch {
+            PodWatch::Virtual => Scope::All.pods(None),
+            PodWatch::Host(index) => self.host_scopes[index].host_pods_of(&self.vcluster),
+        }
+    }
+
+    /// Runs for ever.
+    pub async fn keep_clients_fresh(&self) {
+        let watches = [PodWatch::Virtual, PodWatch::Host(0)];
+        join_all(watches.map(|watch| self.api[watch.side()].keep_client_fresh(self.pods(watch).trial())))
+            .await;
+    }
+}
+
+pub struct Settings {
+    pub sole_writer: bool,
+    pub dry_run: bool,
+    pub leader_elect: bool,
+    pub refresh_interval: Duration,
+    pub workers: u16,
+    pub host_rate: crate::api::pace::Rate,
+    pub status_resource: Option<String>,
+    /// Where the Lease and the PodStatusSync are.
+    pub home_namespace: String,
+    pub control_plane_scopes: Vec<Scope>,
+    pub control_plane_selector: String,
+}
+
+fn now() -> Now {
+    Now { instant: Instant::now(), wall: Timestamp::now() }
+}
+
+/// The requests and connections that are under way.
+struct Network<'a> {
+    clusters: &'a Clusters,
+    settings: &'a Settings,
+    lease: &'a str,
+    requests: FuturesUnordered<LocalBoxFuture<'a, Input>>,
+    connections: StreamMap<WatchId, LocalBoxStream<'a, Frame>>,
+}
+
+impl Network<'_> {
+    /// Returns the effect if it is not a request.
+    fn start(&mut self, effect: Effect) -> Option<Effect> {
+        let Self { clusters: Clusters { api, .. }, settings, lease, .. } = *self;
+        let request = match effect {
+            Effect::Connect(id, request) => {
+                let collection = match id {
+                    WatchId::Pods(watch) => self.clusters.pods(watch),
+                    WatchId::ControlPlane(index) => settings.control_plane_scopes[index]
+                        .pods(Some(settings.control_plane_selector.clone())),
+                };
+                self.connections.insert(id, api[id.side()].connect(&collection, request).boxed_local());
+                return None;
+            }
+            Effect::Write(write) => async move {
+                let stored =
+                    api[write.side].patch_status(&write.target().id, write.patch(), write.deadline).await;
+                Input::Written(write, stored.map(Box::new))
+            }
+            .boxed_local(),
+            Effect::Read(read) => async move {
+                let pod = api[read.side].get_pod(&read.pod).await;
+                Input::Read(read, pod.map(|pod| pod.map(Box::new)))
+            }
+            .boxed_local(),
+            Effect::ReadClaim(read) => async move {
+                let name = api[Side::Host].claim_virtual_name(&read.namespace, &read.name).await;
+                Input::ClaimRead(read, name)
+            }
+            .boxed_local(),
+            Effect::Probe(connection) => api[Side::Virtual]
+                .probe_handover()
+                .map(move |probe| Input::Probed(connection, probe))
+                .boxed_local(),
+            Effect::Lease(request) => api[Side::Host]
+                .lease(&settings.home_namespace, lease, request)
+                .map(Input::Lease)
+                .boxed_local(),
+            Effect::Tell(_) | Effect::Exit => return Some(effect),
+        };
+        self.requests.push(request);
+        None
+    }
+}
+
+/// Runs until `stop` completes and the queues are drained.
+pub async fn run(
+    clusters: &Clusters,
+    settings: &Settings,
+    metrics: Arc<Metrics>,
+    stop: impl Future<Output = ()>,
+) {
+    let lease = format!("pod-status-syncer-{}", clusters.vcluster);
+    let host = std::env::var("HOSTNAME").unwrap_or_else(|_| "pod-status-syncer".to_owned());
+    // The suffix keeps a restarted container from taking its former self's term for its own.
+    let identity = format!("{host}_{:016x}", fastrand::u64(..));
+    let replica_settings = replica::Settings {
+        rules: clusters.rules.clone(),
+        host_namespaces: clusters.host_scopes.len(),
+        control_plane_namespaces: (!settings.sole_writer).then_some(settings.control_plane_scopes.len()),
+        dry_run: settings.dry_run,
+        election: settings.leader_elect.then(|| (lease.clone(), identity.clone())),
+        refresh_interval: settings.refresh_interval,
+        workers: settings.workers,
+        host_rate: settings.host_rate,
+    };
+    let mut replica = Replica::new(replica_settings, fastrand::u64(..), Instant::now());
+    let mut network = Network {
+        clusters,
+        settings,
+        lease: &lease,
+        requests: FuturesUnordered::new(),
+        connections: StreamMap::new(),
+    };
+    let subjects = Subjects {
+        api: &clusters.api,
+        host_scopes: &clusters.host_scopes,
+        rules: &clusters.rules,
+        identity: &identity,
+        control_plane_selector: &settings.control_plane_selector,
+    };
+    let reporter = Reporter::new(subjects, metrics);
+    let mut demands = reporter.demands();
+    let mut stop = pin!(stop.fuse());
+
+    let sync = async {
+        let (mut input, mut effects) = (Input::Wake, Vec::new());
+        let mut timer = pin!(tokio::time::sleep(HEARTBEAT));
+        loop {
+            let now = now();
+            let wake_at = replica.handle(input, now, &mut effects);
+            reporter.observe(replica.leads(now.instant), PerSide::new(|side| replica.queue_depth(side)), now);
+            for effect in effects.drain(..) {
+                match network.start(effect) {
+                    Some(Effect::Tell(news)) => reporter.tell(news),
+                    Some(_) => return,
+                    None => {}
+                }
+            }
+            // Setting a timer costs a system call, so one that is early enough is left alone.
+            if timer.is_elapsed() || wake_at < timer.deadline().into_std() {
+                timer.as_mut().reset(wake_at.min(now.instant + HEARTBEAT).into());
+            }
+            // The connections' own tasks must get their turn, however much there is to do here.
+            tokio::task::consume_budget().await;
+            input = tokio::select! {
+                Some(input) = network.requests.next() => input,
+                Some((id, frame)) = network.connections.next() => Input::Frame(id, frame),
+                () = tokio::task::yield_now(), if wake_at <= now.instant => Input::Wake,
+                () = &mut timer => Input::Wake,
+                Ok(()) = demands.changed() => Input::Demand(demands.borrow_and_update().clone()),
+                () = &mut stop => {
+                    info!("draining");
+                    Input::Stop
+                }
+            };
+        }
+    };
+    tokio::select! {
+        () = sync => {}
+        () = reporter.run(&settings.home_namespace, settings.status_resource.as_deref()) => {}
+    }
+}

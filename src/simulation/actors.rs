@@ -1,0 +1,352 @@
+//! Tenants, kubelets, host controllers, the Job controller and vcluster. They reach the servers directly.
+//!
+//! Each value that they write is `<virtual pod's UID>.<serial>`, so that a copy shows its origin and age.
+
+use super::{
+    checker::Verdict,
+    faults::Target,
+    model::{Condition, Pod, Status},
+    world::{BUSY_UNTIL, Step, World},
+};
+use crate::pod::Side;
+
+pub const SLOTS: usize = 3;
+pub const NAMES: [&str; SLOTS] = ["a", "b", "c"];
+
+pub const GATE: &str = "gate";
+/// The tenant's, and sometimes removed.
+pub const EXTRA: &str = "extra";
+pub const READY: &str = "Ready";
+/// A gate that the tenant declares and the host sets.
+pub const HOST_GATE: &str = "lb";
+pub const HOST_ONLY: &str = "audit";
+pub const RESERVED: &str = "reserved";
+
+const PLUGIN: &str = "pod-status-syncer";
+/// From a control-plane pod's binding until vcluster runs in it.
+const VCLUSTER_STARTS_IN: u64 = 3000;
+
+#[derive(Debug)]
+pub enum Act {
+    Random,
+    Reconcile(usize),
+    ExpectCopied { side: Side, slot: usize, kind: &'static str, serial: u64 },
+    BeginRollout,
+    BindStockReplica,
+    StockReplicaLeads,
+    RollBack,
+}
+
+#[derive(Default)]
+pub struct Actors {
+    pub serial: u64,
+    pub plugin_answers: bool,
+    pub stock_vcluster_syncs: bool,
+    rolling_out: bool,
+    /// The virtual pod for which vcluster last saw a host pod.
+    had_host: [Option<String>; SLOTS],
+}
+
+pub fn is_control_plane(pod: &Pod) -> bool {
+    pod.init_container.is_some()
+}
+
+pub fn describe(pod: &Pod) -> String {
+    let conditions: Vec<_> =
+        pod.status.conditions.iter().map(|c| format!("{}={}", c.kind, c.reason)).collect();
+    let deleted = if pod.deleted_at.is_some() { " deleted" } else { "" };
+    let phase = pod.status.phase.as_deref().unwrap_or("-");
+    format!("{} {} v{}{deleted} {phase} [{}]", pod.name, pod.uid, pod.version, conditions.join(" "))
+}
+
+fn pending() -> Status {
+    Status { phase: Some("Pending".to_owned()), conditions: Vec::new() }
+}
+
+pub fn plan(world: &mut World) {
+    world.actors.plugin_answers = true;
+    world.create_control_plane_pod("vcluster", PLUGIN);
+    // Half of the acts follow another closely, while its copy is still under way.
+    let mut at = 1000;
+    while at < BUSY_UNTIL {
+        world.after(at, Step::Act(Act::Random));
+        at += if world.rng.bool() { world.rng.u64(..20) } else { world.rng.u64(..2800) };
+    }
+}
+
+impl World {
+    pub fn is_up(&self, side: Side) -> bool {
+        self.now >= self.down_until[side]
+    }
+
+    /// Tells the watches, and has vcluster look at that pod.
+    pub fn changed(&mut self, side: Side, name: &str) {
+        for slot in 0..self.processes.len() {
+            let watches: Vec<_> = self.processes[slot]
+                .connections
+                .keys()
+                .filter(|watch| watch.side() == side)
+                .copied()
+                .collect();
+            watches.into_iter().for_each(|watch| self.send_changes(slot, watch));
+        }
+        if let Some(slot) =
+            NAMES.iter().position(|known| *known == name).filter(|slot| self.needs_reconciling(*slot))
+        {
+            let delay = self.rng.u64(1..400);
+            self.after(delay, Step::Act(Act::Reconcile(slot)));
+        }
+    }
+
+    fn acted(&mut self, who: &str, side: Side, name: &str) {
+        let pod = self.trace.as_ref().and_then(|_| self.servers[side].pod(name).map(describe));
+        self.log(|| format!("{who}: {side} {}", pod.unwrap_or_else(|| format!("{name} is gone"))));
+        self.changed(side, name);
+    }
+
+    pub fn act(&mut self, act: Act) -> Verdict {
+        match act {
+            Act::Random => self.act_randomly(),
+            Act::Reconcile(slot) => return self.reconcile(slot),
+            Act::ExpectCopied { side, slot, kind, serial } => {
+                return self.check_promptness(side, slot, kind, serial);
+            }
+            rollout if !self.is_up(Side::Host) => self.after(1000, Step::Act(rollout)),
+            rollout => self.roll_out(rollout),
+        }
+        Ok(())
+    }
+
+    fn act_randomly(&mut self) {
+        let (slot, side) = (self.rng.usize(..SLOTS), self.rng.choice(Side::BOTH).unwrap());
+        let (name, second) = (NAMES[slot], self.second());
+        self.actors.serial += 1;
+        let serial = self.actors.serial;
+        if self.servers[Side::Virtual].pod(name).is_none() && self.is_up(Side::Virtual) {
+            let (uid, gates, status) = (format!("v{serial}"), &[GATE, HOST_GATE], pending());
+            let pod = Pod {
+                name: name.to_owned(),
+                uid,
+                created: second,
+                finalizer: true,
+                gates,
+                status,
+                ..Pod::default()
+            };
+            self.servers[Side::Virtual].store(pod, false);
+            return self.acted("tenant", Side::Virtual, name);
+        }
+        let Some(pod) =
+            self.servers[side].pod(name).filter(|pod| self.is_up(side) && !pod.status.is_finished())
+        else {
+            return;
+        };
+        let uid = pod.runs.as_ref().map_or(&pod.uid, |(_, uid)| uid).clone();
+        let who = if side == Side::Virtual { "tenant" } else { "host" };
+        let server = &mut self.servers[side];
+        let kind = match (side, self.rng.u8(..16)) {
+            (_, 0) => {
+                server.delete(name, second).unwrap();
+                return self.acted(who, side, name);
+            }
+            (Side::Virtual, 1 | 2) => {
+                server
+                    .update_status(name, who, |status| status.conditions.retain(|c| c.kind != EXTRA))
+                    .unwrap();
+                self.checker.removed(&uid, serial);
+                return self.acted(who, side, name);
+            }
+            (Side::Host, 1..=3) => {
+                server
+                    .update_status(name, who, |status| status.phase = Some("Succeeded".to_owned()))
+                    .unwrap();
+                self.checker.succeeded(&uid);
+                self.acted(who, side, name);
+                self.servers[side].delete(name, second).unwrap();
+                return self.acted(who, side, name);
+            }
+            (Side::Virtual, 3) => READY,
+            (_, 4) => RESERVED,
+            (Side::Virtual, 5..=7) => EXTRA,
+            (Side::Virtual, _) => GATE,
+            (Side::Host, 5) => HOST_ONLY,
+            (Side::Host, 6 | 7) => HOST_GATE,
+            (Side::Host, _) => READY,
+        };
+        let reason = format!("{uid}.{serial}");
+        let set = |status: &mut Status| {
+            match status.conditions.iter_mut().find(|condition| condition.kind == kind) {
+                Some(condition) => condition.reason = reason,
+                None => status.conditions.push(Condition {
+                    kind: kind.to_owned(),
+                    status: "True".to_owned(),
+                    reason,
+                    ..Condition::default()
+                }),
+            }
+            if side == Side::Host {
+                status.phase = Some("Running".to_owned());
+            }
+        };
+        server.update_status(name, who, set).unwrap();
+        self.acted(who, side, name);
+        if self.checker.expects_promptness
+            && slot > 0
+            && [(Side::Virtual, GATE), (Side::Host, READY)].contains(&(side, kind))
+        {
+            self.after(2500, Step::Act(Act::ExpectCopied { side: side.other(), slot, kind, serial }));
+        }
+    }
+
+    pub fn needs_reconciling(&self, slot: usize) -> bool {
+        match Side::BOTH.map(|side| self.servers[side].pod(NAMES[slot])) {
+            [None, h] => h.is_some(),
+            [Some(v), Some(h)] => {
+                v.deleted_at.is_some() || !v.bound || h.runs.as_ref().is_some_and(|(_, uid)| *uid != v.uid)
+            }
+            [Some(v), None] => v.deleted_at.is_none() || v.status.is_finished(),
+        }
+    }
+
+    /// One step of vcluster's, or of the Job controller's, which holds a pod until it has seen its end.
+    fn reconcile(&mut self, slot: usize) -> Verdict {
+        if !Side::BOTH.into_iter().all(|side| self.is_up(side)) || !self.needs_reconciling(slot) {
+            return Ok(());
+        }
+        let (name, second) = (NAMES[slot], self.second());
+        let [v, h] = Side::BOTH.map(|side| self.servers[side].pod(name).cloned());
+        let side = match (v, h) {
+            (Some(v), Some(h))
+                if v.deleted_at.is_none() && h.runs.as_ref().is_some_and(|(_, uid)| *uid == v.uid) =>
+            {
+                self.actors.had_host[slot] = Some(v.uid.clone());
+                self.servers[Side::Virtual].store(Pod { bound: true, ..v }, false);
+                Side::Virtual
+            }
+            (_, Some(_)) | (None, None) => {
+                self.servers[Side::Host].delete(name, second).unwrap();
+                Side::Host
+            }
+            (Some(v), None) if v.deleted_at.is_some() => {
+                self.check_end(&v)?;
+                self.servers[Side::Virtual].remove_finalizer(name);
+                Side::Virtual
+            }
+            (Some(v), None) if self.actors.had_host[slot].as_ref() == Some(&v.uid) || v.bound => {
+                self.servers[Side::Virtual].delete(name, second).unwrap();
+                Side::Virtual
+            }
+            (Some(v), None) => {
+                self.actors.serial += 1;
+                let (uid, runs) = (format!("h{}", self.actors.serial), Some((v.name.clone(), v.uid.clone())));
+                let pod = Pod {
+                    name: v.name,
+                    uid,
+                    created: second,
+                    bound: true,
+                    gates: v.gates,
+                    runs,
+                    status: pending(),
+                    ..Pod::default()
+                };
+                self.servers[Side::Host].store(pod, false);
+                self.actors.had_host[slot] = Some(v.uid);
+                Side::Host
+            }
+        };
+        self.acted("vcluster", side, name);
+        Ok(())
+    }
+
+    /// Half of the virtual cluster's restores are `vcluster restore`, which also starts every pod anew.
+    pub fn restored(&mut self, side: Side) {
+        self.checker.restored(self.actors.serial);
+        let starts_anew = side == Side::Virtual && self.is_up(Side::Host) && self.rng.bool();
+        for (slot, name) in NAMES.into_iter().enumerate() {
+            if starts_anew {
+                self.restart_pod(slot, name);
+            }
+            self.after(500, Step::Act(Act::Reconcile(slot)));
+        }
+        if side == Side::Host {
+            self.actors.stock_vcluster_syncs = false;
+            self.after(1, Step::Act(Act::RollBack));
+        }
+        self.lasts_for(3000);
+    }
+
+    fn restart_pod(&mut self, slot: usize, name: &str) {
+        let second = self.second();
+        if let Ok(ended) = self.servers[Side::Host]
+            .update_status(name, "host", |status| status.phase = Some("Failed".to_owned()))
+        {
+            self.servers[Side::Host].delete(&ended.pod.name, second).unwrap();
+            self.acted("restore", Side::Host, name);
+        }
+        if let Some(v) = self.servers[Side::Virtual].pod(name).filter(|v| v.deleted_at.is_none()) {
+            let reset = Pod { bound: false, status: Status::default(), ..v.clone() };
+            self.servers[Side::Virtual].store(reset, false);
+            self.actors.had_host[slot] = None;
+            self.acted("restore", Side::Virtual, name);
+        }
+    }
+
+    fn create_control_plane_pod(&mut self, name: &str, init_container: &'static str) {
+        let (uid, bound) = (format!("{name}{}", self.now), init_container == PLUGIN);
+        let pod = Pod {
+            name: name.to_owned(),
+            uid,
+            bound,
+            init_container: Some(init_container),
+            status: pending(),
+            ..Pod::default()
+        };
+        self.servers[Side::Host].store(pod, false);
+        self.acted("rollout", Side::Host, name);
+    }
+
+    /// Someone takes the plugin out of vcluster's values, and later puts it back.
+    fn roll_out(&mut self, act: Act) {
+        const STOCK: &str = "vcluster-stock";
+        self.log(|| format!("{act:?}"));
+        let stock = self.servers[Side::Host].pod(STOCK).cloned();
+        let (delay, next) = match (act, stock) {
+            (Act::BeginRollout, None) if !self.actors.rolling_out => {
+                self.actors.rolling_out = true;
+                self.create_control_plane_pod(STOCK, "kubernetes");
+                // Some are never scheduled, and must stop nothing.
+                if self.rng.u8(..4) == 0 {
+                    return;
+                }
+                (self.rng.u64(..2000), Act::BindStockReplica)
+            }
+            (Act::BindStockReplica, Some(stock)) => {
+                self.servers[Side::Host].store(Pod { bound: true, ..stock }, false);
+                self.acted("rollout", Side::Host, STOCK);
+                (VCLUSTER_STARTS_IN, Act::StockReplicaLeads)
+            }
+            (Act::StockReplicaLeads, Some(stock)) if stock.bound => {
+                self.checker.counts.note("stock vclusters");
+                self.actors.stock_vcluster_syncs = true;
+                // With several replicas, one with the plugin may go on answering.
+                if self.rng.bool() {
+                    self.actors.plugin_answers = false;
+                    self.cut(Target::All, Side::Virtual);
+                }
+                (self.rng.u64(1000..12_000), Act::RollBack)
+            }
+            (Act::RollBack, stock) => {
+                (self.actors.stock_vcluster_syncs, self.actors.plugin_answers) = (false, true);
+                if stock.is_some() {
+                    let second = self.second();
+                    self.servers[Side::Host].delete(STOCK, second).unwrap();
+                    self.acted("rollout", Side::Host, STOCK);
+                }
+                return;
+            }
+            _ => return,
+        };
+        self.lasts_for(delay + 1);
+        self.after(delay, Step::Act(next));
+    }
+}

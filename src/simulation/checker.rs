@@ -1,0 +1,204 @@
+//! The invariants of docs/ownership.md, by their numbers there, checked against what the servers hold.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::{
+    actors::{EXTRA, GATE, HOST_GATE, HOST_ONLY, NAMES, READY, RESERVED, SLOTS, describe},
+    model::Pod,
+    world::World,
+};
+use crate::{engine::Write, plan::stranded, pod::Side};
+
+pub type Verdict = Result<(), String>;
+
+/// How often each thing happened that the checks are about.
+#[derive(Debug, Default)]
+pub struct Counts(pub BTreeMap<&'static str, u64>);
+
+impl Counts {
+    pub const KINDS: usize = 10;
+
+    pub fn note(&mut self, what: &'static str) {
+        *self.0.entry(what).or_default() += 1;
+    }
+
+    pub fn add(&mut self, other: &Self) {
+        other.0.iter().for_each(|(what, count)| *self.0.entry(what).or_default() += count);
+    }
+}
+
+#[derive(Default)]
+pub struct Checker {
+    pub counts: Counts,
+    pub writes_sent: u64,
+    pub expects_last_statuses: bool,
+    /// Nothing is wrong but for the first pod.
+    pub expects_promptness: bool,
+    /// The serial of the newest value that was copied, by virtual pod and condition.
+    copied: BTreeMap<(String, &'static str), u64>,
+    /// When the tenant removed its extra condition.
+    removals: BTreeSet<(String, u64)>,
+    succeeded: BTreeSet<String>,
+    /// A restore may take back any value up to this serial.
+    restored_at: u64,
+}
+
+impl Checker {
+    pub fn removed(&mut self, uid: &str, serial: u64) {
+        self.removals.insert((uid.to_owned(), serial));
+    }
+
+    pub fn succeeded(&mut self, uid: &str) {
+        self.succeeded.insert(uid.to_owned());
+    }
+
+    pub fn restored(&mut self, serial: u64) {
+        self.counts.note("restores");
+        self.restored_at = serial;
+    }
+}
+
+fn require(holds: bool, broken: impl FnOnce() -> String) -> Verdict {
+    if holds { Ok(()) } else { Err(broken()) }
+}
+
+/// The conditions that are copied to a side, and those that belong to its own writers.
+fn kinds(side: Side) -> [&'static [&'static str]; 2] {
+    match side {
+        Side::Virtual => [&[READY, HOST_GATE], &[GATE, EXTRA, RESERVED, HOST_ONLY]],
+        Side::Host => [&[GATE, EXTRA], &[READY, HOST_GATE, RESERVED, HOST_ONLY]],
+    }
+}
+
+fn value<'a>(pod: &'a Pod, kind: &str) -> Option<&'a str> {
+    pod.status.find(kind).map(|condition| condition.reason.as_str())
+}
+
+fn origin(value: &str) -> Option<(&str, u64)> {
+    value.split_once('.').and_then(|(uid, serial)| Some((uid, serial.parse().ok()?)))
+}
+
+fn virtual_uid(pod: &Pod) -> &str {
+    pod.runs.as_ref().map_or(&pod.uid, |(_, uid)| uid)
+}
+
+fn is_ended_as_stranded(pod: &Pod) -> bool {
+    value(pod, "DisruptionTarget") == Some(stranded::REASON)
+}
+
+impl World {
+    pub fn check_one_leader(&mut self, slot: usize) -> Verdict {
+        self.checker.counts.note("terms");
+        let leads = |other: &usize| {
+            self.processes[*other].replica.as_ref().is_some_and(|replica| replica.leads(self.instant()))
+        };
+        let other = (0..self.processes.len()).filter(|other| *other != slot).find(leads);
+        require(other.is_none() || !leads(&slot), || format!("7: r{slot} and {other:?} both lead"))
+    }
+
+    pub fn check_write_start(&mut self, slot: usize, write: &Write) -> Verdict {
+        self.checker.writes_sent += 1;
+        self.log(|| {
+            format!("r{slot} sends {} {} v{}", write.side, write.key.name, write.target().resource_version)
+        });
+        let process = &self.processes[slot];
+        require(Side::BOTH.into_iter().all(|side| process.has_listed[side]), || {
+            format!("4: r{slot} writes before it has listed")
+        })?;
+        let leads = process.replica.as_ref().is_some_and(|replica| replica.leads(self.instant()));
+        require(leads, || format!("7: r{slot} writes without leading"))?;
+        let may_not_know = self.now < process.unaware_until;
+        require(!self.actors.stock_vcluster_syncs || may_not_know, || {
+            format!("7: r{slot} writes beside stock vcluster")
+        })
+    }
+
+    pub fn check_write(&mut self, side: Side, before: &Pod, after: &Pod) -> Verdict {
+        self.checker.counts.note("writes");
+        let change = || format!("{side} {} became {}", describe(before), describe(after));
+        require(before.version != after.version, || format!("3: a write changed nothing: {}", change()))?;
+        let ([copied, own], uid) = (kinds(side), virtual_uid(after));
+        let mut lost = own.iter().filter(|kind| before.status.find(kind) != after.status.find(kind));
+        require(lost.next().is_none(), || format!("1: a write touched what is not ours: {}", change()))?;
+        let may_change_phase =
+            side == Side::Virtual && !(before.status.is_finished() && !after.status.is_finished());
+        require(before.status.phase == after.status.phase || may_change_phase, || {
+            format!("1: a phase was lost: {}", change())
+        })?;
+
+        if is_ended_as_stranded(after) && !is_ended_as_stranded(before) {
+            self.checker.counts.note("stranded pods");
+            // A restore can bring a host pod back.
+            let has_host = self.servers[Side::Host].pod(&after.name).is_some_and(|h| virtual_uid(h) == uid);
+            let is_stranded = before.deleted_at.is_some() && (!has_host || self.checker.restored_at > 0);
+            return require(is_stranded, || format!("4: a pod was ended that is not stranded: {}", change()));
+        }
+        if before.status.phase.is_none() && before.deleted_at.is_none() {
+            let from_before = after.status.is_finished() && !self.checker.succeeded.contains(uid);
+            require(!from_before, || format!("a restored pod got its former host pod's end: {}", change()))?;
+        }
+        for kind in copied.iter().filter(|kind| value(before, kind) != value(after, kind)) {
+            let checker = &mut self.checker;
+            let newest = checker.copied.entry((uid.to_owned(), kind)).or_default();
+            let serial = match value(after, kind).and_then(origin) {
+                Some((of, _)) if of != uid => {
+                    return Err(format!("2: a write landed on a recreated pod: {}", change()));
+                }
+                Some((_, serial)) => serial,
+                None => {
+                    let mut later =
+                        checker.removals.range((uid.to_owned(), *newest)..=(uid.to_owned(), u64::MAX));
+                    later.next().filter(|_| *kind == EXTRA).map_or(0, |(_, serial)| *serial)
+                }
+            };
+            require(serial >= *newest || *newest <= checker.restored_at, || {
+                format!("8: an older value was put back: {}", change())
+            })?;
+            *newest = serial;
+        }
+        Ok(())
+    }
+
+    /// The Job controller has seen this end.
+    pub fn check_end(&mut self, v: &Pod) -> Verdict {
+        if !self.checker.expects_last_statuses || !self.checker.succeeded.contains(&v.uid) {
+            return Ok(());
+        }
+        self.checker.counts.note("last statuses");
+        require(v.status.phase.as_deref() == Some("Succeeded"), || {
+            format!("9: a last status was lost: {}", describe(v))
+        })
+    }
+
+    pub fn check_promptness(&mut self, side: Side, slot: usize, kind: &'static str, serial: u64) -> Verdict {
+        let [Some(source), Some(target)] =
+            [side.other(), side].map(|side| self.servers[side].pod(NAMES[slot]))
+        else {
+            return Ok(());
+        };
+        let is_due = value(source, kind).and_then(origin).is_some_and(|(_, current)| current == serial);
+        let verdict = require(
+            !is_due || self.checker.copied.get(&(virtual_uid(target).to_owned(), kind)) >= Some(&serial),
+            || format!("5: one failing pod delays {}", describe(target)),
+        );
+        self.checker.counts.note("prompt copies");
+        verdict
+    }
+
+    /// What is still to be done, by anyone.
+    pub fn unrest(&self) -> Option<String> {
+        (0..SLOTS).find_map(|slot| match Side::BOTH.map(|side| self.servers[side].pod(NAMES[slot])) {
+            _ if self.needs_reconciling(slot) => Some(format!("vcluster is not done with {}", NAMES[slot])),
+            [Some(v), Some(h)] => {
+                let mut copied = Side::BOTH.into_iter().flat_map(|side| kinds(side)[0]);
+                let agree = v.status.phase == h.status.phase
+                    && copied.all(|kind| v.status.find(kind) == h.status.find(kind));
+                // A host that is restored brings pods back whose end is final on the virtual side.
+                (!agree && !(v.status.is_finished() && !h.status.is_finished()))
+                    .then(|| format!("{} against {}", describe(v), describe(h)))
+            }
+            [Some(v), None] => Some(format!("{} hangs", describe(v))),
+            [None, _] => None,
+        })
+    }
+}

@@ -1,0 +1,265 @@
+//! The clock, the agenda, and the replicas as processes that can crash and pause.
+
+use std::{
+    collections::BTreeMap,
+    time::{Duration, Instant},
+};
+
+use fastrand::Rng;
+use k8s_openapi::jiff::Timestamp;
+
+use super::{
+    actors::{self, Actors},
+    checker::{Checker, Verdict},
+    faults::{self, Fault, Link},
+    model::Server,
+    network::{Connection, Request},
+};
+use crate::{
+    api::{Now, pace::Rate},
+    plan::Rules,
+    pod::PerSide,
+    replica::{Effect, Input, News, Replica, Settings, WatchId},
+};
+
+/// Milliseconds since the start.
+pub type Time = u64;
+
+/// When the actors stop, and no new fault begins.
+pub const BUSY_UNTIL: Time = 20_000;
+/// After the last fault: the longest deadline of a write, the longest backoff, and a takeover.
+const CONVERGENCE_LIMIT: Time = 120_000;
+const REFRESH_INTERVAL: Time = 10_000;
+const START_SECOND: i64 = 1_800_000_000;
+
+pub enum Step {
+    Wake(ProcessId),
+    /// With the connection that it came on, if it is a frame.
+    Deliver(ProcessId, Box<Input>, Option<u64>),
+    Arrive(Box<Request>),
+    WatchTimeout(ProcessId, WatchId, u64),
+    Start(usize),
+    Act(actors::Act),
+    Fault(Fault),
+    CheckConvergence,
+}
+
+/// A slot, and which of the processes that have run in it.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct ProcessId(pub usize, u32);
+
+pub struct Process {
+    pub id: ProcessId,
+    /// `None` while it is not running.
+    pub replica: Option<Replica>,
+    wake_at: Time,
+    pub paused_until: Time,
+    pub connections: BTreeMap<WatchId, Connection>,
+    pub links: PerSide<Link>,
+    /// Until when its view may lag for a fault that it cannot notice.
+    pub unaware_until: Time,
+    pub has_listed: PerSide<bool>,
+}
+
+pub struct World {
+    pub now: Time,
+    pub rng: Rng,
+    pub servers: PerSide<Server>,
+    /// Until when each server is down for a restore.
+    pub down_until: PerSide<Time>,
+    pub processes: Vec<Process>,
+    pub actors: Actors,
+    pub checker: Checker,
+    /// When the last fault will be over.
+    pub calm_from: Time,
+    pub trace: Option<Vec<String>>,
+    /// Also numbers connections.
+    pub steps: u64,
+    agenda: BTreeMap<(Time, u64), Step>,
+    start: Instant,
+    effects: Vec<Effect>,
+}
+
+impl World {
+    pub fn new(seed: u64, tracing: bool) -> Self {
+        let mut rng = Rng::with_seed(seed);
+        let process = |slot| Process {
+            id: ProcessId(slot, 0),
+            replica: None,
+            wake_at: 0,
+            paused_until: 0,
+            connections: BTreeMap::new(),
+            links: PerSide::default(),
+            unaware_until: 0,
+            has_listed: PerSide::default(),
+        };
+        let mut world = Self {
+            now: 0,
+            processes: (0..rng.usize(2..=3)).map(process).collect(),
+            rng,
+            servers: PerSide::default(),
+            down_until: PerSide::default(),
+            actors: Actors::default(),
+            checker: Checker::default(),
+            calm_from: BUSY_UNTIL,
+            trace: tracing.then(Vec::new),
+            steps: 0,
+            agenda: BTreeMap::new(),
+            start: Instant::now(),
+            effects: Vec::new(),
+        };
+        (0..world.processes.len()).for_each(|slot| world.after(slot as Time * 100, Step::Start(slot)));
+        faults::plan(&mut world);
+        actors::plan(&mut world);
+        world.after(BUSY_UNTIL, Step::CheckConvergence);
+        world
+    }
+
+    pub fn after(&mut self, delay: Time, step: Step) {
+        self.steps += 1;
+        self.agenda.insert((self.now + delay, self.steps), step);
+    }
+
+    pub fn log(&mut self, line: impl FnOnce() -> String) {
+        if let Some(trace) = &mut self.trace {
+            trace.push(format!("{:>7.3} {}", self.now as f64 / 1000.0, line()));
+        }
+    }
+
+    pub fn second(&self) -> i64 {
+        START_SECOND + (self.now / 1000) as i64
+    }
+
+    pub fn instant(&self) -> Instant {
+        self.start + Duration::from_millis(self.now)
+    }
+
+    pub fn run(&mut self) -> Verdict {
+        // Since when both sides have agreed, and how many writes had been sent by then.
+        let mut resting: Option<(Time, u64)> = None;
+        while let Some(((time, _), step)) = self.agenda.pop_first() {
+            self.now = time;
+            match step {
+                Step::Wake(id) if self.processes[id.0].wake_at == time => {
+                    self.deliver(id, Box::new(Input::Wake), None)?
+                }
+                Step::Wake(_) => {}
+                Step::Deliver(id, input, connection) => self.deliver(id, input, connection)?,
+                Step::Arrive(request) => self.arrive(*request)?,
+                Step::WatchTimeout(id, watch, connection) => self.end_watch(id, watch, connection),
+                Step::Start(slot) => self.start(slot)?,
+                Step::Act(act) => self.act(act)?,
+                Step::Fault(fault) => self.cause(fault),
+                Step::CheckConvergence => {
+                    let unrest = self.unrest().or_else(|| {
+                        resting
+                            .is_some_and(|(_, sent)| sent != self.checker.writes_sent)
+                            .then(|| "writes go on".to_owned())
+                    });
+                    match (unrest, resting) {
+                        (Some(why), _) if time > self.calm_from + CONVERGENCE_LIMIT => {
+                            return Err(format!("no convergence: {why}"));
+                        }
+                        (None, Some((since, _))) if time > since + REFRESH_INTERVAL => return Ok(()),
+                        (None, None) if time >= self.calm_from => {
+                            resting = Some((time, self.checker.writes_sent))
+                        }
+                        (None, _) => {}
+                        (Some(_), _) => resting = None,
+                    }
+                    self.after(self.calm_from.saturating_sub(time).max(1500), Step::CheckConvergence);
+                }
+            }
+            if self.steps > 200_000 {
+                return Err("the replicas spin".to_owned());
+            }
+        }
+        Err("the world ran out of steps".to_owned())
+    }
+
+    fn start(&mut self, slot: usize) -> Verdict {
+        self.kill(slot);
+        let id = self.processes[slot].id;
+        let settings = Settings {
+            rules: Rules {
+                host_conditions: Vec::new(),
+                reserved_conditions: vec![actors::RESERVED.parse()?],
+            },
+            host_namespaces: 1,
+            control_plane_namespaces: Some(1),
+            dry_run: false,
+            election: Some(("lease".to_owned(), format!("r{}.{}", id.0, id.1))),
+            refresh_interval: Duration::from_millis(REFRESH_INTERVAL),
+            workers: 4,
+            host_rate: Rate::new(20, 5),
+        };
+        self.processes[slot].replica = Some(Replica::new(settings, self.rng.u64(..), self.instant()));
+        self.log(|| format!("r{slot} starts"));
+        self.deliver(id, Box::new(Input::Wake), None)
+    }
+
+    /// What it has sent still arrives.
+    pub fn kill(&mut self, slot: usize) {
+        let process = &mut self.processes[slot];
+        process.id.1 += 1;
+        process.connections.clear();
+        (process.replica, process.paused_until, process.has_listed) = (None, 0, PerSide::default());
+    }
+
+    fn deliver(&mut self, id: ProcessId, input: Box<Input>, connection: Option<u64>) -> Verdict {
+        let (time, instant, second) = (self.now, self.instant(), self.second());
+        let process = &mut self.processes[id.0];
+        if process.id != id {
+            return Ok(());
+        }
+        if time < process.paused_until {
+            let delay = process.paused_until - time;
+            self.after(delay, Step::Deliver(id, input, connection));
+            return Ok(());
+        }
+        if let Input::Frame(watch, frame) = &*input {
+            if process.connections.get(watch).map(|open| open.number) != connection {
+                return Ok(());
+            }
+            self.frame_delivered(id.0, *watch, frame);
+        }
+
+        let Some(replica) = &mut self.processes[id.0].replica else { return Ok(()) };
+        let mut effects = std::mem::take(&mut self.effects);
+        let wake = replica.handle(
+            *input,
+            Now { instant, wall: Timestamp::from_second(second).unwrap() },
+            &mut effects,
+        );
+        let wake_at = ((wake - self.start).as_micros() as Time).div_ceil(1000).max(time);
+        let process = &mut self.processes[id.0];
+        // As in the runtime, a timer that is early enough is left alone.
+        if process.wake_at <= time || wake_at < process.wake_at {
+            process.wake_at = wake_at;
+            self.after(wake_at - time, Step::Wake(id));
+        }
+        for effect in effects.drain(..) {
+            match effect {
+                Effect::Tell(news) => self.heard(id.0, &news)?,
+                Effect::Exit => {
+                    self.log(|| format!("r{} exits", id.0));
+                    self.kill(id.0);
+                    let delay = self.rng.u64(..3000);
+                    self.after(delay, Step::Start(id.0));
+                }
+                request => self.send(id, request)?,
+            }
+        }
+        self.effects = effects;
+        Ok(())
+    }
+
+    fn heard(&mut self, slot: usize, news: &News) -> Verdict {
+        match news {
+            News::Mode(mode) => self.log(|| format!("r{slot} is {mode:?}")),
+            News::Lease(crate::permission::LeaseOutcome::Took) => return self.check_one_leader(slot),
+            _ => {}
+        }
+        Ok(())
+    }
+}

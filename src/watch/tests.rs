@@ -1,0 +1,147 @@
+use super::*;
+use crate::api::{Failure, Verb};
+
+const LIST: Request = Request::List { limit: 500, token: String::new() };
+
+/// A watcher, and the clock that drives it.
+struct Driver(Watcher, Instant);
+
+fn object(version: u64) -> Bytes {
+    format!(r#"{{"metadata":{{"name":"a","resourceVersion":"{version}"}}}}"#).into()
+}
+
+fn page(version: u64, token: &str) -> Frame {
+    Frame::PageEnd { version, token: token.to_owned() }
+}
+
+fn failure(code: u16) -> Frame {
+    let failure = if code == 0 { Failure::TimedOut } else { Failure::from_status(code, None, b"") };
+    Frame::Failed(ApiError::new(Side::Host, "", Verb::Watch, "pods", failure))
+}
+
+fn watch(from: u64, seconds: u64) -> Request {
+    Request::Watch { from, seconds }
+}
+
+impl Driver {
+    fn new() -> Self {
+        Self(Watcher::new(Rng::with_seed(1)).replaying_deletions(), Instant::now())
+    }
+
+    fn watching_from(version: u64) -> Self {
+        let mut driver = Self::new();
+        driver.next();
+        driver.feed([Frame::Opened, page(version, "")]);
+        assert_eq!(driver.next(), watch(version, 20));
+        assert_eq!(driver.feed([Frame::Opened]), ["connected"]);
+        driver
+    }
+
+    fn wait(&mut self, seconds: u64) {
+        self.1 += Duration::from_secs(seconds);
+    }
+
+    fn next(&mut self) -> Request {
+        self.1 = self.0.wake_at().unwrap_or(self.1).max(self.1);
+        self.0.poll(self.1).unwrap()
+    }
+
+    fn feed<const N: usize>(&mut self, frames: [Frame; N]) -> Vec<&'static str> {
+        let name = |event| match event {
+            Event::ListStarted => "list",
+            Event::Listed(_) => "listed",
+            Event::ListDone => "done",
+            Event::Connected(_) => "connected",
+            Event::Changed(_) => "changed",
+            Event::Deleted(_) => "deleted",
+            Event::Undecodable => "undecodable",
+            Event::Interrupted(_) => "interrupted",
+        };
+        frames.iter().filter_map(|frame| self.0.receive(frame, self.1)).map(name).collect()
+    }
+}
+
+#[test]
+fn only_a_server_that_stayed_up_is_resumed_on() {
+    for (codes, expected) in [
+        (&[429, 429, 429, 403, 401][..], watch(5, 20)),
+        (&[503, 500], watch(5, 20)),
+        (&[503, 500, 502], LIST),
+        (&[0], LIST),
+        (&[410], LIST),
+    ] {
+        let mut driver = Driver::watching_from(5);
+        let requests = codes.iter().map(|code| (driver.feed([failure(*code)]), driver.next()).1);
+        assert_eq!(requests.collect::<Vec<_>>().pop(), Some(expected), "{codes:?}");
+    }
+    let mut paused = Driver::watching_from(5);
+    paused.wait(60);
+    paused.feed([Frame::WatchEnd]);
+    assert_eq!(paused.next(), LIST);
+}
+
+#[test]
+fn a_shed_page_is_asked_for_again_and_an_expired_list_in_one_piece() {
+    let (mut driver, second) = (Driver::new(), Request::List { limit: 500, token: "next".to_owned() });
+    driver.next();
+    assert_eq!(driver.feed([Frame::Opened, Frame::Object(object(1)), page(5, "next")]), ["list", "listed"]);
+    for code in [429, 503] {
+        assert_eq!((driver.next(), driver.feed([failure(code)])), (second.clone(), vec![]));
+    }
+    assert_eq!((driver.next(), driver.feed([failure(410)])), (second, vec!["interrupted"]));
+    assert_eq!(driver.next(), Request::List { limit: 0, token: String::new() });
+}
+
+#[test]
+fn deletions_are_replayed_through_any_failure_but_lost_history() {
+    let relisted = |version| {
+        let mut driver = Driver::watching_from(5);
+        driver.feed([failure(0)]);
+        driver.next();
+        driver.feed([Frame::Opened, page(version, "")]);
+        driver
+    };
+    assert_eq!(relisted(3).next(), watch(3, 20), "the server was restored");
+
+    let mut driver = relisted(20);
+    for code in [429, 500] {
+        assert_eq!(driver.next(), watch(5, 20));
+        driver.feed([failure(code)]);
+    }
+    driver.next();
+    let events = driver.feed([Frame::Opened, Frame::Object(object(6)), Frame::Deleted(object(7))]);
+    assert_eq!(events, ["connected", "deleted"]);
+    driver.wait(20);
+    driver.feed([Frame::WatchEnd]);
+    assert_eq!(driver.next(), watch(7, 20));
+    assert_eq!(driver.feed([Frame::Opened, failure(410)]), [] as [&str; 0]);
+    assert_eq!(driver.next(), watch(20, 20));
+    assert_eq!(driver.feed([Frame::Opened, Frame::Object(object(21))]), ["changed"]);
+}
+
+#[test]
+fn it_is_current_after_a_quiet_watch_or_on_reaching_the_servers_version() {
+    for busy in [false, true] {
+        let mut driver = Driver::watching_from(5);
+        driver.wait(3);
+        let asked = driver.1;
+        driver.0.catch_up(asked);
+        for version in (5..8).filter(|_| busy) {
+            assert_eq!(driver.next(), watch(version, 1));
+            driver.wait(1);
+            driver.feed([Frame::Opened, Frame::Object(object(version + 1)), Frame::WatchEnd]);
+        }
+        if busy {
+            assert_eq!(driver.next(), Request::List { limit: 1, token: String::new() });
+            assert_eq!(
+                driver.feed([Frame::Opened, Frame::Object(object(1)), page(10, "more")]),
+                [] as [&str; 0]
+            );
+        }
+        driver.next();
+        driver.wait(1);
+        assert!(driver.0.is_live() && !driver.0.is_current(asked));
+        driver.feed([Frame::Opened, if busy { Frame::Object(object(10)) } else { Frame::WatchEnd }]);
+        assert!(driver.0.is_current(asked), "busy: {busy}");
+    }
+}
