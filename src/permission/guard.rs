@@ -121,7 +121,9 @@ impl Guard {
             Event::ListDone => *pods = std::mem::take(listed),
             Event::Changed(raw) => drop(pods.insert(raw.id.clone(), is_stock(raw))),
             Event::Deleted(raw) => drop(pods.remove(&raw.id)),
-            Event::Connected(_) | Event::Undecodable | Event::Interrupted(_) => {}
+            // A stock replica may start meanwhile, and show only at the end of the backlog.
+            Event::Interrupted(_) => watcher.catch_up(now),
+            Event::Connected(_) | Event::Undecodable => {}
         }
         Some(event)
     }
@@ -162,8 +164,9 @@ impl Guard {
     /// How many there are, once the plugin has answered and that is known.
     pub fn control_plane_pods(&self, virtual_pods: &Watcher) -> Option<usize> {
         let present = matches!(self.answer, Some((Probe::Present, connection)) if connection == virtual_pods.connections());
-        let counts =
-            self.control_planes.iter().map(|plane| plane.watcher.is_live().then_some(plane.pods.len()));
+        let counts = self.control_planes.iter().map(|ControlPlane { watcher, pods, .. }| {
+            (watcher.is_live() && !watcher.is_behind()).then_some(pods.len())
+        });
         counts.sum::<Option<usize>>().filter(|_| present)
     }
 

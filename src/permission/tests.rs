@@ -114,7 +114,7 @@ fn any_doubt_about_the_hand_over_stops_writes() {
         permission.guard.as_mut().unwrap().receive(0, &frame, now);
     }
     const STOCK: &[u8] = br#"{"metadata":{"name":"demo-1","resourceVersion":"2"},"spec":{"nodeName":"n1"}}"#;
-    let cases: [(Change, Mode); 9] = [
+    let cases: [(Change, Mode); 10] = [
         (|_, _, _| {}, Mode::Writing),
         (|_, watchers, _| watchers[PodWatch::Virtual].relist(), Mode::Paused),
         (
@@ -124,6 +124,15 @@ fn any_doubt_about_the_hand_over_stops_writes() {
             Mode::Paused,
         ),
         (|permission, _, now| control_plane(permission, Frame::Failed(error(500)), now), Mode::Paused),
+        (
+            |permission, _, now| {
+                control_plane(permission, Frame::Failed(error(429)), now + SECOND);
+                let guard = permission.guard.as_mut().unwrap();
+                assert!(guard.watchers().all(|watcher| watcher.poll(now + 2 * SECOND).is_some()));
+                control_plane(permission, Frame::Opened, now + 2 * SECOND);
+            },
+            Mode::Paused,
+        ),
         (|permission, _, now| control_plane(permission, Frame::Object(STOCK.into()), now), Mode::Observing),
         (
             |permission, watchers, now| answer(permission, watchers, Probe::Unanswered(error(429)), now),

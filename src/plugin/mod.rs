@@ -14,6 +14,7 @@ mod memory;
 pub mod object;
 mod servers;
 mod service;
+mod turns;
 
 use std::{env, io::Write, os::unix::process::parent_id, time::Duration};
 

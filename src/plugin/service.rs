@@ -28,6 +28,7 @@ use super::{
     memory::Memory,
     object::{HookError, Object},
     servers::{Credentials, Servers},
+    turns::Turns,
 };
 use crate::{cluster::handover::PROBE_PATH, serve::serve};
 
@@ -64,6 +65,7 @@ struct MutateResponse {
 #[derive(Default)]
 pub struct Plugin {
     memory: Mutex<Memory>,
+    turns: Turns,
     servers: OnceLock<Servers>,
     probe_port: Mutex<Option<u16>>,
     pub shutdown: Notify,
@@ -146,7 +148,10 @@ impl Plugin {
     async fn run(&self, hook: Hook, json: &str) -> Result<Option<String>, HookError> {
         let Some(pod) = Object::parse(json)? else { return Ok(None) };
         let side = match hook {
-            Hook::Get(side) => return hooks::read(&mut self.memory.lock(), side, &pod),
+            Hook::Get(side) => {
+                self.turns.take(side, &pod).await;
+                return hooks::read(&mut self.memory.lock(), side, &pod);
+            }
             Hook::Update(side) => side,
         };
         let stored = match self.servers.get() {

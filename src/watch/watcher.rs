@@ -218,7 +218,8 @@ impl Watcher {
         }
     }
 
-    fn is_behind(&self) -> bool {
+    /// Whether a catch-up is under way.
+    pub fn is_behind(&self) -> bool {
         self.wanted_as_of > self.current_as_of
     }
 

@@ -27,6 +27,7 @@ const GRACE: Duration = Duration::from_secs(15);
 const EXCESS_BUDGET_BYTES: usize = 32 << 20;
 /// Beyond the budget, for pods that are held already: a small change must not push one out.
 const EXCESS_RESERVE_BYTES: usize = 2 << 20;
+const SMALL_CHANGE_BYTES: usize = 16 << 10;
 
 /// The virtual pod, whether or not it exists.
 pub type Key = Arc<PodId>;
@@ -155,8 +156,9 @@ impl Cache {
             return Body::Held(packed);
         }
         let held = self.get(version.watch.side(), version.id).filter(|cached| cached.skip().is_none());
+        let grew_little = held.is_some_and(|held| needed <= held.excess() + SMALL_CHANGE_BYTES);
         // A last status cannot be read again later.
-        let reserve = if held.is_some() || version.deleted { EXCESS_RESERVE_BYTES } else { 0 };
+        let reserve = if grew_little || version.deleted { EXCESS_RESERVE_BYTES } else { 0 };
         if self.excess - held.map_or(0, Cached::excess) + needed <= EXCESS_BUDGET_BYTES + reserve {
             Body::Held(packed)
         } else {

@@ -1,6 +1,7 @@
 use serde_json::{Value, json};
 
 use super::*;
+use crate::plugin::turns::Turns;
 
 const V: Side = Side::Virtual;
 const H: Side = Side::Host;
@@ -138,4 +139,21 @@ fn in_any_order_of_reads_an_update_carries_the_status_of_the_version_that_it_nam
             assert_eq!(sent["status"]["message"], format!("{side} {version}"), "seed {seed}");
         }
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_newer_virtual_pod_waits_for_the_read_of_the_host_pod_but_not_for_long() {
+    use futures::FutureExt;
+    let texts = [virtual_pod(1, ""), virtual_pod(2, ""), host_pod(1, "")].map(|pod| pod.to_string());
+    let [old, new, host] = texts.each_ref().map(|text| Object::parse(text).unwrap().unwrap());
+    let turns = Turns::default();
+    assert_eq!([(); 2].map(|()| turns.take(V, &old).now_or_never()), [Some(()); 2]);
+    let mut waiting = Box::pin(turns.take(V, &new));
+    assert_eq!(waiting.as_mut().now_or_never(), None);
+    turns.take(H, &host).await;
+    assert_eq!(waiting.now_or_never(), Some(()));
+
+    let start = tokio::time::Instant::now();
+    turns.take(V, &old).await;
+    assert_eq!(start.elapsed().as_millis(), 20, "no host pod was read");
 }
