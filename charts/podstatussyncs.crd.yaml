@@ -34,6 +34,15 @@ spec:
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
+    - jsonPath: .status.state
+      name: State
+      type: string
+    - jsonPath: .status.heartbeatTime
+      name: Heartbeat
+      type: date
+    - jsonPath: .status.writer
+      name: Writer
+      type: string
     - jsonPath: .status.conditions[?(@.type=="Ready")].message
       name: Message
       priority: 1
@@ -56,7 +65,7 @@ spec:
           status:
             default:
               observedGeneration: -1
-            description: Written by the daemon.
+            description: Written by the daemon or the fallback that leads.
             nullable: true
             properties:
               conditions:
@@ -107,6 +116,11 @@ spec:
                   - type
                   type: object
                 type: array
+              heartbeatTime:
+                description: When the writer last confirmed it.
+                format: date-time
+                nullable: true
+                type: string
               lastHandledReconcileAt:
                 description: >-
                   The last value of the annotation pod-status-syncer.dev/requestedAt that was
@@ -118,6 +132,15 @@ spec:
                 format: int64
                 nullable: true
                 type: integer
+              staleTime:
+                description: From this time on it is stale, and says nothing of the present.
+                format: date-time
+                nullable: true
+                type: string
+              state:
+                description: "Whether pod status flows: syncing, fallback, not-adopted, rolling-out, scaled-to-zero or frozen."
+                nullable: true
+                type: string
               summary:
                 description: The last refresh.
                 nullable: true
@@ -249,6 +272,10 @@ spec:
                       type: object
                     type: array
                 type: object
+              writer:
+                description: "Who wrote this: daemon/POD or fallback/POD."
+                nullable: true
+                type: string
             type: object
         required:
         - spec

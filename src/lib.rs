@@ -10,11 +10,12 @@
 //! watch       the list-and-watch state machine                     │ locks
 //! engine      cache, queues, write state, decisions, the scan      │ or clock
 //! permission  the hand-over guard and the elector: may we write?   │
-//! replica     all of those, as inputs in and effects out          ─┘
+//! replica     all of those, as inputs in and effects out           │
+//! fallback    a replica that exists only while no daemon leads    ─┘
 //! cluster     clients, credentials, requests, connections
 //! report      log, metrics, Events, PodStatusSync
 //! runtime     the one task that drives a replica
-//! plugin      the vcluster hand-over
+//! plugin      the vcluster hand-over, and the fallback's supervisor
 //! cli         flags, and one file a command
 //! ```
 
@@ -28,7 +29,9 @@ mod cluster;
 mod differential;
 mod duration;
 mod engine;
+mod fallback;
 mod health;
+mod names;
 mod permission;
 mod plan;
 mod plugin;

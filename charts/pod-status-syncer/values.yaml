@@ -1,6 +1,8 @@
 vcluster:
-  # Required: the vcluster's Helm release. It must run in this release's namespace.
+  # Required: the vcluster's Helm release.
   name: ""
+  # By default this release's. In another one, the daemon is outside the tenant's quota.
+  namespace: ""
   # By default https://<name>.<namespace>:443. The name with .svc is not in vcluster's certificate.
   server: ""
   tlsServerName: ""
@@ -21,10 +23,23 @@ imagePullSecrets: []
 
 replicaCount: 2
 leaderElect: true
+# By default one of several replicas stops first, so that an upgrade needs no room in a quota.
+updateStrategy: {}
+
+# These go into the printed lines for vcluster's values.
+fallback:
+  # The plugin syncs pod status itself while no daemon does.
+  enabled: true
+  # A port in vcluster's pod for the fallback's metrics, or 0 for none.
+  adminPort: 0
+  # The plugin restarts the fallback above this. It comes out of vcluster's own limit.
+  memoryLimit: 512Mi
 
 # The daemon's flags; see docs/flags.md.
 hostConditions: []
 reservedConditions: []
+# Needs no rights on pods/status on the host. Tenants' readiness gates then never pass.
+upwardOnly: false
 soleWriter: false
 dryRun: false
 waitForControlPlane: false
@@ -60,6 +75,8 @@ statusResource:
 
 rbac:
   create: true
+  # Whether to grant get on resource claims. auto does so where the host serves them.
+  resourceClaims: auto
 serviceAccount:
   create: true
   name: ""
@@ -71,6 +88,8 @@ resources:
     cpu: 20m
     memory: 32Mi
   limits:
+    # A quota on CPU limits admits no pod without one.
+    cpu: 500m
     memory: 128Mi
 
 podSecurityContext:
@@ -124,5 +143,5 @@ dashboard:
     grafana_dashboard: "1"
 
 test:
-  # How long `helm test` waits for the control plane.
+  # How long `helm test` waits for the control plane, and for something to write pod status.
   timeout: 90s

@@ -10,7 +10,7 @@ use std::{
 use axum::{Router, extract::State, routing::get};
 use http::{StatusCode, header::CONTENT_TYPE};
 
-use crate::{report::metrics::Metrics, runtime::HEARTBEAT};
+use crate::{health::Reason, report::metrics::Metrics, runtime::HEARTBEAT};
 
 const STUCK_AFTER: Duration = HEARTBEAT.saturating_mul(6);
 
@@ -30,6 +30,9 @@ pub fn routes(metrics: Arc<Metrics>) -> Router {
         _ => (StatusCode::OK, "ok\n"),
     };
     let ready = async |State(metrics): State<Arc<Metrics>>| match metrics.has_started() {
+        true if metrics.has_reason(Reason::NamespacesMissing) => {
+            (StatusCode::SERVICE_UNAVAILABLE, "vcluster uses host namespaces that are not watched\n")
+        }
         true => (StatusCode::OK, "ok\n"),
         false => (StatusCode::SERVICE_UNAVAILABLE, "the caches are not whole yet\n"),
     };

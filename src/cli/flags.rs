@@ -1,19 +1,53 @@
 //! The flags that commands share.
 
-use std::path::PathBuf;
+use std::{path::PathBuf, time::Duration};
 
 use clap::{Args, builder::BoolishValueParser};
+use tracing::warn;
 
 use super::{Fatal, logging::LogFlags, values};
 use crate::{
     cluster::{
-        Cluster, Scope, Source,
-        control_plane::{ControlPlane, Namespaced, Workload},
+        Cluster, Inline, Scope, Source,
+        control_plane::{self, ControlPlane, Namespaced, Renewals, Workload},
+        secret::{SecretError, SecretKey},
     },
     plan::{Pattern, Rules},
-    pod::{MANAGED_BY, PerSide, Side},
+    pod::{PerSide, Side},
     runtime::Clusters,
 };
+
+const SECRET_POLL: Duration = Duration::from_secs(2);
+
+#[derive(Args)]
+pub struct RuleFlags {
+    /// A host condition that tenants may see; a type or a glob; repeatable
+    #[arg(long, value_name = "PATTERN", value_delimiter = ',')]
+    host_condition: Vec<Pattern>,
+
+    /// A host condition that tenants can neither see nor set; a type or a glob; repeatable
+    #[arg(long, value_name = "PATTERN", value_delimiter = ',')]
+    reserved_condition: Vec<Pattern>,
+
+    /// Write no host pod, so that tenants' conditions stay in the virtual cluster
+    #[arg(long, value_parser = BoolishValueParser::new())]
+    upward_only: bool,
+}
+
+impl RuleFlags {
+    pub fn rules(&self) -> Rules {
+        let (host_conditions, reserved_conditions) =
+            (self.host_condition.clone(), self.reserved_condition.clone());
+        Rules { host_conditions, reserved_conditions, upward_only: self.upward_only, unknown: false }
+    }
+}
+
+/// What to do while the kubeconfig's Secret is absent, or the host is.
+#[derive(Clone, Copy, PartialEq)]
+pub enum NoSecret {
+    Fail,
+    Wait,
+}
 
 #[derive(Args)]
 #[command(next_help_heading = "Clusters")]
@@ -23,8 +57,16 @@ pub struct CommonFlags {
     vcluster_name: String,
 
     /// The virtual cluster's kubeconfig
-    #[arg(long, value_name = "FILE")]
-    virtual_kubeconfig: PathBuf,
+    #[arg(long, value_name = "FILE", required_unless_present = "virtual_kubeconfig_secret")]
+    virtual_kubeconfig: Option<PathBuf>,
+
+    /// A Secret on the host that holds it, instead of a file
+    #[arg(long, value_name = "NAMESPACE/NAME", value_parser = values::namespaced)]
+    virtual_kubeconfig_secret: Option<Namespaced>,
+
+    /// The key in that Secret
+    #[arg(long, value_name = "KEY", default_value = "config")]
+    virtual_kubeconfig_key: String,
 
     /// A context in it, instead of the current one
     #[arg(long, value_name = "NAME")]
@@ -54,39 +96,72 @@ pub struct CommonFlags {
     #[arg(long, value_parser = BoolishValueParser::new())]
     all_host_namespaces: bool,
 
-    /// A host condition that tenants may see; a type or a glob; repeatable
-    #[arg(long, value_name = "PATTERN", value_delimiter = ',')]
-    host_condition: Vec<Pattern>,
-
-    /// A host condition that tenants can neither see nor set; a type or a glob; repeatable
-    #[arg(long, value_name = "PATTERN", value_delimiter = ',')]
-    reserved_condition: Vec<Pattern>,
+    #[command(flatten)]
+    rules: RuleFlags,
 
     #[command(flatten)]
     pub logs: LogFlags,
 }
 
 impl CommonFlags {
-    /// Reads both kubeconfigs.
-    pub async fn open(&self) -> Result<Clusters, Fatal> {
-        let virtual_cluster = Cluster::new(Source {
-            side: Side::Virtual,
-            kubeconfig: Some(self.virtual_kubeconfig.clone()),
-            inline: None,
+    fn virtual_source(&self) -> Source {
+        Source {
+            kubeconfig: self.virtual_kubeconfig.clone(),
             context: self.virtual_context.clone(),
             server: self.virtual_server.clone(),
             tls_server_name: self.virtual_tls_server_name.clone(),
-        })
-        .await?;
-        let host = Cluster::new(Source {
-            side: Side::Host,
-            kubeconfig: self.host_kubeconfig.clone(),
-            inline: None,
-            context: self.host_context.clone(),
-            server: None,
-            tls_server_name: None,
-        })
-        .await?;
+            ..Source::new(Side::Virtual)
+        }
+    }
+
+    async fn read_secret(
+        &self,
+        host: &Cluster,
+        secret: &Namespaced,
+        no_secret: NoSecret,
+    ) -> Result<Source, Fatal> {
+        let secret = SecretKey { secret: secret.clone(), key: self.virtual_kubeconfig_key.clone() };
+        let mut told = String::new();
+        loop {
+            let error = match host.read_secret(&secret).await {
+                Ok(text) => {
+                    return Ok(Source {
+                        inline: Some(Inline::new(text)),
+                        secret: Some(secret),
+                        ..self.virtual_source()
+                    });
+                }
+                Err(error) => error,
+            };
+            let is_hopeless = match &error {
+                SecretError::NoKey(_) => true,
+                SecretError::Api(error) => error.is_denied(),
+                SecretError::Absent => false,
+            };
+            if no_secret == NoSecret::Fail || is_hopeless {
+                return Err(format!("{secret}: {error}").into());
+            }
+            if std::mem::replace(&mut told, format!("{secret}: {error}")) != told {
+                warn!(error = told, "waiting for the virtual cluster's kubeconfig");
+            }
+            tokio::time::sleep(SECRET_POLL).await;
+        }
+    }
+
+    /// Reads both kubeconfigs.
+    pub async fn open(&self, no_secret: NoSecret) -> Result<Clusters, Fatal> {
+        let (kubeconfig, context) = (self.host_kubeconfig.clone(), self.host_context.clone());
+        let host = Cluster::new(Source { kubeconfig, context, ..Source::new(Side::Host) });
+        let (virtual_cluster, host) = match (&self.virtual_kubeconfig, &self.virtual_kubeconfig_secret) {
+            (Some(_), Some(_)) => {
+                return Err("give either --virtual-kubeconfig or --virtual-kubeconfig-secret".into());
+            }
+            (None, Some(secret)) => {
+                let host = host.await?;
+                (Cluster::new(self.read_secret(&host, secret, no_secret).await?).await?, host)
+            }
+            (_, None) => (Cluster::new(self.virtual_source()).await?, host.await?),
+        };
         let address = |cluster: &Cluster| cluster.server.replace("://localhost:", "://127.0.0.1:");
         if address(&host) == address(&virtual_cluster) {
             return Err(format!(
@@ -108,10 +183,7 @@ impl CommonFlags {
             api: PerSide::of(virtual_cluster, host),
             vcluster: self.vcluster_name.clone(),
             host_scopes,
-            rules: Rules {
-                host_conditions: self.host_condition.clone(),
-                reserved_conditions: self.reserved_condition.clone(),
-            },
+            rules: self.rules.rules(),
         })
     }
 }
@@ -145,16 +217,12 @@ impl ControlPlaneFlags {
     pub fn resolve(&self, common: &CommonFlags, clusters: &Clusters) -> ControlPlane {
         let name = &clusters.vcluster;
         let namespace = self.control_plane_namespace.as_ref().or(common.host_namespace.first());
-        let selector =
-            self.control_plane_selector.clone().unwrap_or_else(|| format!("app=vcluster,release={name}"));
         ControlPlane {
             namespace: namespace.unwrap_or(&clusters.api[Side::Host].namespace).clone(),
-            workload: (self.control_plane_workload.clone())
-                .unwrap_or_else(|| Workload { kinds: Workload::ANY_KIND, name: name.clone() }),
-            // Tenant pods keep their labels, and must not pass for the control plane.
-            selector: format!("{selector},{MANAGED_BY}!={name}"),
+            workload: self.control_plane_workload.clone().unwrap_or_else(|| Workload::any(name)),
+            selector: control_plane::selector(name, self.control_plane_selector.as_deref()),
             lease: (!self.skip_control_plane_lease).then(|| self.control_plane_lease.clone()),
-            last_renewal: None,
+            renewals: Renewals::default(),
         }
     }
 

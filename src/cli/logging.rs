@@ -8,13 +8,16 @@ use std::{
 
 use clap::{Args, ValueEnum};
 use parking_lot::Mutex;
-use tracing::level_filters::LevelFilter;
+use tracing::{Event, Level, Subscriber, level_filters::LevelFilter};
 use tracing_appender::non_blocking::{ErrorCounter, NonBlockingBuilder, WorkerGuard};
 use tracing_subscriber::{
     filter::Targets,
-    fmt::{self, MakeWriter},
+    fmt::{self, FmtContext, FormatEvent, FormatFields, MakeWriter, format::Writer},
     prelude::*,
+    registry::LookupSpan,
 };
+
+use crate::report::LogLevel;
 
 /// Lines that may wait for a reader of standard error, before more are dropped.
 const BUFFERED_LINES: usize = 4096;
@@ -23,19 +26,13 @@ const LAST_LINES: Duration = Duration::from_secs(1);
 static WRITER_THREAD: Mutex<Option<WorkerGuard>> = Mutex::new(None);
 static FORMAT: OnceLock<Format> = OnceLock::new();
 
-#[derive(Clone, Copy, ValueEnum)]
-enum Level {
-    Error,
-    Warn,
-    Info,
-    Debug,
-    Trace,
-}
-
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Format {
     Text,
     Json,
+    /// Inside vcluster, which passes on only lines that start with a level.
+    #[value(skip)]
+    Plugin,
 }
 
 #[derive(Args)]
@@ -43,14 +40,32 @@ enum Format {
 pub struct LogFlags {
     /// The least severe level to log
     #[arg(long, value_name = "LEVEL", default_value = "info", ignore_case = true)]
-    log_level: Level,
+    log_level: LogLevel,
 
     /// One line of text, or one JSON object, an entry
     #[arg(long, value_name = "FORMAT", default_value = "text", ignore_case = true)]
     log_format: Format,
 }
 
+struct PluginLine;
+
+impl<S: Subscriber + for<'a> LookupSpan<'a>, N: for<'a> FormatFields<'a> + 'static> FormatEvent<S, N>
+    for PluginLine
+{
+    fn format_event(&self, context: &FmtContext<S, N>, mut line: Writer, event: &Event) -> std::fmt::Result {
+        // vcluster drops what is less severe.
+        let level = Level::INFO.min(*event.metadata().level());
+        write!(line, "[{level}] pod-status-syncer: ")?;
+        context.format_fields(line.by_ref(), event)?;
+        writeln!(line)
+    }
+}
+
 impl LogFlags {
+    pub fn in_vcluster(log_level: LogLevel) -> Self {
+        Self { log_level, log_format: Format::Plugin }
+    }
+
     pub fn start(&self) {
         self.start_with(io::stderr);
     }
@@ -67,11 +82,11 @@ impl LogFlags {
 
     fn start_with(&self, writer: impl for<'a> MakeWriter<'a> + Send + Sync + 'static) {
         let level = match self.log_level {
-            Level::Error => LevelFilter::ERROR,
-            Level::Warn => LevelFilter::WARN,
-            Level::Info => LevelFilter::INFO,
-            Level::Debug => LevelFilter::DEBUG,
-            Level::Trace => LevelFilter::TRACE,
+            LogLevel::Error => LevelFilter::ERROR,
+            LogLevel::Warn => LevelFilter::WARN,
+            LogLevel::Info => LevelFilter::INFO,
+            LogLevel::Debug => LevelFilter::DEBUG,
+            LogLevel::Trace => LevelFilter::TRACE,
         };
         // Libraries stay silent at every level: theirs are the logs that quote requests and replies.
         let logs =
@@ -80,14 +95,15 @@ impl LogFlags {
         match FORMAT.get_or_init(|| self.log_format) {
             Format::Text => logs.with(lines).init(),
             Format::Json => logs.with(lines.json().flatten_event(true)).init(),
+            Format::Plugin => logs.with(lines.event_format(PluginLine)).init(),
         }
     }
 }
 
 /// Writes the lines that still wait, and then the command's last words: in the style of clap's own,
-/// unless logs are JSON.
+/// unless a program reads the log.
 pub fn finish(mut fatal: Option<String>) {
-    if let Some(message) = fatal.take_if(|_| FORMAT.get() == Some(&Format::Json)) {
+    if let Some(message) = fatal.take_if(|_| FORMAT.get().is_some_and(|format| *format != Format::Text)) {
         tracing::error!("{message}");
     }
     let last_words = move || fatal.map(|message| writeln!(io::stderr(), "error: {message}"));

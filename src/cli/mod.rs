@@ -1,8 +1,10 @@
 //! The command line.
 
 mod admin;
+mod fallback;
 mod flags;
 mod logging;
+mod plugin;
 #[cfg(test)]
 mod reference;
 mod run;
@@ -13,13 +15,12 @@ mod wait;
 
 use std::{
     io::{self, Write},
-    path::PathBuf,
     process::ExitCode,
 };
 
-use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser};
 
-use crate::{plugin, report::resource};
+use crate::report::{LogLevel, resource};
 
 const ENV_PREFIX: &str = "POD_STATUS_SYNCER_";
 
@@ -38,17 +39,11 @@ enum Cli {
     Wait(wait::Wait),
     /// Manage the vcluster plugin
     #[command(subcommand)]
-    Plugin(Plugin),
+    Plugin(plugin::Plugin),
     /// Print the PodStatusSync CustomResourceDefinition
     Crd,
     /// Print shell completions
     Completions { shell: clap_complete::Shell },
-}
-
-#[derive(Subcommand)]
-enum Plugin {
-    /// Copy this binary to DIR/plugin
-    Install { dir: PathBuf },
 }
 
 /// The parser, with an environment variable for every flag.
@@ -66,8 +61,9 @@ fn command() -> clap::Command {
 
 /// Runs the command line of this process.
 pub fn main() -> ExitCode {
-    let result = if plugin::started_by_vcluster() {
-        block_on(async { plugin::serve().await.map(|()| ExitCode::SUCCESS) })
+    let result = if crate::plugin::started_by_vcluster() {
+        logging::LogFlags::in_vcluster(LogLevel::Info).start_without_blocking();
+        block_on(async { crate::plugin::serve().await.map(|()| ExitCode::SUCCESS) })
     } else {
         execute(Cli::from_arg_matches(&command().get_matches()).unwrap_or_else(|error| error.exit()))
     };
@@ -80,9 +76,7 @@ fn execute(cli: Cli) -> Result<ExitCode, Fatal> {
         Cli::Run(run) => return block_on(run.execute()),
         Cli::Status(status) => return block_on(status.execute()),
         Cli::Wait(wait) => return block_on(wait.execute()),
-        Cli::Plugin(Plugin::Install { dir }) => plugin::install(&dir).map_err(|error| {
-            format!("cannot install into {}: {error}; give a writable directory", dir.display())
-        })?,
+        Cli::Plugin(plugin) => return plugin.execute(),
         Cli::Crd => print(serde_saphyr::to_string(&resource::definition())?.as_bytes())?,
         Cli::Completions { shell } => {
             let mut script = Vec::new();

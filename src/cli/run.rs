@@ -13,19 +13,26 @@ use tracing::{info, warn};
 
 use super::{
     Fatal, admin,
-    flags::{CommonFlags, ControlPlaneFlags},
+    flags::{CommonFlags, ControlPlaneFlags, NoSecret},
     values, wait,
 };
 use crate::{
     api::pace::Rate,
     duration,
-    pod::{PerSide, Side},
-    report::metrics::{Metrics, Sources},
+    permission::Identity,
+    pod::Side,
+    report::metrics::Metrics,
     runtime::{self, Settings},
     serve::serve,
 };
 
 const CONTROL_PLANE_POLL: Duration = Duration::from_secs(2);
+
+// The fallback has the same defaults.
+pub const REFRESH_INTERVAL: &str = "1m";
+pub const WORKERS: u16 = 16;
+pub const HOST_QPS: u32 = 100;
+pub const HOST_BURST: u32 = 1000;
 
 #[derive(Args)]
 pub struct Run {
@@ -37,7 +44,7 @@ pub struct Run {
     #[arg(long, value_parser = BoolishValueParser::new())]
     dry_run: bool,
 
-    /// Write only while holding a Lease on the host, so that several replicas can run
+    /// Write only while holding a Lease on the host, so that several replicas can run; beside a fallback it does anyway
     #[arg(long, value_parser = BoolishValueParser::new())]
     leader_elect: bool,
 
@@ -46,19 +53,19 @@ pub struct Run {
     wait_for_control_plane: bool,
 
     /// The time between two refreshes
-    #[arg(long, value_name = "DURATION", default_value = "1m", value_parser = duration::parse)]
+    #[arg(long, value_name = "DURATION", default_value = REFRESH_INTERVAL, value_parser = duration::parse)]
     refresh_interval: Duration,
 
     /// Writes under way at once, in each direction
-    #[arg(long, value_name = "N", default_value_t = 16, value_parser = value_parser!(u16).range(1..=1024))]
+    #[arg(long, value_name = "N", default_value_t = WORKERS, value_parser = value_parser!(u16).range(1..=1024))]
     workers: u16,
 
     /// Requests a second to the host about single pods
-    #[arg(long, value_name = "N", default_value_t = 100, value_parser = value_parser!(u32).range(1..=1_000_000))]
+    #[arg(long, value_name = "N", default_value_t = HOST_QPS, value_parser = value_parser!(u32).range(1..=1_000_000))]
     host_qps: u32,
 
     /// How many of those may go at once after a quiet spell
-    #[arg(long, value_name = "N", default_value_t = 1000, value_parser = value_parser!(u32).range(1..=1_000_000))]
+    #[arg(long, value_name = "N", default_value_t = HOST_BURST, value_parser = value_parser!(u32).range(1..=1_000_000))]
     host_burst: u32,
 
     /// Where /healthz, /readyz and /metrics are served
@@ -96,10 +103,23 @@ impl Run {
     }
 
     async fn serve(&self, stop: &Notify) -> Result<(), Fatal> {
-        let dropped_log_lines = self.common.logs.start_without_blocking();
-        let clusters = self.common.open().await?;
+        let metrics = Arc::new(Metrics::new(self.common.logs.start_without_blocking()));
+        let listener = admin::listen(self.admin_address).map_err(|error| {
+            format!(
+                "--admin-address {}: {error}; choose a free port on an address of this machine",
+                self.admin_address
+            )
+        })?;
+        let admin_address = listener.local_addr()?;
+        serve(listener, admin::routes(metrics.clone()))?;
+        let clusters = tokio::select! {
+            clusters = self.common.open(NoSecret::Wait) => clusters?,
+            () = stop.notified() => return Ok(()),
+        };
+        let pod = std::env::var("HOSTNAME").unwrap_or_else(|_| "pod-status-syncer".to_owned());
         let mut control_plane = self.control_plane.resolve(&self.common, &clusters);
         let settings = Settings {
+            identity: Identity::daemon(&pod, fastrand::u64(..)),
             sole_writer: self.sole_writer,
             dry_run: self.dry_run,
             leader_elect: self.leader_elect,
@@ -110,26 +130,18 @@ impl Run {
             home_namespace: control_plane.namespace.clone(),
             control_plane_scopes: self.control_plane.guarded_scopes(&clusters),
             control_plane_selector: control_plane.selector.clone(),
+            control_plane_workload: control_plane.workload.clone(),
         };
-        let listener = admin::listen(self.admin_address).map_err(|error| {
-            format!(
-                "--admin-address {}: {error}; choose a free port on an address of this machine",
-                self.admin_address
-            )
-        })?;
         info!(
             version = env!("CARGO_PKG_VERSION"),
             vcluster = clusters.vcluster,
             host_server = clusters.api[Side::Host].server,
             virtual_server = clusters.api[Side::Virtual].server,
             sole_writer = self.sole_writer,
-            admin_address = %listener.local_addr()?,
+            %admin_address,
             "starting"
         );
 
-        let last_contact = PerSide::new(|side| clusters.api[side].last_contact.clone());
-        let metrics = Arc::new(Metrics::new(Sources { last_contact, dropped_log_lines }));
-        serve(listener, admin::routes(metrics.clone()))?;
         let sync = async {
             if self.wait_for_control_plane {
                 let mut last_reason = String::new();

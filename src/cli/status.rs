@@ -5,7 +5,13 @@ use std::{io, process::ExitCode};
 use clap::{Args, ValueEnum};
 use serde::Serialize;
 
-use super::{Fatal, flags::CommonFlags, print, table::table, values};
+use super::{
+    Fatal,
+    flags::{CommonFlags, NoSecret},
+    print,
+    table::table,
+    values,
+};
 use crate::{
     cluster::control_plane::Namespaced,
     health::{NotReadyPod, Summary, explain},
@@ -39,7 +45,7 @@ pub struct Status {
 impl Status {
     pub async fn execute(self) -> Result<ExitCode, Fatal> {
         self.common.logs.start();
-        let clusters = self.common.open().await?;
+        let clusters = self.common.open(NoSecret::Fail).await?;
         let snapshot = Snapshot::take(&clusters).await?;
         let Some(Namespaced { namespace, name }) = &self.pod else {
             let overview = Overview { in_sync: snapshot.summary.drifted == 0, summary: &snapshot.summary };

@@ -3,29 +3,7 @@
 use std::net::SocketAddr;
 
 use crate::cluster::control_plane::{Namespaced, Workload};
-
-fn is_name(text: &str, longest: usize, punctuation: &str) -> bool {
-    let plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
-    text.len() <= longest
-        && text.starts_with(plain)
-        && text.ends_with(plain)
-        && text.chars().all(|c| plain(c) || punctuation.contains(c))
-}
-
-pub fn namespace(text: &str) -> Result<String, &'static str> {
-    is_name(text, 63, "-")
-        .then(|| text.to_owned())
-        .ok_or("use at most 63 lower-case letters, digits and dashes")
-}
-
-pub fn name(text: &str) -> Result<String, &'static str> {
-    is_name(text, 253, "-.").then(|| text.to_owned()).ok_or("use lower-case letters, digits, dashes and dots")
-}
-
-/// It is also a label value.
-pub fn vcluster_name(text: &str) -> Result<String, &'static str> {
-    is_name(text, 63, "-.").then(|| text.to_owned()).ok_or("use the name of the vcluster's Helm release")
-}
+pub use crate::names::{name, namespace, selector, vcluster_name};
 
 pub fn namespaced(text: &str) -> Result<Namespaced, &'static str> {
     let (first, second) = text.split_once('/').ok_or("write NAMESPACE/NAME")?;
@@ -42,12 +20,6 @@ pub fn workload(text: &str) -> Result<Workload, &'static str> {
         },
     };
     Ok(Workload { kinds, name: name(rest)? })
-}
-
-pub fn selector(text: &str) -> Result<String, &'static str> {
-    let allowed = |c: char| c.is_ascii_alphanumeric() || "-_./=!,() ".contains(c);
-    let valid = !text.trim().is_empty() && text.chars().all(allowed);
-    valid.then(|| text.to_owned()).ok_or("write a label selector such as app=vcluster,release=demo")
 }
 
 pub fn server(text: &str) -> Result<http::Uri, &'static str> {
@@ -68,17 +40,6 @@ pub fn address(text: &str) -> Result<SocketAddr, &'static str> {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn nothing_that_could_change_a_path_is_a_name() {
-        for text in ["", "A", "a/b", "../a", "a?b", "a,b", "a b", "-a", "a."] {
-            assert!(
-                name(text).is_err() && namespace(text).is_err() && vcluster_name(text).is_err(),
-                "{text}"
-            );
-        }
-        assert_eq!(name("a.b-1").as_deref(), Ok("a.b-1"));
-    }
 
     #[test]
     fn workloads_are_written_as_for_kubectl() {

@@ -2,16 +2,19 @@
 
 use std::{process::ExitCode, time::Duration};
 
-use clap::Args;
+use clap::{Args, builder::BoolishValueParser};
 use tokio::time::{sleep, timeout};
 use tracing::{error, info};
 
 use super::{
     Fatal,
-    flags::{CommonFlags, ControlPlaneFlags},
+    flags::{CommonFlags, ControlPlaneFlags, NoSecret},
 };
 use crate::{
-    cluster::control_plane::{ControlPlane, Inactive},
+    cluster::{
+        control_plane::{ControlPlane, Inactive, Renewals},
+        writer::WriterCheck,
+    },
     duration,
     pod::Side,
     runtime::Clusters,
@@ -27,6 +30,10 @@ pub struct Wait {
     #[arg(long, value_name = "DURATION", default_value = "5s", value_parser = duration::parse)]
     poll_interval: Duration,
 
+    /// Also wait until something writes pod status: vcluster itself, a daemon or the fallback
+    #[arg(long, value_parser = BoolishValueParser::new())]
+    for_writer: bool,
+
     #[command(flatten)]
     common: CommonFlags,
 
@@ -37,21 +44,28 @@ pub struct Wait {
 impl Wait {
     pub async fn execute(self) -> Result<ExitCode, Fatal> {
         self.common.logs.start();
-        let clusters = self.common.open().await?;
-        let mut control_plane = self.control_plane.resolve(&self.common, &clusters);
-        let mut reason = "a cluster has not answered yet".to_owned();
-        match timeout(
-            self.timeout,
-            until_active(&mut control_plane, &clusters, self.poll_interval, &mut reason),
-        )
-        .await
-        {
+        let mut reason = "a cluster or the kubeconfig's Secret has not answered yet".to_owned();
+        match timeout(self.timeout, self.wait(&mut reason)).await {
             Ok(result) => result.map(|()| ExitCode::SUCCESS),
             Err(_) => {
                 error!(reason, "timed out after {}", humantime::format_duration(self.timeout));
                 Ok(ExitCode::FAILURE)
             }
         }
+    }
+
+    async fn wait(&self, reason: &mut String) -> Result<(), Fatal> {
+        let clusters = self.common.open(NoSecret::Wait).await?;
+        let mut control_plane = self.control_plane.resolve(&self.common, &clusters);
+        until_active(&mut control_plane, &clusters, self.poll_interval, reason).await?;
+        if self.for_writer {
+            let Clusters { api, vcluster, host_scopes, .. } = &clusters;
+            let (namespace, renewals) = (&control_plane.namespace, Renewals::default());
+            let mut check = WriterCheck { api, vcluster, namespace, host_scopes, renewals };
+            let writer = until("a writer", async || check.run().await, self.poll_interval, reason).await?;
+            info!(writer, "pod status is being written");
+        }
+        Ok(())
     }
 }
 
@@ -61,16 +75,25 @@ pub async fn until_active(
     poll: Duration,
     last_reason: &mut String,
 ) -> Result<(), Fatal> {
-    while let Err(inactive) =
-        control_plane.check(&clusters.api[Side::Host], &clusters.api[Side::Virtual]).await
-    {
-        match inactive {
-            Inactive::Hopeless(reason) => return Err(reason.into()),
-            Inactive::Yet(reason) => *last_reason = reason,
-        }
-        info!(reason = last_reason.as_str(), "waiting for the control plane");
-        sleep(poll).await;
-    }
+    let check = async || control_plane.check(&clusters.api[Side::Host], &clusters.api[Side::Virtual]).await;
+    until("the control plane", check, poll, last_reason).await?;
     info!("the control plane is active");
     Ok(())
+}
+
+async fn until<T>(
+    what: &str,
+    mut check: impl AsyncFnMut() -> Result<T, Inactive>,
+    poll: Duration,
+    last_reason: &mut String,
+) -> Result<T, Fatal> {
+    loop {
+        match check().await {
+            Ok(found) => return Ok(found),
+            Err(Inactive::Hopeless(reason)) => return Err(reason.into()),
+            Err(Inactive::Yet(reason)) => *last_reason = reason,
+        }
+        info!(reason = last_reason.as_str(), "waiting for {what}");
+        sleep(poll).await;
+    }
 }

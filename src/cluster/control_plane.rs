@@ -7,7 +7,7 @@ use k8s_openapi::{
 use serde::Deserialize;
 
 use super::{ApiError, Call, Cluster, Scope, lease, pods::optional};
-use crate::watch::Event;
+use crate::{pod::MANAGED_BY, watch::Event};
 
 const FRESH: SignedDuration = SignedDuration::from_secs(4);
 
@@ -20,6 +20,10 @@ pub struct Workload {
 
 impl Workload {
     pub const ANY_KIND: &[&str] = &["statefulsets", "deployments"];
+
+    pub fn any(name: &str) -> Self {
+        Self { kinds: Self::ANY_KIND, name: name.to_owned() }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -45,12 +49,23 @@ impl From<ApiError> for Inactive {
     }
 }
 
+/// Tells a Lease that is being renewed, with or without a clock that agrees with its holder's.
+#[derive(Default)]
+pub struct Renewals(Option<Timestamp>);
+
+impl Renewals {
+    pub fn are_going_on(&mut self, renewed: Timestamp) -> bool {
+        let advanced = self.0.replace(renewed).is_some_and(|before| renewed > before);
+        advanced || Timestamp::now().duration_since(renewed).abs() <= FRESH
+    }
+}
+
 pub struct ControlPlane {
     pub namespace: String,
     pub workload: Workload,
     pub selector: String,
     pub lease: Option<Namespaced>,
-    pub last_renewal: Option<Timestamp>,
+    pub renewals: Renewals,
 }
 
 #[derive(Deserialize)]
@@ -63,6 +78,27 @@ struct Scale {
     replicas: Option<usize>,
 }
 
+impl Cluster {
+    /// How many the workload is to have. `None` if there is no such workload.
+    pub async fn replicas(&self, namespace: &str, workload: &Workload) -> Result<Option<usize>, ApiError> {
+        for kind in workload.kinds {
+            let call =
+                Call::get(kind, format!("/apis/apps/v1/namespaces/{namespace}/{kind}/{}", workload.name));
+            if let Some(Scaled { spec }) = optional(self.fetch(&call).await)? {
+                return Ok(Some(spec.replicas.unwrap_or(1)));
+            }
+        }
+        Ok(None)
+    }
+}
+
+/// `custom` replaces the labels that vcluster's chart gives its pods.
+pub fn selector(vcluster: &str, custom: Option<&str>) -> String {
+    let labels = custom.map_or_else(|| format!("app=vcluster,release={vcluster}"), str::to_owned);
+    // Tenant pods keep their labels, and must not pass for the control plane.
+    format!("{labels},{MANAGED_BY}!={vcluster}")
+}
+
 impl ControlPlane {
     pub async fn check(&mut self, host: &Cluster, virtual_cluster: &Cluster) -> Result<(), Inactive> {
         let wanted = self.wanted_replicas(host).await?;
@@ -72,11 +108,8 @@ impl ControlPlane {
 
     async fn wanted_replicas(&self, host: &Cluster) -> Result<usize, Inactive> {
         let Self { namespace, workload: Workload { kinds, name }, .. } = self;
-        for kind in *kinds {
-            let call = Call::get(kind, format!("/apis/apps/v1/namespaces/{namespace}/{kind}/{name}"));
-            if let Some(Scaled { spec }) = optional(host.fetch(&call).await)? {
-                return Ok(spec.replicas.unwrap_or(1));
-            }
+        if let Some(replicas) = host.replicas(namespace, &self.workload).await? {
+            return Ok(replicas);
         }
         Err(Inactive::Hopeless(format!(
             "the host has no {namespace}/{name} among its {}; check --vcluster-name, \
@@ -116,8 +149,7 @@ impl ControlPlane {
                  (--skip-control-plane-lease if this vcluster keeps none)"
             )));
         };
-        let advanced = self.last_renewal.replace(renewed).is_some_and(|before| renewed > before);
-        if advanced || Timestamp::now().duration_since(renewed).abs() <= FRESH {
+        if self.renewals.are_going_on(renewed) {
             return Ok(());
         }
         Err(Inactive::Yet(format!("Lease {namespace}/{name} has not been renewed since {renewed:.0}")))

@@ -5,7 +5,7 @@ use std::{sync::atomic::Ordering, time::Duration};
 use tokio::time::{sleep, timeout};
 use tracing::{info, warn};
 
-use super::{Call, Cluster, Failure, connect, kubeconfig, whole_reply};
+use super::{Call, Cluster, Failure, connect, whole_reply};
 
 const POLL: Duration = Duration::from_secs(2);
 
@@ -23,7 +23,8 @@ impl Cluster {
                 let loaded = self.loaded.lock();
                 (loaded.files.clone(), loaded.fingerprint)
             };
-            let current = tokio::task::spawn_blocking(move || kubeconfig::fingerprint(&files)).await.ok();
+            let source = self.source.clone();
+            let current = tokio::task::spawn_blocking(move || source.fingerprint(&files)).await.ok();
             if current == Some(adopted) {
                 continue;
             }

@@ -4,14 +4,17 @@ use std::{
     env, fs,
     hash::{DefaultHasher, Hash, Hasher},
     path::{Path, PathBuf},
+    sync::Arc,
 };
 
 use kube::{
     Config,
     config::{Kubeconfig, KubeconfigError},
 };
+use parking_lot::Mutex;
 use secrecy::{ExposeSecret, SecretString};
 
+use super::secret::SecretKey;
 use crate::{pod::Side, text::printable};
 
 /// Names the flag at fault and the cure.
@@ -19,14 +22,29 @@ use crate::{pod::Side, text::printable};
 #[error("{0}")]
 pub struct ConfigError(pub String);
 
+/// A kubeconfig's text, which takes the place of any file. It can be replaced, as a file can.
+#[derive(Clone, Debug)]
+pub struct Inline(Arc<Mutex<SecretString>>);
+
+impl Inline {
+    pub fn new(text: SecretString) -> Self {
+        Self(Arc::new(Mutex::new(text)))
+    }
+
+    pub fn replace(&self, text: SecretString) {
+        *self.0.lock() = text;
+    }
+}
+
 /// Where one cluster's address and credentials come from.
 #[derive(Clone, Debug)]
 pub struct Source {
     pub side: Side,
     /// A file, or a list in the style of `KUBECONFIG`.
     pub kubeconfig: Option<PathBuf>,
-    /// A kubeconfig's text, which takes the place of any file.
-    pub inline: Option<SecretString>,
+    pub inline: Option<Inline>,
+    /// Where `inline` came from.
+    pub secret: Option<SecretKey>,
     pub context: Option<String>,
     pub server: Option<http::Uri>,
     pub tls_server_name: Option<String>,
@@ -51,22 +69,17 @@ impl Loaded {
     }
 }
 
-pub(super) fn fingerprint(files: &[PathBuf]) -> u64 {
-    let mut hasher = DefaultHasher::new();
-    files.iter().for_each(|file| fs::read(file).ok().hash(&mut hasher));
-    hasher.finish()
-}
-
 impl Source {
-    pub fn inline(side: Side, kubeconfig: SecretString) -> Self {
-        Self {
-            side,
-            kubeconfig: None,
-            inline: Some(kubeconfig),
-            context: None,
-            server: None,
-            tls_server_name: None,
-        }
+    pub fn new(side: Side) -> Self {
+        let (kubeconfig, inline, secret, context, server, tls_server_name) = Default::default();
+        Self { side, kubeconfig, inline, secret, context, server, tls_server_name }
+    }
+
+    pub(super) fn fingerprint(&self, files: &[PathBuf]) -> u64 {
+        let mut hasher = DefaultHasher::new();
+        self.inline.iter().for_each(|inline| inline.0.lock().expose_secret().hash(&mut hasher));
+        files.iter().for_each(|file| fs::read(file).ok().hash(&mut hasher));
+        hasher.finish()
     }
 
     pub(super) async fn load(&self) -> Result<Loaded, ConfigError> {
@@ -78,9 +91,8 @@ impl Source {
     pub(super) fn error(&self, cause: &str) -> ConfigError {
         let file = self.kubeconfig.as_ref().map(|path| format!(" {}", path.display())).unwrap_or_default();
         let side = self.side;
-        ConfigError(format!(
-            "--{side}-kubeconfig{file}: {cause}; give a kubeconfig that kubectl can use for the {side} cluster"
-        ))
+        let flag = self.secret.as_ref().map_or(format!("--{side}-kubeconfig{file}"), ToString::to_string);
+        ConfigError(format!("{flag}: {cause}; give a kubeconfig that kubectl can use for the {side} cluster"))
     }
 
     fn read(&self) -> Result<Loaded, ConfigError> {
@@ -90,17 +102,19 @@ impl Source {
             && let Ok(config) = Config::incluster()
         {
             // kube itself follows the service account's token and CA.
-            return Ok(Loaded { config, files: Vec::new(), fingerprint: fingerprint(&[]) });
+            return Ok(Loaded { config, files: Vec::new(), fingerprint: self.fingerprint(&[]) });
         }
 
         let mut files = self.kubeconfig_files();
-        let before = fingerprint(&files);
+        let before = self.fingerprint(&files);
         let mut kubeconfig = match &self.inline {
-            Some(text) => {
-                Kubeconfig::from_yaml(text.expose_secret()).map_err(|_| self.error("it is malformed"))?
-            }
+            Some(Inline(text)) => Kubeconfig::from_yaml(text.lock().expose_secret())
+                .map_err(|_| self.error("it is malformed"))?,
             None => self.merge(&files)?,
         };
+        if self.secret.is_some() && !is_self_contained(&kubeconfig) {
+            return Err(self.error("it names a file or a program, which a kubeconfig from a Secret may not"));
+        }
         let cluster_name = self.select_context(&mut kubeconfig)?;
         let cluster = kubeconfig.clusters.iter_mut().find(|named| named.name == cluster_name);
         let mut authority = None;
@@ -111,12 +125,12 @@ impl Source {
         }
         let mut config = Config::try_from(kubeconfig).map_err(|error| self.error(&describe(&error)))?;
 
-        let replaced_meanwhile = fingerprint(&files) != before;
+        let replaced_meanwhile = self.fingerprint(&files) != before;
         let user = &config.auth_info;
         let referenced = [&authority, &user.client_certificate, &user.client_key, &user.token_file];
         files.extend(referenced.into_iter().flatten().map(PathBuf::from));
         // A fingerprint that matches nothing has the files read again.
-        let fingerprint = if replaced_meanwhile { 0 } else { fingerprint(&files) };
+        let fingerprint = if replaced_meanwhile { 0 } else { self.fingerprint(&files) };
         self.check(&mut config)?;
         Ok(Loaded { config, files, fingerprint })
     }
@@ -193,6 +207,17 @@ impl Source {
         user.token = Some(token.trim()).filter(|token| !token.is_empty()).map(Into::into);
         Ok(())
     }
+}
+
+/// Whoever can write the Secret must not get to run programs here, or have our files sent to a server.
+fn is_self_contained(kubeconfig: &Kubeconfig) -> bool {
+    let mut clusters = kubeconfig.clusters.iter().filter_map(|named| named.cluster.as_ref());
+    let mut users = kubeconfig.auth_infos.iter().filter_map(|named| named.auth_info.as_ref());
+    clusters.all(|cluster| cluster.certificate_authority.is_none())
+        && users.all(|user| {
+            let files = [&user.token_file, &user.client_certificate, &user.client_key];
+            user.exec.is_none() && user.auth_provider.is_none() && files.iter().all(|file| file.is_none())
+        })
 }
 
 fn read_bytes(file: &Path) -> Result<Vec<u8>, String> {

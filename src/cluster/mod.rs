@@ -9,9 +9,12 @@ mod credentials;
 pub mod handover;
 mod kubeconfig;
 mod lease;
+pub mod lookout;
 mod pods;
+pub mod secret;
 pub mod split;
 pub mod watch;
+pub mod writer;
 
 use std::{
     sync::{
@@ -30,7 +33,7 @@ use parking_lot::Mutex;
 use serde::{Serialize, de::DeserializeOwned};
 use tokio::{sync::Notify, time::timeout};
 
-pub use kubeconfig::{ConfigError, Source};
+pub use kubeconfig::{ConfigError, Inline, Source};
 pub use pods::Scope;
 
 use crate::{
@@ -128,6 +131,13 @@ impl Cluster {
             timed_out: AtomicBool::new(false),
             last_contact: Arc::default(),
         })
+    }
+
+    /// Runs for ever if its kubeconfig is in a Secret on `host`, and keeps that text current.
+    pub async fn follow_own_secret(&self, host: &Self) {
+        if let (Some(secret), Some(inline)) = (&self.source.secret, &self.source.inline) {
+            host.follow_secret(secret, inline).await;
+        }
     }
 
     pub async fn send(&self, call: &Call) -> Result<Bytes, ApiError> {

@@ -3,12 +3,16 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use bytes::Bytes;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
 
 use super::{ApiError, Call, Cluster, Failure, Verb, watch::Collection};
-use crate::pod::{MANAGED_BY, OBJECT_NAME, Pod, PodId};
+use crate::{
+    permission::DaemonPod,
+    pod::{MANAGED_BY, OBJECT_NAME, Pod, PodId, RawObject},
+};
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Scope {
     Namespace(String),
     All,
@@ -31,12 +35,21 @@ impl Scope {
         self.pods(Some(format!("{MANAGED_BY}={vcluster}")))
     }
 
+    pub fn is_within(&self, watched: &[Self]) -> bool {
+        watched.contains(self) || watched.contains(&Self::All)
+    }
+
     pub fn name(&self) -> &str {
         match self {
             Self::Namespace(namespace) => namespace,
             Self::All => "*",
         }
     }
+}
+
+/// The value of the label `release` on all that the chart makes. vcluster rewrites that key on tenants' objects.
+pub fn chart_release(vcluster: &str) -> String {
+    format!("{vcluster}-syncer")
 }
 
 fn path(pod: &PodId) -> String {
@@ -61,6 +74,20 @@ impl Cluster {
 
     pub async fn get_pod_json(&self, id: &PodId, deadline: Duration) -> Result<Option<Bytes>, ApiError> {
         optional(self.send(&Call::get("pods", path(id)).within(deadline)).await)
+    }
+
+    pub async fn daemon_pods(&self, namespace: &str, vcluster: &str) -> Result<Vec<DaemonPod>, ApiError> {
+        #[derive(Deserialize)]
+        struct List {
+            items: Vec<Box<RawValue>>,
+        }
+        let selector = format!("release={}", chart_release(vcluster));
+        let List { items } =
+            self.fetch(&Scope::Namespace(namespace.to_owned()).pods(Some(selector)).whole()).await?;
+        Ok(items
+            .iter()
+            .filter_map(|item| DaemonPod::of(&RawObject::new(item.get().as_bytes()).ok()?))
+            .collect())
     }
 
     /// Returns the pod as the server stored it.

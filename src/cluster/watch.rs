@@ -26,6 +26,16 @@ pub struct Collection {
 }
 
 impl Collection {
+    /// One object. With this selector, rights that name it are enough to list and watch it.
+    pub fn named(resource: &'static str, path: String, name: &str) -> Self {
+        Self { resource, path, selector: Some(("fieldSelector", format!("metadata.name={name}"))) }
+    }
+
+    /// For a collection that is known to be small.
+    pub(super) fn whole(&self) -> Call {
+        self.call(&Request::List { limit: 0, token: String::new() })
+    }
+
     fn call(&self, request: &Request) -> Call {
         let mut query = form_urlencoded::Serializer::new(String::new());
         query.extend_pairs(&self.selector);

@@ -93,6 +93,11 @@ impl Engine {
         self.writers[side].queue.depth()
     }
 
+    /// Of deleted host pods, not delivered yet.
+    pub fn has_last_statuses(&self) -> bool {
+        self.cache.has_last_statuses()
+    }
+
     pub fn watched(&mut self, watch: PodWatch, event: &Event, context: &Context) {
         let side = watch.side();
         match event {

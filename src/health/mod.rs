@@ -6,8 +6,10 @@ mod verdict;
 
 use std::time::Duration;
 
+use k8s_openapi::jiff::Timestamp;
+
 pub use summary::{NotReadyPod, Summary};
-pub use verdict::{Mode, Reason, Verdict};
+pub use verdict::{Mode, Reason, State, Verdict};
 
 use crate::pod::Side;
 
@@ -43,4 +45,8 @@ pub struct Report {
     pub stamp: Stamp,
     pub summary: Summary,
     pub verdict: Verdict,
+    pub state: State,
+    pub time: Timestamp,
+    /// Until the next one.
+    pub interval: Duration,
 }

@@ -21,6 +21,26 @@ pub enum Mode {
     Observing,
     Standby,
     DryRun,
+    /// The fallback, while it only follows the Lease.
+    Cold,
+}
+
+/// Whether the vcluster's pod status flows, as far as one replica can tell.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "kebab-case")]
+pub enum State {
+    /// This daemon writes.
+    Syncing,
+    /// A fallback writes.
+    Fallback,
+    /// Another replica leads, and it is that one's to tell.
+    Standby,
+    /// vcluster syncs status itself.
+    NotAdopted,
+    /// vcluster has replicas with the plugin and without.
+    RollingOut,
+    ScaledToZero,
+    Frozen,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr, VariantArray)]
@@ -32,6 +52,7 @@ pub enum Reason {
     AccessDenied,
     HandoverMissing,
     PluginDead,
+    NamespacesMissing,
     WritesRefused,
     WritesFailing,
     WritesSlow,
@@ -55,7 +76,10 @@ impl Reason {
     /// Nothing will change until a person acts.
     pub fn is_stalled(self) -> bool {
         use Reason::*;
-        matches!(self, AccessDenied | HandoverMissing | PluginDead | WritesRefused | InvalidSpec)
+        matches!(
+            self,
+            AccessDenied | HandoverMissing | PluginDead | NamespacesMissing | WritesRefused | InvalidSpec
+        )
     }
 }
 

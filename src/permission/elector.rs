@@ -11,13 +11,35 @@ use k8s_openapi::{
     apimachinery::pkg::apis::meta::v1::{MicroTime, ObjectMeta},
 };
 
+use super::lease::{Identity, LEASE_SECONDS, LastRules, LeaseExt};
 use crate::api::{ApiError, Now};
 
-const LEASE_SECONDS: i32 = 15;
 /// How long a renewal lets the leader write. The rest of the lease is the margin for a successor.
-const TERM: Duration = Duration::from_secs(10);
+pub const TERM: Duration = Duration::from_secs(10);
 const RENEW_EVERY: Duration = Duration::from_secs(2);
 const STANDBY_POLL: Duration = Duration::from_millis(500);
+const FOLLOWER_POLL: Duration = Duration::from_secs(5);
+
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+pub enum Goal {
+    /// Release the Lease, and then ask nothing.
+    Leave,
+    /// Release it, and keep an eye on who leads.
+    Follow,
+    Lead,
+    /// Nothing else keeps this replica from writing, so a daemon asks a fallback for the Lease.
+    Write,
+}
+
+/// Who stands for election, and what it already knows.
+#[derive(Clone)]
+pub struct Candidate {
+    pub lease: String,
+    pub identity: Identity,
+    pub rules: LastRules,
+    /// The Lease as another replica held it, and when that runs out.
+    pub rival: Option<(Arc<Lease>, Instant)>,
+}
 
 #[derive(Clone)]
 pub enum LeaseRequest {
@@ -38,6 +60,8 @@ enum Phase {
     Reading,
     /// With the Lease as it was read, if it exists.
     MayWrite(Option<Arc<Lease>>),
+    MayAsk(Arc<Lease>),
+    Asking,
     Claiming {
         sent: Instant,
     },
@@ -52,7 +76,9 @@ struct Term {
 
 pub struct Elector {
     name: String,
-    identity: String,
+    identity: Identity,
+    rules: LastRules,
+    delivered: Option<u64>,
     phase: Phase,
     /// The Lease as we last wrote it, which saves reading it before each renewal.
     held: Option<Arc<Lease>>,
@@ -62,28 +88,39 @@ pub struct Elector {
     term: Option<Term>,
     /// The Lease may name us, so it has to be released.
     claimed: bool,
-    wants_lease: bool,
+    goal: Goal,
     error: Option<ApiError>,
 }
 
-fn holder(lease: &Lease) -> &str {
-    lease.spec.as_ref().and_then(|spec| spec.holder_identity.as_deref()).unwrap_or_default()
-}
-
 impl Elector {
-    pub fn new(name: String, identity: String) -> Self {
-        let phase = Phase::Waiting(None);
+    pub fn new(Candidate { lease, identity, rules, rival }: Candidate) -> Self {
         Self {
-            name,
+            name: lease,
             identity,
-            phase,
+            rules,
+            delivered: None,
+            phase: Phase::Waiting(None),
             held: None,
-            rival: None,
+            rival,
             term: None,
             claimed: false,
-            wants_lease: false,
+            goal: Goal::Leave,
             error: None,
         }
+    }
+
+    /// For the Lease, so that a fallback knows from where on to look for last statuses.
+    pub fn delivered_up_to(&mut self, host_version: u64) {
+        self.delivered = Some(host_version);
+    }
+
+    pub fn is_fallback(&self) -> bool {
+        self.identity.is_fallback()
+    }
+
+    /// Another replica that holds the Lease, and has renewed it lately.
+    pub fn rival(&self, now: Instant) -> Option<Identity> {
+        self.rival.as_ref().filter(|(_, runs_out)| now < *runs_out)?.0.holder()
     }
 
     /// Since when this replica has led without a gap. A term ends by the clock alone.
@@ -101,19 +138,32 @@ impl Elector {
     }
 
     /// To stand down ends the term at once, and then releases the Lease so that a standby need not wait.
-    pub fn set_goal(&mut self, wants_lease: bool) {
-        if self.wants_lease && !wants_lease {
+    pub fn set_goal(&mut self, goal: Goal) {
+        let wanted_lease = self.wants_lease();
+        self.goal = goal;
+        if wanted_lease != self.wants_lease() {
             (self.term, self.error) = (None, None);
             if let Phase::Waiting(until) = &mut self.phase {
                 *until = None;
             }
         }
-        self.wants_lease = wants_lease;
+    }
+
+    fn wants_lease(&self) -> bool {
+        self.goal >= Goal::Lead
+    }
+
+    fn has_requests(&self) -> bool {
+        self.goal != Goal::Leave || self.claimed
+    }
+
+    fn is_ours(&self, lease: &Lease) -> bool {
+        lease.holder().as_ref() == Some(&self.identity)
     }
 
     pub fn wake_at(&self, now: Instant) -> Option<Instant> {
         let request = match self.phase {
-            Phase::Waiting(until) if self.wants_lease || self.claimed => until,
+            Phase::Waiting(until) if self.has_requests() => until,
             _ => None,
         };
         request.into_iter().chain(self.term.map(|term| term.until).filter(|until| *until > now)).min()
@@ -122,7 +172,7 @@ impl Elector {
     /// The next request, if one is due.
     pub fn poll(&mut self, now: Now) -> Option<LeaseRequest> {
         let current = match &self.phase {
-            Phase::Waiting(until) if *until <= Some(now.instant) && (self.wants_lease || self.claimed) => {
+            Phase::Waiting(until) if *until <= Some(now.instant) && self.has_requests() => {
                 let Some(held) = self.held.take() else {
                     self.phase = Phase::Reading;
                     return Some(LeaseRequest::Get);
@@ -130,9 +180,15 @@ impl Elector {
                 Some(held)
             }
             Phase::MayWrite(current) => current.clone(),
+            Phase::MayAsk(current) => {
+                let mut lease = Lease::clone(current);
+                lease.ask_for(self.identity.pod());
+                self.phase = Phase::Asking;
+                return Some(LeaseRequest::Update(Box::new(lease)));
+            }
             _ => return None,
         };
-        if self.wants_lease { Some(self.claim(current, now)) } else { self.release(current) }
+        if self.wants_lease() { Some(self.claim(current, now)) } else { self.release(current, now.instant) }
     }
 
     fn claim(&mut self, current: Option<Arc<Lease>>, now: Now) -> LeaseRequest {
@@ -142,10 +198,11 @@ impl Elector {
             spec: None,
         };
         let mut lease = current.map_or_else(new, Arc::unwrap_or_clone);
-        let renewing = holder(&lease) == self.identity;
+        let delivered = self.delivered.or_else(|| lease.delivered());
+        let renewing = self.is_ours(&lease);
         let spec = lease.spec.get_or_insert_default();
         if !renewing {
-            spec.holder_identity = Some(self.identity.clone());
+            spec.holder_identity = Some(self.identity.0.clone());
             spec.acquire_time = Some(MicroTime(now.wall));
             spec.lease_transitions = Some(spec.lease_transitions.map_or(0, |count| count.saturating_add(1)));
             // Whoever held it in between may have written, whatever is left of our term.
@@ -153,19 +210,18 @@ impl Elector {
         }
         spec.renew_time = Some(MicroTime(now.wall));
         spec.lease_duration_seconds = Some(LEASE_SECONDS);
+        lease.record(&self.rules, self.goal == Goal::Write, delivered);
         // The term counts from before the request: others may see the Lease from that moment on.
         (self.phase, self.claimed) = (Phase::Claiming { sent: now.instant }, true);
         request(Box::new(lease))
     }
 
-    fn release(&mut self, current: Option<Arc<Lease>>) -> Option<LeaseRequest> {
-        let Some(mut lease) =
-            current.filter(|lease| holder(lease) == self.identity).map(Arc::unwrap_or_clone)
-        else {
-            (self.phase, self.claimed) = (Phase::Waiting(None), false);
+    fn release(&mut self, current: Option<Arc<Lease>>, now: Instant) -> Option<LeaseRequest> {
+        let Some(mut lease) = current.filter(|lease| self.is_ours(lease)).map(Arc::unwrap_or_clone) else {
+            (self.phase, self.claimed) = (Phase::Waiting(Some(now + FOLLOWER_POLL)), false);
             return None;
         };
-        lease.spec.get_or_insert_default().holder_identity = None;
+        lease.release();
         self.phase = Phase::Releasing;
         Some(LeaseRequest::Update(Box::new(lease)))
     }
@@ -176,15 +232,21 @@ impl Elector {
         reply: Result<Option<Arc<Lease>>, ApiError>,
         now: Instant,
     ) -> Option<LeaseOutcome> {
-        let phase = std::mem::replace(&mut self.phase, Phase::Waiting(Some(now + STANDBY_POLL)));
+        let pause = if self.wants_lease() { STANDBY_POLL } else { FOLLOWER_POLL };
+        let phase = std::mem::replace(&mut self.phase, Phase::Waiting(Some(now + pause)));
         let lease = match reply {
             Ok(lease) => lease,
             Err(error) => return self.failed(error, now),
         };
         self.error = None;
         match phase {
-            Phase::Reading if self.may_take(lease.as_ref(), now) => self.phase = Phase::MayWrite(lease),
-            Phase::Claiming { sent } if self.wants_lease => {
+            Phase::Reading if self.may_take(lease.as_ref(), now) && (self.wants_lease() || self.claimed) => {
+                self.phase = Phase::MayWrite(lease);
+            }
+            Phase::Reading if let Some(lease) = lease.as_ref().filter(|lease| self.should_ask_for(lease)) => {
+                (self.phase, self.term, self.claimed) = (Phase::MayAsk(lease.clone()), None, false);
+            }
+            Phase::Claiming { sent } if self.wants_lease() => {
                 let since = self.leading_since(now);
                 self.term = Some(Term { since: since.unwrap_or(now), until: sent + TERM });
                 (self.held, self.phase) = (lease, Phase::Waiting(Some(now + RENEW_EVERY)));
@@ -198,10 +260,10 @@ impl Elector {
 
     fn failed(&mut self, error: ApiError, now: Instant) -> Option<LeaseOutcome> {
         if error.code() == Some(409) {
-            self.term = None;
+            (self.term, self.phase) = (None, Phase::Waiting(Some(now + STANDBY_POLL)));
             return None;
         }
-        if !self.wants_lease {
+        if !self.wants_lease() {
             // It runs out by itself.
             return std::mem::take(&mut self.claimed).then_some(LeaseOutcome::NotReleased);
         }
@@ -210,13 +272,16 @@ impl Elector {
         Some(LeaseOutcome::Failed(error))
     }
 
+    fn should_ask_for(&self, lease: &Lease) -> bool {
+        let is_fallbacks = lease.holder().is_some_and(|holder| holder.is_fallback());
+        self.goal == Goal::Write && !self.is_fallback() && is_fallbacks && !lease.is_wanted()
+    }
+
     fn may_take(&mut self, lease: Option<&Arc<Lease>>, now: Instant) -> bool {
         match lease {
-            Some(lease) if holder(lease).is_empty() || holder(lease) == self.identity => self.rival = None,
+            Some(lease) if lease.holder().is_none() || self.is_ours(lease) => self.rival = None,
             Some(lease) if self.rival.as_ref().is_none_or(|(seen, _)| seen != lease) => {
-                let seconds = lease.spec.as_ref().and_then(|spec| spec.lease_duration_seconds);
-                let lasts = Duration::from_secs(seconds.unwrap_or(LEASE_SECONDS).unsigned_abs().into());
-                self.rival = Some((lease.clone(), now + lasts));
+                self.rival = Some((lease.clone(), now + lease.duration()));
             }
             // Also where the Lease was deleted: its holder does not know that yet.
             _ => {}

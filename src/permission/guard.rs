@@ -1,39 +1,46 @@
 //! The one-writer guard: the evidence that vcluster has handed pod status over.
 
 use std::{
-    collections::BTreeMap,
     fmt,
     time::{Duration, Instant},
 };
 
 use fastrand::Rng;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
+use super::pods::{ControlPlanePod, PLUGIN_NAME};
 use crate::{
     api::ApiError,
-    pod::{Pod, PodId, RawObject},
-    watch::{Event, Frame, Watcher},
+    pod::PodId,
+    watch::{Event, Frame, Store, Watcher},
 };
-
-/// The plugin's name in vcluster's values, and so that of its init container.
-const PLUGIN_NAME: &str = "pod-status-syncer";
 
 /// A dead plugin breaks no watch, so only asking finds it.
 const PROBE_EVERY: Duration = Duration::from_secs(10);
+/// A daemon that is cut off must find that out soon enough for the fallback to step in.
+const PROBE_BESIDE_FALLBACK: Duration = Duration::from_secs(4);
 const PROBE_AGAIN: Duration = Duration::from_secs(2);
 
-/// Why a container waits that has never been made, and will not be until someone acts.
-const STUCK: [&str; 5] = [
-    "ErrImagePull",
-    "ImagePullBackOff",
-    "ErrImageNeverPull",
-    "InvalidImageName",
-    "CreateContainerConfigError",
-];
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Question {
+    /// An answer counts only for the connection of the virtual watch during which it was asked for.
+    connection: u64,
+    /// The asker writes only while it holds the Lease.
+    pub uses_lease: bool,
+}
+
+/// What the plugin says of itself. Anyone who can reach vcluster can ask, so it names nothing.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Answer {
+    pub fallback: bool,
+    /// vcluster puts pods in a host namespace that the asker does not watch.
+    pub namespaces_missing: bool,
+}
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Probe {
-    Present,
+    Present(Answer),
     Absent,
     /// vcluster forwards the probe, and nothing is behind it.
     PluginDead,
@@ -41,20 +48,32 @@ pub enum Probe {
 }
 
 impl Probe {
-    pub fn of(reply: Result<(), ApiError>) -> Self {
-        let Err(error) = reply else { return Self::Present };
-        match error.code() {
-            Some(403 | 404) => Self::Absent,
-            Some(500..) => Self::PluginDead,
-            _ => Self::Unanswered(error),
-        }
+    pub fn of(reply: Result<Answer, ApiError>) -> Self {
+        reply.map_or_else(
+            |error| match error.code() {
+                Some(403 | 404) => Self::Absent,
+                Some(500..) => Self::PluginDead,
+                _ => Self::Unanswered(error),
+            },
+            Self::Present,
+        )
+    }
+
+    /// The plugin has a fallback, and cannot let the asker write without the Lease.
+    pub fn demands_lease(&self) -> bool {
+        matches!(self, Self::Unanswered(error) if error.code() == Some(409))
     }
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum HandoverFault {
     PluginDead,
-    NoPlugin,
+    /// With whether there is any sign of a vcluster.
+    NoPlugin {
+        is_vcluster: bool,
+    },
+    /// The plugin was there, and is gone.
+    TakenBack,
     StockReplica(PodId),
 }
 
@@ -62,48 +81,55 @@ impl fmt::Display for HandoverFault {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::PluginDead => f.write_str("the hand-over plugin has died; restart vcluster"),
-            Self::NoPlugin => write!(
-                f,
-                "vcluster has not handed pod status over; enable the plugin by adding plugins.{PLUGIN_NAME} \
-                 to vcluster's values (docs/install.md), or pass --sole-writer if nothing else copies pod status"
+            Self::NoPlugin { is_vcluster } => {
+                write!(
+                    f,
+                    "vcluster has not handed pod status over; enable the plugin by adding plugins.{PLUGIN_NAME} \
+                     to vcluster's values (docs/install.md)"
+                )?;
+                f.write_str(if *is_vcluster {
+                    ""
+                } else {
+                    ", or pass --sole-writer if nothing else copies pod status"
+                })
+            }
+            Self::TakenBack => f.write_str(
+                "vcluster has taken pod status back; uninstall the daemon, or enable the plugin again",
             ),
             Self::StockReplica(pod) => write!(
                 f,
-                "control-plane pod {pod} lacks the init container {PLUGIN_NAME}; finish rolling out the plugin"
+                "control-plane pod {pod} lacks the init container {PLUGIN_NAME}, so vcluster may be syncing pod \
+                 status itself; nothing is written until all its pods have the plugin"
             ),
         }
     }
 }
 
-/// The control-plane pods of one namespace, each with whether it may be running vcluster's own status sync.
-/// In a rollout, a replica with the plugin can answer the probe while a stock one leads.
-struct ControlPlane {
-    watcher: Watcher,
-    pods: BTreeMap<PodId, bool>,
-    listed: BTreeMap<PodId, bool>,
-}
-
 pub struct Guard {
-    control_planes: Vec<ControlPlane>,
-    /// An answer counts only for the connection of the virtual watch during which it was asked for.
-    answer: Option<(Probe, u64)>,
-    /// The connection of the last question, and when it was answered.
-    asked: Option<(u64, Option<Instant>)>,
+    /// One for each namespace. In a rollout, a replica with the plugin can answer the probe while a stock one leads.
+    control_planes: Vec<Store<ControlPlanePod>>,
+    /// The fallback needs no probe: the plugin is its parent.
+    is_inside_plugin: bool,
+    answer: Option<(Probe, Question)>,
+    /// The last question, when it was sent, and when it was answered.
+    asked: Option<(Question, Instant, Option<Instant>)>,
     ask_again: bool,
+    /// The last time that the plugin answered at all.
+    last_answer: Option<Answer>,
+    /// When the first of the questions was sent that have not been answered well since.
+    doubted_since: Option<Instant>,
 }
 
 impl Guard {
-    pub fn new(namespaces: usize, rng: &mut Rng) -> Self {
-        let control_plane = |_| ControlPlane {
-            watcher: Watcher::new(rng.fork()),
-            pods: BTreeMap::new(),
-            listed: BTreeMap::new(),
-        };
+    pub fn new(namespaces: usize, is_inside_plugin: bool, rng: &mut Rng) -> Self {
         Self {
-            control_planes: (0..namespaces).map(control_plane).collect(),
+            control_planes: (0..namespaces).map(|_| Store::new(rng)).collect(),
+            is_inside_plugin,
             answer: None,
             asked: None,
             ask_again: false,
+            last_answer: None,
+            doubted_since: None,
         }
     }
 
@@ -112,49 +138,54 @@ impl Guard {
     }
 
     pub fn receive<'a>(&mut self, namespace: usize, frame: &'a Frame, now: Instant) -> Option<Event<'a>> {
-        let ControlPlane { watcher, pods, listed } = &mut self.control_planes[namespace];
-        let event = watcher.receive(frame, now)?;
-        let is_stock = |raw: &RawObject| raw.to_pod().map_or(true, |pod| may_run_stock_vcluster(&pod));
-        match &event {
-            Event::ListStarted => listed.clear(),
-            Event::Listed(raw) => drop(listed.insert(raw.id.clone(), is_stock(raw))),
-            Event::ListDone => *pods = std::mem::take(listed),
-            Event::Changed(raw) => drop(pods.insert(raw.id.clone(), is_stock(raw))),
-            Event::Deleted(raw) => drop(pods.remove(&raw.id)),
-            // A stock replica may start meanwhile, and show only at the end of the backlog.
-            Event::Interrupted(_) => watcher.catch_up(now),
-            Event::Connected(_) | Event::Undecodable => {}
-        }
-        Some(event)
+        self.control_planes[namespace].receive(frame, now, ControlPlanePod::of)
     }
 
     pub fn ask_again(&mut self) {
         self.ask_again = true;
     }
 
+    /// What was answered, or is about to be, no longer counts.
+    pub fn forget_answer(&mut self) {
+        (self.asked, self.answer) = (None, None);
+    }
+
     /// When the next probe is due. `None` while one is under way, or none would count.
     pub fn probe_at(&self, virtual_pods: &Watcher, now: Instant) -> Option<Instant> {
         match self.asked {
-            _ if !virtual_pods.is_live() => None,
-            Some((connection, answered)) if connection == virtual_pods.connections() => {
-                let pause = if self.is_handed_over(virtual_pods) { PROBE_EVERY } else { PROBE_AGAIN };
+            _ if self.is_inside_plugin || !virtual_pods.is_live() => None,
+            Some((question, _, answered)) if question.connection == virtual_pods.connections() => {
+                let pause = match self.is_handed_over(virtual_pods) {
+                    true if self.sees_fallback() => PROBE_BESIDE_FALLBACK,
+                    true => PROBE_EVERY,
+                    false => PROBE_AGAIN,
+                };
                 answered.map(|answered| if self.ask_again { now } else { answered + pause })
             }
             _ => Some(now),
         }
     }
 
-    /// If a probe is due, the connection that it is for.
-    pub fn poll(&mut self, virtual_pods: &Watcher, now: Instant) -> Option<u64> {
+    /// The probe, if one is due.
+    pub fn poll(&mut self, virtual_pods: &Watcher, uses_lease: bool, now: Instant) -> Option<Question> {
         self.probe_at(virtual_pods, now).filter(|at| *at <= now)?;
-        (self.asked, self.ask_again) = (Some((virtual_pods.connections(), None)), false);
-        Some(virtual_pods.connections())
+        let question = Question { connection: virtual_pods.connections(), uses_lease };
+        (self.asked, self.ask_again) = (Some((question, now, None)), false);
+        Some(question)
     }
 
-    pub fn probed(&mut self, connection: u64, probe: Probe, now: Instant) {
-        if self.asked == Some((connection, None)) {
-            (self.asked, self.answer) = (Some((connection, Some(now))), Some((probe, connection)));
+    pub fn probed(&mut self, question: Question, probe: Probe, now: Instant) {
+        let Some((_, sent, answered @ None)) = self.asked.as_mut().filter(|(asked, ..)| *asked == question)
+        else {
+            return;
+        };
+        *answered = Some(now);
+        if let Probe::Present(answer) = probe {
+            self.last_answer = Some(answer);
         }
+        let is_well = matches!(probe, Probe::Present(answer) if !answer.namespaces_missing);
+        self.doubted_since = self.doubted_since.or(Some(*sent)).filter(|_| !is_well);
+        self.answer = Some((probe, question));
     }
 
     pub fn is_handed_over(&self, virtual_pods: &Watcher) -> bool {
@@ -163,21 +194,55 @@ impl Guard {
 
     /// How many there are, once the plugin has answered and that is known.
     pub fn control_plane_pods(&self, virtual_pods: &Watcher) -> Option<usize> {
-        let present = matches!(self.answer, Some((Probe::Present, connection)) if connection == virtual_pods.connections());
-        let counts = self.control_planes.iter().map(|ControlPlane { watcher, pods, .. }| {
-            (watcher.is_live() && !watcher.is_behind()).then_some(pods.len())
-        });
-        counts.sum::<Option<usize>>().filter(|_| present)
+        let present = matches!(self.answer, Some((Probe::Present(_), question)) if question.connection == virtual_pods.connections());
+        self.count_pods().filter(|_| present || self.is_inside_plugin)
+    }
+
+    /// `None` while that is not known.
+    pub fn count_pods(&self) -> Option<usize> {
+        self.control_planes.iter().map(|store| store.is_reliable().then_some(store.items.len())).sum()
+    }
+
+    fn pods(&self) -> impl Iterator<Item = (&PodId, ControlPlanePod)> {
+        self.control_planes.iter().flat_map(|store| &store.items).map(|(id, pod)| (id, *pod))
+    }
+
+    pub fn stock_replica(&self) -> Option<&PodId> {
+        self.pods().find(|(_, pod)| *pod == ControlPlanePod::Stock).map(|(id, _)| id)
+    }
+
+    pub fn sees_plugin_pod(&self) -> bool {
+        self.pods().any(|(_, pod)| matches!(pod, ControlPlanePod::Plugin { .. }))
+    }
+
+    /// In a rollout, the replica that answers the probe may be one without it.
+    pub fn sees_fallback(&self) -> bool {
+        self.last_answer.is_some_and(|answer| answer.fallback)
+            || self.pods().any(|(_, pod)| pod == ControlPlanePod::Plugin { fallback: true })
+    }
+
+    pub fn demands_lease(&self) -> bool {
+        self.answer.as_ref().is_some_and(|(probe, _)| probe.demands_lease())
+    }
+
+    pub fn misses_namespaces(&self) -> bool {
+        matches!(self.answer, Some((Probe::Present(answer), _)) if answer.namespaces_missing)
+    }
+
+    /// Since when the probe or a control-plane watch has been failing.
+    pub fn troubled_since(&self) -> Option<Instant> {
+        let broken = self.control_planes.iter().filter_map(|store| store.watcher.broken());
+        broken.map(|(_, since)| since).chain(self.doubted_since).min()
     }
 
     pub fn fault(&self) -> Option<HandoverFault> {
         match self.answer {
             Some((Probe::PluginDead, _)) => Some(HandoverFault::PluginDead),
-            Some((Probe::Absent, _)) => Some(HandoverFault::NoPlugin),
-            _ => {
-                let mut pods = self.control_planes.iter().flat_map(|control_plane| &control_plane.pods);
-                pods.find(|(_, is_stock)| **is_stock).map(|(pod, _)| HandoverFault::StockReplica(pod.clone()))
+            Some((Probe::Absent, _)) if self.last_answer.is_some() => Some(HandoverFault::TakenBack),
+            Some((Probe::Absent, _)) => {
+                Some(HandoverFault::NoPlugin { is_vcluster: self.count_pods() != Some(0) })
             }
+            _ => self.stock_replica().cloned().map(HandoverFault::StockReplica),
         }
     }
 
@@ -188,36 +253,4 @@ impl Guard {
         };
         self.control_planes.iter().find_map(|control_plane| control_plane.watcher.error()).or(unanswered)
     }
-}
-
-/// A pod that cannot run does not count. Once it can, that shows here seconds before vcluster is up.
-pub(super) fn may_run_stock_vcluster(pod: &Pod) -> bool {
-    #[derive(Default, Deserialize)]
-    #[serde(default)]
-    struct Container {
-        state: State,
-    }
-    #[derive(Default, Deserialize)]
-    struct State {
-        waiting: Option<Waiting>,
-    }
-    #[derive(Default, Deserialize)]
-    #[serde(default)]
-    struct Waiting {
-        reason: String,
-    }
-
-    if !pod.bound
-        || pod.status.is_finished()
-        || pod.declared.init_containers.iter().any(|name| name == PLUGIN_NAME)
-    {
-        return false;
-    }
-    let [init, main] = ["initContainerStatuses", "containerStatuses"]
-        .map(|list| pod.status.field::<Vec<Container>>(list).unwrap_or_default());
-    let is_stuck = |container: &Container| {
-        container.state.waiting.as_ref().is_some_and(|why| STUCK.contains(&&*why.reason))
-    };
-    !(main.iter().all(|container| container.state.waiting.is_some())
-        && init.iter().chain(&main).any(is_stuck))
 }

@@ -4,10 +4,11 @@ use fastrand::Rng;
 use k8s_openapi::{api::coordination::v1::Lease, jiff::Timestamp};
 use serde_json::{Value, json};
 
-use super::{guard::may_run_stock_vcluster, *};
+use super::{pods::ControlPlanePod, *};
 use crate::{
     api::{Failure, Now, Verb},
-    pod::{Side, fixture::Fixture},
+    plan::Rules,
+    pod::{RawObject, Side, fixture::Fixture},
     watch::Frame,
 };
 
@@ -29,7 +30,7 @@ fn lease(holder: &str, version: u32) -> Option<Arc<Lease>> {
 
 /// Shows the elector a Lease, and lets it write if it wants to. Returns whether it then leads.
 fn show(elector: &mut Elector, found: Option<Arc<Lease>>, now: Instant) -> bool {
-    elector.set_goal(true);
+    elector.set_goal(Goal::Write);
     assert!(matches!(elector.poll(at(now)), Some(LeaseRequest::Get)));
     elector.answered(Ok(found), now);
     if let Some(LeaseRequest::Create(lease) | LeaseRequest::Update(lease)) = elector.poll(at(now)) {
@@ -38,8 +39,52 @@ fn show(elector: &mut Elector, found: Option<Arc<Lease>>, now: Instant) -> bool 
     elector.leading_since(now).is_some()
 }
 
+fn candidate() -> Candidate {
+    let rules =
+        LastRules::Known(Rules { reserved_conditions: vec!["a/*".parse().unwrap()], ..Rules::default() });
+    Candidate { lease: "lease".to_owned(), identity: Identity::daemon("me", 1), rules, rival: None }
+}
+
 fn elector() -> Elector {
-    Elector::new("lease".to_owned(), "me".to_owned())
+    Elector::new(candidate())
+}
+
+#[test]
+fn the_record_on_the_lease_has_a_fixed_form_and_a_takeover_by_the_first_release_outdates_it() {
+    let (mut elector, now) = (elector(), Instant::now());
+    show(&mut elector, None, now);
+    let Some(LeaseRequest::Update(mut lease)) = elector.poll(at(now + 2 * SECOND)) else {
+        panic!("no renewal")
+    };
+    assert_eq!(
+        json!(lease.metadata.annotations),
+        json!({"pod-status-syncer.dev/record": concat!(r#"{"transition":0,"writing":true,"rules":{"known":"#,
+            r#"{"hostConditions":[],"reservedConditions":["a/*"],"upwardOnly":false}}}"#)})
+    );
+    assert_eq!((lease.last_rules(), lease.holder_writes()), (candidate().rules, Some(true)));
+    lease.spec.as_mut().unwrap().lease_transitions = Some(1);
+    assert_eq!((lease.last_rules(), lease.holder_writes()), (LastRules::Unknown, None));
+}
+
+#[test]
+fn only_a_daemon_that_could_write_asks_and_only_a_fallback_is_asked() {
+    let [daemon, fallback] = [Identity::daemon("a", 1), Identity::fallback("a", 1)];
+    for (holder, identity, goal, asks) in [
+        (&fallback, Identity::daemon("b", 1), Goal::Write, true),
+        (&fallback, Identity::daemon("b", 1), Goal::Lead, false),
+        (&fallback, Identity::fallback("b", 1), Goal::Write, false),
+        (&daemon, Identity::daemon("b", 1), Goal::Write, false),
+    ] {
+        let (mut elector, now) = (Elector::new(Candidate { identity, ..candidate() }), Instant::now());
+        elector.set_goal(goal);
+        elector.poll(at(now));
+        elector.answered(Ok(lease(&holder.0, 1)), now);
+        let asked = elector.poll(at(now)).map(|request| match request {
+            LeaseRequest::Update(lease) => (lease.is_wanted(), lease.holder()),
+            _ => panic!("no update"),
+        });
+        assert_eq!(asked, asks.then(|| (true, Some(holder.clone()))));
+    }
 }
 
 #[test]
@@ -86,7 +131,7 @@ fn a_term_counts_from_the_request_and_a_gap_starts_a_new_one() {
 fn standing_down_ends_the_term_first_and_then_releases() {
     let (mut elector, now) = (elector(), Instant::now());
     show(&mut elector, None, now);
-    elector.set_goal(false);
+    elector.set_goal(Goal::Leave);
     assert_eq!((elector.leading_since(now), elector.has_let_go()), (None, false));
     let Some(LeaseRequest::Update(released)) = elector.poll(at(now)) else { panic!("no release") };
     assert_eq!(released.spec.as_ref().unwrap().holder_identity, None);
@@ -107,7 +152,7 @@ fn any_doubt_about_the_hand_over_stops_writes() {
     fn answer(permission: &mut Permission, watchers: &PodWatchers, probe: Probe, now: Instant) {
         let guard = permission.guard.as_mut().unwrap();
         guard.ask_again();
-        let connection = guard.poll(&watchers[PodWatch::Virtual], now).unwrap();
+        let connection = guard.poll(&watchers[PodWatch::Virtual], false, now).unwrap();
         guard.probed(connection, probe, now);
     }
     fn control_plane(permission: &mut Permission, frame: Frame, now: Instant) {
@@ -140,12 +185,18 @@ fn any_doubt_about_the_hand_over_stops_writes() {
         ),
         (|permission, watchers, now| answer(permission, watchers, Probe::Absent, now), Mode::Observing),
         (|permission, watchers, now| answer(permission, watchers, Probe::PluginDead, now), Mode::Observing),
-        (|permission, _, _| permission.elector = Some(elector()), Mode::Standby),
+        (|permission, _, _| permission.election = Election::Required, Mode::Standby),
     ];
     for (index, (change, mode)) in cases.into_iter().enumerate() {
         let (rng, now) = (&mut Rng::with_seed(1), Instant::now());
-        let mut watchers = PodWatchers::new(1, rng);
-        let mut permission = Permission { dry_run: false, guard: Some(Guard::new(1, rng)), elector: None };
+        let mut watchers = PodWatchers::new(1, None, rng);
+        let settings = Settings {
+            control_plane_namespaces: Some(1),
+            dry_run: false,
+            leader_elect: false,
+            candidate: candidate(),
+        };
+        let mut permission = Permission::new(settings, rng);
         assert_eq!(permission.mode(&watchers, now), Mode::Starting);
         watchers.iter_mut().for_each(|(_, watcher)| connect(watcher, now));
         let guard = permission.guard.as_mut().unwrap();
@@ -153,7 +204,7 @@ fn any_doubt_about_the_hand_over_stops_writes() {
             guard.watchers().for_each(|watcher| drop(watcher.poll(now)));
             guard.receive(0, &frame, now);
         }
-        answer(&mut permission, &watchers, Probe::Present, now);
+        answer(&mut permission, &watchers, Probe::Present(Answer::default()), now);
         change(&mut permission, &mut watchers, now);
         assert_eq!(permission.mode(&watchers, now), mode, "case {index}");
         assert_eq!(
@@ -185,6 +236,8 @@ fn a_pod_without_the_plugin_counts_unless_it_cannot_run() {
     .into_iter()
     .enumerate()
     {
-        assert_eq!(may_run_stock_vcluster(&pod.pod()), counts, "case {index}");
+        let json = pod.json();
+        let found = ControlPlanePod::of(&RawObject::new(json.as_bytes()).unwrap());
+        assert_eq!(found == ControlPlanePod::Stock, counts, "case {index}");
     }
 }

@@ -66,7 +66,7 @@ impl Pair {
     pub fn plan(&self, target: Side, rules: &Rules, storable: &Storable) -> Option<Update> {
         let wanted = match target {
             Side::Virtual => up::status(self, rules),
-            Side::Host if self.host_gone => return None,
+            Side::Host if self.host_gone || rules.upward_only => return None,
             Side::Host => down::status(self, rules),
         };
         Update::between(&self.pod(target).status, wanted, storable)

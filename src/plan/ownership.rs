@@ -5,7 +5,7 @@ use std::{
     str::FromStr,
 };
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use strum::IntoStaticStr;
 use wildmatch::WildMatch;
 
@@ -23,8 +23,23 @@ const BUILT_IN: [&str; 8] = [
 ];
 
 /// A condition type, or a glob over types.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
 pub struct Pattern(WildMatch);
+
+impl From<Pattern> for String {
+    fn from(pattern: Pattern) -> Self {
+        pattern.0.to_string()
+    }
+}
+
+impl TryFrom<String> for Pattern {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        text.parse()
+    }
+}
 
 impl FromStr for Pattern {
     type Err = &'static str;
@@ -39,10 +54,22 @@ impl FromStr for Pattern {
     }
 }
 
-#[derive(Clone, Debug, Default)]
+/// Stored on the Lease. A rule that a later release adds makes the whole unreadable here, as it should.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct Rules {
     pub host_conditions: Vec<Pattern>,
     pub reserved_conditions: Vec<Pattern>,
+    pub upward_only: bool,
+    /// The others are not known, so only what none of them affects is copied.
+    #[serde(skip)]
+    pub unknown: bool,
+}
+
+impl Rules {
+    pub fn unknown() -> Self {
+        Self { unknown: true, ..Self::default() }
+    }
 }
 
 /// The rows of the ownership table, in order.
@@ -52,6 +79,7 @@ pub struct Rules {
 pub enum Owner {
     BuiltIn,
     Disruption,
+    Undecided,
     HostShared,
     HostGate,
     Leaked,
@@ -89,6 +117,8 @@ impl Pair {
                 Owner::BuiltIn
             } else if kind == "DisruptionTarget" {
                 Owner::Disruption
+            } else if rules.unknown {
+                Owner::Undecided
             } else if matches(&rules.host_conditions, kind) {
                 Owner::HostShared
             } else if virtual_gates.contains(kind) && (mere_copy || only_the_hosts) && !reserved() {

@@ -7,6 +7,7 @@ pub fn rules() -> Rules {
     Rules {
         host_conditions: vec!["shared/*".parse().unwrap()],
         reserved_conditions: vec!["reserved/*".parse().unwrap()],
+        ..Rules::default()
     }
 }
 

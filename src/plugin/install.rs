@@ -7,13 +7,25 @@ use std::{
     path::Path,
 };
 
+/// A file beside the plugin, which switches the fallback on.
+const FALLBACK_SWITCH: &str = "fallback";
+
+pub fn has_fallback() -> bool {
+    std::env::current_exe().is_ok_and(|plugin| plugin.with_file_name(FALLBACK_SWITCH).exists())
+}
+
 /// Renames into place, so that neither a partial copy nor a running one gets in the way.
-pub fn install(directory: &Path) -> io::Result<()> {
+pub fn install(directory: &Path, fallback: bool) -> io::Result<()> {
     fs::create_dir_all(directory)?;
     let mut copy = tempfile::NamedTempFile::new_in(directory)?;
     io::copy(&mut File::open(std::env::current_exe()?)?, &mut copy)?;
     // vcluster may run as another user than the init container.
     copy.as_file().set_permissions(Permissions::from_mode(0o755))?;
     copy.persist(directory.join("plugin"))?;
-    Ok(())
+    let switch = directory.join(FALLBACK_SWITCH);
+    match (fallback, switch.exists()) {
+        (true, false) => File::create(switch).map(drop),
+        (false, true) => fs::remove_file(switch),
+        _ => Ok(()),
+    }
 }

@@ -1,4 +1,4 @@
-//! The vcluster plugin, which makes vcluster leave pod status to the daemon.
+//! The vcluster plugin, which makes vcluster leave pod status to the daemon or the fallback.
 //!
 //! ```text
 //! read V    ─▶ remember its status, change nothing ─┐
@@ -6,14 +6,19 @@
 //! update    ─▶ put the true status back, and follow any status write made meanwhile ─▶ API server
 //! ```
 //!
-//! vcluster starts this binary and speaks HashiCorp's go-plugin protocol to it.
+//! vcluster starts this binary and speaks HashiCorp's go-plugin protocol to it. With the fallback on, the
+//! plugin also supervises that process.
 
+mod config;
 mod hooks;
+mod init;
 mod install;
 mod memory;
 pub mod object;
+mod probe;
 mod servers;
 mod service;
+mod supervisor;
 mod turns;
 
 use std::{env, io::Write, os::unix::process::parent_id, time::Duration};
@@ -24,7 +29,9 @@ use tokio::{
 };
 use tokio_stream::wrappers::UnixListenerStream;
 
+pub use config::Config;
 pub use install::install;
+pub use supervisor::{Launch, PULSE};
 
 const PARENT_POLL: Duration = Duration::from_millis(200);
 

@@ -1,7 +1,6 @@
-//! Reads single pods from both API servers, with vcluster's own credentials.
+//! Requests to both API servers, with vcluster's own credentials.
 
 use std::{
-    io::{self, Write},
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering},
@@ -9,75 +8,69 @@ use std::{
     time::Duration,
 };
 
-use base64::{Engine, prelude::BASE64_STANDARD};
 use bytes::Bytes;
 use parking_lot::Mutex;
-use serde::Deserialize;
+use tracing::warn;
 
+use super::init::Credentials;
 use crate::{
-    cluster::{Cluster, Source},
-    pod::{PerSide, PodId, Side},
+    api::ApiError,
+    cluster::{Cluster, ConfigError, Source},
+    pod::{PodId, Side},
 };
 
 /// An update goes ahead without the answer after this long.
 const DEADLINE: Duration = Duration::from_secs(1);
 
-/// Kubeconfigs in base64.
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Credentials {
-    syncer_config: Option<String>,
-    workload_config: Option<String>,
+#[derive(Debug, thiserror::Error)]
+pub enum ServerError {
+    #[error(transparent)]
+    Config(#[from] ConfigError),
+    #[error(transparent)]
+    Api(#[from] ApiError),
 }
 
-struct Server {
+pub struct Server {
     source: Source,
     /// Made on first use, and anew after an error: tokens expire, and connections go bad.
     cluster: Mutex<Option<Arc<Cluster>>>,
     warned: AtomicBool,
 }
 
-pub struct Servers(Option<PerSide<Server>>);
-
-impl Servers {
-    pub fn new(credentials: Credentials) -> Self {
-        let server = |side, encoded: Option<String>| {
-            let kubeconfig = String::from_utf8(BASE64_STANDARD.decode(encoded?).ok()?).ok()?;
-            let source = Source::inline(side, kubeconfig.into());
-            Some(Server { source, cluster: Mutex::default(), warned: AtomicBool::new(false) })
-        };
-        let both = server(Side::Virtual, credentials.syncer_config)
-            .zip(server(Side::Host, credentials.workload_config));
-        Self(both.map(|(virtual_server, host)| PerSide::of(virtual_server, host)))
-    }
-
-    pub async fn read(&self, side: Side, pod: &PodId) -> Option<Bytes> {
-        let server = &self.0.as_ref()?[side];
-        let result = server.read(pod).await;
-        let warned = server.warned.swap(result.is_err(), Ordering::Relaxed);
-        if let (Err(error), false) = (&result, warned) {
-            // vcluster passes on only lines that start with a level.
-            let effect = "its update may conflict, and vcluster then tries again";
-            writeln!(io::stderr(), "[WARN] pod-status-syncer: cannot read a pod, so {effect}: {error}").ok();
-        }
-        result.ok()?
-    }
-}
-
 impl Server {
-    async fn read(&self, pod: &PodId) -> Result<Option<Bytes>, String> {
+    pub fn new(credentials: &Credentials, side: Side) -> Option<Self> {
+        Some(Self {
+            source: credentials.source(side)?,
+            cluster: Mutex::default(),
+            warned: AtomicBool::new(false),
+        })
+    }
+
+    pub async fn request<T, F>(&self, send: impl Fn(Arc<Cluster>) -> F) -> Result<T, ServerError>
+    where
+        F: Future<Output = Result<T, ApiError>>,
+    {
         loop {
             let known = self.cluster.lock().clone();
             let cluster = match &known {
                 Some(cluster) => cluster.clone(),
-                None => Arc::new(Cluster::new(self.source.clone()).await.map_err(|error| error.to_string())?),
+                None => Arc::new(Cluster::new(self.source.clone()).await?),
             };
-            let result = cluster.get_pod_json(pod, DEADLINE).await;
+            let result = send(cluster.clone()).await;
             *self.cluster.lock() = result.is_ok().then_some(cluster);
             match result {
                 Err(error) if error.code() == Some(401) && known.is_some() => {}
-                result => return result.map_err(|error| error.to_string()),
+                result => return Ok(result?),
             }
         }
+    }
+
+    pub async fn read_pod(&self, pod: &PodId) -> Option<Bytes> {
+        let result = self.request(|cluster| async move { cluster.get_pod_json(pod, DEADLINE).await }).await;
+        let warned = self.warned.swap(result.is_err(), Ordering::Relaxed);
+        if let (Err(error), false) = (&result, warned) {
+            warn!(%error, "cannot read a pod, so its update may conflict, and vcluster then tries again");
+        }
+        result.ok()?
     }
 }

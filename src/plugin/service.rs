@@ -1,36 +1,43 @@
-//! The gRPC services that vcluster calls, and the probe that it forwards.
+//! The gRPC services that vcluster calls.
 //!
 //! The messages are few and flat, so they are declared here and building needs no protoc.
 
 use std::{
     future::ready,
-    net::{Ipv4Addr, TcpListener},
     sync::{Arc, OnceLock},
 };
 
 use axum::{
-    Router,
     extract::Request,
-    routing::{MethodRouter, get, post},
+    routing::{MethodRouter, post},
 };
 use futures::TryFutureExt;
 use parking_lot::Mutex;
 use prost::Message;
-use serde::Deserialize;
 use serde_json::json;
 use tokio::sync::Notify;
 use tonic::{Response, Status, server::Grpc, service::Routes};
 use tonic_health::ServingStatus;
 use tonic_prost::ProstCodec;
+use tracing::{error, warn};
 
 use super::{
+    config,
     hooks::{self, HOOKS, Hook},
+    init::{Credentials, Init, Site},
+    install::has_fallback,
     memory::Memory,
     object::{HookError, Object},
-    servers::{Credentials, Servers},
+    probe::serve_probe,
+    servers::Server,
+    supervisor::{Launch, supervise},
     turns::Turns,
 };
-use crate::{cluster::handover::PROBE_PATH, serve::serve};
+use crate::{
+    cluster::handover::PROBE_PATH,
+    permission::Identity,
+    pod::{PerSide, Side},
+};
 
 /// etcd holds 1.5 MiB of protobuf, which JSON escapes can make six times as long.
 const LARGEST_MESSAGE: usize = 32 << 20;
@@ -66,7 +73,7 @@ struct MutateResponse {
 pub struct Plugin {
     memory: Mutex<Memory>,
     turns: Turns,
-    servers: OnceLock<Servers>,
+    servers: OnceLock<PerSide<Option<Server>>>,
     probe_port: Mutex<Option<u16>>,
     pub shutdown: Notify,
 }
@@ -112,23 +119,23 @@ impl Plugin {
 
     /// The configuration also holds kubeconfigs, so no error quotes it.
     async fn initialize(self: Arc<Self>, config: Config) -> Result<(), Status> {
-        #[derive(Deserialize)]
-        struct Init {
-            port: u16,
-            #[serde(flatten)]
-            credentials: Credentials,
-        }
-        let Init { port, credentials } = serde_json::from_str(&config.json).map_err(|_| {
+        let init: Init = serde_json::from_str(&config.json).map_err(|_| {
             Status::invalid_argument("pod-status-syncer: the configuration is not JSON with a port")
         })?;
-        self.servers.get_or_init(|| Servers::new(credentials));
+        let (Init { port, credentials, .. }, site) = (&init, init.site());
         let mut serving = self.probe_port.lock();
-        if *serving != Some(port) {
-            serve_probe(port).map_err(|error| {
+        if *serving == Some(*port) {
+            return Ok(());
+        }
+        let launch = has_fallback().then(|| launch(site.clone(), credentials)).flatten();
+        serve_probe(*port, site, launch.as_ref().and_then(|_| Server::new(credentials, Side::Host)))
+            .map_err(|error| {
                 Status::internal(format!("pod-status-syncer: cannot listen on port {port}: {error}"))
             })?;
-            *serving = Some(port);
+        if let (None, Some(launch)) = (serving.replace(*port), launch) {
+            start_fallback(launch);
         }
+        self.servers.get_or_init(|| PerSide::new(|side| Server::new(credentials, side)));
         Ok(())
     }
 
@@ -154,8 +161,8 @@ impl Plugin {
             }
             Hook::Update(side) => side,
         };
-        let stored = match self.servers.get() {
-            Some(servers) => servers.read(side, &pod.id).await,
+        let stored = match self.servers.get().and_then(|servers| servers[side].as_ref()) {
+            Some(server) => server.read_pod(&pod.id).await,
             None => None,
         };
         let stored = stored.as_deref().and_then(|json| Object::parse(str::from_utf8(json).ok()?).ok()?);
@@ -171,8 +178,32 @@ fn registration() -> Config {
     Config { json: config.to_string() }
 }
 
-/// vcluster forwards the probe before authentication, so the answer is an empty 200.
-fn serve_probe(port: u16) -> std::io::Result<()> {
-    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port))?;
-    serve(listener, Router::new().route(PROBE_PATH, get(async || ())))
+/// Whatever is wrong here, vcluster goes on.
+fn launch(site: Option<Site>, credentials: &Credentials) -> Option<Launch> {
+    match site.filter(|_| Side::BOTH.into_iter().all(|side| credentials.source(side).is_some())) {
+        None => error!(
+            "the fallback is off: vcluster gave no name, namespace or credentials; use a supported release"
+        ),
+        Some(site) if site.host_scopes.is_empty() => {
+            warn!("the fallback is off: this vcluster runs no pods on the host; remove the plugin");
+        }
+        Some(site) => {
+            let pod = ["POD_NAME", "HOSTNAME"].into_iter().find_map(|name| std::env::var(name).ok());
+            let identity = Identity::fallback(pod.as_ref().unwrap_or(&site.vcluster), fastrand::u64(..));
+            return Some(Launch { identity, site, credentials: credentials.clone() });
+        }
+    }
+    None
+}
+
+fn start_fallback(launch: Launch) {
+    let (config, problem) = config::Config::from_environment();
+    if let Some(problem) = problem {
+        error!(
+            problem,
+            "plugins.pod-status-syncer.config is bad; correct it in vcluster's values. Until then the fallback \
+             copies no custom condition, unless it has a daemon's rules"
+        );
+    }
+    tokio::spawn(supervise(launch, config.memory_limit()));
 }

@@ -90,6 +90,10 @@ impl Fixture {
     }
 
     pub fn pod(&self) -> Pod {
-        Pod::decode(self.0.to_string().as_bytes()).unwrap()
+        Pod::decode(self.json().as_bytes()).unwrap()
+    }
+
+    pub fn json(&self) -> String {
+        self.0.to_string()
     }
 }

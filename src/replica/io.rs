@@ -1,30 +1,52 @@
 //! Everything that goes into a replica, and everything that comes out.
 
-use std::{sync::Arc, time::Duration};
+use std::{sync::Arc, time::Instant};
 
 use k8s_openapi::api::coordination::v1::Lease;
 
 use crate::{
-    api::ApiError,
+    api::{ApiError, Now},
     engine::{self, ClaimRead, Read, Write, cache::Key},
-    health::{Demand, Mode, Notice, Report},
-    permission::{HandoverFault, LeaseOutcome, LeaseRequest, Probe},
+    health::{Demand, Mode, Notice, Report, State},
+    permission::{HandoverFault, LeaseOutcome, LeaseRequest, Probe, Question},
+    plan::Rules,
     pod::{Pod, Side},
     watch::{Frame, PodWatch, Request},
 };
+
+/// A daemon's replica, or the fallback.
+pub trait Machine {
+    /// Returns when to call again with [`Input::Wake`], if nothing else has happened by then.
+    fn handle(&mut self, input: Input, now: Now, effects: &mut Vec<Effect>) -> Instant;
+    fn leads(&self, now: Instant) -> bool;
+    fn queue_depth(&self, side: Side) -> usize;
+}
+
+/// What the fallback follows on the host, in vcluster's namespace.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Lookout {
+    Lease,
+    /// vcluster's and the chart's.
+    Pods,
+    /// The object that exists for as long as a release of the chart does.
+    Release,
+    /// The Deployment of the first release's chart, which has no such object.
+    FirstRelease,
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum WatchId {
     Pods(PodWatch),
     /// vcluster's own pods in one host namespace.
     ControlPlane(usize),
+    Lookout(Lookout),
 }
 
 impl WatchId {
     pub fn side(self) -> Side {
         match self {
             Self::Pods(watch) => watch.side(),
-            Self::ControlPlane(_) => Side::Host,
+            Self::ControlPlane(_) | Self::Lookout(_) => Side::Host,
         }
     }
 }
@@ -38,7 +60,11 @@ pub enum Input {
     Read(Read, Result<Option<Box<Pod>>, ApiError>),
     /// With the claim's name in the virtual cluster, if it has one.
     ClaimRead(ClaimRead, Result<Option<String>, ApiError>),
-    Probed(u64, Probe),
+    Probed(Question, Probe),
+    /// vcluster's wanted replicas, if they could be read.
+    Scale(Option<usize>),
+    /// With whether the plugin released the Lease.
+    HandedBack(bool),
     Lease(Result<Option<Arc<Lease>>, ApiError>),
     Demand(Demand),
     Stop,
@@ -51,7 +77,10 @@ pub enum Effect {
     Write(Box<Write>),
     Read(Read),
     ReadClaim(ClaimRead),
-    Probe(u64),
+    Probe(Question),
+    ReadScale,
+    /// Have the plugin release the Lease, which this replica could not.
+    HandBack,
     Lease(LeaseRequest),
     Tell(News),
     /// Always the last.
@@ -66,6 +95,13 @@ pub enum News {
     WatchInterrupted(WatchId, Option<ApiError>),
     UndecodableObject(Side),
     Mode(Mode),
+    State(State),
+    NamespacesMissing,
+    /// The fallback starts to list pods.
+    Warming(Rules, Origin),
+    /// It is about to exit, so as to start anew and cold.
+    Cooling(Cause),
+    HandedBack,
     HandoverFault(HandoverFault),
     ProbeFailed(ApiError),
     /// The plugin answers, but no control-plane pod is in sight.
@@ -79,5 +115,23 @@ pub struct Refresh {
     pub report: Report,
     pub mode: Mode,
     pub notices: Vec<(Key, Notice)>,
-    pub interval: Duration,
+}
+
+/// Where the fallback's rules come from.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Origin {
+    Daemon,
+    Config,
+    /// These three leave the rules unknown.
+    FirstRelease,
+    BadConfig,
+    Unreadable,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Cause {
+    LeaseWanted,
+    LeaseChanged,
+    DaemonIgnoresLease,
+    RulesChanged,
 }

@@ -10,11 +10,14 @@
 mod io;
 mod refresher;
 
-use std::time::{Duration, Instant};
+use std::{
+    mem::discriminant,
+    time::{Duration, Instant},
+};
 
 use fastrand::Rng;
 
-pub use io::{Effect, Input, News, Refresh, WatchId};
+pub use io::{Cause, Effect, Input, Lookout, Machine, News, Origin, Refresh, WatchId};
 
 use self::refresher::{Due, Headline, Refresher, Situation};
 use crate::{
@@ -23,8 +26,8 @@ use crate::{
         Action, Context, Engine, Permit,
         scan::{Findings, IN_TRANSIT},
     },
-    health::{Mode, Report},
-    permission::{Elector, Guard, HandoverFault, LeaseOutcome, Permission, Probe},
+    health::{Mode, Report, State},
+    permission::{self, Goal, Guard, HandoverFault, LeaseOutcome, Permission, Probe},
     plan::Rules,
     pod::Side,
     watch::{Event, Frame, PodWatch, PodWatchers},
@@ -33,6 +36,8 @@ use crate::{
 const DRAIN: Duration = Duration::from_secs(10);
 /// A standby has the same work queued, and is waiting to do it.
 const DRAIN_WITH_STANDBY: Duration = Duration::from_millis(300);
+/// The fallback may hold last statuses that a daemon which has just started never saw.
+const DRAIN_OF_FALLBACK: Duration = Duration::from_secs(4);
 const LAST_REPLIES: Duration = Duration::from_millis(300);
 const RELEASE: Duration = Duration::from_secs(3);
 
@@ -40,11 +45,9 @@ const RELEASE: Duration = Duration::from_secs(3);
 pub struct Settings {
     pub rules: Rules,
     pub host_namespaces: usize,
-    /// In how many namespaces to look for vcluster's pods. `None` for the sole writer.
-    pub control_plane_namespaces: Option<usize>,
-    pub dry_run: bool,
-    /// The Lease's name, and this replica's identity.
-    pub election: Option<(String, String)>,
+    /// A version of the host from which on deleted pods may have a last status to deliver.
+    pub replay_from: Option<u64>,
+    pub permission: permission::Settings,
     pub refresh_interval: Duration,
     pub workers: u16,
     pub host_rate: Rate,
@@ -58,6 +61,7 @@ enum Life {
     /// No write starts any more.
     Finishing(Instant),
     Releasing(Instant),
+    HandingBack(Instant),
     Stopped,
 }
 
@@ -65,6 +69,8 @@ enum Life {
 struct Seen {
     permit: Permit,
     mode: Mode,
+    state: Option<State>,
+    misses_namespaces: bool,
     fault: Option<HandoverFault>,
     no_control_plane_pods: bool,
 }
@@ -76,44 +82,13 @@ pub struct Replica {
     engine: Engine,
     refresher: Refresher,
     life: Life,
+    /// The Lease may still name this replica, although it has stood down.
+    release_failed: bool,
     seen: Seen,
 }
 
-impl Replica {
-    /// The seed fixes all jitter.
-    pub fn new(settings: Settings, seed: u64, now: Instant) -> Self {
-        let rng = &mut Rng::with_seed(seed);
-        let election = settings.election.filter(|_| !settings.dry_run);
-        Self {
-            rules: settings.rules,
-            watchers: PodWatchers::new(settings.host_namespaces, rng),
-            permission: Permission {
-                dry_run: settings.dry_run,
-                guard: settings.control_plane_namespaces.map(|namespaces| Guard::new(namespaces, rng)),
-                elector: election.map(|(lease, identity)| Elector::new(lease, identity)),
-            },
-            engine: Engine::new(settings.workers, settings.host_rate, rng),
-            refresher: Refresher::new(settings.refresh_interval, now),
-            life: Life::Running,
-            seen: Seen {
-                permit: Permit::Denied,
-                mode: Mode::Starting,
-                fault: None,
-                no_control_plane_pods: false,
-            },
-        }
-    }
-
-    pub fn leads(&self, now: Instant) -> bool {
-        self.permission.leads(now)
-    }
-
-    pub fn queue_depth(&self, side: Side) -> usize {
-        self.engine.queue_depth(side)
-    }
-
-    /// Returns when to call again with [`Input::Wake`], if nothing else has happened by then.
-    pub fn handle(&mut self, input: Input, now: Now, effects: &mut Vec<Effect>) -> Instant {
+impl Machine for Replica {
+    fn handle(&mut self, input: Input, now: Now, effects: &mut Vec<Effect>) -> Instant {
         self.take(input, now, effects);
         let stop_at = self.advance_stop(now.instant, effects);
         let permission_at = self.advance_permission(now, effects);
@@ -128,6 +103,54 @@ impl Replica {
         let drained = matches!(self.life, Life::Draining(_) | Life::Finishing(_)) && self.queues_are_empty();
         let wakes = [stop_at, permission_at, engine_at, watch_at, drained.then_some(now.instant)];
         wakes.into_iter().flatten().fold(refresh_at, Instant::min)
+    }
+
+    fn leads(&self, now: Instant) -> bool {
+        self.permission.leads(now)
+    }
+
+    fn queue_depth(&self, side: Side) -> usize {
+        self.engine.queue_depth(side)
+    }
+}
+
+impl Replica {
+    /// The seed fixes all jitter.
+    pub fn new(settings: Settings, seed: u64, now: Instant) -> Self {
+        let rng = &mut Rng::with_seed(seed);
+        Self {
+            rules: settings.rules,
+            watchers: PodWatchers::new(settings.host_namespaces, settings.replay_from, rng),
+            permission: Permission::new(settings.permission, rng),
+            engine: Engine::new(settings.workers, settings.host_rate, rng),
+            refresher: Refresher::new(settings.refresh_interval, now),
+            life: Life::Running,
+            release_failed: false,
+            seen: Seen {
+                permit: Permit::Denied,
+                mode: Mode::Starting,
+                state: None,
+                misses_namespaces: false,
+                fault: None,
+                no_control_plane_pods: false,
+            },
+        }
+    }
+
+    pub fn permission(&mut self) -> &mut Permission {
+        &mut self.permission
+    }
+
+    /// Takes effect with the next input.
+    pub fn stop(&mut self, now: Instant) {
+        let limit = match self.permission.uses_lease() {
+            _ if self.permission.elector.is_fallback() && self.leads(now) => DRAIN_OF_FALLBACK,
+            true => DRAIN_WITH_STANDBY,
+            false => DRAIN,
+        };
+        if self.life == Life::Running {
+            self.life = Life::Draining(now + limit);
+        }
     }
 
     fn engine(&mut self, now: Now) -> (&mut Engine, Context<'_>) {
@@ -154,28 +177,33 @@ impl Replica {
             Input::Written(write, result) => engine.written(write, result.map(|pod| *pod), &context),
             Input::Read(read, result) => engine.read(&read, result.map(|pod| pod.map(|pod| *pod)), &context),
             Input::ClaimRead(read, result) => engine.claim_read(read, result, &context),
-            Input::Probed(connection, probe) => {
-                if let Probe::Unanswered(error) = &probe {
+            Input::Probed(question, probe) => {
+                if let (Probe::Unanswered(error), false) = (&probe, probe.demands_lease()) {
                     effects.push(Effect::Tell(News::ProbeFailed(error.clone())));
                 }
                 if let Some(guard) = &mut self.permission.guard {
-                    guard.probed(connection, probe, now.instant);
+                    guard.probed(question, probe, now.instant);
                 }
             }
+            Input::Scale(replicas) => self.permission.scale.answered(replicas),
+            Input::HandedBack(released) => {
+                effects.extend(released.then_some(Effect::Tell(News::HandedBack)));
+                self.life = Life::Stopped;
+            }
             Input::Lease(reply) => {
-                let outcome =
-                    self.permission.elector.as_mut().and_then(|elector| elector.answered(reply, now.instant));
-                if let Some(LeaseOutcome::Took) = outcome {
-                    self.watchers.iter_mut().for_each(|(_, watcher)| watcher.catch_up(now.instant));
+                let outcome = self.permission.elector.answered(reply, now.instant);
+                match outcome {
+                    Some(LeaseOutcome::Took) => {
+                        self.release_failed = false;
+                        self.watchers.iter_mut().for_each(|(_, watcher)| watcher.catch_up(now.instant));
+                    }
+                    Some(LeaseOutcome::NotReleased) => self.release_failed = true,
+                    _ => {}
                 }
                 effects.extend(outcome.map(|outcome| Effect::Tell(News::Lease(outcome))));
             }
             Input::Demand(demand) => self.refresher.demand(demand),
-            Input::Stop if self.life == Life::Running => {
-                let limit = if self.permission.elector.is_some() { DRAIN_WITH_STANDBY } else { DRAIN };
-                self.life = Life::Draining(now.instant + limit);
-            }
-            Input::Stop => {}
+            Input::Stop => self.stop(now.instant),
         }
     }
 
@@ -194,6 +222,7 @@ impl Replica {
             WatchId::ControlPlane(namespace) => {
                 self.permission.guard.as_mut().and_then(|guard| guard.receive(namespace, frame, now.instant))
             }
+            WatchId::Lookout(_) => None,
         };
         effects.push(Effect::Tell(match (id, event) {
             (WatchId::Pods(watch), Some(Event::Connected(error))) => News::Connected(watch, error),
@@ -205,7 +234,7 @@ impl Replica {
 
     fn advance_stop(&mut self, now: Instant, effects: &mut Vec<Effect>) -> Option<Instant> {
         loop {
-            let let_go = self.permission.elector.as_ref().is_none_or(Elector::has_let_go);
+            let let_go = self.permission.elector.has_let_go();
             self.life = match self.life {
                 Life::Running | Life::Stopped => return None,
                 Life::Draining(until) if now >= until || self.queues_are_empty() => {
@@ -216,9 +245,20 @@ impl Replica {
                 }
                 Life::Releasing(until) if now >= until || let_go => {
                     effects.extend((!let_go).then_some(Effect::Tell(News::Lease(LeaseOutcome::NotReleased))));
-                    Life::Stopped
+                    // An uninstall takes the daemon's rights away before it stops the daemon.
+                    let is_daemon = !self.permission.elector.is_fallback();
+                    if (self.release_failed || !let_go) && is_daemon && self.permission.sees_fallback() {
+                        effects.push(Effect::HandBack);
+                        Life::HandingBack(now + RELEASE)
+                    } else {
+                        Life::Stopped
+                    }
                 }
-                Life::Draining(until) | Life::Finishing(until) | Life::Releasing(until) => {
+                Life::HandingBack(until) if now >= until => Life::Stopped,
+                Life::Draining(until)
+                | Life::Finishing(until)
+                | Life::Releasing(until)
+                | Life::HandingBack(until) => {
                     return Some(until);
                 }
             };
@@ -226,19 +266,27 @@ impl Replica {
     }
 
     fn advance_permission(&mut self, now: Now, effects: &mut Vec<Effect>) -> Option<Instant> {
-        let is_leaving = matches!(self.life, Life::Releasing(_) | Life::Stopped);
-        let fit = self.permission.is_fit_to_lead(&self.watchers, now.instant);
+        let is_leaving = matches!(self.life, Life::Releasing(_) | Life::HandingBack(_) | Life::Stopped);
+        let (permission, virtual_pods) = (&mut self.permission, &self.watchers[PodWatch::Virtual]);
+        permission.join_or_leave_election(now.instant);
+        let has_no_pod = permission.guard.as_ref().is_some_and(|guard| guard.count_pods() == Some(0));
+        let is_scale_due = permission.scale.poll(has_no_pod && virtual_pods.error().is_some(), now.instant);
+        effects.extend(is_scale_due.then_some(Effect::ReadScale));
+
         // A replica that is about to stop must not take a Lease that it would only hold up.
-        let wants_lease = fit && !is_leaving && (self.life == Life::Running || self.leads(now.instant));
-        let virtual_pods = &self.watchers[PodWatch::Virtual];
-        let elector_at = self.permission.elector.as_mut().and_then(|elector| {
-            elector.set_goal(wants_lease);
-            effects.extend(elector.poll(now).map(Effect::Lease));
-            let is_done = is_leaving && elector.has_let_go() && self.life != Life::Stopped;
-            if is_done { Some(now.instant) } else { elector.wake_at(now.instant) }
-        });
-        let guard_at = self.permission.guard.as_mut().and_then(|guard| {
-            effects.extend(guard.poll(virtual_pods, now.instant).map(Effect::Probe));
+        let may_stand = self.life == Life::Running || (!is_leaving && permission.leads(now.instant));
+        let goal = if may_stand { permission.goal(&self.watchers, now.instant) } else { Goal::Leave };
+        let elector = &mut permission.elector;
+        elector.set_goal(goal);
+        if let Some(version) = self.watchers.host_position().filter(|_| !self.engine.has_last_statuses()) {
+            elector.delivered_up_to(version);
+        }
+        effects.extend(elector.poll(now).map(Effect::Lease));
+        let is_done = matches!(self.life, Life::Releasing(_)) && elector.has_let_go();
+        let elector_at = if is_done { Some(now.instant) } else { elector.wake_at(now.instant) };
+        let uses_lease = permission.uses_lease();
+        let guard_at = permission.guard.as_mut().and_then(|guard| {
+            effects.extend(guard.poll(virtual_pods, uses_lease, now.instant).map(Effect::Probe));
             guard.probe_at(virtual_pods, now.instant)
         });
 
@@ -258,8 +306,16 @@ impl Replica {
         if std::mem::replace(&mut self.seen.mode, mode) != mode {
             effects.push(Effect::Tell(News::Mode(mode)));
         }
+        let state = self.permission.state(&self.watchers, now);
+        if self.seen.state.replace(state) != Some(state) {
+            effects.push(Effect::Tell(News::State(state)));
+        }
+        let misses_namespaces = self.permission.misses_namespaces();
+        if !std::mem::replace(&mut self.seen.misses_namespaces, misses_namespaces) && misses_namespaces {
+            effects.push(Effect::Tell(News::NamespacesMissing));
+        }
         let fault = self.permission.guard.as_ref().and_then(Guard::fault);
-        if fault != self.seen.fault {
+        if fault.as_ref().map(discriminant) != self.seen.fault.as_ref().map(discriminant) {
             effects.extend(fault.clone().map(|fault| Effect::Tell(News::HandoverFault(fault))));
             self.seen.fault = fault;
         }
@@ -276,8 +332,9 @@ impl Replica {
     }
 
     fn headline(&self, now: Instant) -> Headline {
-        let obstacle = self.permission.obstacle(&self.watchers);
-        (self.permission.mode(&self.watchers, now), obstacle.map(|obstacle| obstacle.reason()))
+        let Self { permission, watchers, .. } = self;
+        let reason = permission.obstacle(watchers).map(|obstacle| obstacle.reason());
+        (permission.mode(watchers, now), reason, permission.state(watchers, now))
     }
 
     fn advance_refresh(&mut self, now: Now, effects: &mut Vec<Effect>) {
@@ -318,7 +375,7 @@ impl Replica {
     fn conclude_refresh(
         &mut self,
         mut findings: Findings,
-        headline @ (mode, _): Headline,
+        headline @ (mode, _, state): Headline,
         now: Now,
     ) -> Refresh {
         // Nothing will end the drift that a dry run finds.
@@ -332,8 +389,8 @@ impl Replica {
         let notices =
             if mode == Mode::Writing && self.watchers.all_live() { findings.notices } else { Vec::new() };
         let stamp = self.refresher.finish(headline, now.instant);
-        let report = Report { stamp, summary: findings.summary, verdict };
-        Refresh { report, mode, notices, interval: self.refresher.interval() }
+        let (summary, interval) = (findings.summary, self.refresher.interval());
+        Refresh { report: Report { stamp, summary, verdict, state, time: now.wall, interval }, mode, notices }
     }
 
     fn forward_actions(&mut self, effects: &mut Vec<Effect>) {

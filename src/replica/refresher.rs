@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use crate::{
     engine::scan::{IN_TRANSIT, Scan},
-    health::{Demand, Mode, Reason, Stamp},
+    health::{Demand, Mode, Reason, Stamp, State},
 };
 
 /// Lets a blip pass before it is reported, and lets what a list found out of sync count as drift.
@@ -15,7 +15,7 @@ const SHORTEST_LASTING: Duration = Duration::from_secs(5);
 const LONGEST_LASTING: Duration = Duration::from_secs(30);
 
 /// A change in this is reported at once.
-pub type Headline = (Mode, Option<Reason>);
+pub type Headline = (Mode, Option<Reason>, State);
 
 /// What the refresher waits on.
 pub struct Situation {
@@ -60,7 +60,7 @@ impl Refresher {
             default_interval: interval,
             demand: Demand::default(),
             next_demand: None,
-            reported: (Mode::Starting, Some(Reason::Starting)),
+            reported: (Mode::Starting, Some(Reason::Starting), State::Frozen),
         }
     }
 
@@ -77,7 +77,7 @@ impl Refresher {
     }
 
     pub fn poll(&mut self, situation: &Situation, now: Instant) -> Option<Due> {
-        let (mode, obstacle) = situation.headline;
+        let (mode, obstacle, _) = situation.headline;
         let settle = |limit| Phase::Settling { from: now + CALM_DOWN, until: now + CALM_DOWN + limit };
         match self.phase {
             Phase::Idle { until } => match self.next_demand.take() {

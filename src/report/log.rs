@@ -4,14 +4,21 @@ use tracing::{error, info, warn};
 
 use super::{Subjects, metrics::Metrics, pod_log, repeats::Repeats};
 use crate::{
+    api::ApiError,
     health::Mode,
-    permission::{HandoverFault, LeaseOutcome},
-    replica::{News, Refresh},
+    permission::{HandoverFault, LeaseOutcome, NAMESPACES_MISSING},
+    plan::Rules,
+    pod::{Json, Side},
+    replica::{Cause, News, Origin, Refresh},
     watch::PodWatch,
 };
 
+const FALLBACK_RIGHTS: &str = "the fallback lacks rights, so only a daemon can sync pod status; copy the rbac lines \
+    that the chart or `pod-status-syncer plugin values` prints into plugins.pod-status-syncer in vcluster's values";
+
 pub struct Log<'a> {
     pub subjects: &'a Subjects<'a>,
+    pub rules: &'a Rules,
     pub repeats: &'a Repeats,
     pub metrics: &'a Metrics,
 }
@@ -20,7 +27,7 @@ impl Log<'_> {
     pub fn write(&self, news: &News) {
         let Self { subjects, repeats, .. } = self;
         match news {
-            News::Pod(note) => pod_log::write(note, subjects.rules, repeats),
+            News::Pod(note) => pod_log::write(note, self.rules, repeats),
             News::Connected(watch, earlier) => {
                 earlier.as_ref().inspect(|error| repeats.recovered(error));
                 let namespace = match watch {
@@ -30,12 +37,22 @@ impl Log<'_> {
                 let side = watch.side();
                 info!(cluster = side.name(), server = subjects.api[side].server, namespace, "connected");
             }
+            News::WatchInterrupted(_, Some(error)) | News::Lease(LeaseOutcome::Failed(error))
+                if self.is_fallback_without_rights(error) =>
+            {
+                repeats.warn(error, FALLBACK_RIGHTS);
+            }
             News::WatchInterrupted(_, Some(error)) => repeats.warn(error, "cannot watch; retrying"),
             News::WatchInterrupted(_, None) => {}
             News::UndecodableObject(side) => {
                 warn!(cluster = side.name(), resource = "pods", "skipping an object that cannot be decoded");
             }
             News::Mode(mode) => info!(mode = <&str>::from(mode), "{}", describe(*mode)),
+            News::State(_) => {}
+            News::NamespacesMissing => error!("{NAMESPACES_MISSING}"),
+            News::Warming(rules, origin) => warming(rules, *origin),
+            News::Cooling(cause) => info!(cause = cooling(*cause), "the fallback stands down"),
+            News::HandedBack => info!("the plugin has released the Lease for this replica"),
             News::HandoverFault(fault @ HandoverFault::PluginDead) => error!("{fault}"),
             News::HandoverFault(fault) => warn!("{fault}"),
             News::ProbeFailed(error) => repeats.warn(error, "cannot confirm the hand-over; retrying"),
@@ -44,7 +61,7 @@ impl Log<'_> {
                 "no control-plane pod matches the selector, so a replica without the plugin would go unnoticed; \
                  check --control-plane-selector and --control-plane-namespace"
             ),
-            News::Lease(LeaseOutcome::Took) => info!(identity = subjects.identity, "took the Lease"),
+            News::Lease(LeaseOutcome::Took) => info!(identity = subjects.identity.0, "took the Lease"),
             News::Lease(LeaseOutcome::Failed(error)) => {
                 repeats.warn(error, "cannot take or renew the Lease; retrying")
             }
@@ -56,6 +73,10 @@ impl Log<'_> {
         }
     }
 
+    fn is_fallback_without_rights(&self, error: &ApiError) -> bool {
+        self.subjects.identity.is_fallback() && error.side == Side::Host && error.code() == Some(403)
+    }
+
     fn summary(&self, Refresh { report, mode, .. }: &Refresh) {
         let (summary, verdict) = (&report.summary, &report.verdict);
         let not_ready = summary.not_ready_pods.first().map(|pod| format!("{}: {}", pod.pod, pod.reason));
@@ -64,6 +85,7 @@ impl Log<'_> {
         let repeated_errors = self.repeats.sweep();
         info!(
             mode = <&str>::from(mode),
+            state = <&str>::from(report.state),
             healthy = verdict.is_ready(),
             reason = verdict.reason.name(),
             pairs = summary.pairs,
@@ -96,5 +118,44 @@ fn describe(mode: Mode) -> &'static str {
         Mode::Observing => "observing only: no pod is written",
         Mode::Standby => "standing by with warm caches",
         Mode::DryRun => "dry run: writes are only logged",
+        Mode::Cold => "the fallback is cold: it follows the Lease, and holds no pods",
     }
+}
+
+fn warming(rules: &Rules, origin: Origin) {
+    let known =
+        |from: &str| info!(rules = %Json::of(rules).text(), from, "no daemon leads; the fallback starts");
+    let unknown = |cause: &str| {
+        warn!(
+            cause,
+            "no daemon leads; the fallback starts, but cannot know the rules, and copies no custom condition"
+        );
+    };
+    match origin {
+        Origin::Daemon => known("the last daemon"),
+        Origin::Config => known("plugins.pod-status-syncer.config"),
+        Origin::FirstRelease => unknown("the daemon is of release 0.1.0; upgrade its chart"),
+        Origin::BadConfig => unknown("plugins.pod-status-syncer.config is bad; correct it"),
+        Origin::Unreadable => unknown("it may not list Leases or Deployments; grant that"),
+    }
+}
+
+fn cooling(cause: Cause) -> &'static str {
+    match cause {
+        Cause::LeaseWanted => "a daemon asks for the Lease",
+        Cause::LeaseChanged => "the Lease has changed hands",
+        Cause::DaemonIgnoresLease => "a daemon runs that does not use the Lease",
+        Cause::RulesChanged => "other rules are in force now",
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, clap::ValueEnum, serde::Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum LogLevel {
+    Error,
+    Warn,
+    #[default]
+    Info,
+    Debug,
+    Trace,
 }

@@ -1,8 +1,8 @@
-//! Prometheus metrics. Labels are `&'static str`, so none can hold a pod name or tenant text.
+//! Prometheus metrics. Labels are `&'static str` but for the vcluster's own name, so none can hold tenant text.
 
 use std::{
     sync::{
-        Arc,
+        Arc, OnceLock,
         atomic::{AtomicI64, Ordering},
     },
     time::{Duration, Instant},
@@ -24,7 +24,8 @@ use tracing_appender::non_blocking::ErrorCounter;
 
 use crate::{
     engine::Note,
-    health::{Mode, Reason, Summary, Verdict},
+    health::{Mode, Reason, State, Summary, Verdict},
+    permission::Identity,
     pod::{PerSide, Side},
     replica::{News, WatchId},
 };
@@ -40,16 +41,13 @@ enum Outcome {
     Error,
 }
 
-/// What is read at the moment of a scrape.
-pub struct Sources {
-    pub last_contact: PerSide<Arc<AtomicI64>>,
-    pub dropped_log_lines: ErrorCounter,
-}
-
 /// Written by the sync loop, and read by the admin port's thread.
 pub struct Metrics {
     registry: Registry,
-    sources: Sources,
+    /// These two are read at the moment of a scrape.
+    log_lines: ErrorCounter,
+    contacts: OnceLock<PerSide<Arc<AtomicI64>>>,
+    vcluster: Family<[(&'static str, String); 3], Gauge>,
     last_turn: Mutex<Option<Instant>>,
     dropped_log_lines: Counter,
     lag: Labelled<Histogram>,
@@ -59,6 +57,7 @@ pub struct Metrics {
     queue_depth: PerSide<Gauge>,
     last_contact: Labelled<Gauge>,
     mode: Labelled<Gauge>,
+    state: Labelled<Gauge>,
     pairs: Gauge,
     pods: Labelled<Gauge>,
     ready: Gauge,
@@ -72,7 +71,7 @@ fn add<M: Metric + Clone + Default>(registry: &mut Registry, name: &str, help: &
 }
 
 impl Metrics {
-    pub fn new(sources: Sources) -> Self {
+    pub fn new(dropped_log_lines: ErrorCounter) -> Self {
         let mut registry = Registry::with_prefix("pod_status_syncer");
         let r = &mut registry;
         let lag = Labelled::new_with_constructor(|| Histogram::new(exponential_buckets(0.002, 2.0, 16)));
@@ -82,7 +81,13 @@ impl Metrics {
         let queue_depth: Labelled<Gauge> =
             add(r, "queue_depth", "Pods waiting for a worker or being written");
         let metrics = Self {
-            sources,
+            log_lines: dropped_log_lines,
+            contacts: OnceLock::new(),
+            vcluster: add(
+                r,
+                "vcluster_info",
+                "Always 1, labelled with the vcluster and with who serves this",
+            ),
             last_turn: Mutex::default(),
             dropped_log_lines: add(
                 r,
@@ -106,6 +111,7 @@ impl Metrics {
                 "When the cluster last answered with success",
             ),
             mode: add(r, "mode", "1 for the current mode"),
+            state: add(r, "state", "1 for whether the vcluster's pod status flows, as this replica sees it"),
             pairs: add(r, "pairs", "Virtual pods that have a host pod, at the last refresh"),
             pods: add(r, "pods", "Pods by state, at the last refresh"),
             ready: add(r, "ready", "1 if sync was healthy at the last refresh"),
@@ -120,7 +126,22 @@ impl Metrics {
         }
         metrics.refreshed(&Summary::default(), &Verdict::new(Reason::Starting, ""));
         set_one_of(&metrics.mode, "mode", Mode::Starting);
+        set_one_of(&metrics.state, "state", State::Frozen);
         metrics
+    }
+
+    /// Once the clusters are known. The port is served before that.
+    pub fn attach(
+        &self,
+        vcluster: &str,
+        namespace: &str,
+        identity: &Identity,
+        contacts: PerSide<Arc<AtomicI64>>,
+    ) {
+        let role = if identity.is_fallback() { "fallback" } else { "daemon" };
+        let labels = [("name", vcluster), ("control_plane_namespace", namespace), ("role", role)];
+        self.vcluster.get_or_create(&labels.map(|(name, value)| (name, value.to_owned()))).set(1);
+        self.contacts.get_or_init(|| contacts);
     }
 
     fn writes(&self, target: Side, outcome: Outcome) -> Counter {
@@ -147,6 +168,7 @@ impl Metrics {
                 self.watch_restarts.get_or_create(&[("cluster", watch.side().name())]).inc();
             }
             News::Mode(mode) => set_one_of(&self.mode, "mode", *mode),
+            News::State(state) => set_one_of(&self.state, "state", *state),
             News::Refreshed(refresh) => self.refreshed(&refresh.report.summary, &refresh.report.verdict),
             _ => {}
         }
@@ -169,8 +191,12 @@ impl Metrics {
         self.mode.get_or_create(&[("mode", Mode::Starting.into())]).get() == 0
     }
 
+    pub fn has_reason(&self, reason: Reason) -> bool {
+        self.reason.get_or_create(&[("reason", reason.name())]).get() == 1
+    }
+
     pub fn dropped_log_lines(&self) -> u64 {
-        self.sources.dropped_log_lines.dropped_lines() as u64
+        self.log_lines.dropped_lines() as u64
     }
 
     fn refreshed(&self, summary: &Summary, verdict: &Verdict) {
@@ -185,7 +211,7 @@ impl Metrics {
     pub fn encode(&self) -> String {
         self.dropped_log_lines.inner().store(self.dropped_log_lines(), Ordering::Relaxed);
         for side in Side::BOTH {
-            let second = self.sources.last_contact[side].load(Ordering::Relaxed);
+            let second = self.contacts.get().map_or(0, |contacts| contacts[side].load(Ordering::Relaxed));
             self.last_contact.get_or_create(&[("cluster", side.name())]).set(second);
         }
         let mut text = String::new();

@@ -15,10 +15,14 @@ mod publisher;
 mod repeats;
 pub mod resource;
 
-use std::{cell::Cell, sync::Arc};
+use std::{
+    cell::{Cell, RefCell},
+    sync::Arc,
+};
 
-use tokio::sync::watch;
+use tokio::sync::{Notify, watch};
 
+pub use log::LogLevel;
 pub use pod_log::skipped;
 
 use self::{events::Recorder, log::Log, metrics::Metrics, publisher::Publisher, repeats::Repeats};
@@ -27,6 +31,7 @@ use crate::{
     cluster::{Cluster, Scope},
     engine::Note,
     health::{Demand, Mode, Notice, Report},
+    permission::Identity,
     plan::Rules,
     pod::{PerSide, Side},
     replica::News,
@@ -36,13 +41,15 @@ use crate::{
 pub struct Subjects<'a> {
     pub api: &'a PerSide<Cluster>,
     pub host_scopes: &'a [Scope],
-    pub rules: &'a Rules,
-    pub identity: &'a str,
+    pub identity: &'a Identity,
     pub control_plane_selector: &'a str,
 }
 
 pub struct Reporter<'a> {
     subjects: Subjects<'a>,
+    /// The fallback learns its own only when it warms up.
+    rules: RefCell<Rules>,
+    warming: Notify,
     metrics: Arc<Metrics>,
     repeats: Repeats,
     events: Recorder,
@@ -52,9 +59,9 @@ pub struct Reporter<'a> {
 }
 
 impl<'a> Reporter<'a> {
-    pub fn new(subjects: Subjects<'a>, metrics: Arc<Metrics>) -> Self {
-        let (repeats, events, reports, demands, leads) = Default::default();
-        Self { subjects, metrics, repeats, events, reports, demands, leads }
+    pub fn new(subjects: Subjects<'a>, rules: Rules, metrics: Arc<Metrics>) -> Self {
+        let (warming, repeats, events, reports, demands, leads) = Default::default();
+        Self { subjects, rules: rules.into(), warming, metrics, repeats, events, reports, demands, leads }
     }
 
     pub fn demands(&self) -> watch::Receiver<Demand> {
@@ -68,14 +75,24 @@ impl<'a> Reporter<'a> {
 
     pub fn tell(&self, news: News) {
         self.metrics.count(&news);
-        Log { subjects: &self.subjects, repeats: &self.repeats, metrics: &self.metrics }.write(&news);
+        Log {
+            subjects: &self.subjects,
+            rules: &self.rules.borrow(),
+            repeats: &self.repeats,
+            metrics: &self.metrics,
+        }
+        .write(&news);
         match news {
             News::Pod(Note::StrandedPodEnded(pod)) => self.events.once(pod, Notice::Stranded),
+            News::Warming(rules, _) => {
+                self.rules.replace(rules);
+                self.warming.notify_one();
+            }
             News::Refreshed(refresh) => {
-                self.events.lasting(refresh.notices, refresh.interval);
-                if refresh.mode != Mode::Starting {
-                    self.reports.send_replace(Some(refresh.report));
-                }
+                self.events.lasting(refresh.notices, refresh.report.interval);
+                // What a standby found must not be published once it leads.
+                let is_ours = !matches!(refresh.mode, Mode::Starting | Mode::Standby);
+                self.reports.send_replace(is_ours.then_some(refresh.report));
             }
             _ => {}
         }
@@ -85,8 +102,12 @@ impl<'a> Reporter<'a> {
     pub async fn run(&self, namespace: &str, status_resource: Option<&str>) {
         let publish = async {
             let Some(name) = status_resource else { return };
+            let Subjects { api, identity, .. } = self.subjects;
+            if identity.is_fallback() {
+                self.warming.notified().await;
+            }
             let publisher =
-                Publisher { host: &self.subjects.api[Side::Host], namespace, name, repeats: &self.repeats };
+                Publisher { host: &api[Side::Host], namespace, name, identity, repeats: &self.repeats };
             publisher.run(&self.demands, self.reports.subscribe(), || self.leads.get()).await;
         };
         tokio::join!(self.events.run(&self.subjects.api[Side::Virtual]), publish);

@@ -6,7 +6,7 @@
 
 use std::{ops::ControlFlow, time::Duration};
 
-use k8s_openapi::jiff::Timestamp;
+use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
 use kube::Resource;
 use serde::Deserialize;
 use serde_json::json;
@@ -23,9 +23,13 @@ use crate::{
     cluster::{Call, Cluster, watch::Collection},
     duration,
     health::{Demand, Reason, Report, Stamp, Verdict},
+    permission::Identity,
     pod::RawObject,
     watch::Event,
 };
+
+/// However short the refresh interval is.
+const HEARTBEAT_SECONDS: i64 = 30;
 
 #[derive(Clone, Debug)]
 struct Object {
@@ -82,7 +86,7 @@ impl Object {
     }
 
     /// The status to write, if it differs. There is no report before the first sync.
-    fn next_status(&self, report: Option<&Report>, now: Timestamp) -> Option<SyncStatus> {
+    fn next_status(&self, report: Option<&Report>, writer: &Identity, now: Timestamp) -> Option<SyncStatus> {
         let mut status = self.status.clone();
         let generation = self.stamp.generation;
         let observed = status.observed_generation.unwrap_or(0).max(0);
@@ -97,6 +101,9 @@ impl Object {
                 status.summary = Some(report.summary.clone());
                 status.last_handled_reconcile_at =
                     self.stamp.request.clone().or(status.last_handled_reconcile_at);
+                status.state = Some(<&str>::from(report.state).to_owned());
+                status.writer = Some(writer.describe());
+                self.beat(&mut status, report);
             }
             _ if observed != generation && (observed > 0 || report.is_some()) => {
                 let message = format!("moving from generation {observed} to generation {generation}");
@@ -109,12 +116,25 @@ impl Object {
         }
         (status != self.status).then_some(status)
     }
+
+    /// With any other change, or when it is due. It has the report's time, so one report is one write at most.
+    fn beat(&self, status: &mut SyncStatus, report: &Report) {
+        let second = report.time.as_second();
+        let interval = i64::try_from(report.interval.as_secs()).unwrap_or_default().max(HEARTBEAT_SECONDS);
+        let last = self.status.heartbeat_time.as_ref().map(|time| time.0.as_second());
+        if *status != self.status || last.is_none_or(|last| (second - last).abs() >= HEARTBEAT_SECONDS) {
+            let at = |second| Timestamp::from_second(second).ok().map(Time);
+            (status.heartbeat_time, status.stale_time) =
+                (at(second), at(second + 2 * interval + HEARTBEAT_SECONDS));
+        }
+    }
 }
 
 pub struct Publisher<'a> {
     pub host: &'a Cluster,
     pub namespace: &'a str,
     pub name: &'a str,
+    pub identity: &'a Identity,
     pub repeats: &'a Repeats,
 }
 
@@ -128,12 +148,14 @@ impl Publisher<'_> {
     ) {
         let (seen, mut objects) = watch::channel(None::<Object>);
         let publish = async {
-            let mut failures = 0;
+            let (mut failures, mut last_written) = (0, None);
             loop {
                 let object = objects.borrow_and_update().clone();
                 let report = reports.borrow_and_update().clone();
                 let written = match &object {
-                    Some(object) if may_write() => self.write(object, report.as_ref()).await,
+                    Some(object) if may_write() => {
+                        self.write(object, report.as_ref(), &mut last_written).await
+                    }
                     _ => true,
                 };
                 failures = if written { 0 } else { failures + 1 };
@@ -156,8 +178,7 @@ impl Publisher<'_> {
     }
 
     async fn follow(&self, seen: &watch::Sender<Option<Object>>) {
-        let selector = Some(("fieldSelector", format!("metadata.name={}", self.name)));
-        let collection = Collection { resource: "podstatussyncs", path: self.path(), selector };
+        let collection = Collection::named("podstatussyncs", self.path(), self.name);
         let name = format!("{}/{}", self.namespace, self.name);
         let (mut listed, mut was_present) = (None, None);
         let mut update = |object: Option<Object>| {
@@ -189,8 +210,17 @@ impl Publisher<'_> {
     }
 
     /// Returns `false` if the write should be tried again.
-    async fn write(&self, object: &Object, report: Option<&Report>) -> bool {
-        let Some(status) = object.next_status(report, Timestamp::now()) else { return true };
+    async fn write(
+        &self,
+        object: &Object,
+        report: Option<&Report>,
+        last_written: &mut Option<SyncStatus>,
+    ) -> bool {
+        let status = object.next_status(report, self.identity, Timestamp::now());
+        // An older CRD drops the fields that it lacks, and they would be written again.
+        let is_pruned =
+            |status: &SyncStatus| object.status.writer.is_none() && last_written.as_ref() == Some(status);
+        let Some(status) = status.filter(|status| !is_pruned(status)) else { return true };
         let patch = json!([
             {"op": "add", "path": "/metadata/resourceVersion", "value": object.resource_version},
             {"op": "add", "path": "/status", "value": status},
@@ -202,7 +232,10 @@ impl Publisher<'_> {
                 self.repeats.warn(&error, "cannot update the PodStatusSync; sync goes on");
                 false
             }
-            _ => true,
+            result => {
+                *last_written = result.is_ok().then_some(status);
+                true
+            }
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use k8s_openapi::{
     apiextensions_apiserver::pkg::apis::apiextensions::v1::{CustomResourceDefinition, JSON},
-    apimachinery::pkg::apis::meta::v1::Condition,
+    apimachinery::pkg::apis::meta::v1::{Condition, Time},
 };
 use kube::{CustomResource, CustomResourceExt};
 use schemars::JsonSchema;
@@ -28,6 +28,9 @@ use crate::health::Summary;
     printcolumn = r#"{"name":"Drifted","type":"integer","jsonPath":".status.summary.drifted"}"#,
     printcolumn = r#"{"name":"Failing","type":"integer","jsonPath":".status.summary.failing"}"#,
     printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#,
+    printcolumn = r#"{"name":"State","type":"string","jsonPath":".status.state"}"#,
+    printcolumn = r#"{"name":"Heartbeat","type":"date","jsonPath":".status.heartbeatTime"}"#,
+    printcolumn = r#"{"name":"Writer","type":"string","jsonPath":".status.writer"}"#,
     printcolumn = r#"{"name":"Message","type":"string","priority":1,
         "jsonPath":".status.conditions[?(@.type==\"Ready\")].message"}"#
 )]
@@ -38,7 +41,7 @@ pub struct SyncSpec {
     pub interval: Option<String>,
 }
 
-/// Written by the daemon.
+/// Written by the daemon or the fallback that leads.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct SyncStatus {
@@ -54,6 +57,18 @@ pub struct SyncStatus {
     /// The last refresh.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub summary: Option<Summary>,
+    /// Whether pod status flows: syncing, fallback, not-adopted, rolling-out, scaled-to-zero or frozen.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub state: Option<String>,
+    /// Who wrote this: daemon/POD or fallback/POD.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub writer: Option<String>,
+    /// When the writer last confirmed it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub heartbeat_time: Option<Time>,
+    /// From this time on it is stale, and says nothing of the present.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stale_time: Option<Time>,
 }
 
 pub fn definition() -> CustomResourceDefinition {

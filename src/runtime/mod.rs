@@ -19,10 +19,12 @@ use tracing::info;
 
 use crate::{
     api::Now,
-    cluster::{Cluster, Scope, watch::Collection},
+    cluster::{Cluster, Scope, control_plane::Workload, lookout, watch::Collection},
+    fallback::Fallback,
+    permission::{self, Candidate, Identity, LastRules, lease_name},
     plan::Rules,
     pod::{PerSide, Side},
-    replica::{self, Effect, Input, Replica, WatchId},
+    replica::{self, Effect, Input, Machine, Replica, WatchId},
     report::{Reporter, Subjects, metrics::Metrics},
     watch::{Frame, PodWatch},
 };
@@ -49,12 +51,14 @@ impl Clusters {
     /// Runs for ever.
     pub async fn keep_clients_fresh(&self) {
         let watches = [PodWatch::Virtual, PodWatch::Host(0)];
-        join_all(watches.map(|watch| self.api[watch.side()].keep_client_fresh(self.pods(watch).trial())))
-            .await;
+        let clients = watches.map(|watch| self.api[watch.side()].keep_client_fresh(self.pods(watch).trial()));
+        tokio::join!(join_all(clients), self.api[Side::Virtual].follow_own_secret(&self.api[Side::Host]));
     }
 }
 
 pub struct Settings {
+    /// It also says whether this is a daemon or the fallback.
+    pub identity: Identity,
     pub sole_writer: bool,
     pub dry_run: bool,
     pub leader_elect: bool,
@@ -66,6 +70,7 @@ pub struct Settings {
     pub home_namespace: String,
     pub control_plane_scopes: Vec<Scope>,
     pub control_plane_selector: String,
+    pub control_plane_workload: Workload,
 }
 
 fn now() -> Now {
@@ -84,13 +89,16 @@ struct Network<'a> {
 impl Network<'_> {
     /// Returns the effect if it is not a request.
     fn start(&mut self, effect: Effect) -> Option<Effect> {
-        let Self { clusters: Clusters { api, .. }, settings, lease, .. } = *self;
+        let Self { clusters: Clusters { api, host_scopes, .. }, settings, lease, .. } = *self;
         let request = match effect {
             Effect::Connect(id, request) => {
                 let collection = match id {
                     WatchId::Pods(watch) => self.clusters.pods(watch),
                     WatchId::ControlPlane(index) => settings.control_plane_scopes[index]
                         .pods(Some(settings.control_plane_selector.clone())),
+                    WatchId::Lookout(what) => {
+                        lookout::collection(what, &settings.home_namespace, &self.clusters.vcluster)
+                    }
                 };
                 self.connections.insert(id, api[id.side()].connect(&collection, request).boxed_local());
                 return None;
@@ -111,10 +119,17 @@ impl Network<'_> {
                 Input::ClaimRead(read, name)
             }
             .boxed_local(),
-            Effect::Probe(connection) => api[Side::Virtual]
-                .probe_handover()
-                .map(move |probe| Input::Probed(connection, probe))
+            Effect::Probe(question) => api[Side::Virtual]
+                .probe_handover(question.uses_lease, host_scopes)
+                .map(move |probe| Input::Probed(question, probe))
                 .boxed_local(),
+            Effect::ReadScale => api[Side::Host]
+                .replicas(&settings.home_namespace, &settings.control_plane_workload)
+                .map(|replicas| Input::Scale(replicas.unwrap_or_default()))
+                .boxed_local(),
+            Effect::HandBack => {
+                api[Side::Virtual].hand_back(&settings.identity).map(Input::HandedBack).boxed_local()
+            }
             Effect::Lease(request) => api[Side::Host]
                 .lease(&settings.home_namespace, lease, request)
                 .map(Input::Lease)
@@ -126,6 +141,32 @@ impl Network<'_> {
     }
 }
 
+fn machine(clusters: &Clusters, settings: &Settings, lease: &str) -> Box<dyn Machine> {
+    let (identity, rules) = (settings.identity.clone(), clusters.rules.clone());
+    let candidate =
+        Candidate { lease: lease.to_owned(), identity, rules: LastRules::Known(rules.clone()), rival: None };
+    let replica = replica::Settings {
+        rules,
+        host_namespaces: clusters.host_scopes.len(),
+        replay_from: None,
+        permission: permission::Settings {
+            control_plane_namespaces: (!settings.sole_writer).then_some(settings.control_plane_scopes.len()),
+            dry_run: settings.dry_run,
+            leader_elect: settings.leader_elect,
+            candidate,
+        },
+        refresh_interval: settings.refresh_interval,
+        workers: settings.workers,
+        host_rate: settings.host_rate,
+    };
+    let (seed, now) = (fastrand::u64(..), Instant::now());
+    if settings.identity.is_fallback() {
+        Box::new(Fallback::new(replica, seed, now))
+    } else {
+        Box::new(Replica::new(replica, seed, now))
+    }
+}
+
 /// Runs until `stop` completes and the queues are drained.
 pub async fn run(
     clusters: &Clusters,
@@ -133,21 +174,10 @@ pub async fn run(
     metrics: Arc<Metrics>,
     stop: impl Future<Output = ()>,
 ) {
-    let lease = format!("pod-status-syncer-{}", clusters.vcluster);
-    let host = std::env::var("HOSTNAME").unwrap_or_else(|_| "pod-status-syncer".to_owned());
-    // The suffix keeps a restarted container from taking its former self's term for its own.
-    let identity = format!("{host}_{:016x}", fastrand::u64(..));
-    let replica_settings = replica::Settings {
-        rules: clusters.rules.clone(),
-        host_namespaces: clusters.host_scopes.len(),
-        control_plane_namespaces: (!settings.sole_writer).then_some(settings.control_plane_scopes.len()),
-        dry_run: settings.dry_run,
-        election: settings.leader_elect.then(|| (lease.clone(), identity.clone())),
-        refresh_interval: settings.refresh_interval,
-        workers: settings.workers,
-        host_rate: settings.host_rate,
-    };
-    let mut replica = Replica::new(replica_settings, fastrand::u64(..), Instant::now());
+    let lease = lease_name(&clusters.vcluster);
+    let mut replica = machine(clusters, settings, &lease);
+    let last_contact = PerSide::new(|side| clusters.api[side].last_contact.clone());
+    metrics.attach(&clusters.vcluster, &settings.home_namespace, &settings.identity, last_contact);
     let mut network = Network {
         clusters,
         settings,
@@ -158,11 +188,10 @@ pub async fn run(
     let subjects = Subjects {
         api: &clusters.api,
         host_scopes: &clusters.host_scopes,
-        rules: &clusters.rules,
-        identity: &identity,
+        identity: &settings.identity,
         control_plane_selector: &settings.control_plane_selector,
     };
-    let reporter = Reporter::new(subjects, metrics);
+    let reporter = Reporter::new(subjects, clusters.rules.clone(), metrics);
     let mut demands = reporter.demands();
     let mut stop = pin!(stop.fuse());
 

@@ -8,7 +8,7 @@ use super::{
     model::{Condition, Pod, Status},
     world::{BUSY_UNTIL, Step, World},
 };
-use crate::pod::Side;
+use crate::{permission::Identity, plan::Rules, pod::Side};
 
 pub const SLOTS: usize = 3;
 pub const NAMES: [&str; SLOTS] = ["a", "b", "c"];
@@ -45,6 +45,16 @@ pub struct Actors {
     rolling_out: bool,
     /// The virtual pod for which vcluster last saw a host pod.
     had_host: [Option<String>; SLOTS],
+}
+
+/// In the plugin's config.
+pub fn configured_rules() -> Rules {
+    Rules { reserved_conditions: vec![RESERVED.parse().unwrap()], ..Rules::default() }
+}
+
+/// Each start of a daemon has rules of its own, as after an upgrade.
+pub fn rules_of(daemon: &Identity) -> Rules {
+    Rules { host_conditions: vec![daemon.0.parse().unwrap()], ..configured_rules() }
 }
 
 pub fn is_control_plane(pod: &Pod) -> bool {
@@ -269,6 +279,7 @@ impl World {
             self.after(500, Step::Act(Act::Reconcile(slot)));
         }
         if side == Side::Host {
+            self.checker.rules_in_force = self.rules_on_lease();
             self.actors.stock_vcluster_syncs = false;
             self.after(1, Step::Act(Act::RollBack));
         }
@@ -298,6 +309,7 @@ impl World {
             uid,
             bound,
             init_container: Some(init_container),
+            has_fallback: self.has_fallback(),
             status: pending(),
             ..Pod::default()
         };

@@ -3,11 +3,18 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
-    actors::{EXTRA, GATE, HOST_GATE, HOST_ONLY, NAMES, READY, RESERVED, SLOTS, describe},
+    actors::{EXTRA, GATE, HOST_GATE, HOST_ONLY, NAMES, READY, RESERVED, SLOTS, configured_rules, describe},
     model::Pod,
-    world::World,
+    world::{Process, World},
 };
-use crate::{engine::Write, plan::stranded, pod::Side};
+use crate::{
+    engine::Write,
+    health::Mode,
+    permission::{LastRules, LeaseExt},
+    plan::{Rules, stranded},
+    pod::Side,
+    replica::WatchId,
+};
 
 pub type Verdict = Result<(), String>;
 
@@ -16,7 +23,7 @@ pub type Verdict = Result<(), String>;
 pub struct Counts(pub BTreeMap<&'static str, u64>);
 
 impl Counts {
-    pub const KINDS: usize = 10;
+    pub const KINDS: usize = 13;
 
     pub fn note(&mut self, what: &'static str) {
         *self.0.entry(what).or_default() += 1;
@@ -31,6 +38,8 @@ impl Counts {
 pub struct Checker {
     pub counts: Counts,
     pub writes_sent: u64,
+    /// Those of the last daemon that took the Lease.
+    pub rules_in_force: Option<Rules>,
     pub expects_last_statuses: bool,
     /// Nothing is wrong but for the first pod.
     pub expects_promptness: bool,
@@ -88,9 +97,11 @@ fn is_ended_as_stranded(pod: &Pod) -> bool {
 
 impl World {
     pub fn check_one_leader(&mut self, slot: usize) -> Verdict {
-        self.checker.counts.note("terms");
+        // A daemon that does not use the Lease claims nothing until it writes.
         let leads = |other: &usize| {
-            self.processes[*other].replica.as_ref().is_some_and(|replica| replica.leads(self.instant()))
+            let Process { replica, is_fallback, mode, .. } = &self.processes[*other];
+            replica.as_ref().is_some_and(|replica| replica.leads(self.instant()))
+                && (self.leader_elect || *is_fallback || *mode == Mode::Writing)
         };
         let other = (0..self.processes.len()).filter(|other| *other != slot).find(leads);
         require(other.is_none() || !leads(&slot), || format!("7: r{slot} and {other:?} both lead"))
@@ -107,6 +118,13 @@ impl World {
         })?;
         let leads = process.replica.as_ref().is_some_and(|replica| replica.leads(self.instant()));
         require(leads, || format!("7: r{slot} writes without leading"))?;
+        if process.is_fallback {
+            self.checker.counts.note("writes of a fallback");
+            let rules = self.checker.rules_in_force.clone().unwrap_or_else(configured_rules);
+            require(process.rules.as_ref().is_none_or(|used| *used == rules), || {
+                format!("r{slot} writes by {:?} after {rules:?}", process.rules)
+            })?;
+        }
         let may_not_know = self.now < process.unaware_until;
         require(!self.actors.stock_vcluster_syncs || may_not_know, || {
             format!("7: r{slot} writes beside stock vcluster")
@@ -121,7 +139,7 @@ impl World {
         let mut lost = own.iter().filter(|kind| before.status.find(kind) != after.status.find(kind));
         require(lost.next().is_none(), || format!("1: a write touched what is not ours: {}", change()))?;
         let may_change_phase =
-            side == Side::Virtual && !(before.status.is_finished() && !after.status.is_finished());
+            side == Side::Virtual && (!before.status.is_finished() || after.status.is_finished());
         require(before.status.phase == after.status.phase || may_change_phase, || {
             format!("1: a phase was lost: {}", change())
         })?;
@@ -185,6 +203,24 @@ impl World {
         verdict
     }
 
+    /// What a restore has put back.
+    pub fn rules_on_lease(&self) -> Option<Rules> {
+        match self.servers[Side::Host].lease()?.last_rules() {
+            LastRules::Known(rules) => Some(rules),
+            _ => None,
+        }
+    }
+
+    /// In the end a daemon leads if there is one, and every fallback that does not lead is cold.
+    pub fn fallback_unrest(&self) -> Option<String> {
+        let has_daemon = self.processes.iter().any(|process| !process.is_fallback);
+        self.processes.iter().filter(|process| process.is_fallback).find_map(|process| {
+            let leads = process.replica.as_ref().is_some_and(|replica| replica.leads(self.instant()));
+            let is_warm = process.connections.keys().any(|watch| matches!(watch, WatchId::Pods(_)));
+            (is_warm && (has_daemon || !leads)).then(|| format!("r{} stays warm", process.id.0))
+        })
+    }
+
     /// What is still to be done, by anyone.
     pub fn unrest(&self) -> Option<String> {
         (0..SLOTS).find_map(|slot| match Side::BOTH.map(|side| self.servers[side].pod(NAMES[slot])) {
@@ -194,7 +230,7 @@ impl World {
                 let agree = v.status.phase == h.status.phase
                     && copied.all(|kind| v.status.find(kind) == h.status.find(kind));
                 // A host that is restored brings pods back whose end is final on the virtual side.
-                (!agree && !(v.status.is_finished() && !h.status.is_finished()))
+                (!agree && (!v.status.is_finished() || h.status.is_finished()))
                     .then(|| format!("{} against {}", describe(v), describe(h)))
             }
             [Some(v), None] => Some(format!("{} hangs", describe(v))),

@@ -9,7 +9,7 @@ use super::{
 use crate::{
     api::Failure,
     pod::Side,
-    replica::{Input, WatchId},
+    replica::{Input, Lookout, WatchId},
     watch::PodWatch,
 };
 
@@ -48,6 +48,11 @@ pub enum Fault {
     Pause(Target, Time),
     Crash(Target, Time),
     Sigterm(Target),
+    /// All daemons stop for so long. An uninstall takes their rights away first.
+    ScaleDown {
+        lasts: Time,
+        uninstall: bool,
+    },
     Compact(Side),
     BackUp(Side, Time),
     Restore(Side, Backup),
@@ -113,6 +118,7 @@ pub fn plan(world: &mut World) {
                 continue;
             }
             12 => Fault::Crash(target, lasts),
+            13 | 14 if world.has_fallback() => Fault::ScaleDown { lasts: 2 * lasts, uninstall: rng.bool() },
             13..=15 => Fault::Sigterm(rng.choice([Target::Leader, target]).unwrap()),
             16 => Fault::Compact(side),
             _ => Fault::BackUp(side, lasts),
@@ -124,7 +130,14 @@ pub fn plan(world: &mut World) {
 fn watches(side: Side) -> &'static [WatchId] {
     match side {
         Side::Virtual => &[WatchId::Pods(PodWatch::Virtual)],
-        Side::Host => &[WatchId::Pods(PodWatch::Host(0)), WatchId::ControlPlane(0)],
+        Side::Host => &[
+            WatchId::Pods(PodWatch::Host(0)),
+            WatchId::ControlPlane(0),
+            WatchId::Lookout(Lookout::Lease),
+            WatchId::Lookout(Lookout::Pods),
+            WatchId::Lookout(Lookout::Release),
+            WatchId::Lookout(Lookout::FirstRelease),
+        ],
     }
 }
 
@@ -198,6 +211,18 @@ impl World {
                 self.lasts_for(7000);
                 for slot in self.slots(target) {
                     self.after(0, Step::Deliver(self.processes[slot].id, Box::new(Input::Stop), None));
+                }
+            }
+            Fault::ScaleDown { lasts, uninstall } => {
+                self.lasts_for(lasts + 7000);
+                self.scaled_down_until = now + lasts;
+                for slot in 0..self.processes.len() {
+                    let process = &mut self.processes[slot];
+                    if !process.is_fallback {
+                        let no_rights = (Trouble::Refusals(403, 10), now + lasts);
+                        process.links[Side::Host].troubles.extend(uninstall.then_some(no_rights));
+                        self.after(300, Step::Deliver(self.processes[slot].id, Box::new(Input::Stop), None));
+                    }
                 }
             }
             Fault::Compact(side) => {

@@ -8,6 +8,7 @@
 mod actors;
 mod checker;
 mod faults;
+mod leases;
 #[path = "../../tests/model/mod.rs"]
 mod model;
 mod network;
@@ -104,7 +105,7 @@ fn the_pure_modules_have_no_io_locks_or_clock() {
         "Rng::new",
     ];
     let source = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("src");
-    let mut paths = ["pod", "plan", "api", "health", "watch", "engine", "permission", "replica"]
+    let mut paths = ["pod", "plan", "api", "health", "watch", "engine", "permission", "replica", "fallback"]
         .map(|name| source.join(name))
         .to_vec();
     while let Some(path) = paths.pop() {

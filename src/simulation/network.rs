@@ -10,9 +10,9 @@ use super::{
 };
 use crate::{
     api::{ApiError, Failure, Verb},
-    permission::{LeaseRequest, Probe},
+    permission::{Answer, LeaseRequest, Probe},
     pod::{self, FIELD_MANAGER, Side},
-    replica::{Effect, Input, WatchId},
+    replica::{Effect, Input, Lookout, WatchId},
     watch::{self, Frame},
 };
 
@@ -50,6 +50,7 @@ pub struct Connection {
     last_delivery: Time,
     /// What a watch has been sent, and when the server ends it.
     watching: Option<(u64, Time)>,
+    last_lease: u64,
 }
 
 fn error(side: Side, verb: Verb, failure: Failure) -> ApiError {
@@ -74,7 +75,11 @@ pub fn unreachable() -> Failure {
 }
 
 fn selects(watch: WatchId, pod: &Pod) -> bool {
-    matches!(watch, WatchId::ControlPlane(_)) == is_control_plane(pod)
+    match watch {
+        WatchId::Pods(_) => !is_control_plane(pod),
+        WatchId::ControlPlane(_) | WatchId::Lookout(Lookout::Pods) => is_control_plane(pod),
+        WatchId::Lookout(_) => false,
+    }
 }
 
 fn decode(stored: &Stored) -> Box<pod::Pod> {
@@ -90,6 +95,8 @@ fn failed(effect: Effect, side: Side, failure: Failure) -> Input {
             Input::Probed(connection, Probe::of(Err(error(side, Verb::Get, failure))))
         }
         Effect::Lease(_) => Input::Lease(Err(error(side, Verb::Update, failure))),
+        Effect::HandBack => Input::HandedBack(false),
+        Effect::ReadScale => Input::Scale(None),
         _ => unreachable!("the simulated pods have no claims"),
     }
 }
@@ -103,7 +110,7 @@ impl World {
                 (write.side, write.deadline.as_millis() as Time)
             }
             Effect::Read(read) => (read.side, 10_000),
-            Effect::Probe(_) => (Side::Virtual, 10_000),
+            Effect::Probe(_) | Effect::HandBack => (Side::Virtual, 10_000),
             _ => (Side::Host, 4000),
         };
         let written = match &effect {
@@ -166,9 +173,6 @@ impl World {
 
     fn answer(&mut self, slot: usize, side: Side, effect: Effect) -> Result<Input, String> {
         let server = &mut self.servers[side];
-        let lease = |result: Result<_, _>| {
-            Input::Lease(result.map(Some).map_err(|refusal| error(side, Verb::Update, refused(refusal))))
-        };
         Ok(match effect {
             Effect::Write(write) => match self.patch(slot, side, &write.target().id.name, &write.patch())? {
                 Ok(stored) => Input::Written(write, Ok(decode(&stored))),
@@ -190,10 +194,18 @@ impl World {
                 Input::Read(read, Ok(pod))
             }
             Effect::Probe(_) if !self.actors.plugin_answers => failed(effect, side, status(404, false)),
-            Effect::Probe(connection) => Input::Probed(connection, Probe::of(Ok(()))),
-            Effect::Lease(LeaseRequest::Get) => Input::Lease(Ok(server.lease())),
-            Effect::Lease(LeaseRequest::Create(new)) => lease(server.create_lease(*new)),
-            Effect::Lease(LeaseRequest::Update(new)) => lease(server.update_lease(*new)),
+            Effect::Probe(question) if self.has_fallback() && !question.uses_lease => {
+                failed(effect, side, status(409, false))
+            }
+            Effect::Probe(question) => Input::Probed(
+                question,
+                Probe::Present(Answer { fallback: self.has_fallback(), ..Answer::default() }),
+            ),
+            Effect::HandBack => Input::HandedBack(self.release_lease_for(slot)),
+            Effect::ReadScale => Input::Scale(Some(1)),
+            Effect::Lease(request) => Input::Lease(
+                self.request_lease(request).map_err(|refusal| error(side, Verb::Update, refused(refusal))),
+            ),
             _ => unreachable!("the simulated pods have no claims"),
         })
     }
@@ -236,6 +248,7 @@ impl World {
             last_sent: 0,
             last_delivery: sent,
             watching: None,
+            last_lease: 0,
         };
         self.log(|| format!("r{} asks {watch:?} for {request:?}", from.0));
         self.processes[from.0].connections.insert(watch, connection);
@@ -279,6 +292,7 @@ impl World {
                 match server.list(|pod| selects(watch, pod), PAGE_SIZE.min(limit as usize), &token) {
                     Ok(page) => {
                         self.push(slot, watch, Frame::Opened);
+                        self.leases(watch, 0).into_iter().for_each(|lease| self.push(slot, watch, lease));
                         page.items
                             .iter()
                             .for_each(|item| self.push(slot, watch, Frame::Object(item.json.clone())));
@@ -290,7 +304,8 @@ impl World {
             }
             watch::Request::Watch { from: version, seconds } => {
                 let expired = server.changes_after(version).err();
-                connection.watching = Some((version, now + seconds * 1000));
+                (connection.watching, connection.last_lease) =
+                    (Some((version, now + seconds * 1000)), version);
                 self.push(slot, watch, Frame::Opened);
                 if let Some(refusal) = expired {
                     self.checker.counts.note("expired watches");
@@ -319,6 +334,11 @@ impl World {
                 frames.push((open.last_sent - self.now, frame(stored.json.clone())));
             }
             *version = stored.pod.version;
+        }
+        if watch == WatchId::Lookout(Lookout::Lease) {
+            // Of a backlog, only the last version is sent.
+            let sent = std::mem::replace(&mut open.last_lease, self.servers[Side::Host].revision);
+            frames.extend(self.leases(watch, sent).map(|lease| (0, lease)));
         }
         frames.into_iter().for_each(|(delay, frame)| self.push_after(slot, watch, frame, delay));
     }

@@ -17,9 +17,12 @@ use super::{
 };
 use crate::{
     api::{Now, pace::Rate},
+    fallback::Fallback,
+    health::Mode,
+    permission::{self, Candidate, Identity, LastRules},
     plan::Rules,
     pod::PerSide,
-    replica::{Effect, Input, News, Replica, Settings, WatchId},
+    replica::{Effect, Input, Machine, News, Origin, Replica, Settings, WatchId},
 };
 
 /// Milliseconds since the start.
@@ -51,7 +54,12 @@ pub struct ProcessId(pub usize, u32);
 pub struct Process {
     pub id: ProcessId,
     /// `None` while it is not running.
-    pub replica: Option<Replica>,
+    pub replica: Option<Box<dyn Machine>>,
+    pub is_fallback: bool,
+    pub identity: Identity,
+    pub mode: Mode,
+    /// Those that a fallback writes by, unless it was refused the means to know them.
+    pub rules: Option<Rules>,
     wake_at: Time,
     pub paused_until: Time,
     pub connections: BTreeMap<WatchId, Connection>,
@@ -68,6 +76,10 @@ pub struct World {
     /// Until when each server is down for a restore.
     pub down_until: PerSide<Time>,
     pub processes: Vec<Process>,
+    /// Without it there is one daemon, which uses the Lease only for the fallback's sake.
+    pub leader_elect: bool,
+    /// Until when no daemon starts.
+    pub scaled_down_until: Time,
     pub actors: Actors,
     pub checker: Checker,
     /// When the last fault will be over.
@@ -83,7 +95,13 @@ pub struct World {
 impl World {
     pub fn new(seed: u64, tracing: bool) -> Self {
         let mut rng = Rng::with_seed(seed);
+        let (daemons, fallbacks) =
+            rng.choice([(2, 0), (3, 0), (2, 1), (1, 1), (1, 1), (1, 2), (0, 2)]).unwrap();
         let process = |slot| Process {
+            is_fallback: slot >= daemons,
+            identity: Identity::fallback(&format!("r{slot}"), 0),
+            mode: Mode::Starting,
+            rules: None,
             id: ProcessId(slot, 0),
             replica: None,
             wake_at: 0,
@@ -95,7 +113,9 @@ impl World {
         };
         let mut world = Self {
             now: 0,
-            processes: (0..rng.usize(2..=3)).map(process).collect(),
+            processes: (0..daemons + fallbacks).map(process).collect(),
+            leader_elect: daemons > 1 || rng.bool(),
+            scaled_down_until: 0,
             rng,
             servers: PerSide::default(),
             down_until: PerSide::default(),
@@ -126,6 +146,10 @@ impl World {
         }
     }
 
+    pub fn has_fallback(&self) -> bool {
+        self.processes.iter().any(|process| process.is_fallback)
+    }
+
     pub fn second(&self) -> i64 {
         START_SECOND + (self.now / 1000) as i64
     }
@@ -151,7 +175,7 @@ impl World {
                 Step::Act(act) => self.act(act)?,
                 Step::Fault(fault) => self.cause(fault),
                 Step::CheckConvergence => {
-                    let unrest = self.unrest().or_else(|| {
+                    let unrest = self.unrest().or_else(|| self.fallback_unrest()).or_else(|| {
                         resting
                             .is_some_and(|(_, sent)| sent != self.checker.writes_sent)
                             .then(|| "writes go on".to_owned())
@@ -179,21 +203,38 @@ impl World {
 
     fn start(&mut self, slot: usize) -> Verdict {
         self.kill(slot);
-        let id = self.processes[slot].id;
+        let (id, is_fallback, instant) =
+            (self.processes[slot].id, self.processes[slot].is_fallback, self.instant());
+        if !is_fallback && self.now < self.scaled_down_until {
+            self.after(self.scaled_down_until - self.now, Step::Start(slot));
+            return Ok(());
+        }
+        let process = &mut self.processes[slot];
+        if !is_fallback {
+            process.identity = Identity::daemon(&format!("r{slot}"), id.1.into());
+        }
+        let rules =
+            if is_fallback { actors::configured_rules() } else { actors::rules_of(&process.identity) };
+        let (lease, identity) = ("lease".to_owned(), process.identity.clone());
         let settings = Settings {
-            rules: Rules {
-                host_conditions: Vec::new(),
-                reserved_conditions: vec![actors::RESERVED.parse()?],
-            },
             host_namespaces: 1,
-            control_plane_namespaces: Some(1),
-            dry_run: false,
-            election: Some(("lease".to_owned(), format!("r{}.{}", id.0, id.1))),
+            replay_from: None,
+            permission: permission::Settings {
+                control_plane_namespaces: Some(1),
+                dry_run: false,
+                leader_elect: self.leader_elect || is_fallback,
+                candidate: Candidate { lease, identity, rules: LastRules::Known(rules.clone()), rival: None },
+            },
+            rules,
             refresh_interval: Duration::from_millis(REFRESH_INTERVAL),
             workers: 4,
             host_rate: Rate::new(20, 5),
         };
-        self.processes[slot].replica = Some(Replica::new(settings, self.rng.u64(..), self.instant()));
+        let seed = self.rng.u64(..);
+        process.replica = Some(match is_fallback {
+            true => Box::new(Fallback::new(settings, seed, instant)),
+            false => Box::new(Replica::new(settings, seed, instant)),
+        });
         self.log(|| format!("r{slot} starts"));
         self.deliver(id, Box::new(Input::Wake), None)
     }
@@ -201,7 +242,7 @@ impl World {
     /// What it has sent still arrives.
     pub fn kill(&mut self, slot: usize) {
         let process = &mut self.processes[slot];
-        process.id.1 += 1;
+        (process.id.1, process.mode) = (process.id.1 + 1, Mode::Starting);
         process.connections.clear();
         (process.replica, process.paused_until, process.has_listed) = (None, 0, PerSide::default());
     }
@@ -244,7 +285,7 @@ impl World {
                 Effect::Exit => {
                     self.log(|| format!("r{} exits", id.0));
                     self.kill(id.0);
-                    let delay = self.rng.u64(..3000);
+                    let delay = if self.processes[id.0].is_fallback { 100 } else { self.rng.u64(..3000) };
                     self.after(delay, Step::Start(id.0));
                 }
                 request => self.send(id, request)?,
@@ -256,8 +297,23 @@ impl World {
 
     fn heard(&mut self, slot: usize, news: &News) -> Verdict {
         match news {
-            News::Mode(mode) => self.log(|| format!("r{slot} is {mode:?}")),
-            News::Lease(crate::permission::LeaseOutcome::Took) => return self.check_one_leader(slot),
+            News::Mode(mode) => {
+                self.log(|| format!("r{slot} is {mode:?}"));
+                self.processes[slot].mode = *mode;
+                if *mode == Mode::Writing {
+                    return self.check_one_leader(slot);
+                }
+            }
+            News::Warming(rules, origin) => {
+                self.log(|| format!("r{slot} warms up with rules from {origin:?}"));
+                self.processes[slot].rules = (*origin != Origin::Unreadable).then(|| rules.clone());
+            }
+            News::Cooling(cause) => self.log(|| format!("r{slot} stands down: {cause:?}")),
+            News::HandedBack => self.checker.counts.note("Leases handed back"),
+            News::Lease(permission::LeaseOutcome::Took) => {
+                self.checker.counts.note("terms");
+                return self.check_one_leader(slot);
+            }
             _ => {}
         }
         Ok(())

@@ -7,6 +7,7 @@
 //! Beyond an informer, it can say how current it is, and it delivers the last state of objects that
 //! were deleted while it was away.
 
+mod store;
 #[cfg(test)]
 mod tests;
 mod watcher;
@@ -19,6 +20,7 @@ use std::{
 use bytes::Bytes;
 use fastrand::Rng;
 
+pub use store::Store;
 pub use watcher::Watcher;
 
 use crate::{
@@ -105,10 +107,13 @@ pub struct PodWatchers {
 }
 
 impl PodWatchers {
-    pub fn new(host_scopes: usize, rng: &mut Rng) -> Self {
+    /// `replay_from` is a version of the host from which on deletions matter.
+    pub fn new(host_scopes: usize, replay_from: Option<u64>, rng: &mut Rng) -> Self {
         Self {
             virtual_pods: Watcher::new(rng.fork()),
-            host_pods: (0..host_scopes).map(|_| Watcher::new(rng.fork()).replaying_deletions()).collect(),
+            host_pods: (0..host_scopes)
+                .map(|_| Watcher::new(rng.fork()).replaying_deletions(replay_from))
+                .collect(),
         }
     }
 
@@ -128,6 +133,10 @@ impl PodWatchers {
 
     pub fn all_live(&self) -> bool {
         self.iter().all(Watcher::is_live)
+    }
+
+    pub fn host_position(&self) -> Option<u64> {
+        self.host_pods.iter().map(Watcher::position).min()?
     }
 
     /// Whether everything that happened in that cluster before `time` has been delivered.

@@ -25,7 +25,7 @@ fn watch(from: u64, seconds: u64) -> Request {
 
 impl Driver {
     fn new() -> Self {
-        Self(Watcher::new(Rng::with_seed(1)).replaying_deletions(), Instant::now())
+        Self(Watcher::new(Rng::with_seed(1)).replaying_deletions(None), Instant::now())
     }
 
     fn watching_from(version: u64) -> Self {

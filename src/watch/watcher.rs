@@ -104,8 +104,8 @@ impl Watcher {
 
     /// A list cannot give the last state of a deleted object. So after one, the watch starts where the
     /// last one stood, and up to the list's version only its deletions are passed on.
-    pub fn replaying_deletions(self) -> Self {
-        Self { replays_deletions: true, ..self }
+    pub fn replaying_deletions(self, position: Option<u64>) -> Self {
+        Self { replays_deletions: true, position, ..self }
     }
 
     pub fn is_live(&self) -> bool {
@@ -126,6 +126,15 @@ impl Watcher {
 
     pub fn is_current(&self, time: Instant) -> bool {
         self.current_as_of >= Some(time)
+    }
+
+    /// All deletions up to this version have been delivered.
+    pub fn position(&self) -> Option<u64> {
+        self.position
+    }
+
+    pub fn current_as_of(&self) -> Option<Instant> {
+        self.current_as_of
     }
 
     /// Changes whenever work that waits for this watcher may be able to go on.

@@ -22,7 +22,7 @@ async fn template(values: &str) -> Output {
     run(helm).await
 }
 
-async fn render(values: &str) -> Vec<Value> {
+pub async fn render(values: &str) -> Vec<Value> {
     let output = template(values).await;
     assert_eq!(output.code, 0, "{}", output.stderr);
     serde_saphyr::from_multiple(&output.stdout).unwrap()
@@ -60,6 +60,8 @@ async fn tools_the_schema_refuses_typos_and_bad_values() {
         ("podLabels.app=vcluster", "podLabels"),
         ("podLabels.release=demo", "podLabels"),
         ("leaderElect=false", "replicaCount=1"),
+        ("leaderElect=false,replicaCount=1,vcluster.namespace=a", "leaderElect=true"),
+        ("fallback.memoryLimit=1GB", "memoryLimit"),
     ] {
         let output = template(values).await;
         assert!(output.code != 0 && output.stderr.contains(named), "{values}: {}", output.stderr);
@@ -93,18 +95,20 @@ async fn tools_every_flag_has_a_value_that_the_binary_accepts() {
     let values = "vcluster.tlsServerName=x,vcluster.kubeconfig.context=lab,hostConditions={a/*,b},reservedConditions={c},\
         soleWriter=true,dryRun=true,waitForControlPlane=true,allHostNamespaces=true,extraHostNamespaces={more},hostQps=1000000,\
         controlPlane.workload=deployment/d,controlPlane.selector=a=b,controlPlane.lease=n/l,controlPlane.skipLease=true,\
-        statusResource.enabled=true";
+        statusResource.enabled=true,upwardOnly=true";
+    let apart = environment(&render(&format!("{values},vcluster.namespace=other")).await);
     let environment = environment(&render(values).await);
     let help = run(command(BINARY, &["run", "--help"])).await.stdout;
     let variables = help
         .split(|c: char| !c.is_ascii_uppercase() && c != '_')
         .filter(|word| word.starts_with("POD_STATUS"));
-    let unset: Vec<_> =
-        variables.filter(|variable| environment.iter().all(|(name, _)| name != variable)).collect();
+    let unset: Vec<_> = variables
+        .filter(|variable| environment.iter().chain(&apart).all(|(name, _)| name != variable))
+        .collect();
     assert_eq!(unset, ["POD_STATUS_SYNCER_HOST_KUBECONFIG", "POD_STATUS_SYNCER_HOST_CONTEXT"]);
     for subcommand in ["run", "status", "wait"] {
         let mut command = command(BINARY, &[subcommand]);
-        command.env_clear().envs(environment.clone());
+        command.env_clear().envs(environment.clone()).env("POD_STATUS_SYNCER_ADMIN_ADDRESS", "127.0.0.1:0");
         let stderr = run(command).await.stderr;
         assert!(stderr.contains("/var/run/vcluster/config: no such file"), "{stderr}");
     }
@@ -117,6 +121,7 @@ async fn tools_rights_reach_other_namespaces_only_on_request() {
         ("replicaCount=2", vec!["team"], 0),
         ("extraHostNamespaces={a,team}", vec!["team", "a"], 0),
         ("allHostNamespaces=true", vec!["team"], 1),
+        ("vcluster.namespace=a", vec!["a"], 0),
         ("rbac.create=false", vec![], 0),
     ] {
         let objects = render(values).await;
@@ -142,7 +147,7 @@ async fn tools_a_namespace_admin_installs_it_and_its_role_is_enough() {
     install.env("KUBECONFIG", scene.lab().host.write_kubeconfig("other", &namespace));
     let Output { code, stdout, stderr } = run(install).await;
     assert!(code == 0 && !stderr.contains("PodSecurity"), "{stderr}");
-    assert!(stdout.contains("args: [plugin, install, /plugins/pod-status-syncer]"), "{stdout}");
+    assert!(stdout.contains("args: [plugin, install, /plugins/pod-status-syncer, --fallback]"), "{stdout}");
 
     let account = format!("/api/v1/namespaces/{namespace}/serviceaccounts/s-pod-status-syncer/token");
     let token = scene.host.create(&account, json!({"spec": {}})).await["status"]["token"].take();
@@ -180,5 +185,102 @@ async fn tools_promtool_accepts_the_metrics_the_rules_and_the_dashboards_queries
         command("sh", &["-c", "promtool check rules rules && promtool check metrics <metrics"]);
     promtool.current_dir(&directory);
     let Output { code, stdout, stderr } = run(promtool).await;
-    assert!(code == 0 && stdout.contains("14 rules"), "{stdout}{stderr}");
+    assert!(code == 0 && stdout.contains("16 rules"), "{stdout}{stderr}");
+}
+
+fn printed_lines(notes: &str) -> Value {
+    let lines = crate::whole_stack::printed_lines(notes);
+    serde_saphyr::from_str::<Value>(&lines).unwrap()["plugins"]["pod-status-syncer"].take()
+}
+
+/// As the user `other`.
+async fn release(scene: &mut Scene, namespace: &str, values: &str) -> Output {
+    let mut helm = helm("upgrade", namespace, values);
+    helm.arg("--install").env("KUBECONFIG", scene.lab().host.write_kubeconfig("other", namespace));
+    run(helm).await
+}
+
+#[tokio::test]
+#[ignore = "needs helm; .ci/run runs it"]
+async fn tools_the_notes_fit_the_state_and_their_lines_suit_the_plugin_and_a_cpu_quota() {
+    let (mut scene, workload) = crate::wait::with_workload("statefulsets", VCLUSTER, 1).await;
+    let namespace = scene.host_namespace.clone();
+    scene.host.grant("other", Some(&namespace), &[("*", "*", "*")]).await;
+    let values =
+        "reservedConditions={a/*},fallback.memoryLimit=1Gi,upwardOnly=true,controlPlane.selector=a=b";
+    let notes = release(&mut scene, &namespace, values).await.stdout;
+    assert!(notes.contains("only observes"), "{notes}");
+    let mut lines = printed_lines(&notes);
+    let plugin = json!({"name": "pod-status-syncer", "image": "x", "args": lines["args"], "resources": lines["resources"]});
+    for (args, said) in
+        [(json!(["plugin"]), "has no fallback yet"), (lines["args"].clone(), "is handed over. Keep")]
+    {
+        let containers = json!([{"name": "pod-status-syncer", "image": "x", "args": args}]);
+        scene
+            .host
+            .merge(&workload, json!({"spec": {"template": {"spec": {"initContainers": containers}}}}))
+            .await;
+        let notes = release(&mut scene, &namespace, values).await.stdout;
+        assert!(notes.contains(said) && !notes.contains("only observes"), "{notes}");
+    }
+
+    let quotas = format!("/api/v1/namespaces/{namespace}/resourcequotas");
+    let [hard, used] = ["2", "0"].map(|cpus| json!({"requests.cpu": cpus, "limits.cpu": cpus}));
+    scene.host.create(&quotas, json!({"metadata": {"name": "cpu"}, "spec": {"hard": hard}})).await;
+    scene.host.merge(&format!("{quotas}/cpu/status"), json!({"status": {"hard": hard, "used": used}})).await;
+    let admits = async |spec: &Value| {
+        let pod = json!({"metadata": {"name": "p"}, "spec": spec});
+        scene.host.try_create(&format!("{}?dryRun=All", scene.host_pods()), &pod).await
+    };
+    eventually("the quota to hold", async || {
+        admits(&json!({"containers": [{"name": "a", "image": "x"}]})).await.is_err()
+    })
+    .await;
+    admits(&json!({"containers": [plugin]})).await.unwrap();
+    for values in ["workers=1", "resources.requests.cpu=600m", "resources.requests.cpu=1"] {
+        let objects = render(values).await;
+        admits(&of_kind(&objects, "Deployment").next().unwrap()["spec"]["template"]["spec"]).await.unwrap();
+    }
+
+    let bench = crate::fallback::bench::Bench::start(scene, &lines["config"].take().to_string()).await;
+    assert!(bench.plugin.logs_once("the fallback starts").await.contains(r#"["a/*"],"upwardOnly":true"#));
+    let alone = run(command(BINARY, &["plugin", "values", "--image", text(&lines["image"])])).await.stdout;
+    let mut alone = printed_lines(&alone);
+    (alone["config"], alone["rbac"]) = (Value::Null, lines["rbac"].clone());
+    assert_eq!((&alone, &lines["securityContext"]["runAsUser"]), (&lines, &Value::Null));
+}
+
+#[tokio::test]
+#[ignore = "needs helm; .ci/run runs it"]
+async fn tools_the_built_in_admin_role_is_enough_to_sync_upward_only() {
+    let mut scene = Scene::private(Flavor::default(), Flavor::default()).await;
+    let _aggregation = scene.lab().host.start_controller_manager("clusterrole-aggregation").unwrap();
+    let (namespace, group) = (scene.host_namespace.clone(), "rbac.authorization.k8s.io");
+    let binding = json!({"metadata": {"name": "other"}, "roleRef": {"apiGroup": group, "kind": "ClusterRole", "name": "admin"},
+        "subjects": [{"apiGroup": group, "kind": "User", "name": "other"}]});
+    scene.host.create(&format!("/apis/{group}/v1/namespaces/{namespace}/rolebindings"), binding).await;
+    eventually("the install to succeed", async || {
+        release(&mut scene, &namespace, "upwardOnly=true").await.code == 0
+    })
+    .await;
+    let refused = release(&mut scene, &namespace, "upwardOnly=false").await;
+    assert!(refused.code != 0 && refused.stderr.contains("pods/status"), "{}", refused.stderr);
+}
+
+#[tokio::test]
+#[ignore = "needs helm; .ci/run runs it"]
+async fn tools_a_release_in_another_namespace_may_read_the_one_secret() {
+    let objects = render("vcluster.namespace=a,networkPolicy.enabled=true,rbac.resourceClaims=false").await;
+    let role = of_kind(&objects, "Role").next().unwrap();
+    let rule = |resource| {
+        role["rules"].as_array().unwrap().iter().find(|rule| rule["resources"] == json!([resource]))
+    };
+    assert_eq!(
+        (&rule("secrets").unwrap()["resourceNames"], rule("resourceclaims")),
+        (&json!(["vc-demo"]), None)
+    );
+    assert_eq!(of_kind(&objects, "Lease").next().unwrap()["metadata"]["namespace"], "a");
+    let egress = &of_kind(&objects, "NetworkPolicy").next().unwrap()["spec"]["egress"];
+    assert!(egress[0]["ports"].as_array().unwrap().contains(&json!({"port": 5353, "protocol": "UDP"})));
+    assert_eq!(egress[1]["to"][0]["namespaceSelector"]["matchLabels"]["kubernetes.io/metadata.name"], "a");
 }

@@ -3,6 +3,7 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod alerts;
 mod chaos;
 mod chart;
 mod concurrency;
@@ -10,11 +11,13 @@ mod configuration;
 mod credentials;
 mod events;
 mod failover;
+mod fallback;
 mod faults;
 mod fetching;
 mod fields;
 mod generations;
 mod guard;
+mod health;
 mod lifecycle;
 mod metrics;
 mod model;
@@ -25,6 +28,7 @@ mod real_vcluster;
 mod refresher;
 mod resource;
 mod scene;
+mod secret;
 mod skew;
 mod slow;
 mod status;

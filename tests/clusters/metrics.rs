@@ -55,6 +55,7 @@ async fn the_dashboard_and_rules_use_real_metrics_and_the_docs_cover_all() {
     for user in [
         include_str!("../../charts/pod-status-syncer/files/dashboard.json"),
         include_str!("../../charts/pod-status-syncer/templates/prometheusrule.yaml"),
+        include_str!("../../charts/alerts.yaml"),
     ] {
         assert!(
             names_in(user).len() > 3 && names_in(user).is_subset(&names_in(&metrics)),

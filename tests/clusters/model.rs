@@ -1,7 +1,7 @@
 //! One table of cases, run on the simulation's model and on a real API server. Both must give its answers.
 
 #[path = "../model/mod.rs"]
-mod model;
+mod modelled;
 
 use futures::StreamExt;
 use http::Method;
@@ -73,15 +73,15 @@ trait Subject {
     async fn delete_lease(&mut self);
 }
 
-fn json_of(stored: &model::Stored) -> Value {
+fn json_of(stored: &modelled::Stored) -> Value {
     serde_json::from_slice(&stored.json).unwrap()
 }
 
-impl Subject for model::Server {
+impl Subject for modelled::Server {
     async fn create(&mut self, name: &str, finalizer: bool) {
-        let status = model::Status { phase: Some("Pending".into()), conditions: Vec::new() };
+        let status = modelled::Status { phase: Some("Pending".into()), conditions: Vec::new() };
         let uid = self.revision.to_string();
-        self.store(model::Pod { name: name.into(), uid, finalizer, status, ..Default::default() }, false);
+        self.store(modelled::Pod { name: name.into(), uid, finalizer, status, ..Default::default() }, false);
     }
 
     async fn get(&mut self, name: &str) -> Option<Value> {
@@ -91,11 +91,11 @@ impl Subject for model::Server {
     async fn patch(&mut self, manager: &'static str, patch: Value) -> Result<Value, u16> {
         self.patch_status("a", manager, &patch.to_string())
             .map(|stored| json_of(&stored))
-            .map_err(model::Refusal::code)
+            .map_err(modelled::Refusal::code)
     }
 
     async fn delete(&mut self, name: &str) -> Result<(), u16> {
-        Self::delete(self, name, 0).map_err(model::Refusal::code)
+        Self::delete(self, name, 0).map_err(modelled::Refusal::code)
     }
 
     async fn remove_finalizer(&mut self, name: &str) {
@@ -103,12 +103,12 @@ impl Subject for model::Server {
     }
 
     async fn watch(&mut self, from: u64) -> Result<Vec<(Value, bool)>, u16> {
-        let changes = self.changes_after(from).map_err(model::Refusal::code)?;
+        let changes = self.changes_after(from).map_err(modelled::Refusal::code)?;
         Ok(changes.iter().map(|stored| (json_of(stored), stored.deleted)).collect())
     }
 
     async fn page(&mut self, token: &str) -> Result<(Vec<Value>, String), u16> {
-        let page = self.list(|_| true, 2, token).map_err(model::Refusal::code)?;
+        let page = self.list(|_| true, 2, token).map_err(modelled::Refusal::code)?;
         Ok((page.items.iter().map(|stored| json_of(stored)).collect(), page.token))
     }
 
@@ -119,7 +119,7 @@ impl Subject for model::Server {
     async fn put_lease(&mut self, lease: Value, create: bool) -> Result<Value, u16> {
         let lease: Lease = serde_json::from_value(lease).unwrap();
         let stored = if create { self.create_lease(lease) } else { self.update_lease(lease) };
-        stored.map(|lease| json!(*lease)).map_err(model::Refusal::code)
+        stored.map(|lease| json!(*lease)).map_err(modelled::Refusal::code)
     }
 
     async fn delete_lease(&mut self) {
@@ -319,7 +319,7 @@ async fn the_model_answers_as_a_real_server_does() {
     // Without the watch cache, so that etcd's compaction decides what has expired.
     let server = Server::start(Flavor { minor: None, flags: &["--watch-cache=false"] }).await.unwrap();
     for (number, case) in CASES.iter().enumerate() {
-        play(&mut model::Server::default(), case, "the model").await;
+        play(&mut modelled::Server::default(), case, "the model").await;
         let (api, namespace) = (server.admin(), format!("case{number}"));
         api.create_namespace(&namespace).await;
         let pods = format!("/api/v1/namespaces/{namespace}/pods");

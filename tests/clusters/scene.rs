@@ -63,11 +63,13 @@ pub struct Output {
 }
 
 pub async fn run(command: Command) -> Output {
+    run_within(90 * SECOND, command).await
+}
+
+pub async fn run_within(limit: std::time::Duration, command: Command) -> Output {
     let output = tokio::process::Command::from(command).kill_on_drop(true).output();
-    let output = tokio::time::timeout(90 * SECOND, output)
-        .await
-        .expect("the command ends")
-        .expect("the command exists");
+    let output =
+        tokio::time::timeout(limit, output).await.expect("the command ends").expect("the command exists");
     let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
     Output { code: output.status.code().unwrap(), stdout, stderr }
 }

@@ -4,7 +4,7 @@ use k8s_openapi::jiff::{SignedDuration, Timestamp};
 
 use crate::{guard::control_plane_pod, scene::*};
 
-async fn with_workload(kind: &str, name: &str, replicas: u32) -> (Scene, String) {
+pub async fn with_workload(kind: &str, name: &str, replicas: u32) -> (Scene, String) {
     let scene = Scene::new().await;
     scene.grant_on_host(&[("apps", "statefulsets", "get"), ("apps", "deployments", "get")]).await;
     scene

@@ -57,6 +57,7 @@ pub struct Pod {
     /// The name and UID of the virtual pod that it runs.
     pub runs: Option<(String, String)>,
     pub status: Status,
+    pub has_fallback: bool,
     pub owners: Vec<Owners>,
     pub phase_owner: Option<&'static str>,
 }
@@ -137,7 +138,8 @@ impl Pod {
         close(json, r#"]},"spec":{"#);
         json.push_str(if self.bound { r#""nodeName":"n1","# } else { "" });
         if let Some(name) = self.init_container {
-            write!(json, r#""initContainers":[{{"name":"{name}"}}],"#)?;
+            let args = if self.has_fallback { r#""--fallback""# } else { "" };
+            write!(json, r#""initContainers":[{{"name":"{name}","args":[{args}]}}],"#)?;
         }
         json.push_str(r#""readinessGates":["#);
         self.gates.iter().try_for_each(|gate| write!(json, r#"{{"conditionType":"{gate}"}},"#))?;

@@ -1,9 +1,11 @@
 #!/bin/bash
-# Usage: VCLUSTER_BIN=FILE VCLUSTER_CHART=DIR tests/stack/run.sh [TEST-FILTER]
+# Usage: VCLUSTER_BIN=FILE VCLUSTER_CHART=DIR [LAST_RELEASE_BIN=FILE LAST_RELEASE_CHART=DIR] tests/stack/run.sh [TEST-FILTER]
 # Brings up a whole one-node cluster, and runs tests/clusters/whole_stack on it. See docs/testing.md.
 set -euo pipefail
 VCLUSTER_BIN=$(realpath -e "${VCLUSTER_BIN:?name a vcluster server binary}")
 VCLUSTER_CHART=$(realpath -e "${VCLUSTER_CHART:?name its chart}")
+LAST_RELEASE_BIN=${LAST_RELEASE_BIN:+$(realpath -e "$LAST_RELEASE_BIN")}
+LAST_RELEASE_CHART=${LAST_RELEASE_CHART:+$(realpath -e "$LAST_RELEASE_CHART")}
 cd "$(dirname "$0")/../.."
 if [ -z "${LAB_ISOLATED:-}" ]; then
   STACK_TESTS=$(cargo test --locked --test clusters --no-run --message-format json-render-diagnostics |
@@ -23,19 +25,26 @@ add_libraries() { # NAME PROGRAM...
     install -D "$library" "$LAB/$1/root$library"
   done
 }
+pack_syncer() { # NAME PROGRAM IMAGE
+  install -D "$2" "$LAB/$1/root/pod-status-syncer"
+  add_libraries "$1" "$2"
+  pack_image "$1" "$3" 'ENV PATH=/' 'USER 65532:65532' 'ENTRYPOINT ["/pod-status-syncer"]'
+}
 report() {
-  kubectl get pods --all-namespaces
-  kubectl logs -l release=demo-syncer --prefix --tail 20
-  kubectl logs -l app=vcluster --prefix --tail 20
+  local namespace
+  kubectl get pods,leases --all-namespaces
+  for namespace in $(kubectl get namespaces -o jsonpath='{.items[*].metadata.name}'); do
+    kubectl logs -n "$namespace" -l release=demo-syncer --prefix --tail 20
+    kubectl logs -n "$namespace" -l app=vcluster -c syncer --prefix --tail -1 | grep -E 'ERROR|plugin' | tail -n 30
+  done 2>/dev/null || true
 }
 
 step "Packing the images"
 syncer=${SYNCER_UNDER_TEST:-${CARGO_TARGET_DIR:-target}/debug/pod-status-syncer}
 servers=("$(command -v kube-apiserver)" "$(command -v kube-controller-manager)")
 build_sleep_image
-install -D "$syncer" "$LAB/syncer/root/pod-status-syncer"
-add_libraries syncer "$syncer"
-pack_image syncer "$SYNCER_IMAGE" 'ENV PATH=/' 'USER 65532:65532' 'ENTRYPOINT ["/pod-status-syncer"]'
+pack_syncer syncer "$syncer" "$SYNCER_IMAGE"
+[ -z "$LAST_RELEASE_BIN" ] || pack_syncer last "$LAST_RELEASE_BIN" "${SYNCER_IMAGE%:*}:$("$LAST_RELEASE_BIN" --version | cut -d' ' -f2)"
 add_shell kubernetes
 install -D -t "$LAB/kubernetes/root/kubernetes" "${servers[@]}"
 pack_image kubernetes localhost/kubernetes:v1.34.0

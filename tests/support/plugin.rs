@@ -62,9 +62,26 @@ impl Plugin {
 
     /// The virtual cluster's kubeconfig, and the host's.
     pub async fn with_credentials(binary: &str, kubeconfigs: Option<[String; 2]>) -> Self {
+        Self::launch(binary, "", kubeconfigs, json!({}), "").await
+    }
+
+    /// With a flag for `plugin install`, more of what `Initialize` brings, and the plugin's `config`.
+    pub async fn launch(
+        binary: &str,
+        flag: &str,
+        kubeconfigs: Option<[String; 2]>,
+        init: Value,
+        config: &str,
+    ) -> Self {
         let directory = scratch();
         let mut shell = Command::new("sh");
-        shell.args(["-c", r#""$0" plugin install a/b && { a/b/plugin & echo $! >pid; wait; }"#, binary]);
+        shell.args([
+            "-c",
+            r#""$0" plugin install a/b $1 && { a/b/plugin & echo $! >pid; wait; }"#,
+            binary,
+            flag,
+        ]);
+        shell.env("PLUGIN_CONFIG", config).env("POD_NAME", "demo-0");
         shell.current_dir(&directory).env("TMPDIR", directory.path()).env("VCLUSTER_PLUGIN", "vcluster");
         let parent = Process::start(&mut shell, &directory.path().join("log")).unwrap();
         let line = within(60 * SECOND, "the handshake", async || {
@@ -79,7 +96,8 @@ impl Plugin {
             .await
             .unwrap();
         let plugin = Self { socket: Path::new(socket).into(), parent, port: free_port(), channel, directory };
-        let mut config = json!({"port": plugin.port, "syncerConfig": "aHVudGVyMg=="});
+        let mut config = init;
+        (config["port"], config["syncerConfig"]) = (plugin.port.into(), "aHVudGVyMg==".into());
         for (key, kubeconfig) in
             ["syncerConfig", "workloadConfig"].into_iter().zip(kubeconfigs.into_iter().flatten())
         {
@@ -91,6 +109,26 @@ impl Plugin {
 
     pub fn pid(&self) -> u32 {
         std::fs::read_to_string(self.directory.path().join("pid")).unwrap().trim().parse().unwrap()
+    }
+
+    /// The fallback's process, while there is one.
+    pub fn child(&self) -> Option<u32> {
+        let pid = self.pid();
+        std::fs::read_to_string(format!("/proc/{pid}/task/{pid}/children")).unwrap().trim().parse().ok()
+    }
+
+    /// The lines that vcluster would pass on, and that hold `part`.
+    pub fn logged(&self, part: &str) -> Vec<String> {
+        let log = self.parent.log();
+        let lines = log.split_inclusive('\n').skip(1).filter(|line| line.ends_with('\n')).inspect(|line| {
+            assert!(["[INFO] ", "[WARN] ", "[ERROR] "].iter().any(|level| line.starts_with(level)), "{line}");
+        });
+        lines.filter(|line| line.contains(part)).map(str::to_owned).collect()
+    }
+
+    pub async fn logs_once(&self, part: &str) -> String {
+        within(60 * SECOND, &format!("the plugin's log line {part:?}"), async || self.logged(part).pop())
+            .await
     }
 
     pub async fn call<In, Out>(&self, method: &'static str, request: In) -> Result<Out, Status>
@@ -118,6 +156,14 @@ impl Plugin {
             decode_over(&mut pod, "", serde_json::from_str(&reply.object).unwrap());
         }
         Ok(pod)
+    }
+}
+
+impl Drop for Plugin {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            eprintln!("--- the plugin's log ends with:\n{}", self.parent.log_tail());
+        }
     }
 }
 

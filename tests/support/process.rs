@@ -119,3 +119,7 @@ pub fn cpu_time(pid: u32) -> std::time::Duration {
         stats.map(|stat| stat.split(' ').next().unwrap().parse::<u64>().unwrap()).sum(),
     )
 }
+
+pub fn signal(pid: u32, signal: Signal) {
+    kill_process(Pid::from_raw(pid.try_into().unwrap()).unwrap(), signal).expect("the process is running");
+}

@@ -63,6 +63,8 @@ pub enum Fault {
         retry_after: u32,
         body: serde_json::Value,
     },
+    /// Goes to this address instead, as vcluster passes the probe to its plugin.
+    Forward(String),
     /// No answer, ever.
     Hang,
     /// The headers and the start of a list, and then nothing.
@@ -203,13 +205,17 @@ async fn handle(shared: Arc<Shared>, request: Request<Incoming>) -> Result<Reply
         all.len() - 1
     };
     let request = Request::from_parts(head, body.collect().await?.to_bytes().into());
+    let upstream = match &fault {
+        Some(Fault::Forward(url)) => Api::plain(url),
+        _ => shared.upstream.clone(),
+    };
     let forward = async move {
-        let response = shared.upstream.0.send(request).await?;
+        let response = upstream.0.send(request).await?;
         shared.seen.lock().unwrap()[index].code = Some(response.status().as_u16());
         Ok::<_, BoxError>(response.map(|body| body.map_err(BoxError::from).boxed_unsync()))
     };
     match fault {
-        None => forward.await,
+        None | Some(Fault::Forward(_)) => forward.await,
         Some(Fault::Answer(code)) => Ok(answer(code)),
         Some(Fault::TooManyRequests { retry_after }) => {
             let mut reply = answer(429);

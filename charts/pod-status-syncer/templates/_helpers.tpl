@@ -12,6 +12,25 @@
 {{- required "set vcluster.name to the name of the vcluster's Helm release, as in --set vcluster.name=demo" .Values.vcluster.name -}}
 {{- end -}}
 
+{{/* vcluster's namespace, which also has the Lease and the PodStatusSync. */}}
+{{- define "syncer.home" -}}
+{{- default .Release.Namespace .Values.vcluster.namespace -}}
+{{- end -}}
+
+{{/* Not empty if this release is in another namespace. */}}
+{{- define "syncer.apart" -}}
+{{- if ne (include "syncer.home" .) .Release.Namespace }}true{{ end -}}
+{{- end -}}
+
+{{/* Not empty if it is on. An upgrade with --reuse-values lacks the values that are new. */}}
+{{- define "syncer.fallback" -}}
+{{- if dig "enabled" true (default dict .Values.fallback) }}true{{ end -}}
+{{- end -}}
+
+{{- define "syncer.secret" -}}
+{{- default (printf "vc-%s" (include "syncer.vcluster" .)) .Values.vcluster.kubeconfig.secretName -}}
+{{- end -}}
+
 {{/*
 Tenant pods share this namespace and keep their labels, except that vcluster rewrites the key
 "release". So every selector has it, with a value that vcluster's own selectors do not match.

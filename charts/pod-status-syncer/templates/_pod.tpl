@@ -2,17 +2,22 @@
 {{- define "syncer.env" -}}
 {{- $v := .Values -}}
 {{- $name := include "syncer.vcluster" . -}}
+{{- $home := include "syncer.home" . -}}
+{{- $apart := include "syncer.apart" . | empty | not -}}
 {{- $flags := dict
   "VCLUSTER_NAME" $name
-  "VIRTUAL_KUBECONFIG" "/var/run/vcluster/config"
+  "VIRTUAL_KUBECONFIG" (ternary "" "/var/run/vcluster/config" $apart)
+  "VIRTUAL_KUBECONFIG_SECRET" (ternary (printf "%s/%s" $home (include "syncer.secret" .)) "" $apart)
+  "VIRTUAL_KUBECONFIG_KEY" (ternary $v.vcluster.kubeconfig.key "" $apart)
   "VIRTUAL_CONTEXT" $v.vcluster.kubeconfig.context
-  "VIRTUAL_SERVER" (default (printf "https://%s.%s:443" $name .Release.Namespace) $v.vcluster.server)
+  "VIRTUAL_SERVER" (default (printf "https://%s.%s:443" $name $home) $v.vcluster.server)
   "VIRTUAL_TLS_SERVER_NAME" $v.vcluster.tlsServerName
-  "HOST_NAMESPACE" (prepend $v.extraHostNamespaces .Release.Namespace | uniq | join ",")
+  "HOST_NAMESPACE" (prepend $v.extraHostNamespaces $home | uniq | join ",")
   "ALL_HOST_NAMESPACES" $v.allHostNamespaces
   "HOST_CONDITION" (join "," $v.hostConditions)
   "RESERVED_CONDITION" (join "," $v.reservedConditions)
-  "CONTROL_PLANE_NAMESPACE" .Release.Namespace
+  "UPWARD_ONLY" $v.upwardOnly
+  "CONTROL_PLANE_NAMESPACE" $home
   "CONTROL_PLANE_WORKLOAD" $v.controlPlane.workload
   "CONTROL_PLANE_SELECTOR" $v.controlPlane.selector
   "CONTROL_PLANE_LEASE" $v.controlPlane.lease
@@ -27,6 +32,7 @@
   "HOST_BURST" (int $v.hostBurst)
   "ADMIN_ADDRESS" (printf ":%d" (int $v.adminPort))
   "STATUS_RESOURCE" (ternary (include "syncer.statusResource" .) "" $v.statusResource.enabled)
+  "FOR_WRITER" true
   "LOG_LEVEL" $v.logLevel
   "LOG_FORMAT" $v.logFormat
 -}}
@@ -41,6 +47,17 @@
 {{- end }}
 {{- end -}}
 
+{{/* The default CPU limit must not fall below a request that the user has raised. */}}
+{{- define "syncer.resources" -}}
+{{- $resources := deepCopy .Values.resources -}}
+{{- $request := get (default dict $resources.requests) "cpu" | toString -}}
+{{- $millicores := ternary (trimSuffix "m" $request | float64) (mulf $request 1000) (hasSuffix "m" $request) -}}
+{{- if and (eq (get (default dict $resources.limits) "cpu" | toString) "500m") (gt $millicores 500.0) -}}
+{{- $_ := set $resources.limits "cpu" $request -}}
+{{- end -}}
+{{- toYaml $resources -}}
+{{- end -}}
+
 {{/* What the daemon's container and the test's have in common. */}}
 {{- define "syncer.container" -}}
 image: {{ include "syncer.image" . | quote }}
@@ -49,14 +66,16 @@ terminationMessagePolicy: FallbackToLogsOnError
 env:
   {{- include "syncer.env" . | trim | nindent 2 }}
 resources:
-  {{- toYaml .Values.resources | nindent 2 }}
+  {{- include "syncer.resources" . | nindent 2 }}
 securityContext:
   {{- toYaml .Values.securityContext | nindent 2 }}
 volumeMounts:
+  {{- if not (include "syncer.apart" .) }}
   # A directory, because a subPath mount would never see a renewed certificate.
   - name: vcluster
     mountPath: /var/run/vcluster
     readOnly: true
+  {{- end }}
   {{- with .Values.extraVolumeMounts }}
   {{- toYaml . | nindent 2 }}
   {{- end }}
@@ -70,12 +89,14 @@ enableServiceLinks: false
 securityContext:
   {{- toYaml .Values.podSecurityContext | nindent 2 }}
 volumes:
+  {{- if not (include "syncer.apart" .) }}
   - name: vcluster
     secret:
-      secretName: {{ default (printf "vc-%s" (include "syncer.vcluster" .)) .Values.vcluster.kubeconfig.secretName | quote }}
+      secretName: {{ include "syncer.secret" . | quote }}
       items:
         - key: {{ .Values.vcluster.kubeconfig.key | quote }}
           path: config
+  {{- end }}
   {{- with .Values.extraVolumes }}
   {{- toYaml . | nindent 2 }}
   {{- end }}

@@ -1,6 +1,9 @@
 {{- if and (gt (int .Values.replicaCount) 1) (not .Values.leaderElect) }}
 {{- fail "several replicas need leaderElect=true; or set replicaCount=1" }}
 {{- end }}
+{{- if and (include "syncer.apart" .) (not .Values.leaderElect) }}
+{{- fail "vcluster.namespace needs leaderElect=true, since only the Lease shows there that a daemon runs" }}
+{{- end }}
 {{- $selector := include "syncer.selectorLabels" . | fromYaml }}
 apiVersion: apps/v1
 kind: Deployment
@@ -9,15 +12,14 @@ metadata:
 spec:
   replicas: {{ .Values.replicaCount }}
   strategy:
+    {{- if .Values.updateStrategy }}
+    {{- toYaml .Values.updateStrategy | nindent 4 }}
+    {{- else }}
     type: RollingUpdate
     rollingUpdate:
-      {{- if .Values.leaderElect }}
-      maxSurge: 1
-      maxUnavailable: 0
-      {{- else }}
-      maxSurge: 0
-      maxUnavailable: 1
-      {{- end }}
+      maxSurge: {{ ternary 1 0 .Values.leaderElect }}
+      maxUnavailable: {{ ternary 0 1 (and .Values.leaderElect (le (int .Values.replicaCount) 1)) }}
+    {{- end }}
   selector:
     matchLabels:
       {{- toYaml $selector | nindent 6 }}

@@ -19,11 +19,19 @@ spec:
     - ports:
         - {port: 53, protocol: UDP}
         - {port: 53, protocol: TCP}
+        # Policies see the DNS pods' own port, which is this one on OpenShift.
+        - {port: 5353, protocol: UDP}
+        - {port: 5353, protocol: TCP}
     - to:
         - podSelector:
             matchLabels:
               app: vcluster
               release: {{ include "syncer.vcluster" . | quote }}
+          {{- if include "syncer.apart" . }}
+          namespaceSelector:
+            matchLabels:
+              kubernetes.io/metadata.name: {{ include "syncer.home" . | quote }}
+          {{- end }}
       ports:
         - port: 8443
     - ports:

@@ -1,6 +1,8 @@
 {{- if .Values.prometheusRule.enabled }}
 {{- $ours := printf "namespace=%q, job=%q" .Release.Namespace (include "syncer.fullname" .) }}
-{{- $vcluster := printf "%s/%s" .Release.Namespace (include "syncer.vcluster" .) }}
+{{- $home := include "syncer.home" . }}
+{{- $name := include "syncer.vcluster" . }}
+{{- $vcluster := printf "%s/%s" $home $name }}
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
 metadata:
@@ -10,14 +12,37 @@ spec:
     - name: pod-status-syncer
       rules:
         - alert: PodStatusSyncerNotWriting
-          expr: absent(pod_status_syncer_mode{ {{- $ours }}, mode=~"writing|dry-run"} == 1)
+          # With no daemon left, the fallback shows in its own metrics or in kube-state-metrics.
+          expr: >-
+            absent(pod_status_syncer_state{ {{- $ours }}, state!~"frozen|standby"} == 1)
+            unless on () (pod_status_syncer_state{vcluster="{{ $name }}", vcluster_namespace="{{ $home }}", state="fallback"} == 1)
+            unless on () (time() - kube_lease_renew_time{namespace="{{ $home }}", lease="pod-status-syncer-{{ $name }}"} < 90
+            and on () absent(pod_status_syncer_state{ {{- $ours -}} }))
           for: 2m
           labels:
             severity: critical
           annotations:
-            summary: No replica writes pod status for {{ $vcluster }}. With the plugin on, status stands still.
+            summary: Nothing writes pod status for {{ $vcluster }}, so it stands still.
+        - alert: PodStatusSyncerDaemonDown
+          expr: >-
+            absent(pod_status_syncer_state{ {{- $ours -}} })
+            or on () max(pod_status_syncer_state{ {{- $ours }}, state="fallback"}) == 1
+          for: 15m
+          labels:
+            severity: warning
+          annotations:
+            summary: No daemon leads for {{ $vcluster }}. The fallback syncs pod status, if it is on.
+        - alert: PodStatusSyncerRolloutStuck
+          expr: max by (namespace) (pod_status_syncer_state{ {{- $ours }}, state="rolling-out"}) == 1
+          for: 15m
+          labels:
+            severity: warning
+          annotations:
+            summary: '{{ $vcluster }} has replicas with the plugin and without. Pod status may stand still.'
         - alert: PodStatusSyncerUnhealthy
-          expr: max by (namespace, reason) (pod_status_syncer_ready_reason{ {{- $ours }}, reason!="InSync"}) == 1
+          expr: >-
+            max by (namespace, reason) (pod_status_syncer_ready_reason{ {{- $ours }}, reason!="InSync"}) == 1
+            unless on () (pod_status_syncer_state{ {{- $ours }}, state=~"not-adopted|rolling-out|scaled-to-zero"} == 1)
           for: 5m
           labels:
             severity: warning

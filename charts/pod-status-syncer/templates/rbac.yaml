@@ -2,23 +2,49 @@
 - apiGroups: [""]
   resources: [pods]
   verbs: [get, list, watch]
+{{- if not .Values.upwardOnly }}
 - apiGroups: [""]
   resources: [pods/status]
   verbs: [patch]
+{{- end }}
+{{- $claims := dig "resourceClaims" "auto" .Values.rbac }}
+{{- if eq (toString $claims) "auto" }}
+{{- $claims = false }}
+{{- range .Capabilities.APIVersions }}{{ if hasPrefix "resource.k8s.io/" . }}{{ $claims = true }}{{ end }}{{ end }}
+{{- end }}
+{{- if $claims }}
 - apiGroups: [resource.k8s.io]
   resources: [resourceclaims]
   verbs: [get]
+{{- end }}
+{{- end -}}
+
+{{- define "syncer.statusRules" -}}
+- apiGroups: [pod-status-syncer.dev]
+  resources: [podstatussyncs]
+  resourceNames: [{{ include "syncer.statusResource" . | quote }}]
+  verbs: [list, watch]
+- apiGroups: [pod-status-syncer.dev]
+  resources: [podstatussyncs/status]
+  resourceNames: [{{ include "syncer.statusResource" . | quote }}]
+  verbs: [patch]
 {{- end -}}
 
 {{- define "syncer.homeRules" -}}
 {{- $vcluster := include "syncer.vcluster" . -}}
 {{- include "syncer.podRules" . }}
-# For `wait`.
+# For `wait`, and to tell a vcluster that is scaled to 0.
 - apiGroups: [apps]
   resources: [statefulsets, deployments]
   resourceNames: [{{ default $vcluster .Values.controlPlane.workload | base | quote }}]
   verbs: [get]
-{{- if .Values.leaderElect }}
+{{- if include "syncer.apart" . }}
+- apiGroups: [""]
+  resources: [secrets]
+  resourceNames: [{{ include "syncer.secret" . | quote }}]
+  verbs: [get, list, watch]
+{{- end }}
+{{- if or .Values.leaderElect (include "syncer.fallback" .) }}
 # RBAC cannot limit create to a name.
 - apiGroups: [coordination.k8s.io]
   resources: [leases]
@@ -29,25 +55,18 @@
   verbs: [get, update]
 {{- end }}
 {{- if .Values.statusResource.enabled }}
-- apiGroups: [pod-status-syncer.dev]
-  resources: [podstatussyncs]
-  resourceNames: [{{ include "syncer.statusResource" . | quote }}]
-  verbs: [list, watch]
-- apiGroups: [pod-status-syncer.dev]
-  resources: [podstatussyncs/status]
-  resourceNames: [{{ include "syncer.statusResource" . | quote }}]
-  verbs: [patch]
+{{ include "syncer.statusRules" . }}
 {{- end }}
 {{- end -}}
 
 {{- if .Values.rbac.create }}
 {{- /* An empty namespace stands for the whole cluster. */}}
 {{- $elsewhere := ternary (list "") .Values.extraHostNamespaces .Values.allHostNamespaces }}
-{{- range $namespace := prepend $elsewhere .Release.Namespace | uniq }}
-{{- $home := eq $namespace $.Release.Namespace }}
+{{- range $namespace := prepend $elsewhere (include "syncer.home" .) | uniq }}
+{{- $home := eq $namespace (include "syncer.home" $) }}
 {{- $kind := ternary "ClusterRole" "Role" (empty $namespace) }}
 {{- $metadata := include "syncer.metadata" (list $ dict) | fromYaml }}
-{{- if not $home }}
+{{- if ne $namespace $.Release.Namespace }}
 {{- $_ := set $metadata "name" (printf "%s-%s" $.Release.Namespace $metadata.name) }}
 {{- $_ := set $metadata "namespace" $namespace }}
 {{- if not $namespace }}{{ $_ := unset $metadata "namespace" }}{{ end }}

@@ -25,4 +25,7 @@ spec:
   endpoints:
     - port: admin
       interval: {{ .Values.serviceMonitor.interval }}
+      relabelings:
+        - {action: replace, targetLabel: vcluster, replacement: {{ include "syncer.vcluster" . | quote }}}
+        - {action: replace, targetLabel: vcluster_namespace, replacement: {{ include "syncer.home" . | quote }}}
 {{- end }}

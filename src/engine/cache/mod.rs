@@ -56,6 +56,7 @@ pub struct Cache {
     /// The records with a pod that was skipped for lack of room, by how much it needs.
     waiting_for_room: BTreeSet<(usize, Key)>,
     excess: usize,
+    last_statuses: usize,
 }
 
 impl Cache {
@@ -184,6 +185,10 @@ impl Cache {
         Some(key)
     }
 
+    pub fn has_last_statuses(&self) -> bool {
+        self.last_statuses > 0
+    }
+
     pub fn forget_last_status(&mut self, key: &Key) {
         self.change(key, |record| record.hosts.retain(|host| !host.gone));
     }
@@ -191,6 +196,7 @@ impl Cache {
     /// Every change of a record's pods passes through here, which keeps the indexes and the budget true.
     fn change(&mut self, key: &Key, change: impl FnOnce(&mut Record)) {
         let Some(record) = self.records.get_mut(key) else { return };
+        self.last_statuses -= record.hosts.len() - record.live_hosts();
         self.excess -= record.all().map(Cached::excess).sum::<usize>();
         if let Some((needed, _)) = record.smallest_skipped() {
             self.waiting_for_room.remove(&(needed, key.clone()));
@@ -198,6 +204,7 @@ impl Cache {
         let before: Vec<_> = record.hosts.iter().map(|host| host.uid.clone()).collect();
         change(record);
         record.order_hosts();
+        self.last_statuses += record.hosts.len() - record.live_hosts();
         self.excess += record.all().map(Cached::excess).sum::<usize>();
         for uid in before.iter().filter(|uid| !record.hosts.iter().any(|host| host.uid == **uid)) {
             self.keys_by_host_uid.remove(uid);

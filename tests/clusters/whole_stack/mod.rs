@@ -1,7 +1,9 @@
 //! The same scenario on stock vcluster and with this product, compared. Run it with tests/stack/run.sh.
 
+mod outages;
 mod scenario;
 mod stack;
+mod upgrades;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -9,12 +11,13 @@ use std::{
 };
 
 use scenario::{JOBS, evict, job, pod};
-use stack::{Install, Stack};
+pub use stack::printed_lines;
+use stack::{CHART, DAEMON, Stack, succeed};
 
 use crate::{scene::*, support::vcluster::status_updates};
 
 /// What a tenant sees at the end, by workload.
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Outcome {
     statuses: BTreeMap<String, Vec<Value>>,
     normal_events: BTreeMap<String, BTreeSet<String>>,
@@ -144,12 +147,15 @@ async fn a_pod_edited_before_it_had_a_host_pod_is_observed(stack: &Stack) {
 #[ignore = "needs root, VCLUSTER_BIN and VCLUSTER_CHART; run tests/stack/run.sh"]
 async fn a_vcluster_with_the_syncer_is_no_worse_off_than_stock() {
     println!("Stock vcluster:");
-    let stack = Stack::install(Install::Stock).await;
+    let stack = Stack::install("stock", "").await;
     let stock = play(&stack).await;
     stack.uninstall().await;
 
     println!("With the syncer:");
-    let stack = Stack::install(Install::WithSyncer).await;
+    let notes = succeed("helm", &["install", "s", CHART, "-n", "team", "--set", "vcluster.name=demo"]).await;
+    let stack = Stack::install("team", &printed_lines(&notes)).await;
+    stack.scale_daemon(2).await;
+    stack.led_by(DAEMON).await;
     let ours = play(&stack).await;
     println!(
         "vcluster's own status writes, up and down: {:?} stock, {:?} with the syncer",
@@ -157,5 +163,12 @@ async fn a_vcluster_with_the_syncer_is_no_worse_off_than_stock() {
     );
     jobs_whose_pod_vanishes_go_on(&stack).await;
     a_pod_edited_before_it_had_a_host_pod_is_observed(&stack).await;
-    compare(stock, &ours);
+    stack.uninstall().await;
+
+    println!("With the plugin alone:");
+    let stack = Stack::install("alone", &outages::lines_for_no_chart().await).await;
+    let alone = play(&stack).await;
+    stack.uninstall().await;
+    compare(stock.clone(), &ours);
+    compare(stock, &alone);
 }

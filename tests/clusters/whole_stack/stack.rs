@@ -1,6 +1,9 @@
 //! A vcluster in a pod, installed as its users install it, on the cluster that tests/stack/run.sh starts.
 
-use std::{env, fs};
+use std::{
+    env, fs,
+    sync::atomic::{AtomicU8, Ordering},
+};
 
 use crate::{
     scene::*,
@@ -12,18 +15,15 @@ use crate::{
 };
 
 pub const NODE_IP: &str = "192.0.2.1";
-/// What the node's DNS answers for `demo.team`.
-const SERVICE_IP: &str = "203.0.113.2";
-const CHART: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/charts/pod-status-syncer");
+pub const CHART: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/charts/pod-status-syncer");
+pub const DAEMON: &str = "s-pod-status-syncer";
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Install {
-    Stock,
-    WithSyncer,
-}
+/// The node's DNS gives the first for `demo.team`.
+static NEXT_SERVICE_IP: AtomicU8 = AtomicU8::new(3);
 
 pub struct Stack {
     pub site: Site,
+    service_ip: String,
     directory: tempfile::TempDir,
     _etcd: Process,
 }
@@ -37,22 +37,33 @@ impl std::ops::Deref for Stack {
 }
 
 pub async fn succeed(program: &str, args: &[&str]) -> String {
-    let output = run(command(program, args)).await;
+    let output = run_within(300 * SECOND, command(program, args)).await;
     assert_eq!(output.code, 0, "{program} {args:?}: {}", output.stderr);
     output.stdout
 }
 
 /// The lines for vcluster's values, cut from the notes as a user would.
-fn printed_lines(notes: &str) -> String {
+pub fn printed_lines(notes: &str) -> String {
     let from_plugins = notes.lines().skip_while(|line| *line != "plugins:");
     from_plugins.take_while(|line| !line.is_empty()).map(|line| format!("{line}\n")).collect()
 }
 
+async fn upgrade_vcluster(directory: &std::path::Path, namespace: &str, lines: &str) {
+    let [chart, values, more] =
+        [setting("VCLUSTER_CHART"), directory.join("values.json"), directory.join("more.yaml")]
+            .map(|path| path.display().to_string());
+    fs::write(&more, lines).unwrap();
+    let flags = ["--install", "--create-namespace", "--wait", "--timeout=4m", "-f", &values, "-f", &more];
+    succeed("helm", &[&["upgrade", VCLUSTER, &chart, "-n", namespace][..], &flags].concat()).await;
+}
+
 impl Stack {
-    pub async fn install(install: Install) -> Self {
+    /// vcluster alone, with these lines in its values besides the lab's.
+    pub async fn install(namespace: &str, lines: &str) -> Self {
         let (pki, directory) = (setting("STACK_PKI"), scratch());
         let host = Api::from_yaml(&fs::read_to_string(env::var("KUBECONFIG").unwrap()).unwrap());
-        let namespace = if install == Install::Stock { "stock" } else { "team" };
+        let last_byte = if namespace == "team" { 2 } else { NEXT_SERVICE_IP.fetch_add(1, Ordering::Relaxed) };
+        let service_ip = format!("203.0.113.{last_byte}");
         let file = |name: &str| directory.path().join(name).display().to_string();
 
         let endpoint = format!("{NODE_IP}:{}", free_port());
@@ -63,12 +74,12 @@ impl Stack {
 
         let image = |repository, tag| json!({"registry": "localhost", "repository": repository, "tag": tag});
         let tls = json!({"caFile": "/etcd/ca.crt", "certFile": "/etcd/tls.crt", "keyFile": "/etcd/tls.key"});
-        let mut values = json!({
+        let values = json!({
             "telemetry": {"enabled": false},
             "sync": {"fromHost": {"nodes": {"enabled": true}},
                      "toHost": {"pods": {"rewriteHosts": {"initContainer": {"image": image("sleep", "1")}}}}},
             "controlPlane": {
-                "service": {"spec": {"type": "NodePort"}},
+                "service": {"spec": {"type": "NodePort", "clusterIP": service_ip}},
                 "coredns": {"enabled": false},
                 "distro": {"k8s": {"image": image("kubernetes", "v1.34.0")}},
                 "backingStore": {"etcd": {"external": {"enabled": true, "endpoint": endpoint, "tls": tls}}},
@@ -77,18 +88,8 @@ impl Stack {
                     "resources": {"requests": {"cpu": "1m", "ephemeral-storage": "0"}},
                     "persistence": {"addVolumes": [{"name": "pki", "hostPath": {"path": pki}}],
                                     "addVolumeMounts": [{"name": "pki", "mountPath": "/etcd"}]}}}});
-        let mut plugin = String::new();
-        if install == Install::WithSyncer {
-            values["controlPlane"]["service"]["spec"]["clusterIP"] = SERVICE_IP.into();
-            let flags = ["install", "s", CHART, "-n", namespace, "--set", "vcluster.name=demo"];
-            plugin = printed_lines(&succeed("helm", &flags).await);
-        }
         fs::write(file("values.json"), values.to_string()).unwrap();
-        fs::write(file("plugin.yaml"), plugin).unwrap();
-        let chart = setting("VCLUSTER_CHART").display().to_string();
-        let flags =
-            ["-n", namespace, "--create-namespace", "-f", &file("values.json"), "-f", &file("plugin.yaml")];
-        succeed("helm", &[&["install", VCLUSTER, &chart][..], &flags].concat()).await;
+        upgrade_vcluster(directory.path(), namespace, lines).await;
 
         // Through the node port and with the certificate verified, which needs the node's address in it.
         let service = host.get(&format!("/api/v1/namespaces/{namespace}/services/{VCLUSTER}")).await;
@@ -102,23 +103,63 @@ impl Stack {
         prepare(&virt).await;
 
         let site = Site { virt, host, namespace: "default".into(), host_namespace: namespace.into() };
-        let stack = Self { site, directory, _etcd: etcd };
-        if install == Install::WithSyncer {
-            stack.scale_daemon(2).await;
+        Self { site, service_ip, directory, _etcd: etcd }
+    }
+
+    pub async fn upgrade_vcluster(&self, lines: &str) {
+        upgrade_vcluster(self.directory.path(), &self.host_namespace, lines).await;
+    }
+
+    /// Installs or upgrades a release with `--wait`, and returns its notes.
+    pub async fn release(&self, chart: &str, namespace: &str, values: &str) -> String {
+        let Self { site: Site { host_namespace, .. }, service_ip, .. } = self;
+        let mut values = format!("vcluster.name=demo,{values}");
+        if host_namespace != "team" {
+            values += &format!(
+                ",vcluster.server=https://{service_ip},vcluster.tlsServerName=demo.{host_namespace}"
+            );
         }
-        stack
+        let flags =
+            ["--install", "--create-namespace", "--wait", "--timeout=3m", "--reuse-values", "--set", &values];
+        succeed("helm", &[&["upgrade", "s", chart, "-n", namespace][..], &flags].concat()).await
+    }
+
+    pub async fn helm_test_passes(&self, namespace: &str) -> bool {
+        run(command("helm", &["test", "s", "-n", namespace])).await.code == 0
+    }
+
+    pub async fn daemon_pods(&self) -> Vec<Value> {
+        let selector = "release=demo-syncer,app.kubernetes.io/component=daemon";
+        self.host.items(&format!("{}?labelSelector={selector}", self.host_pods())).await
+    }
+
+    pub async fn set_replicas(&self, deployment: &str, replicas: usize) {
+        let path = format!("/apis/apps/v1/namespaces/{}/deployments/{deployment}", self.host_namespace);
+        // Under Helm's name, or its next upgrade would conflict.
+        let object = json!({"spec": {"replicas": replicas}});
+        self.host.merge(&format!("{path}/scale?fieldManager=helm"), object).await;
     }
 
     pub async fn scale_daemon(&self, replicas: usize) {
-        let deployment = "/apis/apps/v1/namespaces/team/deployments/s-pod-status-syncer";
-        self.host.merge(deployment, json!({"spec": {"replicas": replicas}})).await;
-        let pods = format!("{}?labelSelector=release=demo-syncer", self.host_pods());
+        self.set_replicas(DAEMON, replicas).await;
         within(180 * SECOND, "the daemon's pods", async || {
-            let pods = self.host.items(&pods).await;
+            let pods = self.daemon_pods().await;
             (pods.len() == replicas && pods.iter().all(|pod| status_of(pod, "Ready") == Some("True")))
                 .then_some(())
         })
         .await;
+    }
+
+    pub async fn holder(&self) -> String {
+        let path = format!(
+            "/apis/coordination.k8s.io/v1/namespaces/{}/leases/pod-status-syncer-demo",
+            self.host_namespace
+        );
+        text(&self.host.try_get(&path).await.unwrap_or_default()["spec"]["holderIdentity"]).to_owned()
+    }
+
+    pub async fn led_by(&self, holder: &str) {
+        within(120 * SECOND, holder, async || self.holder().await.contains(holder).then_some(())).await;
     }
 
     /// In the virtual cluster.
@@ -151,7 +192,8 @@ impl Stack {
 
     /// Makes room on the node for the next stack.
     pub async fn uninstall(self) {
-        succeed("helm", &["uninstall", VCLUSTER, "-n", &self.host_namespace]).await;
+        succeed("helm", &["uninstall", VCLUSTER, "s", "--ignore-not-found", "-n", &self.host_namespace])
+            .await;
         self.host.delete(&self.host_pods()).await;
     }
 }

@@ -1,0 +1,104 @@
+//! `plugin fallback`: the process that the plugin supervises.
+
+use std::{
+    io::{self, Write},
+    net::{Ipv6Addr, SocketAddr},
+    num::{NonZeroU16, NonZeroU32},
+    process::ExitCode,
+    sync::Arc,
+};
+
+use tokio::{
+    io::{AsyncBufReadExt, BufReader},
+    signal::unix::{SignalKind, signal},
+    time::sleep,
+};
+use tracing::warn;
+
+use super::{Fatal, admin, logging::LogFlags, run};
+use crate::{
+    api::pace::Rate,
+    cluster::{
+        Cluster, Scope,
+        control_plane::{self, Workload},
+    },
+    duration,
+    plugin::{Config, Launch, PULSE},
+    pod::{PerSide, Side},
+    report::metrics::Metrics,
+    runtime::{self, Clusters, Settings},
+    serve::serve,
+};
+
+pub async fn execute() -> Result<ExitCode, Fatal> {
+    // The plugin has said what is wrong with it.
+    let (config, _) = Config::from_environment();
+    let metrics = Arc::new(Metrics::new(LogFlags::in_vcluster(config.log_level).start_without_blocking()));
+    // Where the kernel kills a single process for memory, let it be this one.
+    std::fs::write("/proc/self/oom_score_adj", "1000").ok();
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+
+    let mut input = BufReader::new(tokio::io::stdin()).lines();
+    let launch = input.next_line().await?.and_then(|line| serde_json::from_str(&line).ok());
+    let (clusters, settings) = prepare(launch.ok_or("only the plugin starts this command")?, &config).await?;
+    if let Some(port) = config.admin_port {
+        let listener = admin::listen(SocketAddr::from((Ipv6Addr::UNSPECIFIED, port.get())));
+        if let Err(error) = listener.and_then(|listener| serve(listener, admin::routes(metrics.clone()))) {
+            warn!(port, %error, "the fallback serves no metrics; choose a free adminPort in its config");
+        }
+    }
+
+    let stop = async {
+        tokio::select! {
+            // The plugin has gone.
+            _ = input.next_line() => {}
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    };
+    let pulse = async {
+        loop {
+            io::stdout().write_all(b"\n").ok();
+            sleep(PULSE).await;
+        }
+    };
+    tokio::select! {
+        () = runtime::run(&clusters, &settings, metrics, stop) => {}
+        () = clusters.keep_clients_fresh() => {}
+        () = pulse => {}
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+async fn prepare(
+    Launch { identity, site, credentials }: Launch,
+    config: &Config,
+) -> Result<(Clusters, Settings), Fatal> {
+    let open =
+        async |side| Ok::<_, Fatal>(Cluster::new(credentials.source(side).ok_or("no credentials")?).await?);
+    let or = |value: Option<NonZeroU32>, default| value.map_or(default, NonZeroU32::get);
+    let settings = Settings {
+        identity,
+        sole_writer: false,
+        dry_run: false,
+        leader_elect: true,
+        refresh_interval: config
+            .refresh_interval
+            .map_or_else(|| duration::parse(run::REFRESH_INTERVAL), Ok)?,
+        workers: config.workers.map_or(run::WORKERS, NonZeroU16::get),
+        host_rate: Rate::new(or(config.host_qps, run::HOST_QPS), or(config.host_burst, run::HOST_BURST)),
+        status_resource: config.status_resource(),
+        home_namespace: site.namespace.clone(),
+        control_plane_scopes: vec![Scope::Namespace(site.namespace)],
+        control_plane_selector: control_plane::selector(
+            &site.vcluster,
+            config.control_plane.selector.as_deref(),
+        ),
+        control_plane_workload: Workload::any(&site.vcluster),
+    };
+    let api = PerSide::of(open(Side::Virtual).await?, open(Side::Host).await?);
+    Ok((
+        Clusters { api, vcluster: site.vcluster, host_scopes: site.host_scopes, rules: config.rules() },
+        settings,
+    ))
+}

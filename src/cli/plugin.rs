@@ -1,0 +1,97 @@
+//! `plugin`: what puts the plugin into a vcluster.
+
+use std::{path::PathBuf, process::ExitCode};
+
+use clap::{Args, Subcommand};
+
+use super::{Fatal, block_on, fallback, flags::RuleFlags, print};
+use crate::{
+    permission::{FALLBACK_FLAG, PLUGIN_NAME},
+    plugin,
+    pod::Json,
+};
+
+#[derive(Subcommand)]
+pub enum Plugin {
+    /// Copy this binary to DIR/plugin
+    Install {
+        dir: PathBuf,
+
+        /// Have the plugin sync pod status itself while no daemon does
+        #[arg(long)]
+        fallback: bool,
+    },
+    /// Print the lines for vcluster's values that install the plugin with no chart
+    Values(Values),
+    /// The plugin starts this
+    #[command(hide = true)]
+    Fallback,
+}
+
+#[derive(Args)]
+pub struct Values {
+    /// This program's image, as vcluster's nodes can pull it
+    #[arg(long, value_parser = image)]
+    image: String,
+
+    #[command(flatten)]
+    rules: RuleFlags,
+}
+
+fn image(text: &str) -> Result<String, &'static str> {
+    let allowed = |c: char| c.is_ascii_alphanumeric() || "-_./:@[]".contains(c);
+    let valid =
+        text.starts_with(|c: char| c.is_ascii_alphanumeric() || c == '[') && text.chars().all(allowed);
+    valid
+        .then(|| text.to_owned())
+        .ok_or("write an image such as registry.example.com/pod-status-syncer:0.2.0")
+}
+
+impl Plugin {
+    pub fn execute(self) -> Result<ExitCode, Fatal> {
+        match self {
+            Self::Install { dir, fallback } => plugin::install(&dir, fallback).map_err(|error| {
+                format!("cannot install into {}: {error}; give a writable directory", dir.display())
+            })?,
+            Self::Values(values) => print(values.lines().as_bytes())?,
+            Self::Fallback => return block_on(fallback::execute()),
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+impl Values {
+    /// They name no vcluster, so that all on a platform can share them.
+    fn lines(&self) -> String {
+        let rules = self.rules.rules();
+        let [image, host, reserved] =
+            [Json::of(&self.image), Json::of(&rules.host_conditions), Json::of(&rules.reserved_conditions)];
+        let (image, host, reserved) = (image.text(), host.text(), reserved.text());
+        let upward_only = if rules.upward_only { "      upwardOnly: true\n" } else { "" };
+        format!(
+            r#"plugins:
+  {PLUGIN_NAME}:
+    image: {image}
+    imagePullPolicy: IfNotPresent
+    command: [/pod-status-syncer]
+    args: [plugin, install, /plugins/{PLUGIN_NAME}, {FALLBACK_FLAG}]
+    resources:
+      requests: {{cpu: 10m, memory: 16Mi}}
+      limits: {{cpu: 500m, memory: 64Mi}}
+    securityContext:
+      runAsNonRoot: true
+      allowPrivilegeEscalation: false
+      readOnlyRootFilesystem: true
+      capabilities: {{drop: [ALL]}}
+      seccompProfile: {{type: RuntimeDefault}}
+    config:
+      hostConditions: {host}
+      reservedConditions: {reserved}
+{upward_only}    rbac:
+      role:
+        extraRules:
+          - {{apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create, get, list, watch, update]}}
+"#
+        )
+    }
+}

@@ -1,0 +1,169 @@
+//! Answers the probe. vcluster forwards it before authentication, so nothing in it is believed, no answer
+//! names anything, and a flood of it costs the host a request or two a second.
+
+use std::{
+    io,
+    net::{Ipv4Addr, TcpListener},
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use axum::{Router, extract::State, routing::get};
+use http::{StatusCode, Uri};
+use k8s_openapi::api::coordination::v1::Lease;
+use serde_json::json;
+use tokio::{sync::Mutex, time::sleep};
+
+use super::{
+    init::Site,
+    servers::{Server, ServerError},
+};
+use crate::{
+    cluster::handover::{PROBE_PATH, Query},
+    fallback::admission::{Admission, Admissions},
+    permission::{Answer, FIRST_RELEASE, Identity, LeaseExt, LeaseRequest, lease_name},
+    pod::Json,
+    serve::serve,
+};
+
+/// How long what the host said is used for.
+const FRESH: Duration = Duration::from_secs(1);
+const RENEWAL_POLL: Duration = Duration::from_millis(500);
+const RENEWAL_POLLS: u32 = 6;
+/// Each request for the Lease stops the fallback for some seconds, and no daemon may be behind it.
+const ASK_EVERY: Duration = Duration::from_secs(30);
+
+type Reply = (StatusCode, String);
+
+/// The host, as far as it is needed where there is a fallback.
+pub struct Host {
+    server: Server,
+    site: Site,
+    door: Mutex<Door>,
+    holder: Mutex<Option<(Option<Identity>, Instant)>>,
+}
+
+#[derive(Default)]
+struct Door {
+    admissions: Admissions,
+    last_reply: Option<(Reply, Instant)>,
+    last_asked: Option<Instant>,
+}
+
+struct Probes {
+    site: Option<Site>,
+    host: Option<Host>,
+}
+
+/// `host` is given if there is a fallback.
+pub fn serve_probe(port: u16, site: Option<Site>, host: Option<Server>) -> io::Result<()> {
+    let (door, holder) = Default::default();
+    let host = host.zip(site.clone()).map(|(server, site)| Host { server, site, door, holder });
+    let routes = Router::new().route(PROBE_PATH, get(answer)).with_state(Arc::new(Probes { site, host }));
+    serve(TcpListener::bind((Ipv4Addr::LOCALHOST, port))?, routes)
+}
+
+fn yes() -> Reply {
+    (StatusCode::OK, String::new())
+}
+
+/// As a Status object, whose message daemons log.
+fn no(code: StatusCode, message: &str) -> Reply {
+    (code, json!({"kind": "Status", "code": code.as_u16(), "message": message}).to_string())
+}
+
+async fn answer(State(probes): State<Arc<Probes>>, uri: Uri) -> Reply {
+    let Query { uses_lease, host_scopes, hands_back } = Query::parse(uri.query().unwrap_or_default());
+    let reply = match (&probes.host, hands_back) {
+        (Some(host), Some(identity)) if matches!(host.release(&identity).await, Ok(true)) => return yes(),
+        (_, Some(_)) => no(StatusCode::CONFLICT, "the Lease was not released"),
+        (Some(host), None) if !uses_lease => host.admit().await,
+        _ => yes(),
+    };
+    if reply.0 != StatusCode::OK || host_scopes.is_empty() {
+        return reply;
+    }
+    let mut needed = probes.site.iter().flat_map(|site| &site.host_scopes);
+    let namespaces_missing = !needed.all(|scope| scope.is_within(&host_scopes));
+    (
+        StatusCode::OK,
+        Json::of(&Answer { fallback: probes.host.is_some(), namespaces_missing }).text().to_owned(),
+    )
+}
+
+impl Host {
+    async fn lease(&self, request: LeaseRequest) -> Result<Option<Arc<Lease>>, ServerError> {
+        let (namespace, name, request) = (&self.site.namespace, &lease_name(&self.site.vcluster), &request);
+        self.server.request(|host| async move { host.lease(namespace, name, request.clone()).await }).await
+    }
+
+    async fn update(&self, lease: &Lease, change: impl FnOnce(&mut Lease)) -> Result<(), ServerError> {
+        let mut lease = Box::new(lease.clone());
+        change(&mut lease);
+        self.lease(LeaseRequest::Update(lease)).await.map(drop)
+    }
+
+    /// The identity has a random part that only the host's side can see, so to know it is proof enough.
+    async fn release(&self, identity: &Identity) -> Result<bool, ServerError> {
+        let mut known = self.holder.lock().await;
+        if known
+            .as_ref()
+            .is_some_and(|(holder, at)| at.elapsed() < FRESH && holder.as_ref() != Some(identity))
+        {
+            return Ok(false);
+        }
+        let lease = self.lease(LeaseRequest::Get).await;
+        let holder = lease.iter().flatten().find_map(|lease| lease.holder());
+        let is_theirs = holder.as_ref() == Some(identity);
+        *known = Some((holder, Instant::now()));
+        let Some(lease) = lease?.filter(|_| is_theirs) else { return Ok(false) };
+        self.update(&lease, Lease::release).await.map(|()| true)
+    }
+
+    async fn admit(&self) -> Reply {
+        let mut door = self.door.lock().await;
+        if let Some((reply, _)) = door.last_reply.as_ref().filter(|(_, at)| at.elapsed() < FRESH) {
+            return reply.clone();
+        }
+        let reply = match self.is_admitted(&mut door).await {
+            Ok(true) => yes(),
+            Ok(false) => no(
+                StatusCode::CONFLICT,
+                "vcluster has a fallback, so a daemon may write only while it holds the Lease; \
+                 pass --leader-elect, and grant get, create and update on Leases",
+            ),
+            // No fallback can lead with these credentials either.
+            Err(ServerError::Config(_)) => yes(),
+            Err(ServerError::Api(error)) if error.code() == Some(403) => yes(),
+            Err(ServerError::Api(_)) => no(StatusCode::TOO_MANY_REQUESTS, "the plugin cannot read the Lease"),
+        };
+        door.last_reply = Some((reply.clone(), Instant::now()));
+        reply
+    }
+
+    async fn is_admitted(&self, door: &mut Door) -> Result<bool, ServerError> {
+        let Site { vcluster, namespace, .. } = &self.site;
+        let daemons =
+            self.server.request(|host| async move { host.daemon_pods(namespace, vcluster).await }).await?;
+        let lease = self.lease(LeaseRequest::Get).await?;
+        match (door.admissions.decide(&daemons, lease.as_deref(), Instant::now()), lease) {
+            (Admission::Admitted, _) => return Ok(true),
+            (Admission::RefusedForNow, Some(lease))
+                if door.last_asked.is_none_or(|at| at.elapsed() >= ASK_EVERY) =>
+            {
+                self.update(&lease, |lease| lease.ask_for(&format!("a daemon of {FIRST_RELEASE}"))).await?;
+                door.last_asked = Some(Instant::now());
+            }
+            (Admission::OnRenewal, Some(lease)) => {
+                for _ in 0..RENEWAL_POLLS {
+                    sleep(RENEWAL_POLL).await;
+                    if let Some(changed) = self.lease(LeaseRequest::Get).await?.filter(|now| *now != lease) {
+                        return Ok(changed.holder() == lease.holder());
+                    }
+                }
+            }
+            _ => {}
+        }
+        Ok(false)
+    }
+}

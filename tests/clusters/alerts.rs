@@ -1,0 +1,64 @@
+//! The alert rules of the chart and of a whole host, evaluated by promtool.
+
+use crate::{chart::render, scene::*, support::process::scratch};
+
+const DAEMON: &str =
+    r#"namespace="team",job="s-pod-status-syncer",vcluster="demo",vcluster_namespace="team""#;
+const FALLBACK: &str = r#"namespace="team",job="fallback",vcluster="demo",vcluster_namespace="team""#;
+
+fn state(target: &str, instance: u8, state: &str) -> (String, &'static str) {
+    (format!(r#"pod_status_syncer_state{{{target},instance="{instance}",state="{state}"}}"#), "1x10")
+}
+
+/// What kube-state-metrics shows of a vcluster that has the plugin, with these renewals of the Lease.
+fn adopted(owner: &str, renewals: &'static str) -> Vec<(String, &'static str)> {
+    let pod = r#"namespace="team",pod="demo-0""#;
+    vec![
+        (format!(r#"kube_pod_init_container_info{{{pod},container="pod-status-syncer"}}"#), "1x10"),
+        (format!(r#"kube_pod_status_ready{{{pod},condition="true"}}"#), "1x10"),
+        (format!(r#"kube_pod_owner{{{pod},owner_kind="{owner}"}}"#), "1x10"),
+        (r#"kube_lease_renew_time{namespace="team",lease="pod-status-syncer-demo"}"#.to_owned(), renewals),
+    ]
+}
+
+#[tokio::test]
+#[ignore = "needs helm and promtool; .ci/run runs it"]
+async fn tools_only_a_frozen_vcluster_is_critical() {
+    let objects = render("prometheusRule.enabled=true").await;
+    let chart = objects.iter().find(|object| object["kind"] == "PrometheusRule").unwrap();
+    let host: Value = serde_saphyr::from_str(include_str!("../../charts/alerts.yaml")).unwrap();
+    let both = |first, second| vec![state(DAEMON, 1, first), state(DAEMON, 2, second)];
+    let (renewed, stale) = ("0+60x10", "0x10");
+    // Whether the chart's rules fire, and the host's.
+    let cases = [
+        (both("syncing", "frozen"), [false, false]),
+        (both("not-adopted", "not-adopted"), [false, false]),
+        (both("scaled-to-zero", "frozen"), [false, false]),
+        (both("fallback", "fallback"), [false, false]),
+        (both("frozen", "standby"), [true, true]),
+        ([both("frozen", "standby"), adopted("StatefulSet", renewed)].concat(), [true, true]),
+        (vec![state(FALLBACK, 3, "fallback")], [false, false]),
+        (vec![state(FALLBACK, 3, "frozen")], [true, true]),
+        (adopted("StatefulSet", renewed), [false, false]),
+        (adopted("StatefulSet", stale), [true, true]),
+        (adopted("Service", stale), [true, false]),
+    ];
+    for (index, rules) in [chart, &host].into_iter().enumerate() {
+        let tests = cases.iter().enumerate().map(|(case, (series, fires))| {
+            let series: Vec<_> =
+                series.iter().map(|(name, values)| json!({"series": name, "values": values})).collect();
+            let critical = r#"count(ALERTS{severity="critical",alertstate="firing"}) or vector(0)"#;
+            let expected = json!([{"labels": "{}", "value": u8::from(fires[index])}]);
+            json!({"name": format!("case {case}"), "interval": "1m", "input_series": series,
+                "promql_expr_test": [{"expr": critical, "eval_time": "9m", "exp_samples": expected}]})
+        });
+        let (directory, tests) =
+            (scratch(), json!({"rule_files": ["rules"], "tests": tests.collect::<Vec<_>>()}));
+        std::fs::write(directory.path().join("rules"), rules["spec"].to_string()).unwrap();
+        std::fs::write(directory.path().join("tests"), tests.to_string()).unwrap();
+        let mut promtool = command("promtool", &["test", "rules", "tests"]);
+        promtool.current_dir(&directory);
+        let Output { code, stdout, stderr } = run(promtool).await;
+        assert_eq!(code, 0, "rules {index}: {stdout}{stderr}");
+    }
+}

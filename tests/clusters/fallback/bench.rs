@@ -1,0 +1,148 @@
+//! The plugin with its fallback as processes, beside a scene's daemons.
+
+use std::time::{Duration, Instant};
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+
+use crate::{
+    failover::LEASE_RIGHTS,
+    scene::*,
+    support::{
+        lab::{kubeconfig, token},
+        plugin::Plugin,
+    },
+};
+
+const STATUS: &str = "pod-status-syncer.dev";
+/// What vcluster's own role has of all that the fallback needs.
+pub const VCLUSTERS_RIGHTS: &[(&str, &str, &str)] = &[
+    ("", "pods", "get list watch"),
+    ("", "pods/status", "patch"),
+    ("apps", "deployments", "get list watch"),
+];
+const PRINTED_RIGHTS: &[(&str, &str, &str)] = &[
+    ("coordination.k8s.io", "leases", "create get list watch update"),
+    (STATUS, "podstatussyncs", "list watch"),
+    (STATUS, "podstatussyncs/status", "patch"),
+];
+
+pub struct Bench {
+    pub plugin: Plugin,
+    /// The fallback's own, to the virtual cluster and to the host.
+    pub proxies: [Proxy; 2],
+    pub scene: Scene,
+}
+
+impl std::ops::Deref for Bench {
+    type Target = Scene;
+
+    fn deref(&self) -> &Scene {
+        &self.scene
+    }
+}
+
+pub async fn grant_printed_rights(scene: &Scene, namespace: &str) {
+    scene.host.grant("other", Some(namespace), &[VCLUSTERS_RIGHTS, PRINTED_RIGHTS].concat()).await;
+}
+
+pub async fn scene() -> Scene {
+    let scene = Scene::new().await;
+    grant_printed_rights(&scene, &scene.host_namespace).await;
+    scene.grant_on_host(&[LEASE_RIGHTS]).await;
+    scene
+}
+
+/// Returns how long a change took to go both ways.
+pub async fn time_round_trip(pair: &Pair, status: &str, since: Instant) -> Duration {
+    round_trip(pair, status).await;
+    let took = since.elapsed();
+    println!("{status}: {took:.1?}");
+    took
+}
+
+impl Bench {
+    pub async fn start(scene: Scene, config: &str) -> Self {
+        Self::with(scene, "--fallback", json!({}), config).await
+    }
+
+    /// `to_host` is that part of vcluster's values.
+    pub async fn with(mut scene: Scene, flag: &str, to_host: Value, config: &str) -> Self {
+        let proxies =
+            [Proxy::start(&scene.lab().virt.url()).await, Proxy::start(&scene.lab().host.url()).await];
+        let kubeconfigs = [(&proxies[0], "admin"), (&proxies[1], "other")]
+            .map(|(proxy, user)| kubeconfig(json!({"server": proxy.url}), token(user), "").to_string());
+        let values =
+            BASE64_STANDARD.encode(json!({"name": VCLUSTER, "sync": {"toHost": to_host}}).to_string());
+        let init = json!({"currentNamespace": scene.host_namespace, "config": values});
+        let plugin = Plugin::launch(BINARY, flag, Some(kubeconfigs), init, config).await;
+        let bench = Self { plugin, proxies, scene };
+        bench.forward_probes();
+        bench
+    }
+
+    fn probe_url(&self) -> String {
+        format!("http://127.0.0.1:{}", self.plugin.port)
+    }
+
+    pub fn forward_probes(&self) {
+        let url = self.probe_url();
+        self.virt_proxy.inject(move |request| request.is_probe().then(|| Fault::Forward(url.clone())));
+    }
+
+    /// The status code that anyone gets who can reach vcluster.
+    pub async fn probe(&self, query: &str) -> u16 {
+        let reply =
+            Api::plain(&self.probe_url()).try_get(&format!("/pod-status-syncer/handover{query}")).await;
+        reply.map_or_else(|(code, _)| code, |_| 200)
+    }
+
+    pub async fn holder(&self) -> String {
+        let lease = self.host.try_get(&format!("{}/pod-status-syncer-demo", leases(self))).await;
+        text(&lease.unwrap_or_default()["spec"]["holderIdentity"]).to_owned()
+    }
+
+    pub async fn fallback_leads(&self) {
+        eventually("the fallback to lead", async || self.holder().await.starts_with("demo-0_fallback_"))
+            .await;
+    }
+
+    pub async fn leading_daemon(&self, flags: &[&str]) -> Daemon {
+        let daemon = self.spawn(flags);
+        daemon.in_mode("writing").await;
+        daemon
+    }
+
+    /// Who wrote pods, in order, with each run of writes given once.
+    pub fn writers(&self) -> Vec<&'static str> {
+        let [virt, host] = &self.proxies;
+        let all = [
+            ("fallback", virt),
+            ("fallback", host),
+            ("daemon", &self.virt_proxy),
+            ("daemon", &self.host_proxy),
+        ];
+        let writes = all
+            .map(|(who, proxy)| proxy.seen(Seen::is_pod_write).into_iter().map(move |seen| (seen.at, who)));
+        let mut writes: Vec<_> = writes.into_iter().flatten().collect();
+        writes.sort();
+        let mut writers: Vec<_> = writes.into_iter().map(|(_, who)| who).collect();
+        writers.dedup();
+        writers
+    }
+}
+
+pub fn leases(scene: &Scene) -> String {
+    format!("/apis/coordination.k8s.io/v1/namespaces/{}/leases", scene.host_namespace)
+}
+
+/// As the chart marks that it is installed. Returns the object's path.
+pub async fn mark_release(scene: &Scene) -> String {
+    scene
+        .host
+        .create(
+            &leases(scene),
+            json!({"metadata": {"name": "release", "labels": {"release": "demo-syncer"}}}),
+        )
+        .await;
+    format!("{}/release", leases(scene))
+}

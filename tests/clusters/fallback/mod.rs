@@ -1,0 +1,184 @@
+//! The fallback as a process, started by the plugin. The limits here are the promised ones.
+
+pub mod bench;
+mod first_release;
+mod takeover;
+
+use self::bench::*;
+use crate::{
+    scene::*,
+    support::process::{free_port, memory_kib},
+};
+
+const RESERVED: &str = "platform.example.com/approved";
+
+/// Whether a tenant's condition of this type reaches the host.
+async fn goes_down(pair: &Pair, kind: &str) -> bool {
+    let value = format!("Value{}", fastrand::u32(..));
+    pair.v.set("tenant", kind, &value).await;
+    round_trip(pair, &value).await;
+    pair.h.status_of(kind).await == Some(value)
+}
+
+#[tokio::test]
+async fn with_no_chart_it_is_the_whole_product() {
+    let (scene, port) = (scene().await, free_port());
+    let path = crate::resource::install(&scene).await;
+    let config = format!(
+        "reservedConditions: [{RESERVED}]\nadminPort: {port}\nlogLevel: trace\nstatusResource: {{enabled: true, name: main}}"
+    );
+    let bench = Bench::start(scene, &config).await;
+    let pair = bench.synced("web").await;
+    assert!(!goes_down(&pair, RESERVED).await && goes_down(&pair, "example.com/other").await);
+    let line = bench.plugin.logs_once("the fallback starts").await;
+    assert!(line.contains(RESERVED) && line.contains("plugins.pod-status-syncer.config"), "{line}");
+
+    let status = within(60 * SECOND, "a report", async || {
+        Some(bench.host.get(&path).await).filter(|object| status_of(object, "Ready") == Some("True"))
+    });
+    let status = status.await["status"].take();
+    assert_eq!([&status["writer"], &status["state"]], ["fallback/demo-0", "fallback"]);
+    let metrics = Api::plain(&format!("http://127.0.0.1:{port}")).get("/metrics").await;
+    let info = format!(
+        r#"vcluster_info{{name="demo",control_plane_namespace="{}",role="fallback"}} 1"#,
+        bench.host_namespace
+    );
+    assert!(
+        text(&metrics).contains(r#"state{state="fallback"} 1"#) && text(&metrics).contains(&info),
+        "{metrics}"
+    );
+
+    let child = bench.plugin.child().unwrap();
+    let read =
+        |file| String::from_utf8_lossy(&std::fs::read(format!("/proc/{child}/{file}")).unwrap()).into_owned();
+    assert!(read("cmdline").ends_with("/plugin\0plugin\0fallback\0"));
+    let visible = read("environ") + &bench.plugin.logged("").concat();
+    // The last is how each kubeconfig starts in base64.
+    assert_eq!(
+        ["admin-token", "other-token", SECRET, "eyJhcGlWZXJzaW9u"]
+            .iter()
+            .find(|secret| visible.contains(**secret)),
+        None
+    );
+
+    // It goes with its plugin, and leaves the Lease free.
+    crate::support::process::signal(bench.plugin.pid(), Signal::KILL);
+    eventually("the Lease to be free", async || bench.holder().await.is_empty()).await;
+}
+
+#[tokio::test]
+async fn with_the_lines_of_the_last_release_there_is_none() {
+    let bench = Bench::with(scene().await, "", json!({}), "workers: 2").await;
+    assert_eq!(bench.probe("").await, 200);
+    let _daemon = bench.leading_daemon(&[]).await;
+    round_trip(&bench.pair("web").await, "True").await;
+    assert_eq!((bench.plugin.child(), bench.holder().await), (None, String::new()));
+    assert_eq!(bench.proxies[1].seen(|_| true).len(), 0);
+}
+
+#[tokio::test]
+async fn while_a_daemon_leads_it_is_cold() {
+    let scene = scene().await;
+    crate::guard::answer_probe(&scene, 200);
+    let daemon = scene.spawn(&["--leader-elect"]);
+    daemon.in_mode("writing").await;
+    let bench = Bench::start(scene, "").await;
+    bench.pairs(50).await;
+    bench.all_virtual("Ready", "False").await;
+    sleep(11 * SECOND).await;
+    let asked: Vec<_> = bench.proxies[1].seen(|_| true).iter().map(|request| request.verb).collect();
+    assert_eq!(
+        (asked.iter().filter(|verb| **verb == "list").count(), bench.proxies[0].seen(|_| true).len()),
+        (2, 0)
+    );
+    assert!(asked.iter().all(|verb| ["list", "watch"].contains(verb)), "{asked:?}");
+    // A debug build's code is too large to count here. The benchmark has the whole figure.
+    let heaps = [bench.plugin.pid(), bench.plugin.child().unwrap()].map(|pid| memory_kib(pid, "RssAnon"));
+    assert!(heaps.iter().sum::<u64>() < 12 << 10, "{heaps:?} KiB");
+}
+
+#[tokio::test]
+async fn a_bad_config_gets_one_message_and_stops_custom_conditions_alone() {
+    let bench = Bench::start(scene().await, &format!("reservedCondition: [{RESERVED}]")).await;
+    let pair = bench.synced("web").await;
+    pair.v.set("tenant", RESERVED, "True").await;
+    pair.h.set("lb", GATE, "True").await;
+    pair.h.set("kubelet", "Ready", "True").await;
+    let v = pair.v.shows("Ready", "True").await;
+    assert_eq!([status_of(&v, GATE), status_of(&v, RESERVED)], [None, Some("True")]);
+    assert_eq!(bench.proxies[1].pod_writes(), 0);
+    let errors = bench.plugin.logged("[ERROR]");
+    assert!(errors.len() == 1 && errors[0].contains("reservedCondition: unknown field"), "{errors:?}");
+}
+
+#[tokio::test]
+async fn missing_rights_get_one_message_and_keep_no_daemon_from_writing() {
+    let scene = scene().await;
+    scene.host.grant("other", Some(&scene.host_namespace), VCLUSTERS_RIGHTS).await;
+    let bench = Bench::start(scene, "").await;
+    assert!(bench.plugin.logs_once("copy the rbac lines").await.contains("list leases"));
+    assert_eq!(bench.probe("").await, 200);
+    let mut daemon = bench.leading_daemon(&[]).await;
+    let pair = bench.synced("web").await;
+    sleep(3 * SECOND).await;
+    assert_eq!((bench.plugin.logged("[WARN]").len(), bench.plugin.logged("[ERROR]").len()), (1, 0));
+
+    daemon.process.signal(Signal::TERM);
+    daemon.process.exited().await;
+    grant_printed_rights(&bench, &bench.host_namespace).await;
+    round_trip(&pair, "True").await;
+}
+
+#[tokio::test]
+async fn it_covers_vclusters_namespaces_and_a_daemon_that_does_not_is_not_ready() {
+    let scene = scene().await;
+    let more = format!("{}-demo", scene.host_namespace);
+    let there =
+        Site::prepare(scene.virt.clone(), scene.host.clone(), &format!("{}-b", scene.namespace), &more).await;
+    grant_printed_rights(&scene, &more).await;
+    let mapping = json!({"b": format!("{}-${{name}}", scene.host_namespace)});
+    let bench = Bench::with(
+        scene,
+        "--fallback",
+        json!({"namespaces": {"enabled": true, "mappings": {"byName": mapping}}}),
+        "",
+    )
+    .await;
+    let pairs = [bench.synced("here").await, there.pair("there").await];
+
+    let daemon = bench.spawn(&["--leader-elect"]);
+    assert_eq!(daemon.logs_once("does not watch").await["level"], "ERROR");
+    daemon
+        .summary(|summary| summary["reason"] == "NamespacesMissing" && summary["state"] == "fallback")
+        .await;
+    assert_eq!(daemon.admin().await.try_get("/readyz").await.unwrap_err().0, 503);
+    for pair in &pairs {
+        round_trip(pair, "True").await;
+    }
+    assert_eq!(bench.writers(), ["fallback"]);
+
+    let both = format!("--host-namespace={},{more}", bench.host_namespace);
+    let _daemon = bench.leading_daemon(&["--leader-elect", &both]).await;
+    round_trip(&pairs[1], "False").await;
+    assert_eq!(bench.writers(), ["fallback", "daemon"]);
+    pairs[1].v.delete().await;
+}
+
+#[tokio::test]
+async fn plugin_values_are_valid_and_bad_ones_are_refused() {
+    let values = async |flags: &[&str]| run(command(BINARY, &[&["plugin", "values"], flags].concat())).await;
+    let output =
+        values(&["--image=r.example:5000/s:1", "--reserved-condition=*.io/*,b", "--host-condition=c"]).await;
+    let lines =
+        serde_saphyr::from_str::<Value>(&output.stdout).unwrap()["plugins"]["pod-status-syncer"].take();
+    assert_eq!((output.code, &lines["image"]), (0, &json!("r.example:5000/s:1")));
+    assert_eq!(lines["config"], json!({"hostConditions": ["c"], "reservedConditions": ["*.io/*", "b"]}));
+    for (flags, named) in [
+        (&[][..], "--image"),
+        (&["--image=a b"], "write an image"),
+        (&["--image=a", "--host-condition=a b"], "a glob"),
+    ] {
+        let Output { code, stdout, stderr } = values(flags).await;
+        assert!(code == 2 && stdout.is_empty() && stderr.contains(named), "{stderr}");
+    }
+}

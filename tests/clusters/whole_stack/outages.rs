@@ -1,0 +1,240 @@
+//! Each way of losing the daemon or the fallback. The limits here are the promised ones.
+
+use std::time::Instant;
+
+use super::{
+    scenario::{evict, pod},
+    stack::{CHART, DAEMON, Stack, printed_lines, succeed},
+};
+use crate::{
+    scene::*,
+    support::process::{memory_kib, signal},
+};
+
+pub const SHARED: &str = "lb.example.com/zone";
+const RESERVED: &str = "platform.example.com/approved";
+const FALLBACK: &str = "_fallback_";
+const DAEMON_PROCESS: &str = "^/pod-status-syncer run";
+const FALLBACK_PROCESS: &str = "/plugin plugin fallback$";
+
+pub async fn lines_for_no_chart() -> String {
+    let image = concat!("--image=pod-status-syncer:", env!("CARGO_PKG_VERSION"));
+    succeed(BINARY, &["plugin", "values", image, "--host-condition", SHARED]).await
+}
+
+pub async fn install_crd() {
+    succeed(
+        "kubectl",
+        &["apply", "-f", concat!(env!("CARGO_MANIFEST_DIR"), "/charts/podstatussyncs.crd.yaml")],
+    )
+    .await;
+}
+
+pub fn status_path(stack: &Stack) -> String {
+    format!(
+        "/apis/pod-status-syncer.dev/v1alpha1/namespaces/{}/podstatussyncs/{DAEMON}",
+        stack.host_namespace
+    )
+}
+
+pub async fn gated_pair(stack: &Stack) -> Pair {
+    let mut pod = pod("gated");
+    pod["spec"]["readinessGates"] = json!([{"conditionType": GATE}]);
+    stack.virtual_only(&pod).await;
+    stack.running("gated", 1).await.remove(0)
+}
+
+/// A write on each side at once, both of which must arrive. vcluster's API may be away meanwhile.
+pub async fn exchange(Pair { v, h }: &Pair) {
+    let value = format!("Value{}", fastrand::u32(..));
+    let status = json!({"conditions": [condition(GATE, &value)]});
+    let write = async || v.try_patch("tenant", crate::support::api::STRATEGIC, status.clone()).await.ok();
+    tokio::join!(within(180 * SECOND, "the virtual API", write), h.set("lb", SHARED, &value));
+    for (pod, kind) in [(h, GATE), (v, SHARED)] {
+        let has_it = async || {
+            pod.api.try_get(&pod.path()).await.ok().filter(|pod| status_of(pod, kind) == Some(&value))
+        };
+        within(180 * SECOND, kind, has_it).await;
+    }
+}
+
+/// From now until `holder` has the Lease and status flows both ways.
+async fn flows_within(
+    seconds: u32,
+    what: &str,
+    (stack, pair): (&Stack, &Pair),
+    holder: &str,
+    event: impl Future,
+) {
+    let started = Instant::now();
+    let flows = async {
+        stack.led_by(holder).await;
+        exchange(pair).await;
+        started.elapsed()
+    };
+    event.await;
+    let took = flows.await;
+    println!("  {what}: {took:.1?}");
+    assert!(took < SECOND * seconds, "{what}");
+}
+
+async fn processes(pattern: &str) -> Vec<u32> {
+    run(command("pgrep", &["-f", pattern])).await.stdout.lines().map(|pid| pid.parse().unwrap()).collect()
+}
+
+async fn signal_all(pattern: &str, how: Signal) {
+    let found = processes(pattern).await;
+    assert!(!found.is_empty(), "{pattern}");
+    found.into_iter().for_each(|pid| signal(pid, how));
+}
+
+async fn reports(stack: &Stack, state: &str, writer: &str) {
+    eventually(state, async || {
+        let status = stack.host.get(&status_path(stack)).await["status"].take();
+        status["state"] == state && text(&status["writer"]).starts_with(writer)
+    })
+    .await;
+}
+
+/// A quota with no room, whatever leaves. Returns its path.
+async fn set_quota(stack: &Stack, pods: usize) -> String {
+    let path = format!("/api/v1/namespaces/{}/resourcequotas/full", stack.host_namespace);
+    let quota = json!({"apiVersion": "v1", "kind": "ResourceQuota", "metadata": {"name": "full"}, "spec": {"hard": {"pods": pods}}});
+    stack.host.apply(&path, quota).await;
+    eventually("the quota", async || {
+        stack.host.get(&path).await["status"]["hard"]["pods"] == json!(pods.to_string())
+    })
+    .await;
+    path
+}
+
+/// The documented order, each step with `--wait`.
+async fn adopt(stack: &Stack) {
+    let namespace = &stack.host_namespace;
+    stack
+        .release(
+            CHART,
+            namespace,
+            &format!("statusResource.enabled=true,dryRun=true,hostConditions={{{SHARED}}}"),
+        )
+        .await;
+    let notes = stack.release(CHART, namespace, "dryRun=false").await;
+    reports(stack, "not-adopted", "daemon/").await;
+    assert!(stack.helm_test_passes(namespace).await);
+    stack.upgrade_vcluster(&printed_lines(&notes)).await;
+    reports(stack, "syncing", "daemon/").await;
+}
+
+async fn cut_daemons_off(stack: &Stack) {
+    let addresses: Vec<_> =
+        stack.daemon_pods().await.iter().map(|pod| text(&pod["status"]["podIP"]).to_owned()).collect();
+    let rule = format!("ip saddr {{ {} }} tcp dport 8443 drop;", addresses.join(", "));
+    succeed(
+        "nft",
+        &[&format!("table ip cut {{ chain forward {{ type filter hook forward priority -10; {rule} }}; }}")],
+    )
+    .await;
+}
+
+#[tokio::test]
+#[ignore = "needs root, VCLUSTER_BIN and VCLUSTER_CHART; run tests/stack/run.sh"]
+async fn status_never_stands_still() {
+    install_crd().await;
+    let stack = Stack::install("outages", "").await;
+    let (namespace, pair) = (&stack.host_namespace, gated_pair(&stack).await);
+    let both = (&stack, &pair);
+    adopt(&stack).await;
+
+    // The new rule is not in vcluster's values.
+    let quota = set_quota(&stack, stack.host.items(&stack.host_pods()).await.len()).await;
+    stack.release(CHART, namespace, &format!("reservedConditions={{{RESERVED}}}")).await;
+    stack.host.delete(&quota).await;
+    stack.scale_daemon(2).await;
+    assert!(stack.helm_test_passes(namespace).await);
+    let plugin = processes("/pod-status-syncer/plugin$").await;
+    let cold = [plugin[0], processes(FALLBACK_PROCESS).await[0]].map(|pid| memory_kib(pid, "VmRSS"));
+    println!("  resident while cold, the plugin and the fallback: {cold:?} KiB");
+
+    flows_within(5, "scaled to 0", both, FALLBACK, stack.set_replicas(DAEMON, 0)).await;
+    pair.v.set("tenant", RESERVED, "True").await;
+    reports(&stack, "fallback", "fallback/").await;
+    assert!(stack.helm_test_passes(namespace).await);
+    flows_within(25, "the fallback crashes", both, FALLBACK, signal_all(FALLBACK_PROCESS, Signal::KILL))
+        .await;
+    assert_eq!(
+        (pair.h.status_of(RESERVED).await, processes("/pod-status-syncer/plugin$").await),
+        (None, plugin)
+    );
+    flows_within(10, "a daemon comes back", both, DAEMON, stack.set_replicas(DAEMON, 2)).await;
+    stack.scale_daemon(2).await;
+
+    let quota = set_quota(&stack, 1).await;
+    let drain = async {
+        for pod in stack.daemon_pods().await {
+            evict(&PodRef::of(&stack.host, &pod)).await;
+        }
+    };
+    flows_within(5, "evicted, and locked out by the quota", both, FALLBACK, drain).await;
+    pair.v.set("tenant", GATE, "True").await;
+    pair.v.shows("Ready", "True").await;
+    assert_eq!(stack.daemon_pods().await, [] as [Value; 0]);
+    stack.host.delete(&quota).await;
+    stack.scale_daemon(2).await;
+    stack.led_by(DAEMON).await;
+
+    // The kubelet restarts what is killed, so a daemon or the fallback may follow. It does not notice a stop.
+    flows_within(25, "killed", both, "_", signal_all(DAEMON_PROCESS, Signal::KILL)).await;
+    stack.led_by(DAEMON).await;
+    flows_within(25, "stopped for good", both, FALLBACK, signal_all(DAEMON_PROCESS, Signal::STOP)).await;
+    signal_all(DAEMON_PROCESS, Signal::CONT).await;
+    stack.led_by(DAEMON).await;
+    sleep(5 * SECOND).await;
+    flows_within(25, "cut off", both, FALLBACK, cut_daemons_off(&stack)).await;
+    succeed("nft", &["delete table ip cut"]).await;
+    stack.led_by(DAEMON).await;
+
+    stack.set_replicas(VCLUSTER, 0).await;
+    reports(&stack, "scaled-to-zero", "daemon/").await;
+    stack.set_replicas(VCLUSTER, 1).await;
+    exchange(&pair).await;
+    reports(&stack, "syncing", "daemon/").await;
+    assert_eq!(pair.h.status_of(RESERVED).await, None);
+
+    flows_within(5, "uninstalled", both, FALLBACK, succeed("helm", &["uninstall", "s", "-n", namespace]))
+        .await;
+    assert!(stack.host.try_get(&status_path(&stack)).await.is_err());
+
+    set_quota(&stack, 1).await;
+    let values =
+        format!("vcluster.namespace={namespace},statusResource.enabled=true,hostConditions={{{SHARED}}}");
+    stack.release(CHART, "platform", &values).await;
+    reports(&stack, "syncing", "daemon/").await;
+    exchange(&pair).await;
+    assert!(stack.helm_test_passes("platform").await);
+    succeed("helm", &["uninstall", "s", "-n", "platform"]).await;
+    stack.uninstall().await;
+}
+
+#[tokio::test]
+#[ignore = "needs root, VCLUSTER_BIN and VCLUSTER_CHART; run tests/stack/run.sh"]
+async fn two_vcluster_replicas_with_no_chart_have_one_writer() {
+    let lines =
+        lines_for_no_chart().await + "controlPlane: {statefulSet: {highAvailability: {replicas: 2}}}\n";
+    let stack = Stack::install("replicas", &lines).await;
+    let pair = gated_pair(&stack).await;
+    exchange(&pair).await;
+    let control_plane = stack.host.items(&format!("{}?labelSelector=app=vcluster", stack.host_pods())).await;
+    let holder = stack.holder().await;
+    let (leaders, others): (Vec<_>, Vec<_>) = control_plane
+        .iter()
+        .map(|pod| PodRef::of(&stack.host, pod))
+        .partition(|pod| holder.starts_with(&pod.name));
+    assert_eq!((leaders.len(), others.len(), processes(FALLBACK_PROCESS).await.len()), (1, 1, 2));
+    let log = succeed("kubectl", &["logs", "-n", "replicas", &others[0].name, "-c", "syncer"]).await;
+    let last = log.lines().rfind(|line| line.contains("pod-status-syncer: ")).unwrap();
+    assert!(last.contains("the fallback is cold") && !log.contains("syncing pod status"), "{last}");
+
+    let delete = async { leaders[0].api.try_delete(&leaders[0].path(), 15).await.unwrap() };
+    flows_within(25, "the leading replica is deleted", (&stack, &pair), &others[0].name, delete).await;
+    stack.uninstall().await;
+}
