@@ -68,7 +68,7 @@ pub struct CommonFlags {
     #[arg(long, value_name = "KEY", default_value = "config")]
     virtual_kubeconfig_key: String,
 
-    /// A context in it, instead of the current one
+    /// A context in that kubeconfig, instead of the current one
     #[arg(long, value_name = "NAME")]
     virtual_context: Option<String>,
 

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, fs};
 
 use strum::VariantArray;
 
-use crate::health::{Mode, Reason};
+use crate::health::{Mode, Reason, State};
 
 const FLAGS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/docs/flags.md");
 const MARKER: &str = "<!-- Generated from the parser; see src/cli/reference.rs. -->\n";
@@ -57,9 +57,10 @@ fn the_flag_reference_matches_the_parser() {
 }
 
 #[test]
-fn the_operations_page_has_every_reason_and_mode() {
+fn the_operations_page_has_every_reason_mode_and_state() {
     let reasons = Reason::VARIANTS.iter().map(<&str>::from);
-    for name in reasons.chain(Mode::VARIANTS.iter().map(<&str>::from)) {
+    let (modes, states) = (Mode::VARIANTS.iter().map(<&str>::from), State::VARIANTS.iter().map(<&str>::from));
+    for name in reasons.chain(modes).chain(states) {
         assert!(include_str!("../../docs/operations.md").contains(&format!("| `{name}` |")), "{name}");
     }
 }

@@ -122,7 +122,7 @@ impl World {
             self.checker.counts.note("writes of a fallback");
             let rules = self.checker.rules_in_force.clone().unwrap_or_else(configured_rules);
             require(process.rules.as_ref().is_none_or(|used| *used == rules), || {
-                format!("r{slot} writes by {:?} after {rules:?}", process.rules)
+                format!("10: r{slot} writes by {:?} after {rules:?}", process.rules)
             })?;
         }
         let may_not_know = self.now < process.unaware_until;

@@ -156,6 +156,7 @@ async fn tools_a_namespace_admin_installs_it_and_its_role_is_enough() {
         kubeconfig(json!({"server": scene.host_proxy.url}), json!({"token": token}), &namespace).to_string(),
     );
     crate::guard::answer_probe(&scene, 200);
+    scene.host_only(&crate::guard::control_plane_pod("demo-0", "pod-status-syncer")).await;
     let daemon = scene.spawn(&["--leader-elect", "--status-resource=s-pod-status-syncer"]);
     round_trip(&scene.pair("web").await, "True").await;
     let status = status.replace("/main", "/s-pod-status-syncer");

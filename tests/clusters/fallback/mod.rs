@@ -92,7 +92,7 @@ async fn while_a_daemon_leads_it_is_cold() {
         (2, 0)
     );
     assert!(asked.iter().all(|verb| ["list", "watch"].contains(verb)), "{asked:?}");
-    // A debug build's code is too large to count here. The benchmark has the whole figure.
+    // A debug build's code is too large to count here. The whole-stack test prints the whole figure.
     let heaps = [bench.plugin.pid(), bench.plugin.child().unwrap()].map(|pid| memory_kib(pid, "RssAnon"));
     assert!(heaps.iter().sum::<u64>() < 12 << 10, "{heaps:?} KiB");
 }
