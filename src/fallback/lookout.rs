@@ -107,8 +107,10 @@ impl Lookouts {
         self.leases.is_reliable() && self.pods.is_reliable()
     }
 
-    pub fn are_broken(&self) -> bool {
+    /// The fallback cannot look, or it stays away from a daemon that is not well.
+    pub fn see_no_writer(&self) -> bool {
         self.leases.watcher.error().or(self.pods.watcher.error()).is_some()
+            || self.pods.items.values().flatten().any(|daemon| daemon.ignores_lease && !daemon.ready)
     }
 
     pub fn are_current(&self, time: Instant) -> bool {

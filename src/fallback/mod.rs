@@ -127,7 +127,7 @@ impl Fallback {
 
     /// Takes the next step towards a replica, if one is due. Returns `false` if it was taken in vain.
     fn warm_up(&mut self, now: Instant, effects: &mut Vec<Effect>) -> bool {
-        let state = if self.lookouts.are_broken() { State::Frozen } else { State::Standby };
+        let state = if self.lookouts.see_no_writer() { State::Frozen } else { State::Standby };
         effects.extend(self.state.is_none().then_some(Effect::Tell(News::Mode(Mode::Cold))));
         if self.state.replace(state) != Some(state) {
             effects.push(Effect::Tell(News::State(state)));
@@ -151,7 +151,9 @@ impl Fallback {
 
     fn start_replica(&mut self, release: Release, now: Instant, effects: &mut Vec<Effect>) {
         let found = self.lookouts.lease().cloned();
-        let last_rules = found.as_ref().map_or(LastRules::NoDaemon, |lease| lease.last_rules());
+        // The rules of a release that is gone must not come back with the next one.
+        let recorded = found.as_ref().filter(|_| release != Release::None);
+        let last_rules = recorded.map_or(LastRules::NoDaemon, |lease| lease.last_rules());
         let (rules, origin) = rules_in_force(release, &last_rules, &self.settings.rules);
         let mut settings = Settings {
             rules: rules.clone(),

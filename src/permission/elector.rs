@@ -89,6 +89,8 @@ pub struct Elector {
     /// The Lease may name us, so it has to be released.
     claimed: bool,
     goal: Goal,
+    /// Since when this replica has left the Lease to others, and none has taken it.
+    vacant_since: Option<Instant>,
     error: Option<ApiError>,
 }
 
@@ -105,6 +107,7 @@ impl Elector {
             term: None,
             claimed: false,
             goal: Goal::Leave,
+            vacant_since: None,
             error: None,
         }
     }
@@ -133,6 +136,10 @@ impl Elector {
         self.error.as_ref()
     }
 
+    pub fn vacant_since(&self) -> Option<Instant> {
+        self.vacant_since
+    }
+
     pub fn has_let_go(&self) -> bool {
         !self.claimed
     }
@@ -141,6 +148,7 @@ impl Elector {
     pub fn set_goal(&mut self, goal: Goal) {
         let wanted_lease = self.wants_lease();
         self.goal = goal;
+        self.vacant_since.take_if(|_| goal == Goal::Write);
         if wanted_lease != self.wants_lease() {
             (self.term, self.error) = (None, None);
             if let Phase::Waiting(until) = &mut self.phase {
@@ -239,8 +247,13 @@ impl Elector {
             Err(error) => return self.failed(error, now),
         };
         self.error = None;
+        let is_free = matches!(phase, Phase::Reading) && self.may_take(lease.as_ref(), now);
+        if matches!(phase, Phase::Reading) {
+            let since = self.vacant_since.or((self.goal == Goal::Follow).then_some(now));
+            self.vacant_since = since.filter(|_| is_free);
+        }
         match phase {
-            Phase::Reading if self.may_take(lease.as_ref(), now) && (self.wants_lease() || self.claimed) => {
+            Phase::Reading if is_free && (self.wants_lease() || self.claimed) => {
                 self.phase = Phase::MayWrite(lease);
             }
             Phase::Reading if let Some(lease) = lease.as_ref().filter(|lease| self.should_ask_for(lease)) => {
@@ -259,6 +272,11 @@ impl Elector {
     }
 
     fn failed(&mut self, error: ApiError, now: Instant) -> Option<LeaseOutcome> {
+        if error.code() == Some(409) && self.is_fallback() && self.leading_since(now).is_some() {
+            // A daemon's request changes the Lease too, and must not cut the drain short.
+            self.phase = Phase::Waiting(None);
+            return None;
+        }
         if error.code() == Some(409) {
             (self.term, self.phase) = (None, Phase::Waiting(Some(now + STANDBY_POLL)));
             return None;

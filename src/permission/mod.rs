@@ -33,6 +33,8 @@ use crate::{
 
 /// How long a leader goes on although it cannot write: long enough to report the outage first.
 const CUT_OFF_LIMIT: Duration = Duration::from_secs(10);
+/// Long enough for a fallback that works to list its pods and take the Lease.
+const VACANCY_LIMIT: Duration = Duration::from_secs(20);
 const ASK_FOR_LEASE_RIGHTS_AGAIN: Duration = Duration::from_secs(30);
 
 pub const NAMESPACES_MISSING: &str = "vcluster's sync.toHost.namespaces puts pods in host namespaces that this \
@@ -218,6 +220,7 @@ impl Permission {
             None => broken_since(virtual_pods),
         };
         let leads = self.leading_since(now).is_some();
+        let is_abandoned = self.elector.vacant_since().is_some_and(|since| now - since >= VACANCY_LIMIT);
         match troubled_since {
             _ if !matches!(self.election, Election::Required | Election::Joined) => Goal::Leave,
             _ if self.dry_run || !watchers.have_synced() => Goal::Follow,
@@ -227,6 +230,8 @@ impl Permission {
             // There is nobody to leave it to, and someone has to report that.
             _ if self.scale.is_zero() => Goal::Lead,
             Some(since) if leads && now - since < CUT_OFF_LIMIT => Goal::Lead,
+            // The fallback has not come, and some pods are better than none.
+            Some(_) if can_write && is_abandoned => Goal::Lead,
             Some(_) => Goal::Follow,
             None if can_write => Goal::Write,
             None if leads || (beside_fallback.is_none() && !self.elector.is_fallback()) => Goal::Lead,

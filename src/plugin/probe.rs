@@ -34,13 +34,14 @@ const RENEWAL_POLLS: u32 = 6;
 const ASK_EVERY: Duration = Duration::from_secs(30);
 
 type Reply = (StatusCode, String);
+type KnownHolder = Option<(Option<Identity>, Instant)>;
 
 /// The host, as far as it is needed where there is a fallback.
 pub struct Host {
     server: Server,
     site: Site,
-    door: Mutex<Door>,
-    holder: Mutex<Option<(Option<Identity>, Instant)>>,
+    door: Arc<Mutex<Door>>,
+    holder: Arc<Mutex<KnownHolder>>,
 }
 
 #[derive(Default)]
@@ -52,13 +53,13 @@ struct Door {
 
 struct Probes {
     site: Option<Site>,
-    host: Option<Host>,
+    host: Option<Arc<Host>>,
 }
 
 /// `host` is given if there is a fallback.
 pub fn serve_probe(port: u16, site: Option<Site>, host: Option<Server>) -> io::Result<()> {
     let (door, holder) = Default::default();
-    let host = host.zip(site.clone()).map(|(server, site)| Host { server, site, door, holder });
+    let host = host.zip(site.clone()).map(|(server, site)| Arc::new(Host { server, site, door, holder }));
     let routes = Router::new().route(PROBE_PATH, get(answer)).with_state(Arc::new(Probes { site, host }));
     serve(TcpListener::bind((Ipv4Addr::LOCALHOST, port))?, routes)
 }
@@ -72,12 +73,28 @@ fn no(code: StatusCode, message: &str) -> Reply {
     (code, json!({"kind": "Status", "code": code.as_u16(), "message": message}).to_string())
 }
 
+fn not_released() -> Reply {
+    no(StatusCode::CONFLICT, "the Lease was not released")
+}
+
+fn undecided() -> Reply {
+    no(StatusCode::TOO_MANY_REQUESTS, "the plugin cannot read the Lease")
+}
+
 async fn answer(State(probes): State<Arc<Probes>>, uri: Uri) -> Reply {
     let Query { uses_lease, host_scopes, hands_back } = Query::parse(uri.query().unwrap_or_default());
-    let reply = match (&probes.host, hands_back) {
-        (Some(host), Some(identity)) if matches!(host.release(&identity).await, Ok(true)) => return yes(),
-        (_, Some(_)) => no(StatusCode::CONFLICT, "the Lease was not released"),
-        (Some(host), None) if !uses_lease => host.admit().await,
+    // What has begun to ask the host is not cancelled with its client, or hanging up would get past the caches.
+    let reply = match (probes.host.clone(), hands_back) {
+        (Some(host), Some(identity)) => {
+            let mut known = host.holder.clone().lock_owned().await;
+            let released = tokio::spawn(async move { host.release(&mut known, &identity).await }).await;
+            return if matches!(released, Ok(Ok(true))) { yes() } else { not_released() };
+        }
+        (None, Some(_)) => not_released(),
+        (Some(host), None) if !uses_lease => {
+            let mut door = host.door.clone().lock_owned().await;
+            tokio::spawn(async move { host.admit(&mut door).await }).await.unwrap_or_else(|_| undecided())
+        }
         _ => yes(),
     };
     if reply.0 != StatusCode::OK || host_scopes.is_empty() {
@@ -104,8 +121,7 @@ impl Host {
     }
 
     /// The identity has a random part that only the host's side can see, so to know it is proof enough.
-    async fn release(&self, identity: &Identity) -> Result<bool, ServerError> {
-        let mut known = self.holder.lock().await;
+    async fn release(&self, known: &mut KnownHolder, identity: &Identity) -> Result<bool, ServerError> {
         if known
             .as_ref()
             .is_some_and(|(holder, at)| at.elapsed() < FRESH && holder.as_ref() != Some(identity))
@@ -120,12 +136,11 @@ impl Host {
         self.update(&lease, Lease::release).await.map(|()| true)
     }
 
-    async fn admit(&self) -> Reply {
-        let mut door = self.door.lock().await;
+    async fn admit(&self, door: &mut Door) -> Reply {
         if let Some((reply, _)) = door.last_reply.as_ref().filter(|(_, at)| at.elapsed() < FRESH) {
             return reply.clone();
         }
-        let reply = match self.is_admitted(&mut door).await {
+        let reply = match self.is_admitted(door).await {
             Ok(true) => yes(),
             Ok(false) => no(
                 StatusCode::CONFLICT,
@@ -135,7 +150,7 @@ impl Host {
             // No fallback can lead with these credentials either.
             Err(ServerError::Config(_)) => yes(),
             Err(ServerError::Api(error)) if error.code() == Some(403) => yes(),
-            Err(ServerError::Api(_)) => no(StatusCode::TOO_MANY_REQUESTS, "the plugin cannot read the Lease"),
+            Err(ServerError::Api(_)) => undecided(),
         };
         door.last_reply = Some((reply.clone(), Instant::now()));
         reply

@@ -224,6 +224,7 @@ async fn tools_the_notes_fit_the_state_and_their_lines_suit_the_plugin_and_a_cpu
         let notes = release(&mut scene, &namespace, values).await.stdout;
         assert!(notes.contains(said) && !notes.contains("only observes"), "{notes}");
     }
+    assert!(!release(&mut scene, &namespace, "image.tag=0.1.0").await.stdout.contains("--fallback"));
 
     let quotas = format!("/api/v1/namespaces/{namespace}/resourcequotas");
     let [hard, used] = ["2", "0"].map(|cpus| json!({"requests.cpu": cpus, "limits.cpu": cpus}));

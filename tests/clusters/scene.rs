@@ -56,6 +56,11 @@ impl std::ops::Deref for Scene {
     }
 }
 
+/// CI points this at what `cargo install` built, and at the image's binary.
+pub fn under_test() -> String {
+    std::env::var("SYNCER_UNDER_TEST").unwrap_or_else(|_| BINARY.to_owned())
+}
+
 pub struct Output {
     pub code: i32,
     pub stdout: String,
@@ -158,9 +163,7 @@ impl Scene {
     }
 
     pub fn command_with(&self, host: &Path, subcommand: &str, flags: &[&str]) -> Command {
-        // CI points this at what `cargo install` built.
-        let binary = std::env::var("SYNCER_UNDER_TEST").unwrap_or_else(|_| BINARY.to_owned());
-        let mut command = daemon::command(binary, subcommand, &self.file("virtual"), host);
+        let mut command = daemon::command(under_test(), subcommand, &self.file("virtual"), host);
         command.args(flags.iter().filter(|flag| !(guard_is_on() && **flag == "--sole-writer")));
         command
     }

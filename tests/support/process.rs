@@ -123,3 +123,12 @@ pub fn cpu_time(pid: u32) -> std::time::Duration {
 pub fn signal(pid: u32, signal: Signal) {
     kill_process(Pid::from_raw(pid.try_into().unwrap()).unwrap(), signal).expect("the process is running");
 }
+
+/// A process's resident memory, with each shared page divided among those that share it. Linux only.
+pub fn proportional_kib(pid: u32) -> u64 {
+    let rollup = fs::read_to_string(format!("/proc/{pid}/smaps_rollup")).expect("Linux's /proc");
+    rollup
+        .lines()
+        .find_map(|line| line.strip_prefix("Pss:")?.split_whitespace().next()?.parse().ok())
+        .unwrap()
+}

@@ -74,7 +74,7 @@ impl Bench {
         let values =
             BASE64_STANDARD.encode(json!({"name": VCLUSTER, "sync": {"toHost": to_host}}).to_string());
         let init = json!({"currentNamespace": scene.host_namespace, "config": values});
-        let plugin = Plugin::launch(BINARY, flag, Some(kubeconfigs), init, config).await;
+        let plugin = Plugin::launch(&under_test(), flag, Some(kubeconfigs), init, config).await;
         let bench = Self { plugin, proxies, scene };
         bench.forward_probes();
         bench

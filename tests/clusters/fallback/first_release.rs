@@ -31,11 +31,18 @@ async fn a_probe_alone_stops_no_fallback_but_a_daemons_pod_does() {
     for query in ["", "?release=x"].repeat(50) {
         assert_eq!(bench.probe(query).await, 409);
     }
+    for query in ["", "?release=x"].repeat(200) {
+        tokio::time::timeout(SECOND / 200, bench.probe(query)).await.ok();
+    }
     assert!(asked() - before <= 2 * (flood.elapsed().as_secs() as usize + 1));
     round_trip(&pair, "True").await;
     assert_eq!(bench.plugin.child(), child);
 
     let (pod, deployment) = install(&bench, false).await;
+    // As a takeover by such a daemon leaves it.
+    let lease = format!("{}/pod-status-syncer-demo", leases(&bench));
+    eventually("the Lease to be free", async || bench.holder().await.is_empty()).await;
+    bench.host.merge(&lease, json!({"spec": {"leaseTransitions": 100}})).await;
     eventually("the daemon to be admitted", async || bench.probe("").await == 200).await;
     pair.h.set("kubelet", "Ready", "False").await;
     pair.v.set("tenant", GATE, "False").await;
@@ -50,6 +57,11 @@ async fn a_probe_alone_stops_no_fallback_but_a_daemons_pod_does() {
     assert_eq!(pair.h.status_of(GATE).await.as_deref(), Some("True"));
     bench.host.delete(&deployment).await;
     pair.h.shows(GATE, "False").await;
+
+    let child = bench.plugin.child();
+    assert_eq!(bench.probe("").await, 409);
+    sleep(2 * SECOND).await;
+    assert_eq!(bench.plugin.child(), child);
 }
 
 #[tokio::test]

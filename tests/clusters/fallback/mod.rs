@@ -7,7 +7,7 @@ mod takeover;
 use self::bench::*;
 use crate::{
     scene::*,
-    support::process::{free_port, memory_kib},
+    support::process::{free_port, proportional_kib},
 };
 
 const RESERVED: &str = "platform.example.com/approved";
@@ -92,9 +92,41 @@ async fn while_a_daemon_leads_it_is_cold() {
         (2, 0)
     );
     assert!(asked.iter().all(|verb| ["list", "watch"].contains(verb)), "{asked:?}");
-    // A debug build's code is too large to count here. The whole-stack test prints the whole figure.
-    let heaps = [bench.plugin.pid(), bench.plugin.child().unwrap()].map(|pid| memory_kib(pid, "RssAnon"));
-    assert!(heaps.iter().sum::<u64>() < 12 << 10, "{heaps:?} KiB");
+}
+
+#[tokio::test]
+#[ignore = "needs SYNCER_UNDER_TEST to name the image's binary; .ci/run runs it"]
+async fn image_the_plugin_and_a_cold_fallback_take_25_mib_at_most() {
+    let bench = Bench::start(scene().await, "").await;
+    bench.pairs(50).await;
+    bench.all_virtual("Ready", "False").await;
+    let (warm, _daemon) = (bench.plugin.child(), bench.leading_daemon(&["--leader-elect"]).await);
+    eventually("a cold fallback", async || bench.plugin.child().is_some_and(|child| Some(child) != warm))
+        .await;
+    // Enough to fill all that the plugin remembers.
+    let mut pod = bench.virt.items(&bench.virtual_pods()).await.remove(0);
+    for version in 0..8000 {
+        (pod["metadata"]["uid"], pod["metadata"]["resourceVersion"]) =
+            (version.to_string().into(), "1".into());
+        bench.plugin.mutate("GetVirtual", pod.to_string()).await.unwrap();
+    }
+    // The two run the same file, whose pages are in memory once.
+    let [plugin, fallback] = [bench.plugin.pid(), bench.plugin.child().unwrap()].map(proportional_kib);
+    println!("the plugin takes {plugin} KiB, and the cold fallback {fallback} KiB");
+    assert!(plugin + fallback <= 25 << 10);
+}
+
+#[tokio::test]
+async fn a_daemon_with_too_few_namespaces_leads_if_no_fallback_does() {
+    let scene = scene().await;
+    scene.host.grant("other", Some(&scene.host_namespace), VCLUSTERS_RIGHTS).await;
+    let namespaces = json!({"namespaces": {"enabled": true, "mappings": {"byName": {"*": "team-*"}}}});
+    let bench = Bench::with(scene, "--fallback", namespaces, "").await;
+    let daemon = bench.spawn(&["--leader-elect"]);
+    daemon.logs_once("does not watch").await;
+    eventually("the daemon to stand aside", async || daemon.is_in_mode("standby").await).await;
+    round_trip(&bench.pair("web").await, "True").await;
+    daemon.summary(|summary| summary["mode"] == "writing" && summary["state"] == "frozen").await;
 }
 
 #[tokio::test]

@@ -83,6 +83,10 @@ async fn it_writes_within_5s_of_a_stop_by_the_daemons_rules_and_yields_within_10
     bench.host.delete(&release).await;
     eventually("the config's rules", async || goes_down(&pair, RESERVED).await).await;
     assert!(!goes_down(&pair, "older").await);
+    // The next release's daemon has not led yet.
+    mark_release(&bench).await;
+    sleep(3 * SECOND).await;
+    assert!(goes_down(&pair, RESERVED).await && !goes_down(&pair, "older").await);
 }
 
 #[tokio::test]

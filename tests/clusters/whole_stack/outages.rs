@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     scene::*,
-    support::process::{memory_kib, signal},
+    support::process::{memory_kib, proportional_kib, signal},
 };
 
 pub const SHARED: &str = "lb.example.com/zone";
@@ -152,8 +152,9 @@ async fn status_never_stands_still() {
     stack.scale_daemon(2).await;
     assert!(stack.helm_test_passes(namespace).await);
     let plugin = processes("/pod-status-syncer/plugin$").await;
-    let cold = [plugin[0], processes(FALLBACK_PROCESS).await[0]].map(|pid| memory_kib(pid, "VmRSS"));
-    println!("  resident while cold, the plugin and the fallback: {cold:?} KiB");
+    let cold = [plugin[0], processes(FALLBACK_PROCESS).await[0]]
+        .map(|pid| (memory_kib(pid, "VmRSS"), proportional_kib(pid)));
+    println!("  resident and proportional size while cold, the plugin and the fallback: {cold:?} KiB");
 
     flows_within(5, "scaled to 0", both, FALLBACK, stack.set_replicas(DAEMON, 0)).await;
     pair.v.set("tenant", RESERVED, "True").await;
