@@ -199,6 +199,12 @@ spec:
                     description: Virtual pods without a host pod.
                     format: int64
                     type: integer
+                  missingPods:
+                    default: []
+                    description: The first ten of them, as NAMESPACE/NAME.
+                    items:
+                      type: string
+                    type: array
                   notReady:
                     default: 0
                     description: Unfinished pairs that are not.
@@ -228,6 +234,12 @@ spec:
                     description: Host pods without a virtual pod.
                     format: int64
                     type: integer
+                  orphanedPods:
+                    default: []
+                    description: The first ten of them, as NAMESPACE/NAME on the host.
+                    items:
+                      type: string
+                    type: array
                   pairs:
                     default: 0
                     description: "Virtual pods that have a host pod: ready + notReady + finished."

@@ -16,6 +16,7 @@
 //! report      log, metrics, Events, PodStatusSync
 //! runtime     the one task that drives a replica
 //! plugin      the vcluster hand-over, and the fallback's supervisor
+//! inspect     what `status`, `check` and `list` find out
 //! cli         flags, and one file a command
 //! ```
 
@@ -31,11 +32,13 @@ mod duration;
 mod engine;
 mod fallback;
 mod health;
+mod inspect;
 mod names;
 mod permission;
 mod plan;
 mod plugin;
 mod pod;
+mod quantity;
 mod replica;
 mod report;
 mod runtime;

@@ -1,5 +1,10 @@
 //! Names and selectors that go into requests. Each error is the cure.
 
+/// The environment variable for a flag.
+pub fn variable(flag: &str) -> String {
+    format!("POD_STATUS_SYNCER_{}", flag.to_uppercase().replace('-', "_"))
+}
+
 fn is_name(text: &str, longest: usize, punctuation: &str) -> bool {
     let plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
     text.len() <= longest

@@ -1,4 +1,5 @@
-# A tag such as v0.2.0 publishes the image and the chart to this repository's own packages.
+# A tag such as v0.2.0 publishes the image and the chart to this repository's own packages, and the
+# command line for Linux and macOS to its releases.
 name: Release
 
 on:
@@ -35,9 +36,40 @@ jobs:
           docker login ghcr.io --username "$GITHUB_ACTOR" --password-stdin <<<"$TOKEN"
           docker push "$image"
 
+  binary:
+    strategy:
+      matrix:
+        include:
+          - {platform: linux-amd64, runner: ubuntu-24.04, flags: -C target-feature=+crt-static}
+          - {platform: linux-arm64, runner: ubuntu-24.04-arm, flags: -C target-feature=+crt-static}
+          - {platform: darwin-amd64, runner: macos-15-intel, flags: ""}
+          - {platform: darwin-arm64, runner: macos-15, flags: ""}
+    runs-on: ${{ matrix.runner }}
+    env:
+      PLATFORM: ${{ matrix.platform }}
+      RUSTFLAGS: ${{ matrix.flags }}
+    steps:
+      - uses: actions/checkout@v4
+      - name: Build, with a link under the name that kubectl looks for
+        run: |
+          rustup default "$(sed -n 's/^rust-version = "\(.*\)"/\1/p' Cargo.toml)"
+          target=$(rustc --print host-tuple)
+          cargo build --release --locked --target "$target"
+          cp "target/$target/release/pod-status-syncer" .
+          ln -s pod-status-syncer kubectl-pod_status
+          ./kubectl-pod_status --version
+          tar -czf "pod-status-syncer-$PLATFORM.tar.gz" pod-status-syncer kubectl-pod_status LICENSE
+      - uses: actions/upload-artifact@v4
+        with:
+          name: ${{ matrix.platform }}
+          path: "*.tar.gz"
+
   publish:
-    needs: image
+    needs: [image, binary]
     runs-on: ubuntu-24.04
+    permissions:
+      contents: write
+      packages: write
     env:
       TOKEN: ${{ github.token }}
     steps:
@@ -54,3 +86,12 @@ jobs:
           helm package charts/pod-status-syncer --version "${GITHUB_REF_NAME#v}"
           helm registry login ghcr.io --username "$GITHUB_ACTOR" --password-stdin <<<"$TOKEN"
           helm push pod-status-syncer-*.tgz "oci://ghcr.io/${GITHUB_REPOSITORY_OWNER,,}/charts"
+      - uses: actions/download-artifact@v4
+        with:
+          path: dist
+          merge-multiple: true
+      - name: Publish the command line
+        working-directory: dist
+        run: |
+          sha256sum -- *.tar.gz >SHA256SUMS
+          GH_TOKEN=$TOKEN gh release create "$GITHUB_REF_NAME" --verify-tag --generate-notes -- *

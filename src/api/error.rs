@@ -168,6 +168,12 @@ impl fmt::Display for ApiError {
             Failure::Status { code: 401, .. } => {
                 write!(f, "rejects the credentials (401); renew those in --{side}-kubeconfig")
             }
+            Failure::Status { code: 403, message, .. } if message.contains(r#"User "system:anonymous""#) => {
+                write!(
+                    f,
+                    "got no credentials (403); give the context in --{side}-kubeconfig a user, and an https server"
+                )
+            }
             Failure::Status { code: 403, message, .. }
                 if message.is_empty() || message.contains("cannot ") =>
             {

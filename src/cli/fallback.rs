@@ -89,7 +89,7 @@ async fn prepare(
         host_rate: Rate::new(or(config.host_qps, run::HOST_QPS), or(config.host_burst, run::HOST_BURST)),
         status_resource: config.status_resource(),
         home_namespace: site.namespace.clone(),
-        control_plane_scopes: vec![Scope::Namespace(site.namespace)],
+        control_plane_scopes: vec![Scope::Namespace(site.namespace.clone())],
         control_plane_selector: control_plane::selector(
             &site.vcluster,
             config.control_plane.selector.as_deref(),
@@ -98,7 +98,13 @@ async fn prepare(
     };
     let api = PerSide::of(open(Side::Virtual).await?, open(Side::Host).await?);
     Ok((
-        Clusters { api, vcluster: site.vcluster, host_scopes: site.host_scopes, rules: config.rules() },
+        Clusters {
+            api,
+            vcluster: site.vcluster,
+            namespace: site.namespace,
+            host_scopes: site.host_scopes,
+            rules: config.rules(),
+        },
         settings,
     ))
 }

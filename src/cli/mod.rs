@@ -1,9 +1,14 @@
 //! The command line.
 
 mod admin;
+mod check;
+mod environment;
 mod fallback;
 mod flags;
+mod list;
 mod logging;
+mod open;
+mod output;
 mod plugin;
 #[cfg(test)]
 mod reference;
@@ -22,8 +27,6 @@ use clap::{CommandFactory, FromArgMatches, Parser};
 
 use crate::report::{LogLevel, resource};
 
-const ENV_PREFIX: &str = "POD_STATUS_SYNCER_";
-
 /// Ends a command with exit code 2, and one message that names the cause and the cure.
 type Fatal = Box<dyn std::error::Error>;
 
@@ -33,6 +36,10 @@ type Fatal = Box<dyn std::error::Error>;
 enum Cli {
     /// Run the daemon
     Run(run::Run),
+    /// Say what the hand-over or a change of rules would do, read-only. Exits 0 if safe, 1 if not, 2 on error
+    Check(check::Check),
+    /// List the vclusters on the host, and who writes their pod status. Exits 0, 1 if any is frozen, 2 on error
+    List(list::List),
     /// Compare both clusters once, read-only. Exits 0 in sync, 1 on drift, 2 on error
     Status(status::Status),
     /// Wait until the virtual control plane is active. Exits 0 if so, 1 on timeout, 2 if it cannot be
@@ -48,15 +55,10 @@ enum Cli {
 
 /// The parser, with an environment variable for every flag.
 fn command() -> clap::Command {
-    Cli::command().mut_subcommands(|command| {
-        command.mut_args(|arg| match arg.get_long() {
-            Some(flag) => {
-                let variable = format!("{ENV_PREFIX}{}", flag.to_uppercase().replace('-', "_"));
-                arg.env(variable).hide_env_values(true)
-            }
-            None => arg,
-        })
-    })
+    // kubectl runs a program of this name for `kubectl pod-status`.
+    let program = std::env::args_os().next().map(std::path::PathBuf::from).unwrap_or_default();
+    let command = Cli::command().mut_subcommands(environment::attach);
+    if program.ends_with("kubectl-pod_status") { command.bin_name("kubectl pod-status") } else { command }
 }
 
 /// Runs the command line of this process.
@@ -65,7 +67,8 @@ pub fn main() -> ExitCode {
         logging::LogFlags::in_vcluster(LogLevel::Info).start_without_blocking();
         block_on(async { crate::plugin::serve().await.map(|()| ExitCode::SUCCESS) })
     } else {
-        execute(Cli::from_arg_matches(&command().get_matches()).unwrap_or_else(|error| error.exit()))
+        let cli = command().try_get_matches().and_then(|matches| Cli::from_arg_matches(&matches));
+        execute(cli.unwrap_or_else(|error| environment::blame(error).exit()))
     };
     logging::finish(result.as_ref().err().map(ToString::to_string));
     result.unwrap_or(ExitCode::from(2))
@@ -74,6 +77,8 @@ pub fn main() -> ExitCode {
 fn execute(cli: Cli) -> Result<ExitCode, Fatal> {
     match cli {
         Cli::Run(run) => return block_on(run.execute()),
+        Cli::Check(check) => return block_on(check.execute()),
+        Cli::List(list) => return block_on(list.execute()),
         Cli::Status(status) => return block_on(status.execute()),
         Cli::Wait(wait) => return block_on(wait.execute()),
         Cli::Plugin(plugin) => return plugin.execute(),

@@ -63,7 +63,7 @@ impl Plugin {
 impl Values {
     /// They name no vcluster, so that all on a platform can share them.
     fn lines(&self) -> String {
-        let rules = self.rules.rules();
+        let rules = self.rules.over(Default::default());
         let [image, host, reserved] =
             [Json::of(&self.image), Json::of(&rules.host_conditions), Json::of(&rules.reserved_conditions)];
         let (image, host, reserved) = (image.text(), host.text(), reserved.text());

@@ -13,7 +13,8 @@ use tracing::{info, warn};
 
 use super::{
     Fatal, admin,
-    flags::{CommonFlags, ControlPlaneFlags, NoSecret},
+    flags::{CommonFlags, ControlPlaneFlags},
+    open::Absent,
     values, wait,
 };
 use crate::{
@@ -113,11 +114,11 @@ impl Run {
         let admin_address = listener.local_addr()?;
         serve(listener, admin::routes(metrics.clone()))?;
         let clusters = tokio::select! {
-            clusters = self.common.open(NoSecret::Wait) => clusters?,
+            clusters = self.common.open(Absent::Wait) => clusters?,
             () = stop.notified() => return Ok(()),
         };
         let pod = std::env::var("HOSTNAME").unwrap_or_else(|_| "pod-status-syncer".to_owned());
-        let mut control_plane = self.control_plane.resolve(&self.common, &clusters);
+        let mut control_plane = self.control_plane.resolve(&clusters);
         let settings = Settings {
             identity: Identity::daemon(&pod, fastrand::u64(..)),
             sole_writer: self.sole_writer,

@@ -2,31 +2,28 @@
 
 use std::{io, process::ExitCode};
 
-use clap::{Args, ValueEnum};
+use clap::Args;
 use serde::Serialize;
 
 use super::{
     Fatal,
-    flags::{CommonFlags, NoSecret},
-    print,
+    flags::{CommonFlags, NamespaceFlag},
+    open::Absent,
+    output::{MemoryFlag, OutputFlag},
     table::table,
     values,
 };
 use crate::{
-    cluster::control_plane::Namespaced,
+    cluster::control_plane::{Inactive, Namespaced},
     health::{NotReadyPod, Summary, explain},
+    inspect::{
+        self,
+        snapshot::{Found, Snapshot},
+    },
     plan::{Owner, Pair, Rules, Subject},
     pod::Pod,
-    runtime::snapshot::{Found, Snapshot},
     text::printable,
 };
-
-#[derive(Clone, Copy, ValueEnum)]
-enum Output {
-    Table,
-    Json,
-    Yaml,
-}
 
 #[derive(Args)]
 pub struct Status {
@@ -34,9 +31,14 @@ pub struct Status {
     #[arg(value_name = "NAMESPACE/POD", value_parser = values::namespaced)]
     pod: Option<Namespaced>,
 
-    /// The output format
-    #[arg(short, long, value_name = "FORMAT", default_value = "table")]
-    output: Output,
+    #[command(flatten)]
+    target: NamespaceFlag,
+
+    #[command(flatten)]
+    output: OutputFlag,
+
+    #[command(flatten)]
+    memory: MemoryFlag,
 
     #[command(flatten)]
     common: CommonFlags,
@@ -45,31 +47,32 @@ pub struct Status {
 impl Status {
     pub async fn execute(self) -> Result<ExitCode, Fatal> {
         self.common.logs.start();
-        let clusters = self.common.open(NoSecret::Fail).await?;
-        let snapshot = Snapshot::take(&clusters).await?;
+        let clusters = self.common.find(self.target.namespace.as_deref(), Absent::Fail).await?;
+        let snapshot = Snapshot::take(&clusters, self.memory.budget()?, self.pod.as_ref(), |_| {}).await?;
         let Some(Namespaced { namespace, name }) = &self.pod else {
-            let overview = Overview { in_sync: snapshot.summary.drifted == 0, summary: &snapshot.summary };
-            return self.show(&overview, overview.tables()?, overview.in_sync);
+            snapshot.check_match(&clusters).await?;
+            let (writer, said) = match inspect::writer(&clusters).await {
+                Ok(writer) => (Some(writer.clone()), writer),
+                Err(Inactive::Yet(cause)) => (None, format!("none: {cause}")),
+                Err(Inactive::Hopeless(cause)) => (None, format!("not known: {cause}")),
+            };
+            let overview =
+                Overview { in_sync: snapshot.summary.drifted == 0, writer, summary: &snapshot.summary };
+            return self.output.show(
+                &overview,
+                format!("{}\nWriter: {said}\n", overview.tables()?),
+                overview.in_sync,
+            );
         };
         let pod = format!("{namespace}/{name}");
-        let view = match snapshot.find(namespace, name) {
+        let view = match snapshot.found {
             Some(Found::Pair(pair, differing)) => PodView::of(&pair, &differing, &clusters.rules),
             Some(Found::Unpaired { by_design, reason }) => {
                 PodView { pod, reason: Some(reason), in_sync: by_design, ..PodView::default() }
             }
             None => return Err(format!("the virtual cluster has no pod {pod}; give its virtual name").into()),
         };
-        self.show(&view, view.tables()?, view.in_sync)
-    }
-
-    fn show(&self, view: &impl Serialize, tables: String, in_sync: bool) -> Result<ExitCode, Fatal> {
-        let text = match self.output {
-            Output::Table => tables,
-            Output::Json => serde_json::to_string_pretty(view)? + "\n",
-            Output::Yaml => serde_saphyr::to_string(view)?,
-        };
-        print(text.as_bytes())?;
-        Ok(if in_sync { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+        self.output.show(&view, view.tables()?, view.in_sync)
     }
 }
 
@@ -77,6 +80,7 @@ impl Status {
 #[serde(rename_all = "camelCase")]
 struct Overview<'a> {
     in_sync: bool,
+    writer: Option<String>,
     summary: &'a Summary,
 }
 
@@ -99,18 +103,26 @@ impl Overview<'_> {
         let reasons = |pods: &[NotReadyPod]| -> Vec<_> {
             pods.iter().map(|pod| [pod.pod.clone(), pod.reason.clone()]).collect()
         };
-        let skipped = s
-            .skipped_pods
-            .iter()
-            .map(|pod| [pod.clone(), "too large, or cannot be decoded".to_owned()])
-            .collect();
+        let all = |pods: &[String], reason: &str| {
+            pods.iter().map(|pod| [printable(pod), reason.to_owned()]).collect()
+        };
         let drifted: Vec<_> =
             s.drifted_pods.iter().map(|pod| [pod.pod.clone(), pod.fields.join(", ")]).collect();
         for (header, rows, total) in [
             (["NOT-READY", "REASON"], reasons(&s.not_ready_pods), s.not_ready),
             (["UNSCHEDULED", "REASON"], reasons(&s.unscheduled_pods), s.unscheduled),
             (["DRIFTED", "FIELDS"], drifted, s.drifted),
-            (["SKIPPED", "REASON"], skipped, s.skipped),
+            (
+                ["MISSING", "REASON"],
+                all(&s.missing_pods, "it has no host pod; see its Events"),
+                s.missing_on_host,
+            ),
+            (
+                ["ORPHANED", "REASON"],
+                all(&s.orphaned_pods, "this host pod has no virtual pod"),
+                s.orphaned_on_host,
+            ),
+            (["SKIPPED", "REASON"], all(&s.skipped_pods, "too large, or cannot be decoded"), s.skipped),
         ] {
             let more = usize::try_from(total).unwrap_or(0).saturating_sub(rows.len());
             if !rows.is_empty() {
@@ -155,12 +167,7 @@ impl PodView {
             let status = |pod: &Pod| pod.status.condition(kind).map(|condition| printable(&condition.status));
             ConditionView {
                 r#type: printable(kind),
-                // A gate that nobody has set yet is the tenant's to set.
-                owner: if owner == Owner::HostOnly && v.has_gate(kind) && status(h).is_none() {
-                    Owner::Tenant
-                } else {
-                    owner
-                },
+                owner: pair.shown_owner(kind, owner),
                 r#virtual: status(v),
                 host: status(h),
                 readiness_gate: v.has_gate(kind) || h.has_gate(kind),

@@ -8,7 +8,8 @@ use tracing::{error, info};
 
 use super::{
     Fatal,
-    flags::{CommonFlags, ControlPlaneFlags, NoSecret},
+    flags::{CommonFlags, ControlPlaneFlags, NamespaceFlag},
+    open::Absent,
 };
 use crate::{
     cluster::{
@@ -35,6 +36,9 @@ pub struct Wait {
     for_writer: bool,
 
     #[command(flatten)]
+    target: NamespaceFlag,
+
+    #[command(flatten)]
     common: CommonFlags,
 
     #[command(flatten)]
@@ -55,8 +59,8 @@ impl Wait {
     }
 
     async fn wait(&self, reason: &mut String) -> Result<(), Fatal> {
-        let clusters = self.common.open(NoSecret::Wait).await?;
-        let mut control_plane = self.control_plane.resolve(&self.common, &clusters);
+        let clusters = self.common.find(self.target.namespace.as_deref(), Absent::Wait).await?;
+        let mut control_plane = self.control_plane.resolve(&clusters);
         until_active(&mut control_plane, &clusters, self.poll_interval, reason).await?;
         if self.for_writer {
             let Clusters { api, vcluster, host_scopes, .. } = &clusters;

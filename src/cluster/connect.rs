@@ -2,17 +2,27 @@
 
 use std::time::Duration;
 
+use http::Uri;
+use hyper_rustls::{FixedServerNameResolver, HttpsConnector, HttpsConnectorBuilder};
 use hyper_util::{
-    client::legacy::{self, connect::HttpConnector},
+    client::legacy::{
+        self,
+        connect::{
+            Connect, HttpConnector,
+            proxy::{SocksV5, Tunnel},
+        },
+    },
     rt::{TokioExecutor, TokioTimer},
 };
 use kube::{
     Client, Config,
     client::{AuthError, Body, ConfigExt},
 };
+use rustls::{ClientConfig, pki_types::ServerName};
 use tower::{BoxError, ServiceBuilder};
 
-use crate::text::root_cause;
+use super::{context::Connection, tls};
+use crate::text::{printable, root_cause};
 
 /// Short, so that a server that is back is not kept waiting behind a lost SYN.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -20,8 +30,16 @@ const KEEPALIVE: Duration = Duration::from_secs(15);
 const CREDENTIAL_PLUGIN_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Runs apart from the sync loop, because it may wait for a credential plugin.
-pub async fn client(config: Config) -> Result<Client, String> {
-    let building = tokio::task::spawn_blocking(|| build(config).map_err(|error| describe(&error)));
+pub async fn client(connection: Connection) -> Result<Client, String> {
+    let hint = connection.config.auth_info.exec.as_ref().and_then(|exec| exec.install_hint.clone());
+    let building = tokio::task::spawn_blocking(|| {
+        build(connection).map_err(|error| match (&error, hint) {
+            (kube::Error::Auth(AuthError::AuthExecStart(_)), Some(hint)) => {
+                format!("{}. {}", describe(&error), printable(&hint))
+            }
+            _ => describe(&error),
+        })
+    });
     match tokio::time::timeout(CREDENTIAL_PLUGIN_TIMEOUT, building).await {
         Ok(Ok(result)) => result,
         Ok(Err(_)) => Err("its credentials cannot be used".to_owned()),
@@ -29,22 +47,54 @@ pub async fn client(config: Config) -> Result<Client, String> {
     }
 }
 
-fn build(mut config: Config) -> Result<Client, kube::Error> {
-    config.default_retry = false;
-    config.connect_timeout = Some(CONNECT_TIMEOUT);
-    if config.proxy_url.is_some() {
-        return Client::try_from(config);
-    }
+fn build(Connection { config, identity, proxy }: Connection) -> Result<Client, kube::Error> {
     let mut tcp = HttpConnector::new();
     tcp.enforce_http(false);
     tcp.set_nodelay(true);
     tcp.set_keepalive(Some(KEEPALIVE));
-    tcp.set_connect_timeout(config.connect_timeout);
+    tcp.set_connect_timeout(Some(CONNECT_TIMEOUT));
+    let tls = tls::client_config(&config, identity)?;
+    let name = config.tls_server_name.clone().map(ServerName::try_from).transpose();
+    let name = name.map_err(|_| kube::Error::Service("its tls-server-name is no host name".into()))?;
+    let Some(route) = proxy.map(|proxy| proxy.route) else { return finish(config, with_tls(tcp, tls, name)) };
+
+    if route.uri().scheme_str().is_some_and(|scheme| scheme.starts_with("socks")) {
+        let mut socks = SocksV5::new(with_default_port(route.uri(), 1080), tcp);
+        if let Some((user, password)) = route.raw_auth() {
+            socks = socks.with_auth(user.to_owned(), password.to_owned());
+        }
+        return finish(config, with_tls(socks, tls, name));
+    }
+    // As in Go, an HTTPS proxy is verified with the cluster's authorities.
+    let mut tunnel = Tunnel::new(route.uri().clone(), with_tls(tcp, tls.clone(), None));
+    if let Some(authorization) = route.basic_auth() {
+        tunnel = tunnel.with_auth(authorization.clone());
+    }
+    finish(config, with_tls(tunnel, tls, name))
+}
+
+fn with_default_port(url: &Uri, port: u16) -> Uri {
+    let with_port = format!("socks5://{}:{}", url.host().unwrap_or_default(), url.port_u16().unwrap_or(port));
+    with_port.parse().unwrap_or_else(|_| url.clone())
+}
+
+fn with_tls<C>(connector: C, tls: ClientConfig, name: Option<ServerName<'static>>) -> HttpsConnector<C> {
+    let mut builder = HttpsConnectorBuilder::new().with_tls_config(tls).https_or_http();
+    if let Some(name) = name {
+        builder = builder.with_server_name_resolver(FixedServerNameResolver::new(name));
+    }
+    builder.enable_http1().wrap_connector(connector)
+}
+
+fn finish(
+    config: Config,
+    connector: impl Connect + Clone + Send + Sync + 'static,
+) -> Result<Client, kube::Error> {
     let http: legacy::Client<_, Body> = legacy::Builder::new(TokioExecutor::new())
         .pool_timer(TokioTimer::new())
         // Otherwise every connection that once carried a list keeps a buffer of 400 KiB.
         .http1_max_buf_size(64 * 1024)
-        .build(config.rustls_https_connector_with_connector(tcp)?);
+        .build(connector);
     let service = ServiceBuilder::new()
         .layer(config.base_uri_layer())
         .option_layer(config.auth_layer()?)
@@ -66,6 +116,6 @@ pub fn describe(error: &kube::Error) -> String {
         Some(AuthError::AuthExecStart(cause)) => format!("its credential plugin cannot start: {cause}"),
         Some(AuthError::ReadTokenFile(cause, path)) => format!("cannot read {}: {cause}", path.display()),
         Some(_) => "its credential plugin or provider gave no usable credential".to_owned(),
-        None => root_cause(error),
+        None => tls::explain(root_cause(error)),
     }
 }

@@ -6,7 +6,7 @@ use k8s_openapi::{
 };
 use serde::Deserialize;
 
-use super::{ApiError, Call, Cluster, Scope, lease, pods::optional};
+use super::{ApiError, Call, Cluster, ConfigError, Scope, lease, pods::optional};
 use crate::{pod::MANAGED_BY, watch::Event};
 
 const FRESH: SignedDuration = SignedDuration::from_secs(4);
@@ -46,6 +46,12 @@ impl From<ApiError> for Inactive {
         } else {
             Self::Yet(error.to_string())
         }
+    }
+}
+
+impl From<ConfigError> for Inactive {
+    fn from(error: ConfigError) -> Self {
+        Self::Hopeless(error.0)
     }
 }
 

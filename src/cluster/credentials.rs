@@ -47,7 +47,7 @@ impl Cluster {
         if loaded.server() != self.server {
             return Err(format!("it names another server, {}; restart to switch", loaded.server()));
         }
-        let client = connect::client(loaded.config.clone()).await?;
+        let client = connect::client(loaded.connection.clone()).await?;
         let reply =
             timeout(trial.deadline, whole_reply(&client, trial)).await.unwrap_or(Err(Failure::TimedOut));
         reply.map_err(|failure| self.error(trial, failure).to_string())?;
@@ -62,7 +62,7 @@ impl Cluster {
         loop {
             self.suspect.notified().await;
             let loaded = self.loaded.lock().clone();
-            if let Ok(client) = connect::client(loaded.config).await
+            if let Ok(client) = connect::client(loaded.connection).await
                 && self.loaded.lock().fingerprint == loaded.fingerprint
             {
                 *self.client.lock() = client;

@@ -14,7 +14,10 @@ use kube::{
 use parking_lot::Mutex;
 use secrecy::{ExposeSecret, SecretString};
 
-use super::secret::SecretKey;
+use super::{
+    context::{self, Connection, Context},
+    secret::SecretKey,
+};
 use crate::{pod::Side, text::printable};
 
 /// Names the flag at fault and the cure.
@@ -48,12 +51,16 @@ pub struct Source {
     pub context: Option<String>,
     pub server: Option<http::Uri>,
     pub tls_server_name: Option<String>,
+    /// The environment's proxy does not apply.
+    pub direct: bool,
+    /// What `server` stands for, if it is only a way there.
+    pub via: Option<String>,
 }
 
 #[derive(Clone)]
 pub(super) struct Loaded {
-    pub config: Config,
-    /// Every file that `config` came from.
+    pub connection: Connection,
+    /// Every file that it came from.
     pub files: Vec<PathBuf>,
     pub fingerprint: u64,
 }
@@ -61,7 +68,7 @@ pub(super) struct Loaded {
 impl Loaded {
     /// In one spelling, so that two URLs for one server compare equal.
     pub fn server(&self) -> String {
-        let url = &self.config.cluster_url;
+        let url = &self.connection.config.cluster_url;
         let scheme = url.scheme_str().unwrap_or("https");
         let host = url.host().unwrap_or_default().to_ascii_lowercase();
         let port = url.port_u16().unwrap_or(if scheme == "http" { 80 } else { 443 });
@@ -71,8 +78,8 @@ impl Loaded {
 
 impl Source {
     pub fn new(side: Side) -> Self {
-        let (kubeconfig, inline, secret, context, server, tls_server_name) = Default::default();
-        Self { side, kubeconfig, inline, secret, context, server, tls_server_name }
+        let (kubeconfig, inline, secret, context, server, tls_server_name, direct, via) = Default::default();
+        Self { side, kubeconfig, inline, secret, context, server, tls_server_name, direct, via }
     }
 
     pub(super) fn fingerprint(&self, files: &[PathBuf]) -> u64 {
@@ -102,12 +109,13 @@ impl Source {
             && let Ok(config) = Config::incluster()
         {
             // kube itself follows the service account's token and CA.
-            return Ok(Loaded { config, files: Vec::new(), fingerprint: self.fingerprint(&[]) });
+            let connection = Connection { config, identity: None, proxy: None };
+            return Ok(Loaded { connection, files: Vec::new(), fingerprint: self.fingerprint(&[]) });
         }
 
         let mut files = self.kubeconfig_files();
         let before = self.fingerprint(&files);
-        let mut kubeconfig = match &self.inline {
+        let kubeconfig = match &self.inline {
             Some(Inline(text)) => Kubeconfig::from_yaml(text.lock().expose_secret())
                 .map_err(|_| self.error("it is malformed"))?,
             None => self.merge(&files)?,
@@ -115,24 +123,16 @@ impl Source {
         if self.secret.is_some() && !is_self_contained(&kubeconfig) {
             return Err(self.error("it names a file or a program, which a kubeconfig from a Secret may not"));
         }
-        let cluster_name = self.select_context(&mut kubeconfig)?;
-        let cluster = kubeconfig.clusters.iter_mut().find(|named| named.name == cluster_name);
-        let mut authority = None;
-        if let Some(cluster) = cluster.and_then(|named| named.cluster.as_mut()) {
-            cluster.server = self.server.as_ref().map(http::Uri::to_string).or(cluster.server.take());
-            cluster.tls_server_name = self.tls_server_name.clone().or(cluster.tls_server_name.take());
-            authority.clone_from(&cluster.certificate_authority);
-        }
-        let mut config = Config::try_from(kubeconfig).map_err(|error| self.error(&describe(&error)))?;
-
+        let context = self.select_context(kubeconfig)?;
         let replaced_meanwhile = self.fingerprint(&files) != before;
-        let user = &config.auth_info;
-        let referenced = [&authority, &user.client_certificate, &user.client_key, &user.token_file];
-        files.extend(referenced.into_iter().flatten().map(PathBuf::from));
+        files.extend(context.files());
         // A fingerprint that matches nothing has the files read again.
         let fingerprint = if replaced_meanwhile { 0 } else { self.fingerprint(&files) };
-        self.check(&mut config)?;
-        Ok(Loaded { config, files, fingerprint })
+        Ok(Loaded {
+            connection: context.connection().map_err(|cause| self.error(&cause))?,
+            files,
+            fingerprint,
+        })
     }
 
     fn kubeconfig_files(&self) -> Vec<PathBuf> {
@@ -158,13 +158,12 @@ impl Source {
         })
     }
 
-    /// Makes the wanted context the current one, and returns the name of its cluster.
-    fn select_context(&self, kubeconfig: &mut Kubeconfig) -> Result<String, ConfigError> {
+    fn select_context(&self, kubeconfig: Kubeconfig) -> Result<Context, ConfigError> {
         let names: Vec<_> = kubeconfig.contexts.iter().map(|named| named.name.as_str()).collect();
         if names.is_empty() {
             return Err(self.error("it has no contexts"));
         }
-        let wanted = self.context.clone().or(kubeconfig.current_context.take());
+        let wanted = self.context.clone().or(kubeconfig.current_context);
         let found = kubeconfig.contexts.iter().find(|named| Some(&named.name) == wanted.as_ref());
         let Some(context) = found.and_then(|named| named.context.as_ref()) else {
             let problem =
@@ -174,38 +173,20 @@ impl Source {
                 "--{side}-context: the kubeconfig has {problem}; choose one of: {names}"
             )));
         };
-        kubeconfig.current_context = wanted;
-        Ok(context.cluster.clone())
-    }
-
-    fn check(&self, config: &mut Config) -> Result<(), ConfigError> {
-        if !matches!(config.cluster_url.scheme_str(), Some("https" | "http")) {
-            return Err(self.error("its server is not a URL such as https://host:6443"));
-        }
-        if config.root_cert.as_ref().is_some_and(Vec::is_empty) {
-            return Err(self.error("its certificate authority holds no PEM certificate"));
-        }
-        if config.default_namespace.is_empty() {
-            "default".clone_into(&mut config.default_namespace);
-        }
-        let user = &mut config.auth_info;
-        let read = |file: &str| read_bytes(Path::new(file)).map_err(|cause| self.error(&cause));
-        for (file, inline) in [
-            (&user.client_certificate, user.client_certificate_data.is_some()),
-            (&user.client_key, user.client_key_data.is_some()),
-        ] {
-            file.as_deref().filter(|_| !inline).map(read).transpose()?;
-        }
-        // kube would send a file's last newline, and panics on a token that cannot be a header.
-        let token = match user.token_file.take() {
-            Some(file) => String::from_utf8_lossy(&read(&file)?).into_owned(),
-            None => user.token.take().map(|token| token.expose_secret().to_owned()).unwrap_or_default(),
+        let cluster = kubeconfig.clusters.into_iter().find(|named| named.name == context.cluster);
+        let mut cluster = (cluster.and_then(|named| named.cluster))
+            .ok_or_else(|| self.error(&format!("it has no cluster {:?}", context.cluster)))?;
+        cluster.server = self.server.as_ref().map(http::Uri::to_string).or(cluster.server);
+        cluster.tls_server_name = self.tls_server_name.clone().or(cluster.tls_server_name);
+        cluster.proxy_url.take_if(|_| self.via.is_some());
+        let user = match context.user.clone().filter(|name| !name.is_empty()) {
+            Some(name) => {
+                let user = kubeconfig.auth_infos.into_iter().find(|named| named.name == name);
+                user.map(|named| named.auth_info.unwrap_or_default()).ok_or(name)
+            }
+            None => Ok(Default::default()),
         };
-        if token.trim().chars().any(char::is_control) {
-            return Err(self.error("its token has a line break or another control character"));
-        }
-        user.token = Some(token.trim()).filter(|token| !token.is_empty()).map(Into::into);
-        Ok(())
+        Ok(Context { cluster, user, namespace: context.namespace.clone(), direct: self.direct })
     }
 }
 
@@ -220,12 +201,8 @@ fn is_self_contained(kubeconfig: &Kubeconfig) -> bool {
         })
 }
 
-fn read_bytes(file: &Path) -> Result<Vec<u8>, String> {
-    fs::read(file).map_err(|cause| format!("cannot read {}: {cause}", file.display()))
-}
-
 fn read_file(file: &Path) -> Result<Kubeconfig, String> {
-    let bytes = read_bytes(file)?;
+    let bytes = context::read_file(file)?;
     // kube panics on this, too.
     if matches!(bytes[..], [0xFF, 0xFE, ..] | [0xFE, 0xFF, ..]) && bytes.len() % 2 == 1 {
         return Err(format!("{} is UTF-16 text that was cut short", file.display()));
@@ -243,8 +220,5 @@ fn read_file(file: &Path) -> Result<Kubeconfig, String> {
 }
 
 fn describe(error: &KubeconfigError) -> String {
-    match error {
-        KubeconfigError::LoadClusterOfContext(name) => format!("it has no cluster {name:?}"),
-        other => printable(&other.to_string()),
-    }
+    printable(&error.to_string())
 }

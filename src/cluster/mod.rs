@@ -4,15 +4,20 @@
 //! one odd object, and logs replies that it cannot parse, pod specs included.
 
 mod connect;
+mod context;
 pub mod control_plane;
 mod credentials;
+pub mod forward;
 pub mod handover;
 mod kubeconfig;
 mod lease;
 pub mod lookout;
 mod pods;
+mod proxy;
 pub mod secret;
 pub mod split;
+mod tls;
+pub mod values;
 pub mod watch;
 pub mod writer;
 
@@ -27,14 +32,14 @@ use std::{
 use bytes::Bytes;
 use http::{Method, header};
 use http_body_util::BodyExt;
-use k8s_openapi::jiff::Timestamp;
+use k8s_openapi::jiff::{Timestamp, fmt::rfc2822::DateTimeParser};
 use kube::client::Body;
 use parking_lot::Mutex;
 use serde::{Serialize, de::DeserializeOwned};
 use tokio::{sync::Notify, time::timeout};
 
 pub use kubeconfig::{ConfigError, Inline, Source};
-pub use pods::Scope;
+pub use pods::{Scope, chart_release};
 
 use crate::{
     api::{ApiError, Failure, Verb, retry},
@@ -99,6 +104,8 @@ pub struct Cluster {
     pub side: Side,
     /// The server's URL, without any user name or password.
     pub server: String,
+    /// For errors: with the way there, if that is not direct.
+    described: String,
     /// The namespace of the kubeconfig's context.
     pub namespace: String,
     source: Source,
@@ -118,11 +125,15 @@ impl Cluster {
     /// Reads credentials. It does not contact the server, which may well be down.
     pub async fn new(source: Source) -> Result<Self, ConfigError> {
         let loaded = source.load().await?;
-        let client = connect::client(loaded.config.clone()).await.map_err(|cause| source.error(&cause))?;
+        let client =
+            connect::client(loaded.connection.clone()).await.map_err(|cause| source.error(&cause))?;
+        let via = source.via.clone().or_else(|| loaded.connection.proxy.as_ref().map(ToString::to_string));
         Ok(Self {
             side: source.side,
             server: loaded.server(),
-            namespace: loaded.config.default_namespace.clone(),
+            described: via
+                .map_or_else(|| loaded.server(), |via| format!("{} (through {via})", loaded.server())),
+            namespace: loaded.connection.config.default_namespace.clone(),
             source,
             loaded: Mutex::new(loaded),
             client: Mutex::new(client),
@@ -147,6 +158,18 @@ impl Cluster {
 
     pub async fn fetch<T: DeserializeOwned>(&self, call: &Call) -> Result<T, ApiError> {
         serde_json::from_slice(&self.send(call).await?).map_err(|_| self.error(call, Failure::Malformed))
+    }
+
+    /// By the server's clock, which is closer to its nodes' than a laptop's is.
+    pub async fn time(&self) -> Result<Timestamp, ApiError> {
+        let (call, client) = (Call::get("/version", "/version".to_owned()), self.client.lock().clone());
+        let date = async {
+            let reply = client.send(call.request().map_err(|_| Failure::Malformed)?).await?;
+            let date =
+                reply.headers().get(header::DATE).map(|date| DateTimeParser::new().parse_timestamp(date));
+            Ok(date.and_then(Result::ok).unwrap_or_else(Timestamp::now))
+        };
+        self.finish(&call, call.deadline, date).await
     }
 
     /// For long replies: the call's deadline covers the headers, and [`Self::next_chunk`] the rest.
@@ -187,7 +210,7 @@ impl Cluster {
     }
 
     fn error(&self, call: &Call, failure: Failure) -> ApiError {
-        ApiError::new(self.side, &self.server, call.verb, call.resource, failure)
+        ApiError::new(self.side, &self.described, call.verb, call.resource, failure)
     }
 }
 

@@ -20,15 +20,7 @@ pub enum Scope {
 
 impl Scope {
     pub fn pods(&self, label_selector: Option<String>) -> Collection {
-        let path = match self {
-            Self::Namespace(namespace) => format!("/api/v1/namespaces/{namespace}/pods"),
-            Self::All => "/api/v1/pods".to_owned(),
-        };
-        Collection {
-            resource: "pods",
-            path,
-            selector: label_selector.map(|selector| ("labelSelector", selector)),
-        }
+        Collection::of("api/v1", "pods", self, label_selector)
     }
 
     pub fn host_pods_of(&self, vcluster: &str) -> Collection {
@@ -77,13 +69,9 @@ impl Cluster {
     }
 
     pub async fn daemon_pods(&self, namespace: &str, vcluster: &str) -> Result<Vec<DaemonPod>, ApiError> {
-        #[derive(Deserialize)]
-        struct List {
-            items: Vec<Box<RawValue>>,
-        }
         let selector = format!("release={}", chart_release(vcluster));
-        let List { items } =
-            self.fetch(&Scope::Namespace(namespace.to_owned()).pods(Some(selector)).whole()).await?;
+        let items: Vec<Box<RawValue>> =
+            self.items(&Scope::Namespace(namespace.to_owned()).pods(Some(selector))).await?;
         Ok(items
             .iter()
             .filter_map(|item| DaemonPod::of(&RawObject::new(item.get().as_bytes()).ok()?))

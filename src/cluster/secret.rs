@@ -25,6 +25,12 @@ pub enum SecretError {
     Api(ApiError),
 }
 
+impl SecretError {
+    pub fn api(&self) -> Option<&ApiError> {
+        if let Self::Api(error) = self { Some(error) } else { None }
+    }
+}
+
 impl fmt::Display for SecretKey {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "--virtual-kubeconfig-secret {}/{}", self.secret.namespace, self.secret.name)

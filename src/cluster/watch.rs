@@ -5,11 +5,11 @@ use std::{collections::VecDeque, ops::ControlFlow, time::Instant};
 use bytes::Bytes;
 use futures::{Stream, StreamExt};
 use kube::client::Body;
-use serde::Deserialize;
+use serde::{Deserialize, de::DeserializeOwned};
 use tracing::warn;
 
 use super::{
-    Call, Cluster, SHED_RETRIES,
+    Call, Cluster, SHED_RETRIES, Scope,
     split::{Items, Lines, watch_event},
 };
 use crate::{
@@ -31,9 +31,13 @@ impl Collection {
         Self { resource, path, selector: Some(("fieldSelector", format!("metadata.name={name}"))) }
     }
 
-    /// For a collection that is known to be small.
-    pub(super) fn whole(&self) -> Call {
-        self.call(&Request::List { limit: 0, token: String::new() })
+    /// `group` is such as `apis/apps/v1`.
+    pub fn of(group: &str, resource: &'static str, scope: &Scope, labels: Option<String>) -> Self {
+        let path = match scope {
+            Scope::Namespace(namespace) => format!("/{group}/namespaces/{namespace}/{resource}"),
+            Scope::All => format!("/{group}/{resource}"),
+        };
+        Self { resource, path, selector: labels.map(|labels| ("labelSelector", labels)) }
     }
 
     fn call(&self, request: &Request) -> Call {
@@ -160,6 +164,16 @@ impl Cluster {
         futures::stream::unfold(connection, async |mut connection| {
             Some((connection.next().await?, connection))
         })
+    }
+
+    /// In one request, for a collection that is known to be small.
+    pub async fn items<T: DeserializeOwned>(&self, collection: &Collection) -> Result<Vec<T>, ApiError> {
+        #[derive(Deserialize)]
+        struct List<T> {
+            items: Option<Vec<T>>,
+        }
+        let call = collection.call(&Request::List { limit: 0, token: String::new() });
+        Ok(self.fetch::<List<T>>(&call).await?.items.unwrap_or_default())
     }
 
     /// Lists and then watches, until `sink` has had enough.

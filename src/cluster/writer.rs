@@ -35,15 +35,14 @@ impl WriterCheck<'_> {
         });
         match writer {
             Some(writer) if writer.is_fallback() || !answer.namespaces_missing => {
-                return Ok(writer.describe());
+                return Ok(crate::text::printable(&writer.describe()));
             }
             _ if answer.namespaces_missing => return Err(Inactive::Yet(NAMESPACES_MISSING.to_owned())),
             _ => {}
         }
 
         let daemons = host.daemon_pods(self.namespace, self.vcluster).await?;
-        let mut unelected = daemons.iter().filter(|daemon| daemon.ready && !daemon.leader_elect);
-        if unelected.any(|daemon| daemon.ignores_lease || !answer.fallback) {
+        if daemons.iter().any(|daemon| daemon.writes_unelected(answer.fallback)) {
             return Ok("a daemon without leader election".to_owned());
         }
         lease?;

@@ -6,7 +6,7 @@ use std::{
 };
 
 use super::{
-    cache::{Cache, Key, Record, State},
+    cache::{Cache, Cached, Key, Record, State},
     write_state::WriteState,
     writer::{SLOW_WRITE, Writer},
 };
@@ -138,10 +138,13 @@ impl Findings {
             }
             _ if view.now.instant < record.alone_from => {}
             State::VirtualOnly(_) => {
-                self.summary.missing_on_host += 1;
+                self.summary.add_missing(key);
                 self.notices.push((key.clone(), Notice::HostPodMissing));
             }
-            State::HostOnly { terminating } => self.summary.orphaned_on_host += i64::from(!terminating),
+            State::HostOnly { terminating } => {
+                let host_pod = record.cached(Side::Host).filter(|_| !terminating).and_then(Cached::id);
+                host_pod.inspect(|host_pod| self.summary.add_orphaned(host_pod));
+            }
             State::LastStatusOnly => self.undeliverable.push(key.clone()),
         }
     }

@@ -22,8 +22,12 @@ pub struct Summary {
     pub failing: i64,
     /// Virtual pods without a host pod.
     pub missing_on_host: i64,
+    /// The first ten of them, as NAMESPACE/NAME.
+    pub missing_pods: Vec<String>,
     /// Host pods without a virtual pod.
     pub orphaned_on_host: i64,
+    /// The first ten of them, as NAMESPACE/NAME on the host.
+    pub orphaned_pods: Vec<String>,
     /// Virtual pods that more than one host pod claims.
     pub duplicated_on_host: i64,
     /// Virtual pods that wait for the virtual cluster's scheduler, and so have no host pod yet.
@@ -62,6 +66,19 @@ pub struct DriftedPod {
     pub fields: Vec<String>,
 }
 
+fn add(count: &mut i64, pods: &mut Vec<String>, pod: &impl ToString) {
+    *count += 1;
+    if pods.len() < LISTED {
+        pods.push(pod.to_string());
+    }
+}
+
+fn merge<T>(entries: &mut Vec<T>, more: Vec<T>, pod: fn(&T) -> &String) {
+    entries.extend(more);
+    entries.sort_by(|a, b| pod(a).split_once('/').cmp(&pod(b).split_once('/')));
+    entries.truncate(LISTED);
+}
+
 impl Summary {
     pub fn add_not_ready(&mut self, pod: &impl ToString, reason: impl FnOnce() -> String) {
         self.not_ready += 1;
@@ -79,10 +96,38 @@ impl Summary {
     }
 
     pub fn add_skipped(&mut self, pod: &impl ToString) {
-        self.skipped += 1;
-        if self.skipped_pods.len() < LISTED {
-            self.skipped_pods.push(pod.to_string());
-        }
+        add(&mut self.skipped, &mut self.skipped_pods, pod);
+    }
+
+    pub fn add_missing(&mut self, pod: &impl ToString) {
+        add(&mut self.missing_on_host, &mut self.missing_pods, pod);
+    }
+
+    pub fn add_orphaned(&mut self, host_pod: &impl ToString) {
+        add(&mut self.orphaned_on_host, &mut self.orphaned_pods, host_pod);
+    }
+
+    /// Adds the summary of other pods.
+    pub fn merge(&mut self, other: Self) {
+        self.pairs += other.pairs;
+        self.ready += other.ready;
+        self.not_ready += other.not_ready;
+        self.finished += other.finished;
+        self.drifted += other.drifted;
+        self.failing += other.failing;
+        self.missing_on_host += other.missing_on_host;
+        self.orphaned_on_host += other.orphaned_on_host;
+        self.duplicated_on_host += other.duplicated_on_host;
+        self.unscheduled += other.unscheduled;
+        self.skipped += other.skipped;
+        merge(&mut self.missing_pods, other.missing_pods, |pod| pod);
+        merge(&mut self.orphaned_pods, other.orphaned_pods, |pod| pod);
+        merge(&mut self.skipped_pods, other.skipped_pods, |pod| pod);
+        merge(&mut self.unscheduled_pods, other.unscheduled_pods, |entry| &entry.pod);
+        merge(&mut self.not_ready_pods, other.not_ready_pods, |entry| &entry.pod);
+        merge(&mut self.drifted_pods, other.drifted_pods, |entry| &entry.pod);
+        self.not_ready_truncated = self.not_ready > LISTED as i64;
+        self.drifted_truncated = self.drifted > LISTED as i64;
     }
 
     pub fn add_drifted(&mut self, pod: &impl ToString, fields: &[impl ToString]) {

@@ -26,8 +26,9 @@ pub enum Mode {
 }
 
 /// Whether the vcluster's pod status flows, as far as one replica can tell.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr, VariantArray)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr, VariantArray, serde::Serialize)]
 #[strum(serialize_all = "kebab-case")]
+#[serde(rename_all = "kebab-case")]
 pub enum State {
     /// This daemon writes.
     Syncing,

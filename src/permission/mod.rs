@@ -21,7 +21,7 @@ use fastrand::Rng;
 pub use elector::{Candidate, Elector, Goal, LeaseOutcome, LeaseRequest, TERM};
 pub use guard::{Answer, Guard, HandoverFault, Probe, Question};
 pub use lease::{Identity, LastRules, LeaseExt, lease_name};
-pub use pods::{DaemonPod, FALLBACK_FLAG, FIRST_RELEASE, PLUGIN_NAME, VERSION_LABEL};
+pub use pods::{ControlPlanePod, DaemonPod, FALLBACK_FLAG, FIRST_RELEASE, PLUGIN_NAME, VERSION_LABEL};
 
 use self::scale::Scale;
 use crate::{

@@ -117,11 +117,16 @@ pub struct DaemonPod {
     pub of_first_release: bool,
     /// It writes whoever holds the Lease.
     pub ignores_lease: bool,
-    pub leader_elect: bool,
+    leader_elect: bool,
     pub ready: bool,
 }
 
 impl DaemonPod {
+    /// It writes, and no Lease shows that.
+    pub fn writes_unelected(&self, beside_fallback: bool) -> bool {
+        self.ready && !self.leader_elect && (self.ignores_lease || !beside_fallback)
+    }
+
     pub fn of(raw: &RawObject) -> Option<Self> {
         const DAEMON: &str = "daemon";
         let Manifest { metadata: Metadata { labels }, spec } = serde_json::from_slice(raw.json).ok()?;
@@ -131,7 +136,7 @@ impl DaemonPod {
         statuses.iter().find(|container| container.name == DAEMON && container.state.running.is_some())?;
         let daemon = spec.containers.iter().find(|container| container.name == DAEMON)?;
         let has = |flag: &str| {
-            let name = format!("POD_STATUS_SYNCER_{}", flag.to_uppercase().replace('-', "_"));
+            let name = crate::names::variable(flag);
             let value = daemon.env.iter().rfind(|variable| variable.name == name);
             value.is_some_and(|variable| variable.value == "true")
                 || daemon.args.contains(&format!("--{flag}"))

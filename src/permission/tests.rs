@@ -4,7 +4,7 @@ use fastrand::Rng;
 use k8s_openapi::{api::coordination::v1::Lease, jiff::Timestamp};
 use serde_json::{Value, json};
 
-use super::{pods::ControlPlanePod, *};
+use super::*;
 use crate::{
     api::{Failure, Now, Verb},
     plan::Rules,

@@ -27,6 +27,12 @@ const BUILT_IN: [&str; 8] = [
 #[serde(try_from = "String", into = "String")]
 pub struct Pattern(WildMatch);
 
+impl Pattern {
+    pub fn matches(&self, kind: &str) -> bool {
+        self.0.matches(kind)
+    }
+}
+
 impl From<Pattern> for String {
     fn from(pattern: Pattern) -> Self {
         pattern.0.to_string()
@@ -73,7 +79,7 @@ impl Rules {
 }
 
 /// The rows of the ownership table, in order.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, IntoStaticStr)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, IntoStaticStr)]
 #[strum(serialize_all = "kebab-case")]
 #[serde(rename_all = "kebab-case")]
 pub enum Owner {
@@ -98,6 +104,12 @@ impl Owner {
 pub type Owners<'a> = BTreeMap<&'a str, Owner>;
 
 impl Pair {
+    /// For people: a gate that nobody has set yet is the tenant's to set.
+    pub fn shown_owner(&self, kind: &str, owner: Owner) -> Owner {
+        let is_unset = self.virtual_pod.has_gate(kind) && self.host_pod.status.condition(kind).is_none();
+        if owner == Owner::HostOnly && is_unset { Owner::Tenant } else { owner }
+    }
+
     /// The owner of every condition type on either pod, and of every readiness gate.
     pub fn owners(&self, rules: &Rules) -> Owners<'_> {
         let (v, h) = (&self.virtual_pod, &self.host_pod);
@@ -105,7 +117,7 @@ impl Pair {
         let on_virtual: BTreeSet<_> = v.status.conditions.iter().map(|c| c.kind.as_str()).collect();
         let [virtual_gates, host_gates] = [v, h]
             .map(|pod| pod.declared.readiness_gates.iter().map(String::as_str).collect::<BTreeSet<_>>());
-        let matches = |patterns: &[Pattern], kind| patterns.iter().any(|pattern| pattern.0.matches(kind));
+        let matches = |patterns: &[Pattern], kind| patterns.iter().any(|pattern| pattern.matches(kind));
 
         let owner = |kind| {
             let pushed = h.authors.syncer_created(kind);

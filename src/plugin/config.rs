@@ -103,7 +103,7 @@ impl Config {
         Self::parse(&std::env::var_os("PLUGIN_CONFIG").unwrap_or_default().to_string_lossy())
     }
 
-    fn parse(yaml: &str) -> (Self, Option<String>) {
+    pub fn parse(yaml: &str) -> (Self, Option<String>) {
         let mut problems = Vec::new();
         let mut keys = serde_saphyr::from_str::<Option<Map<String, Value>>>(yaml)
             .map_err(|_| problems.push("it is not a YAML map".to_owned()))

@@ -7,7 +7,7 @@ use lru::LruCache;
 use super::object::Object;
 use crate::pod::Side;
 
-const BUDGET_BYTES: usize = 8 << 20;
+const BUDGET_BYTES: usize = 6 << 20;
 const ENTRY_OVERHEAD_BYTES: usize = 320;
 
 #[derive(Clone, PartialEq, Eq, Hash)]

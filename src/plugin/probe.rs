@@ -14,12 +14,12 @@ use k8s_openapi::api::coordination::v1::Lease;
 use serde_json::json;
 use tokio::{sync::Mutex, time::sleep};
 
-use super::{
-    init::Site,
-    servers::{Server, ServerError},
-};
+use super::servers::{Server, ServerError};
 use crate::{
-    cluster::handover::{PROBE_PATH, Query},
+    cluster::{
+        handover::{PROBE_PATH, Query},
+        values::Site,
+    },
     fallback::admission::{Admission, Admissions},
     permission::{Answer, FIRST_RELEASE, Identity, LeaseExt, LeaseRequest, lease_name},
     pod::Json,

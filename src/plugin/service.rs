@@ -24,7 +24,7 @@ use tracing::{error, warn};
 use super::{
     config,
     hooks::{self, HOOKS, Hook},
-    init::{Credentials, Init, Site},
+    init::{Credentials, Init},
     install::has_fallback,
     memory::Memory,
     object::{HookError, Object},
@@ -34,7 +34,7 @@ use super::{
     turns::Turns,
 };
 use crate::{
-    cluster::handover::PROBE_PATH,
+    cluster::{handover::PROBE_PATH, values::Site},
     permission::Identity,
     pod::{PerSide, Side},
 };
@@ -73,7 +73,7 @@ struct MutateResponse {
 pub struct Plugin {
     memory: Mutex<Memory>,
     turns: Turns,
-    servers: OnceLock<PerSide<Option<Server>>>,
+    servers: OnceLock<Option<PerSide<Server>>>,
     probe_port: Mutex<Option<u16>>,
     pub shutdown: Notify,
 }
@@ -135,7 +135,8 @@ impl Plugin {
         if let (None, Some(launch)) = (serving.replace(*port), launch) {
             start_fallback(launch);
         }
-        self.servers.get_or_init(|| PerSide::new(|side| Server::new(credentials, side)));
+        let [virtual_server, host] = Side::BOTH.map(|side| Server::new(credentials, side));
+        self.servers.get_or_init(|| Some(PerSide::of(virtual_server?, host?)));
         Ok(())
     }
 
@@ -161,8 +162,8 @@ impl Plugin {
             }
             Hook::Update(side) => side,
         };
-        let stored = match self.servers.get().and_then(|servers| servers[side].as_ref()) {
-            Some(server) => server.read_pod(&pod.id).await,
+        let stored = match self.servers.get().and_then(Option::as_ref) {
+            Some(servers) => servers[side].read_pod(&pod.id).await,
             None => None,
         };
         let stored = stored.as_deref().and_then(|json| Object::parse(str::from_utf8(json).ok()?).ok()?);

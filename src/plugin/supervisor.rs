@@ -19,8 +19,8 @@ use tokio::{
 };
 use tracing::error;
 
-use super::init::{Credentials, Site};
-use crate::{api::retry, permission::Identity, pod::Json};
+use super::init::Credentials;
+use crate::{api::retry, cluster::values::Site, permission::Identity, pod::Json};
 
 pub const PULSE: Duration = Duration::from_millis(500);
 const STUCK_AFTER: Duration = Duration::from_secs(15);

@@ -1,7 +1,5 @@
 //! The one task that owns a replica: it feeds it inputs and the time, and carries out its effects.
 
-pub mod snapshot;
-
 use std::{
     pin::pin,
     sync::Arc,
@@ -36,12 +34,14 @@ pub const HEARTBEAT: Duration = Duration::from_secs(5);
 pub struct Clusters {
     pub api: PerSide<Cluster>,
     pub vcluster: String,
+    /// vcluster's own, on the host.
+    pub namespace: String,
     pub host_scopes: Vec<Scope>,
     pub rules: Rules,
 }
 
 impl Clusters {
-    fn pods(&self, watch: PodWatch) -> Collection {
+    pub fn pods(&self, watch: PodWatch) -> Collection {
         match watch {
             PodWatch::Virtual => Scope::All.pods(None),
             PodWatch::Host(index) => self.host_scopes[index].host_pods_of(&self.vcluster),
@@ -73,7 +73,7 @@ pub struct Settings {
     pub control_plane_workload: Workload,
 }
 
-fn now() -> Now {
+pub fn now() -> Now {
     Now { instant: Instant::now(), wall: Timestamp::now() }
 }
 

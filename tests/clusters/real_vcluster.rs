@@ -47,7 +47,8 @@ async fn gone(pod: &PodRef) {
 #[tokio::test]
 #[ignore = "needs root, VCLUSTER_BIN and VCLUSTER_CHART"]
 async fn with_the_plugin_nothing_is_lost_and_vcluster_does_the_rest_of_its_work() {
-    let mut values = documented("plugins:");
+    let lines = run(command(BINARY, &["plugin", "values", "--image=pod-status-syncer"])).await.stdout;
+    let mut values: Value = serde_saphyr::from_str(&lines).unwrap();
     values["exportKubeConfig"] = documented("exportKubeConfig:")["exportKubeConfig"].take();
     let mut vcluster = Vcluster::start(plugin(), values).await;
     let Site { virt, host, .. } = &vcluster.site;

@@ -2,7 +2,7 @@
 
 use crate::scene::*;
 
-fn words(table: &str) -> Vec<String> {
+pub fn words(table: &str) -> Vec<String> {
     table.lines().map(|line| line.split_whitespace().collect::<Vec<_>>().join(" ")).collect()
 }
 
@@ -25,7 +25,8 @@ async fn it_compares_both_clusters_with_read_rights_alone() {
         ["PAIRS READY NOT-READY FINISHED DRIFTED MISSING ORPHANED DUPLICATED", "12 1 11 0 0 0 0 0"]
     );
     assert_eq!(lines[4], format!("{} readiness gate {GATE} is not set", pairs[1].v.id()));
-    assert_eq!((code, lines.last().unwrap().as_str()), (0, "... and 1 more"));
+    assert_eq!(lines[14..], ["... and 1 more", "", "Writer: vcluster, which has not handed over"]);
+    assert_eq!(code, 0);
 
     for pair in &pairs[1..] {
         pair.h.patch("kubelet", json!({"message": "new"})).await;

@@ -32,7 +32,7 @@ step "Starting two API servers and a node"
 start_network "$NODE_IP" "$HOST_IP" "$VIRTUAL_IP"
 start_host "$HOST_IP" deployment,replicaset,garbagecollector,serviceaccount,root-ca-cert-publisher,nodelifecycle \
   --endpoint-reconciler-type none
-start_api_server virtual "$VIRTUAL_IP" "IP:$VIRTUAL_IP,DNS:demo.team" --endpoint-reconciler-type none \
+start_api_server virtual "$VIRTUAL_IP" "IP:$VIRTUAL_IP,DNS:demo.team,DNS:localhost" --endpoint-reconciler-type none \
   --disable-admission-plugins ServiceAccount
 write_kubeconfig virtual virtual "https://$VIRTUAL_IP" default
 # As vcluster exports it: with an address that is of no use from another pod.
@@ -79,10 +79,24 @@ step "Other commands work in the daemon's container, and helm test waits for the
 kubectl exec deploy/s-pod-status-syncer -- /pod-status-syncer status default/web | grep -F 'gate is False'
 ! helm test s -n team --timeout 1m >/dev/null 2>&1 || fail "helm test should fail without a control plane"
 labels='{"app": "vcluster", "release": "demo"}'
-echo "{\"apiVersion\": \"apps/v1\", \"kind\": \"Deployment\", \"metadata\": {\"name\": \"demo\"}, \"spec\": {
+# In place of vcluster, this pod passes its port on to the virtual API server.
+spec=${spec/'"name": "app",'/'"name": "app", "command": ["busybox", "nc", "-ll", "-p", "8443", "-e", "busybox", "nc", "'$VIRTUAL_IP'", "443"],'}
+spec=${spec/'"readinessGates": [{"conditionType": "example.com/gate"}],'/}
+echo "{\"apiVersion\": \"apps/v1\", \"kind\": \"Deployment\", \"metadata\": {\"name\": \"demo\", \"labels\": $labels}, \"spec\": {
   \"selector\": {\"matchLabels\": $labels}, \"template\": {\"metadata\": {\"labels\": $labels}, \"spec\": $spec}}}" |
   kubectl create -f -
 helm test s -n team --timeout 2m
+
+step "From outside, the host's kubeconfig is enough: with no Service, the way in is a port-forward"
+syncer=target/image/$(rustc --print host-tuple)/release/pod-status-syncer
+kubectl wait deploy/demo --for=condition=Available --timeout 60s
+"$syncer" status -n team default/web | grep -F 'gate is False'
+"$syncer" wait -n team --skip-control-plane-lease
+"$syncer" list -A | grep -E '^team +demo +none +not-adopted'
+kubectl create role reader --verb get,list --resource pods,secrets,deployments,statefulsets,leases
+kubectl create rolebinding reader --role reader --user reader
+sed 's/^    token: admin/&\n    as: reader/' "$KUBECONFIG" >"$LAB/reader.kubeconfig"
+{ "$syncer" status -n team --kubeconfig "$LAB/reader.kubeconfig" 2>&1 || true; } | grep -F 'pods/portforward'
 
 step "Uninstalling it"
 helm uninstall s -n team --wait

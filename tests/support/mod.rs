@@ -12,6 +12,7 @@ pub mod plugin;
 pub mod pods;
 pub mod process;
 pub mod proxy;
+pub mod tunnels;
 pub mod vcluster;
 
 use std::time::{Duration, Instant};

@@ -11,6 +11,7 @@
   "VIRTUAL_KUBECONFIG_KEY" (ternary $v.vcluster.kubeconfig.key "" $apart)
   "VIRTUAL_CONTEXT" $v.vcluster.kubeconfig.context
   "VIRTUAL_SERVER" (default (printf "https://%s.%s:443" $name $home) $v.vcluster.server)
+  "VIRTUAL_NO_PROXY" (empty $v.vcluster.server)
   "VIRTUAL_TLS_SERVER_NAME" $v.vcluster.tlsServerName
   "HOST_NAMESPACE" (prepend $v.extraHostNamespaces $home | uniq | join ",")
   "ALL_HOST_NAMESPACES" $v.allHostNamespaces

@@ -185,6 +185,10 @@ impl Cache {
         Some(key)
     }
 
+    pub fn forget(&mut self, key: &Key) {
+        self.change(key, |record| (record.virtual_pod, record.hosts) = (None, Vec::new()));
+    }
+
     pub fn has_last_statuses(&self) -> bool {
         self.last_statuses > 0
     }

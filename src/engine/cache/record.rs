@@ -13,6 +13,7 @@ use crate::{
 
 /// What a pod may take in the cache without drawing on the budget for huge pods.
 const ORDINARY_BYTES: usize = 8 << 10;
+const OVERHEAD_BYTES: usize = 1536;
 const HUGE_UNPACKED_BYTES: usize = 128 << 10;
 /// vcluster normally copies a label or an annotation within tens of milliseconds.
 const COPY_PATIENCE: Duration = Duration::from_millis(250);
@@ -144,6 +145,11 @@ impl Record {
 
     pub fn is_huge(&self) -> bool {
         self.all().filter_map(Cached::packed).any(|packed| packed.unpacked_bytes() > HUGE_UNPACKED_BYTES)
+    }
+
+    /// Roughly what it takes in memory, with its share of the indexes.
+    pub fn bytes(&self) -> usize {
+        OVERHEAD_BYTES + self.all().filter_map(Cached::packed).map(Packed::bytes).sum::<usize>()
     }
 
     pub fn live_hosts(&self) -> usize {

@@ -125,6 +125,24 @@ async fn adopt(stack: &Stack) {
     reports(stack, "syncing", "daemon/").await;
 }
 
+/// As from a laptop: first with the Service in reach, and then by a port-forward.
+async fn from_outside(stack: &Stack) {
+    let (binary, namespace) = (under_test(), &stack.host_namespace);
+    let blocked = "table ip laptop { chain output { type filter hook output priority -200; ip daddr 203.0.113.0/24 drop; }; }";
+    assert!(succeed(&binary, &["status", "-n", namespace]).await.contains("Writer: daemon/"));
+    succeed("nft", &[blocked]).await;
+    assert!(succeed(&binary, &["list", "-A"]).await.contains("with-fallback   syncing"));
+    let report = run(command(&binary, &["check", "-n", namespace])).await.stdout;
+    succeed("nft", &["delete table ip laptop"]).await;
+    println!("{report}");
+    // vcluster's values have the older rules, and a build from source has no version.
+    let doubtful = crate::status::words(&report)
+        .into_iter()
+        .filter(|line| line.contains(" attention ") || line.contains(" unchecked "));
+    let doubtful: Vec<_> = doubtful.filter(|line| !line.starts_with("version unchecked")).collect();
+    assert!(doubtful.len() == 1 && doubtful[0].contains("other rules than the daemon"), "{doubtful:?}");
+}
+
 async fn cut_daemons_off(stack: &Stack) {
     let addresses: Vec<_> =
         stack.daemon_pods().await.iter().map(|pod| text(&pod["status"]["podIP"]).to_owned()).collect();
@@ -155,6 +173,8 @@ async fn status_never_stands_still() {
     let cold = [plugin[0], processes(FALLBACK_PROCESS).await[0]]
         .map(|pid| (memory_kib(pid, "VmRSS"), proportional_kib(pid)));
     println!("  resident and proportional size while cold, the plugin and the fallback: {cold:?} KiB");
+
+    from_outside(&stack).await;
 
     flows_within(5, "scaled to 0", both, FALLBACK, stack.set_replicas(DAEMON, 0)).await;
     pair.v.set("tenant", RESERVED, "True").await;

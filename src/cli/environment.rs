@@ -1,0 +1,59 @@
+//! Every flag as an environment variable.
+
+use std::{env, str::FromStr};
+
+use clap::error::{ContextKind, ContextValue};
+
+use crate::names::variable;
+
+/// An empty variable counts as unset, since templates leave those behind.
+pub fn attach(command: clap::Command) -> clap::Command {
+    command.mut_args(|arg| match arg.get_long().map(variable) {
+        Some(name) if env::var_os(&name).is_none_or(|value| !value.to_string_lossy().trim().is_empty()) => {
+            arg.env(name).hide_env_values(true)
+        }
+        _ => arg,
+    })
+}
+
+/// clap names the flag, even if the value did not come from the command line.
+pub fn blame(mut error: clap::Error) -> clap::Error {
+    let Some(ContextValue::String(arg)) = error.get(ContextKind::InvalidArg) else { return error };
+    let Some(flag) = arg.strip_prefix("--").and_then(|rest| rest.split([' ', '[', '=']).next()) else {
+        return error;
+    };
+    let name = variable(flag);
+    let is_it = |value: &ContextValue| env::var(&name).is_ok_and(|set| set == value.to_string());
+    if error.get(ContextKind::InvalidValue).is_some_and(is_it) {
+        error.insert(ContextKind::InvalidArg, ContextValue::String(format!("{name} (--{flag})")));
+    }
+    error
+}
+
+/// One value of a repeatable flag: items with commas between them, and perhaps spaces and a last comma.
+#[derive(Clone)]
+pub struct List<T>(Vec<T>);
+
+impl<T: Clone> List<T> {
+    pub fn parse<E>(text: &str, item: fn(&str) -> Result<T, E>) -> Result<Self, E> {
+        text.split(',')
+            .map(str::trim)
+            .filter(|part| !part.is_empty())
+            .map(item)
+            .collect::<Result<_, _>>()
+            .map(Self)
+    }
+
+    /// `None` if the flag was not given at all.
+    pub fn join(lists: &[Self]) -> Option<Vec<T>> {
+        (!lists.is_empty()).then(|| lists.iter().flat_map(|list| list.0.clone()).collect())
+    }
+}
+
+impl<T: Clone + FromStr> FromStr for List<T> {
+    type Err = T::Err;
+
+    fn from_str(text: &str) -> Result<Self, T::Err> {
+        Self::parse(text, str::parse)
+    }
+}

@@ -1,0 +1,81 @@
+//! What `status`, `check` and `list` find out. All of it only reads.
+//!
+//! ```text
+//! host ─▶ Installation ─▶ reach ─▶ snapshot ─▶ Summary, conditions ─┐
+//!              └─▶ setup, rights, quota, network ───────────────────┴─▶ Findings
+//! ```
+
+pub mod conditions;
+mod installation;
+pub mod memory;
+pub mod network;
+pub mod overview;
+pub mod quota;
+mod reach;
+pub mod rights;
+pub mod setup;
+pub mod snapshot;
+
+use serde::Serialize;
+use strum::IntoStaticStr;
+
+pub use installation::Installation;
+pub use reach::reach;
+
+use crate::{
+    cluster::{
+        control_plane::{Inactive, Renewals},
+        writer::WriterCheck,
+    },
+    runtime::Clusters,
+};
+
+/// Longer than the time between two renewals of the Lease.
+const SECOND_LOOK: std::time::Duration = std::time::Duration::from_millis(2500);
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, IntoStaticStr)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum Outcome {
+    Ok,
+    Attention,
+    Unchecked,
+}
+
+/// Its JSON is a public interface.
+#[derive(Debug, Serialize)]
+pub struct Finding {
+    pub result: Outcome,
+    pub message: String,
+    pub cure: Option<String>,
+}
+
+impl Finding {
+    pub fn ok(message: impl Into<String>) -> Self {
+        Self { result: Outcome::Ok, message: message.into(), cure: None }
+    }
+
+    pub fn attention(message: impl Into<String>, cure: impl Into<String>) -> Self {
+        Self { result: Outcome::Attention, message: message.into(), cure: Some(cure.into()) }
+    }
+
+    pub fn unchecked(cause: impl ToString) -> Self {
+        let cure = "check this by hand, or run check again as a user who can read that".to_owned();
+        Self { result: Outcome::Unchecked, message: cause.to_string(), cure: Some(cure) }
+    }
+}
+
+/// What a check found, or why it could not look.
+pub type Checked = Result<Vec<Finding>, String>;
+
+/// Who writes pod status, or why nothing does.
+pub async fn writer(clusters: &Clusters) -> Result<String, Inactive> {
+    let Clusters { api, vcluster, namespace, host_scopes, .. } = clusters;
+    let mut check = WriterCheck { api, vcluster, namespace, host_scopes, renewals: Renewals::default() };
+    match check.run().await {
+        // This machine's clock may be off, and then only a renewal shows that the Lease is alive.
+        Err(Inactive::Yet(_)) => tokio::time::sleep(SECOND_LOOK).await,
+        result => return result,
+    }
+    check.run().await
+}

@@ -1,0 +1,70 @@
+//! Finds a way from this machine to a vcluster's API: a direct one, or else a port-forward.
+
+use std::time::Duration;
+
+use k8s_openapi::api::core::v1::Service;
+use serde_json::value::RawValue;
+
+use crate::{
+    cluster::{
+        Call, Cluster, Scope, Source,
+        control_plane::{self, Inactive},
+    },
+    pod::Pod,
+};
+
+/// A Service's address usually swallows packets from outside the cluster.
+const PATIENCE: Duration = Duration::from_millis(1500);
+/// vcluster's certificate always has this name, and its pods this port.
+const NAME: &str = "localhost";
+const PORT: u16 = 8443;
+
+async fn answers(cluster: &Cluster) -> bool {
+    let reply = cluster.send(&Call::get("/version", "/version".to_owned()).within(PATIENCE)).await;
+    reply.err().is_none_or(|error| error.code().is_some())
+}
+
+/// `source` is the kubeconfig from vcluster's Secret.
+pub async fn reach(
+    host: &Cluster,
+    namespace: &str,
+    vcluster: &str,
+    source: Source,
+) -> Result<Cluster, Inactive> {
+    // By default it names a port-forward that its user is to make. Some other program may have that port.
+    let exported = Cluster::new(source.clone()).await?;
+    if !exported.server.ends_with(&format!("://{NAME}:{PORT}")) && answers(&exported).await {
+        return Ok(exported);
+    }
+    let through = async |address: String, via: String| {
+        let server = format!("https://{address}").parse().ok();
+        let tls_server_name = source.tls_server_name.clone().or(Some(NAME.to_owned()));
+        Cluster::new(Source { server, tls_server_name, direct: true, via: Some(via), ..source.clone() }).await
+    };
+
+    let call = Call::get("services", format!("/api/v1/namespaces/{namespace}/services/{vcluster}"));
+    let address =
+        host.fetch::<Service>(&call).await.ok().and_then(|service| service.spec?.cluster_ip?.parse().ok());
+    if let Some(address) = address.map(|ip| std::net::SocketAddr::new(ip, 443)) {
+        let by_service = through(address.to_string(), format!("the Service {namespace}/{vcluster}")).await?;
+        if answers(&by_service).await {
+            return Ok(by_service);
+        }
+    }
+
+    let pods = Scope::Namespace(namespace.to_owned()).pods(Some(control_plane::selector(vcluster, None)));
+    let pods = host.items::<Box<RawValue>>(&pods).await?;
+    let mut pods = pods.iter().filter_map(|json| Pod::decode(json.get().as_bytes()).ok());
+    let pod = pods.find(|pod| pod.status.is_ready() && !pod.is_terminating());
+    let pod = pod
+        .ok_or_else(|| {
+            Inactive::Yet(format!("the vcluster {namespace}/{vcluster} has no pod that is Ready; start it"))
+        })?
+        .id;
+    let address = host.forward(namespace, &pod.name, PORT).await.map_err(|cause| {
+        Inactive::Hopeless(format!(
+            "the vcluster cannot be reached directly, nor by a port-forward to {pod}: {cause}. Or give --virtual-context or --virtual-server"
+        ))
+    })?;
+    Ok(through(address.to_string(), format!("a port-forward to {pod}")).await?)
+}

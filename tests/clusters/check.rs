@@ -1,0 +1,222 @@
+//! The `check` command.
+
+use crate::{
+    discovery::{from_laptop, install_daemon, install_vcluster, put, put_values, vcluster_workload},
+    guard::answer_probe,
+    scene::*,
+};
+
+async fn check_as(scene: &Scene, user: &str, flags: &[&str]) -> Value {
+    let args = [&["check", "-n", &scene.host_namespace, "-o", "json"], flags].concat();
+    let Output { code, stdout, stderr } = run(from_laptop(scene, user, &args)).await;
+    let report: Value = serde_json::from_str(&stdout).expect(&stderr);
+    let findings = report["findings"].as_array().unwrap();
+    assert!(
+        findings.iter().all(|finding| (finding["result"] == "ok") == finding["cure"].is_null()),
+        "{report}"
+    );
+    let is_safe = findings.iter().all(|finding| finding["result"] == "ok");
+    assert_eq!((code, &report["safe"]), (i32::from(!is_safe), &json!(is_safe)));
+    report
+}
+
+/// All that is not ok, as `CHECK RESULT MESSAGE; CURE`.
+fn problems(report: &Value) -> Vec<String> {
+    let findings = report["findings"].as_array().unwrap().iter().filter(|finding| finding["result"] != "ok");
+    findings
+        .map(|f| {
+            format!(
+                "{} {} {}; {}",
+                text(&f["check"]),
+                text(&f["result"]),
+                text(&f["message"]),
+                text(&f["cure"])
+            )
+        })
+        .collect()
+}
+
+/// Exactly these problems: each with its start, and a part of the rest.
+async fn expect(scene: &Scene, flags: &[&str], expected: &[(&str, &str)]) -> Value {
+    let report = check_as(scene, "admin", flags).await;
+    let found = problems(&report);
+    let agree = found
+        .iter()
+        .zip(expected)
+        .all(|(found, (start, part))| found.starts_with(start) && found.contains(part));
+    assert!(agree && found.len() == expected.len(), "{found:#?}");
+    report
+}
+
+async fn stock() -> Scene {
+    let scene = Scene::new().await;
+    install_vcluster(&scene, &scene.virt_proxy.url, None).await;
+    scene
+}
+
+#[tokio::test]
+async fn it_lists_each_condition_type_and_warns_of_rules_that_would_leave_pods_unready() {
+    const WARM: &str = "shop.io/warm";
+    const AUDIT: &str = "platform.io/audited";
+    let scene = stock().await;
+    for name in ["a", "b", "c"] {
+        let mut pod = virtual_pod(name);
+        pod["spec"]["readinessGates"] = json!([{"conditionType": WARM}]);
+        let Pair { v, h } = scene.custom_pair(&pod, |_| {}).await;
+        // As stock vcluster leaves them.
+        v.set("warmer", WARM, "True").await;
+        h.set("vcluster", WARM, "True").await;
+        h.set("auditor", AUDIT, "True").await;
+        v.set("vcluster", AUDIT, "True").await;
+    }
+    let report = expect(&scene, &[], &[]).await;
+    let expected = json!([
+        {"type": AUDIT, "writers": ["host/auditor"], "pods": 3, "gateOn": 0, "owners": {"leaked": 3}},
+        {"type": WARM, "writers": ["tenant/warmer"], "pods": 3, "gateOn": 3, "owners": {"tenant": 3}}]);
+    assert_eq!(report["conditions"], expected);
+    let table = crate::status::words(
+        &run(from_laptop(&scene, "admin", &["check", "-n", &scene.host_namespace])).await.stdout,
+    );
+    assert_eq!(
+        table[1..3],
+        [
+            format!("{AUDIT} host/auditor 3 no is removed from the virtual pod"),
+            format!("{WARM} tenant/warmer 3 yes goes down")
+        ]
+    );
+    assert_eq!(table[table.len() - 3..], ["Values to set:", "hostConditions: []", "reservedConditions: []"]);
+
+    for (flag, key) in
+        [("--reserved-condition", "reservedConditions"), ("--host-condition", "hostConditions")]
+    {
+        let stuck =
+            ("conditions attention the rule *.io/*", "shop.io/warm, which would leave 3 pods unready");
+        assert_eq!(expect(&scene, &[flag, "*.io/*"], &[stuck]).await["values"][key], json!([AUDIT]));
+        expect(&scene, &[flag, AUDIT], &[]).await;
+    }
+    expect(&scene, &["--upward-only"], &[("conditions attention upwardOnly", "3 pods unready")]).await;
+
+    let inject = |h: &mut Value| h["spec"]["readinessGates"] = json!([{"conditionType": "lb.io/in"}]);
+    scene.custom_pair(&virtual_pod("d"), inject).await;
+    let report =
+        expect(&scene, &[], &[("conditions attention lb.io/in is not reserved", "reserve it")]).await;
+    assert_eq!(report["values"]["reservedConditions"], json!(["lb.io/in"]));
+    for proxy in [&scene.virt_proxy, &scene.host_proxy] {
+        assert_eq!(
+            proxy
+                .seen(|request| !matches!(request.verb, "get" | "list")
+                    && !request.path.ends_with("accessreviews"))
+                .len(),
+            0
+        );
+    }
+}
+
+#[tokio::test]
+async fn it_names_what_stands_in_the_way_before_the_install() {
+    let scene = stock().await;
+    let mut old = vcluster_workload(VCLUSTER, None);
+    old["spec"]["template"]["spec"]["containers"][0]["image"] = "vcluster:0.24.1".into();
+    put(&scene, "apis/apps/v1", "statefulsets", "StatefulSet", old).await;
+    let pods = json!({"enabled": true, "patches": [{"path": "spec.x"}, {"path": "status.podIP"}]});
+    put_values(&scene, json!({"sync": {"toHost": {"pods": pods}}, "plugins": {"early": {}, "zebra": {}}}))
+        .await;
+    let [hard, used] =
+        [("10", "2"), ("8", "1500m")].map(|(pods, cpus)| json!({"pods": pods, "limits.cpu": cpus}));
+    let quota = put(
+        &scene,
+        "api/v1",
+        "resourcequotas",
+        "ResourceQuota",
+        json!({"metadata": {"name": "vc"}, "spec": {"hard": hard}}),
+    )
+    .await;
+    scene.host.merge(&format!("{quota}/status"), json!({"status": {"hard": hard, "used": used}})).await;
+    let policy = json!({"metadata": {"name": "closed"}, "spec": {"podSelector": {}, "policyTypes": ["Ingress", "Egress"]}});
+    put(&scene, "apis/networking.k8s.io/v1", "networkpolicies", "NetworkPolicy", policy).await;
+    let expected = [
+        ("version attention vcluster 0.24.1", "upgrade it to v0.29"),
+        ("configuration attention the patch of status.podIP", "remove it"),
+        ("configuration attention the plugin zebra", "sorts before"),
+        ("quota attention the quota vc has too little limits.cpu left", "vcluster.namespace"),
+        ("network attention the network policy closed", "release=demo-syncer"),
+        ("network attention the network policy closed", "networkPolicy.enabled"),
+    ];
+    expect(&scene, &[], &expected).await;
+}
+
+#[tokio::test]
+async fn it_names_what_is_wrong_with_an_install() {
+    let scene = stock().await;
+    install_vcluster(&scene, &scene.virt_proxy.url, Some(&[])).await;
+    let config = |config: Value| json!({"plugins": {"pod-status-syncer": {"config": config}}});
+    let mut values = config(json!({}));
+    values["sync"] =
+        json!({"toHost": {"namespaces": {"enabled": true, "mappings": {"byName": {"a": "default"}}}}});
+    put_values(&scene, values).await;
+    install_daemon(&scene, &[("HOST_NAMESPACE", &scene.host_namespace), ("RESERVED_CONDITION", "a")]).await;
+    answer_probe(&scene, 200);
+    let (no_rights, frozen) = (
+        ("rights attention the daemon may not", "patch pods/status"),
+        ("writer attention", "nothing writes it"),
+    );
+    let too_few = ("namespaces attention vcluster puts pods in default", "extraHostNamespaces");
+    expect(
+        &scene,
+        &[],
+        &[too_few, no_rights, ("plugin attention the plugin has no fallback", "plugin values"), frozen],
+    )
+    .await;
+
+    let accounts = json!({"apiGroup": "rbac.authorization.k8s.io", "kind": "Group", "name": format!("system:serviceaccounts:{}", scene.host_namespace)});
+    let admin =
+        json!({"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": "cluster-admin"});
+    install_vcluster(&scene, &scene.virt_proxy.url, Some(&["--fallback"])).await;
+    put_values(&scene, config(json!({"reservedCondition": ["a"]}))).await;
+    let bad = ("plugin attention the plugin's config is bad: reservedCondition", "correct it");
+    expect(&scene, &[], &[no_rights, ("rights attention the fallback may not", "watch leases"), bad, frozen])
+        .await;
+
+    let binding = json!({"metadata": {"name": "all"}, "roleRef": admin, "subjects": [accounts]});
+    put(&scene, "apis/rbac.authorization.k8s.io/v1", "rolebindings", "RoleBinding", binding).await;
+    scene.grant_on_host(&[crate::failover::LEASE_RIGHTS]).await;
+    let daemon = scene.spawn(&["--leader-elect", "--reserved-condition=a"]);
+    daemon.in_mode("writing").await;
+    put_values(&scene, config(json!({}))).await;
+    expect(&scene, &[], &[("plugin attention", "other rules than the daemon")]).await;
+    put_values(&scene, config(json!({"reservedConditions": ["a"]}))).await;
+    expect(&scene, &[], &[]).await;
+}
+
+#[tokio::test]
+async fn what_it_may_not_read_is_unchecked() {
+    let scene = stock().await;
+    let workloads = [("apps", "statefulsets", "list"), ("apps", "deployments", "list")];
+    scene.host.grant("other", Some(&scene.host_namespace), &workloads).await;
+    let report = check_as(&scene, "other", &[]).await;
+    let findings = report["findings"].as_array().unwrap();
+    assert_eq!(
+        (&findings[0]["check"], &findings[0]["result"], findings.len()),
+        (&json!("version"), &json!("ok"), 10)
+    );
+    assert!(
+        findings[1..]
+            .iter()
+            .all(|finding| finding["result"] == "unchecked" && text(&finding["message"]).contains("403")),
+        "{report}"
+    );
+    assert_eq!(report["values"], Value::Null);
+
+    let reads = [("", "secrets", "get"), ("coordination.k8s.io", "leases", "get list create update")];
+    scene
+        .host
+        .grant("other", Some(&scene.host_namespace), &[&workloads[..], &reads, &POD_RIGHTS[..1]].concat())
+        .await;
+    let found = problems(&check_as(&scene, "other", &[]).await);
+    assert!(
+        found[0].starts_with("rights attention your user")
+            && found[0].contains("may not patch pods/status in"),
+        "{found:?}"
+    );
+    assert_eq!(run(from_laptop(&scene, "admin", &["check", "-n", "default"])).await.code, 2);
+}

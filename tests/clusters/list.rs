@@ -1,0 +1,109 @@
+//! The `list` command.
+
+use k8s_openapi::jiff::{SignedDuration, Timestamp};
+
+use crate::{
+    discovery::{from_laptop, put, vcluster_workload},
+    scene::*,
+};
+
+const FALLBACK: Option<&[&str]> = Some(&["--fallback"]);
+
+async fn add(
+    scene: &Scene,
+    name: &str,
+    plugin: Option<&[&str]>,
+    lease: Option<(&str, i64)>,
+) -> (Site, String) {
+    let site = Site { host_namespace: name.to_owned(), ..Site::clone(scene) };
+    site.host.create_namespace(name).await;
+    let workload = vcluster_workload(VCLUSTER, plugin);
+    add_pod(&site, "demo-0", &workload).await;
+    if let Some((holder, age)) = lease {
+        let [acquired, renewed] =
+            [600, age].map(|age| format!("{:.6}", Timestamp::now() - SignedDuration::from_secs(age)));
+        let spec = json!({"holderIdentity": holder, "leaseDurationSeconds": 120, "acquireTime": acquired, "renewTime": renewed});
+        put(
+            &site,
+            "apis/coordination.k8s.io/v1",
+            "leases",
+            "Lease",
+            json!({"metadata": {"name": "pod-status-syncer-demo"}, "spec": spec}),
+        )
+        .await;
+    }
+    let path = put(&site, "apis/apps/v1", "statefulsets", "StatefulSet", workload).await;
+    (site, path)
+}
+
+async fn add_pod(site: &Site, name: &str, workload: &Value) -> PodRef {
+    let mut pod = workload["spec"]["template"].clone();
+    pod["metadata"]["name"] = name.into();
+    site.host_only(&pod).await
+}
+
+#[tokio::test]
+async fn it_tells_each_state_from_the_host_alone_in_a_fixed_number_of_requests() {
+    let scene = Scene::private(Flavor::default(), Flavor::default()).await;
+    let rights = [
+        ("", "pods", "list"),
+        ("apps", "statefulsets", "list"),
+        ("apps", "deployments", "list"),
+        ("coordination.k8s.io", "leases", "list"),
+    ];
+    let list = async |flags: &[&str]| run(from_laptop(&scene, "other", &[&["list"], flags].concat())).await;
+    let refused = list(&["-A"]).await;
+    assert!(refused.code == 2 && refused.stderr.contains("forbids list"), "{}", refused.stderr);
+    scene.host.grant("other", None, &rights).await;
+    assert!(list(&[]).await.stdout.contains("Try -A"));
+
+    let (stock, _) = add(&scene, "a-stock", None, None).await;
+    // A tenant's pod cannot pass for vcluster's.
+    let mut impostor = vcluster_workload(VCLUSTER, FALLBACK);
+    impostor["spec"]["template"]["metadata"]["labels"]["vcluster.loft.sh/managed-by"] = VCLUSTER.into();
+    add_pod(&stock, "impostor", &impostor).await;
+    add(&scene, "b-daemon", Some(&[]), Some(("s-1_0", 1))).await;
+    add(&scene, "c-fallback", FALLBACK, Some(("demo-0_fallback_0", 1))).await;
+    let (rolling, _) = add(&scene, "d-rolling", FALLBACK, None).await;
+    add_pod(&rolling, "demo-1", &vcluster_workload(VCLUSTER, None)).await;
+    scene
+        .host
+        .merge(&add(&scene, "e-asleep", FALLBACK, None).await.1, json!({"spec": {"replicas": 0}}))
+        .await;
+    let (unelected, _) = add(&scene, "f-unelected", Some(&[]), None).await;
+    let labels = json!({"release": "demo-syncer", "app.kubernetes.io/component": "daemon"});
+    let daemon = json!({"metadata": {"name": "s-2", "labels": labels}, "spec": {"containers": [{"name": "daemon", "image": "x"}]}});
+    let ready = json!({"conditions": [condition("Ready", "True")], "containerStatuses": [container_status("daemon")]});
+    unelected.host_only(&daemon).await.patch("kubelet", ready).await;
+
+    let requests = || scene.host_proxy.seen(|_| true).len();
+    let before = requests();
+    assert_eq!(list(&["-A"]).await.code, 0);
+    let for_six = requests() - before;
+    add(&scene, "g-frozen", FALLBACK, Some(("s-3_0", 300))).await;
+    let Output { code, stdout, .. } = list(&["-A"]).await;
+    let expected = [
+        "NAMESPACE NAME HAND-OVER STATE WRITER SINCE",
+        "a-stock demo none not-adopted vcluster <none>",
+        "b-daemon demo plugin syncing daemon/s-1 10m",
+        "c-fallback demo with-fallback fallback fallback/demo-0 10m",
+        "d-rolling demo partial rolling-out <none> <none>",
+        "e-asleep demo with-fallback scaled-to-zero <none> <none>",
+        "f-unelected demo plugin syncing daemon/s-2 <none>",
+        "g-frozen demo with-fallback frozen <none> 5m",
+    ];
+    assert_eq!((code, crate::status::words(&stdout)), (1, expected.map(String::from).to_vec()));
+
+    for number in 0..193 {
+        add(&scene, &format!("team-{number}"), FALLBACK, Some(("s_0", 1))).await;
+    }
+    let (before, started) = (requests(), std::time::Instant::now());
+    let report: Value = serde_json::from_str(&list(&["-A", "-o", "json"]).await.stdout).unwrap();
+    println!("200 vclusters in {:.2?}", started.elapsed());
+    assert_eq!((report["vclusters"].as_array().unwrap().len(), requests() - before), (200, for_six));
+    let one = list(&["-n", "team-7", "-o", "yaml"]).await;
+    let mut row = serde_saphyr::from_str::<Value>(&one.stdout).unwrap()["vclusters"][0].take();
+    assert!(text(&row["since"].take()).parse::<Timestamp>().is_ok());
+    let expected = json!({"namespace": "team-7", "name": "demo", "handover": "with-fallback", "state": "syncing", "writer": "daemon/s", "since": null});
+    assert_eq!((one.code, row), (0, expected));
+}
