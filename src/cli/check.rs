@@ -51,19 +51,21 @@ struct Report {
     safe: bool,
     conditions: Vec<Usage>,
     findings: Vec<Named>,
-    /// For the chart, or for the plugin's `config`. There are none unless the conditions could be read.
+    /// For the chart, or for the plugin's `config`. There are none unless the conditions and the rules could be read.
     values: Option<Rules>,
 }
 
 impl Check {
     pub async fn execute(self) -> Result<ExitCode, Fatal> {
         self.common.logs.start();
-        let (target, installation) = self.common.locate(self.target.namespace.as_deref()).await?;
+        let (target, installation) =
+            self.common.locate(self.target.namespace.as_deref(), Absent::Fail).await?;
         let (host, installation) = (&target.host, &installation);
-        let (rights, quota, network) = tokio::join!(
+        let (rights, quota, network, rollout) = tokio::join!(
             rights::check(host, installation, target.rules.upward_only),
             quota::check(host, installation),
-            network::check(host, installation)
+            network::check(host, installation),
+            setup::rollout(host, installation)
         );
         let mut report = Report::default();
         report.add("version", setup::version(installation));
@@ -73,13 +75,17 @@ impl Check {
         report.add("quota", quota);
         report.add("network", network);
         report.add("plugin", setup::plugin(installation));
-        if let Err(cause) = installation.rules() {
+        report.add("plugin", rollout);
+        let unknown_rules = installation.rules().err().filter(|_| !self.common.rules.give_both_lists());
+        if let Some(cause) = &unknown_rules {
             report.add(
                 "rules",
                 Err(format!("the rules in force cannot be read, so only the flags count: {cause}")),
             );
         }
         self.look_inside(target, &mut report).await?;
+        // They would wipe the rules that could not be read.
+        report.values.take_if(|_| unknown_rules.is_some());
         report.safe = report.findings.iter().all(|named| named.finding.result == Outcome::Ok);
         self.output.show(&report, report.tables()?, report.safe)
     }

@@ -31,6 +31,10 @@ pub struct RuleFlags {
 }
 
 impl RuleFlags {
+    pub fn give_both_lists(&self) -> bool {
+        !self.host_condition.is_empty() && !self.reserved_condition.is_empty()
+    }
+
     /// Each flag that is given replaces that rule.
     pub fn over(&self, rules: Rules) -> Rules {
         Rules {

@@ -19,11 +19,33 @@ use crate::{
 
 const POLL: Duration = Duration::from_secs(2);
 
-/// What to do while the virtual cluster's Secret or its pod is absent.
+/// What to do while the host is away, or vcluster's Secret or pod is.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Absent {
     Fail,
     Wait,
+}
+
+impl Absent {
+    async fn retry<T>(
+        self,
+        message: &str,
+        attempt: impl AsyncFn() -> Result<T, Inactive>,
+    ) -> Result<T, Fatal> {
+        let mut told = String::new();
+        loop {
+            match attempt().await {
+                Ok(value) => return Ok(value),
+                Err(Inactive::Yet(error)) if self == Self::Wait => {
+                    if std::mem::replace(&mut told, error) != told {
+                        warn!(error = told, "{message}");
+                    }
+                    tokio::time::sleep(POLL).await;
+                }
+                Err(Inactive::Yet(error) | Inactive::Hopeless(error)) => return Err(error.into()),
+            }
+        }
+    }
 }
 
 /// The vcluster, before anything is asked of it.
@@ -33,11 +55,13 @@ pub struct Target {
     pub namespace: String,
     pub host_scopes: Vec<Scope>,
     pub rules: Rules,
+    /// It was looked up, and so is the way to it.
+    is_located: bool,
 }
 
 impl Target {
     pub fn with(self, virtual_cluster: Cluster) -> Clusters {
-        let Self { host, vcluster, namespace, host_scopes, rules } = self;
+        let Self { host, vcluster, namespace, host_scopes, rules, .. } = self;
         Clusters { api: PerSide::of(virtual_cluster, host), vcluster, namespace, host_scopes, rules }
     }
 }
@@ -77,8 +101,14 @@ impl CommonFlags {
         let host = self.host.open().await?;
         let namespace = self.host_namespaces().into_iter().next().unwrap_or_else(|| host.namespace.clone());
         let host_scopes = self.host_scopes().unwrap_or_else(|| vec![Scope::Namespace(namespace.clone())]);
-        let target =
-            Target { host, vcluster, namespace, host_scopes, rules: self.rules.over(Rules::default()) };
+        let target = Target {
+            host,
+            vcluster,
+            namespace,
+            host_scopes,
+            rules: self.rules.over(Rules::default()),
+            is_located: false,
+        };
         let virtual_cluster = match from_file {
             Some(cluster) => check_apart(&target.host, &cluster).map(|()| cluster)?,
             None => self.open_virtual(&target, absent).await?,
@@ -91,7 +121,7 @@ impl CommonFlags {
         if namespace.is_none() && self.is_explicit() {
             return self.open(absent).await;
         }
-        let (target, installation) = self.locate(namespace).await?;
+        let (target, installation) = self.locate(namespace, absent).await?;
         if let Err(cause) = installation.rules() {
             warn!(
                 cause,
@@ -102,18 +132,25 @@ impl CommonFlags {
         Ok(target.with(virtual_cluster))
     }
 
-    pub async fn locate(&self, namespace: Option<&str>) -> Result<(Target, Installation), Fatal> {
+    pub async fn locate(
+        &self,
+        namespace: Option<&str>,
+        absent: Absent,
+    ) -> Result<(Target, Installation), Fatal> {
         let host = self.host.open().await?;
         let namespace = namespace.map(str::to_owned).or_else(|| self.host_namespaces().into_iter().next());
         let namespace = namespace.unwrap_or_else(|| host.namespace.clone());
-        let installation =
-            Installation::read(&host, &namespace, self.vcluster_name.as_deref(), self.is_explicit()).await?;
+        let read = async || {
+            Installation::read(&host, &namespace, self.vcluster_name.as_deref(), self.is_explicit()).await
+        };
+        let installation = absent.retry("waiting for the host", read).await?;
         let target = Target {
             host,
             vcluster: installation.vcluster.clone(),
             namespace,
             host_scopes: self.host_scopes().unwrap_or_else(|| installation.host_scopes()),
             rules: self.rules.over(installation.rules().unwrap_or_default()),
+            is_located: true,
         };
         Ok((target, installation))
     }
@@ -140,28 +177,22 @@ impl CommonFlags {
     }
 
     pub async fn open_virtual(&self, target: &Target, absent: Absent) -> Result<Cluster, Fatal> {
-        let mut told = String::new();
         let cluster = match self.open_virtual_file().await? {
             Some(cluster) => cluster,
-            None => loop {
-                match self.open_secret(target).await {
-                    Ok(cluster) => break cluster,
-                    Err(Inactive::Yet(error)) if absent == Absent::Wait => {
-                        if std::mem::replace(&mut told, error) != told {
-                            warn!(error = told, "waiting for the virtual cluster's kubeconfig");
-                        }
-                        tokio::time::sleep(POLL).await;
-                    }
-                    Err(Inactive::Yet(error) | Inactive::Hopeless(error)) => return Err(error.into()),
-                }
-            },
+            None => {
+                absent
+                    .retry("waiting for the virtual cluster's kubeconfig", async || {
+                        self.open_secret(target).await
+                    })
+                    .await?
+            }
         };
         check_apart(&target.host, &cluster).map(|()| cluster)
     }
 
     async fn open_secret(
         &self,
-        Target { host, vcluster, namespace, .. }: &Target,
+        Target { host, vcluster, namespace, is_located, .. }: &Target,
     ) -> Result<Cluster, Inactive> {
         let vclusters = || Namespaced { namespace: namespace.clone(), name: format!("vc-{vcluster}") };
         let secret = self.virtual_kubeconfig_secret.clone().unwrap_or_else(vclusters);
@@ -173,7 +204,7 @@ impl CommonFlags {
         })?;
         let source =
             Source { inline: Some(Inline::new(text)), secret: Some(secret), ..self.virtual_source() };
-        if self.is_explicit() || self.virtual_server.is_some() {
+        if !is_located || self.virtual_server.is_some() {
             return Ok(Cluster::new(source).await?);
         }
         reach(host, namespace, vcluster, source).await

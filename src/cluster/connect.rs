@@ -1,8 +1,8 @@
 //! Builds a kube client with no hidden retries, on sockets tuned for small requests.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
-use http::Uri;
+use http::{Uri, header::AUTHORIZATION};
 use hyper_rustls::{FixedServerNameResolver, HttpsConnector, HttpsConnectorBuilder};
 use hyper_util::{
     client::legacy::{
@@ -19,10 +19,14 @@ use kube::{
     client::{AuthError, Body, ConfigExt},
 };
 use rustls::{ClientConfig, pki_types::ServerName};
-use tower::{BoxError, ServiceBuilder};
+use tower::ServiceBuilder;
 
-use super::{context::Connection, tls};
-use crate::text::{printable, root_cause};
+use super::{
+    context::Connection,
+    exec::{self, Token},
+    tls,
+};
+use crate::text::root_cause;
 
 /// Short, so that a server that is back is not kept waiting behind a lost SYN.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -31,14 +35,16 @@ const CREDENTIAL_PLUGIN_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Runs apart from the sync loop, because it may wait for a credential plugin.
 pub async fn client(connection: Connection) -> Result<Client, String> {
-    let hint = connection.config.auth_info.exec.as_ref().and_then(|exec| exec.install_hint.clone());
-    let building = tokio::task::spawn_blocking(|| {
-        build(connection).map_err(|error| match (&error, hint) {
-            (kube::Error::Auth(AuthError::AuthExecStart(_)), Some(hint)) => {
-                format!("{}. {}", describe(&error), printable(&hint))
-            }
-            _ => describe(&error),
-        })
+    let building = tokio::task::spawn_blocking(move || {
+        let credential = connection.exec.as_ref().map(exec::run).transpose()?;
+        let identity = credential.as_ref().and_then(|credential| credential.identity.clone());
+        let token = connection
+            .exec
+            .clone()
+            .zip(credential)
+            .map(|(exec, credential)| Arc::new(Token::new(exec, credential)));
+        build(Connection { identity: identity.or(connection.identity), ..connection }, token)
+            .map_err(|error| describe(&error))
     });
     match tokio::time::timeout(CREDENTIAL_PLUGIN_TIMEOUT, building).await {
         Ok(Ok(result)) => result,
@@ -47,7 +53,10 @@ pub async fn client(connection: Connection) -> Result<Client, String> {
     }
 }
 
-fn build(Connection { config, identity, proxy }: Connection) -> Result<Client, kube::Error> {
+fn build(
+    Connection { config, identity, proxy, .. }: Connection,
+    token: Option<Arc<Token>>,
+) -> Result<Client, kube::Error> {
     let mut tcp = HttpConnector::new();
     tcp.enforce_http(false);
     tcp.set_nodelay(true);
@@ -56,21 +65,23 @@ fn build(Connection { config, identity, proxy }: Connection) -> Result<Client, k
     let tls = tls::client_config(&config, identity)?;
     let name = config.tls_server_name.clone().map(ServerName::try_from).transpose();
     let name = name.map_err(|_| kube::Error::Service("its tls-server-name is no host name".into()))?;
-    let Some(route) = proxy.map(|proxy| proxy.route) else { return finish(config, with_tls(tcp, tls, name)) };
+    let Some(route) = proxy.map(|proxy| proxy.route) else {
+        return finish(config, token, with_tls(tcp, tls, name));
+    };
 
     if route.uri().scheme_str().is_some_and(|scheme| scheme.starts_with("socks")) {
         let mut socks = SocksV5::new(with_default_port(route.uri(), 1080), tcp);
         if let Some((user, password)) = route.raw_auth() {
             socks = socks.with_auth(user.to_owned(), password.to_owned());
         }
-        return finish(config, with_tls(socks, tls, name));
+        return finish(config, token, with_tls(socks, tls, name));
     }
     // As in Go, an HTTPS proxy is verified with the cluster's authorities.
     let mut tunnel = Tunnel::new(route.uri().clone(), with_tls(tcp, tls.clone(), None));
     if let Some(authorization) = route.basic_auth() {
         tunnel = tunnel.with_auth(authorization.clone());
     }
-    finish(config, with_tls(tunnel, tls, name))
+    finish(config, token, with_tls(tunnel, tls, name))
 }
 
 fn with_default_port(url: &Uri, port: u16) -> Uri {
@@ -88,6 +99,7 @@ fn with_tls<C>(connector: C, tls: ClientConfig, name: Option<ServerName<'static>
 
 fn finish(
     config: Config,
+    token: Option<Arc<Token>>,
     connector: impl Connect + Clone + Send + Sync + 'static,
 ) -> Result<Client, kube::Error> {
     let http: legacy::Client<_, Body> = legacy::Builder::new(TokioExecutor::new())
@@ -95,16 +107,25 @@ fn finish(
         // Otherwise every connection that once carried a list keeps a buffer of 400 KiB.
         .http1_max_buf_size(64 * 1024)
         .build(connector);
+    let authorize = move |mut request: http::Request<Body>| {
+        let token = token.clone();
+        async move {
+            if let Some(token) = token {
+                request.headers_mut().extend(token.header().await?.map(|header| (AUTHORIZATION, header)));
+            }
+            Ok::<_, String>(request)
+        }
+    };
     let service = ServiceBuilder::new()
         .layer(config.base_uri_layer())
         .option_layer(config.auth_layer()?)
         .layer(config.extra_headers_layer()?)
-        .map_err(BoxError::from)
+        .filter_async(authorize)
         .service(http);
     Ok(Client::new(service, config.default_namespace))
 }
 
-/// kube's own text for a credential plugin's failure quotes the plugin's environment and output.
+/// kube's own text for an auth-provider's failure may quote its output.
 pub fn describe(error: &kube::Error) -> String {
     let auth = match error {
         kube::Error::Auth(auth) => Some(auth),
@@ -112,10 +133,8 @@ pub fn describe(error: &kube::Error) -> String {
         _ => None,
     };
     match auth {
-        Some(AuthError::AuthExecRun { out, .. }) => format!("its credential plugin failed ({})", out.status),
-        Some(AuthError::AuthExecStart(cause)) => format!("its credential plugin cannot start: {cause}"),
         Some(AuthError::ReadTokenFile(cause, path)) => format!("cannot read {}: {cause}", path.display()),
-        Some(_) => "its credential plugin or provider gave no usable credential".to_owned(),
+        Some(_) => "its auth-provider gave no usable credential".to_owned(),
         None => tls::explain(root_cause(error)),
     }
 }

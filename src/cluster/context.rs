@@ -7,10 +7,10 @@ use std::{
 };
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use http::{HeaderValue, Uri, header::AUTHORIZATION};
+use http::{HeaderName, HeaderValue, Uri, header::AUTHORIZATION};
 use kube::{
     Config,
-    config::{AuthInfo, Cluster},
+    config::{AuthInfo, Cluster, ExecConfig},
 };
 use rustls::sign::CertifiedKey;
 use secrecy::ExposeSecret;
@@ -24,6 +24,7 @@ use super::{
 pub struct Connection {
     pub config: Config,
     pub identity: Option<Arc<CertifiedKey>>,
+    pub exec: Option<ExecConfig>,
     pub proxy: Option<Proxy>,
 }
 
@@ -97,7 +98,7 @@ impl Context {
         config.root_cert = authority.filter(|_| is_tls).as_deref().map(tls::authorities).transpose()?;
         config.accept_invalid_certs = insecure;
         config.tls_server_name = given(&cluster.tls_server_name).map(str::to_owned);
-        let mut connection = Connection { config, identity: None, proxy };
+        let mut connection = Connection { config, identity: None, exec: None, proxy };
         match &self.user {
             Ok(user) if is_private => connection.authenticate(user, cluster)?,
             Err(name) if is_tls => {
@@ -105,6 +106,7 @@ impl Context {
             }
             _ => {}
         }
+        self.user.iter().try_for_each(|user| connection.impersonate(user))?;
         Ok(connection)
     }
 
@@ -143,15 +145,27 @@ impl Connection {
                 cluster.try_into().map_err(|_| "its cluster cannot be passed to the credential plugin")?,
             );
         }
-        self.config.auth_info = AuthInfo {
-            exec,
-            auth_provider: user.auth_provider.clone().filter(|_| self.config.headers.is_empty()),
-            impersonate: given(&user.impersonate).map(str::to_owned),
-            impersonate_uid: given(&user.impersonate_uid).map(str::to_owned),
-            impersonate_groups: user.impersonate_groups.clone(),
-            impersonate_user_extra: user.impersonate_user_extra.clone(),
-            ..AuthInfo::default()
-        };
+        self.exec = exec;
+        self.config.auth_info.auth_provider =
+            user.auth_provider.clone().filter(|_| self.config.headers.is_empty());
+        Ok(())
+    }
+
+    /// Also without TLS, where a proxy adds credentials that may be stronger.
+    fn impersonate(&mut self, user: &AuthInfo) -> Result<(), String> {
+        let groups =
+            user.impersonate_groups.iter().flatten().map(|group| ("impersonate-group", Some(group.as_str())));
+        let single = [
+            ("impersonate-user", given(&user.impersonate)),
+            ("impersonate-uid", given(&user.impersonate_uid)),
+        ];
+        for (name, value) in single.into_iter().chain(groups).filter_map(|(name, value)| Some((name, value?)))
+        {
+            let value = HeaderValue::from_bytes(value.as_bytes())
+                .map_err(|_| "a name that it impersonates has a control character")?;
+            self.config.headers.push((HeaderName::from_static(name), value));
+        }
+        self.config.auth_info.impersonate_user_extra.clone_from(&user.impersonate_user_extra);
         Ok(())
     }
 }
@@ -163,16 +177,20 @@ fn authorization(user: &AuthInfo) -> Result<Option<HeaderValue>, String> {
         Some(Err(error)) if inline.is_empty() => return Err(error),
         _ => inline.to_owned(),
     };
-    let value = match (token.trim_start_matches('\u{feff}').trim(), given(&user.username)) {
-        ("", None) => return Ok(None),
-        ("", Some(name)) => {
-            let password = user.password.as_ref().map(ExposeSecret::expose_secret).unwrap_or_default();
-            format!("Basic {}", BASE64_STANDARD.encode(format!("{name}:{password}")))
-        }
-        (token, _) => format!("Bearer {token}"),
-    };
+    let password = user.password.as_ref().map(ExposeSecret::expose_secret).unwrap_or_default();
+    let basic = |name| sensitive(&format!("Basic {}", BASE64_STANDARD.encode(format!("{name}:{password}"))));
+    bearer(&token).transpose().or_else(|| given(&user.username).map(basic)).transpose()
+}
+
+/// `None` for an empty token.
+pub fn bearer(token: &str) -> Result<Option<HeaderValue>, String> {
+    let token = token.trim_start_matches('\u{feff}').trim();
+    (!token.is_empty()).then(|| sensitive(&format!("Bearer {token}"))).transpose()
+}
+
+fn sensitive(value: &str) -> Result<HeaderValue, String> {
     let mut header = HeaderValue::from_bytes(value.as_bytes())
         .map_err(|_| "its token has a line break or another control character")?;
     header.set_sensitive(true);
-    Ok(Some(header))
+    Ok(header)
 }

@@ -3,7 +3,10 @@
 use std::net::{Ipv4Addr, SocketAddr};
 
 use k8s_openapi::api::core::v1::Pod;
-use kube::Api;
+use kube::{
+    Api,
+    api::{ListParams, Portforwarder},
+};
 use tokio::{
     io::copy_bidirectional,
     net::{TcpListener, TcpStream},
@@ -12,33 +15,62 @@ use tokio::{
 
 use super::{Cluster, DEADLINE, connect};
 
-impl Cluster {
-    /// It lasts until the process ends. What passes is TLS from end to end.
-    pub async fn forward(&self, namespace: &str, pod: &str, port: u16) -> Result<SocketAddr, String> {
-        let pods: Api<Pod> = Api::namespaced(self.client.lock().clone(), namespace);
-        // Once beforehand, since a connection that fails later can only be closed.
-        let trial =
-            timeout(DEADLINE, pods.portforward(pod, &[port])).await.map_err(|_| "no answer in time")?;
-        trial.map_err(|error| describe(&error))?.abort();
+/// One port of whichever Ready pod has these labels.
+#[derive(Clone)]
+struct Target {
+    pods: Api<Pod>,
+    selector: String,
+    port: u16,
+}
 
-        let listener =
-            TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.map_err(|error| error.to_string())?;
-        let (address, pod) = (listener.local_addr().map_err(|error| error.to_string())?, pod.to_owned());
-        tokio::spawn(async move {
-            while let Ok((socket, _)) = listener.accept().await {
-                tokio::spawn(carry(socket, pods.clone(), pod.clone(), port));
-            }
-        });
-        Ok(address)
+impl Target {
+    /// Anew for each connection, since a rollout may have replaced the pod. `None` if none is Ready.
+    async fn open(&self) -> Result<Option<Portforwarder>, kube::Error> {
+        let is_ready = |pod: &Pod| {
+            let mut conditions = pod.status.iter().flat_map(|status| status.conditions.iter().flatten());
+            pod.metadata.deletion_timestamp.is_none()
+                && conditions.any(|condition| condition.type_ == "Ready" && condition.status == "True")
+        };
+        let pods = self.pods.list(&ListParams::default().labels(&self.selector)).await?;
+        let Some(name) = pods.into_iter().find(is_ready).and_then(|pod| pod.metadata.name) else {
+            return Ok(None);
+        };
+        self.pods.portforward(&name, &[self.port]).await.map(Some)
+    }
+
+    async fn carry(self, mut socket: TcpStream) -> Option<()> {
+        socket.set_nodelay(true).ok();
+        let mut forwarder = self.open().await.ok()??;
+        copy_bidirectional(&mut socket, &mut forwarder.take_stream(self.port)?).await.ok();
+        forwarder.abort();
+        Some(())
     }
 }
 
-async fn carry(mut socket: TcpStream, pods: Api<Pod>, pod: String, port: u16) -> Option<()> {
-    socket.set_nodelay(true).ok();
-    let mut forwarder = pods.portforward(&pod, &[port]).await.ok()?;
-    copy_bidirectional(&mut socket, &mut forwarder.take_stream(port)?).await.ok();
-    forwarder.abort();
-    Some(())
+impl Cluster {
+    /// It lasts until the process ends, and carries TLS from end to end. `None` if no pod is Ready.
+    pub async fn forward(
+        &self,
+        namespace: &str,
+        selector: String,
+        port: u16,
+    ) -> Result<Option<SocketAddr>, String> {
+        let target = Target { pods: Api::namespaced(self.client.lock().clone(), namespace), selector, port };
+        // Once beforehand, since a connection that fails later can only be closed.
+        let trial = timeout(DEADLINE, target.open()).await.map_err(|_| "no answer in time")?;
+        let Some(trial) = trial.map_err(|error| describe(&error))? else { return Ok(None) };
+        trial.abort();
+
+        let listener =
+            TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.map_err(|error| error.to_string())?;
+        let address = listener.local_addr().map_err(|error| error.to_string())?;
+        tokio::spawn(async move {
+            while let Ok((socket, _)) = listener.accept().await {
+                tokio::spawn(target.clone().carry(socket));
+            }
+        });
+        Ok(Some(address))
+    }
 }
 
 fn describe(error: &kube::Error) -> String {

@@ -109,7 +109,7 @@ impl Source {
             && let Ok(config) = Config::incluster()
         {
             // kube itself follows the service account's token and CA.
-            let connection = Connection { config, identity: None, proxy: None };
+            let connection = Connection { config, identity: None, exec: None, proxy: None };
             return Ok(Loaded { connection, files: Vec::new(), fingerprint: self.fingerprint(&[]) });
         }
 

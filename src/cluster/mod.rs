@@ -7,6 +7,7 @@ mod connect;
 mod context;
 pub mod control_plane;
 mod credentials;
+mod exec;
 pub mod forward;
 pub mod handover;
 mod kubeconfig;

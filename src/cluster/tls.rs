@@ -50,7 +50,7 @@ pub fn identity(certificate: &[u8], key: &[u8]) -> Result<Arc<CertifiedKey>, Str
     }
 }
 
-/// kube brings the system's authorities, a credential plugin's certificate, and a service account's changing authority.
+/// kube brings the system's authorities, and a service account's changing authority.
 pub fn client_config(
     config: &Config,
     identity: Option<Arc<CertifiedKey>>,
@@ -150,13 +150,6 @@ pub fn explain(error: String) -> String {
     } else if says("CaUsedAsEndEntity") {
         format!(
             "its certificate is marked as an authority; give that very certificate as certificate-authority, {WAY_AROUND}"
-        )
-    } else if says("UnsupportedCertVersion")
-        || says("invalid private key")
-        || says("failed to parse private key")
-    {
-        format!(
-            "a certificate or key cannot be used: {SUPPORTED}, and X.509 v1 only in the kubeconfig itself. Issue another, {WAY_AROUND}"
         )
     } else if says("UnknownIssuer") {
         "its certificate is not from the kubeconfig's certificate-authority; get a current kubeconfig"

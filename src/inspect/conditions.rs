@@ -47,6 +47,12 @@ pub struct Census {
     overflowed: bool,
 }
 
+impl Usage {
+    fn is_the_hosts(&self) -> bool {
+        self.by_host || self.injected
+    }
+}
+
 impl Owner {
     pub fn effect(self) -> &'static str {
         match self {
@@ -105,10 +111,19 @@ impl Census {
         let (mut findings, mut advised) = (Vec::new(), rules.clone());
         for (kind, usage) in &self.types {
             let shown = &usage.r#type;
-            let stuck = usage.blocked + if usage.by_host { 0 } else { usage.unset };
+            let stuck = usage.blocked + if usage.is_the_hosts() { 0 } else { usage.unset };
             let mut patterns = rules.host_conditions.iter().chain(&rules.reserved_conditions);
             let matching = patterns.find(|pattern| pattern.matches(kind)).cloned().map(String::from);
-            if stuck > 0 {
+            if let Some(pattern) = matching.as_ref().filter(|_| stuck > 0 && usage.is_the_hosts()) {
+                // One tenant's pod must not talk the operator out of a guard.
+                let message = format!(
+                    "{stuck} pods wait for their tenant to set {shown}, which the rule {pattern} keeps for the host"
+                );
+                findings.push(Finding::attention(
+                    message,
+                    "keep the rule, and have the tenant use a gate of another name",
+                ));
+            } else if stuck > 0 {
                 let (rule, cure) = match &matching {
                     Some(pattern) => (
                         format!("the rule {pattern}"),
@@ -155,10 +170,7 @@ impl Census {
     /// Replaces each pattern that matches a tenant's gate by the types that it was needed for.
     fn narrow(&self, patterns: &mut Vec<Pattern>, gate: &str) {
         let wide: Vec<_> = patterns.extract_if(.., |pattern| pattern.matches(gate)).collect();
-        let hosts = self
-            .types
-            .iter()
-            .filter(|(kind, usage)| *kind != gate && usage.blocked == 0 && (usage.by_host || usage.injected));
+        let hosts = self.types.iter().filter(|(_, usage)| usage.is_the_hosts());
         let needed =
             hosts.map(|(kind, _)| kind).filter(|kind| wide.iter().any(|pattern| pattern.matches(kind)));
         patterns.extend(needed.filter_map(|kind| kind.parse().ok()));

@@ -15,7 +15,11 @@ use serde::Deserialize;
 use crate::{
     api::ApiError,
     cluster::{
-        Cluster, Scope, chart_release, control_plane::Namespaced, lookout, secret::SecretKey, values::Values,
+        Cluster, Scope, chart_release,
+        control_plane::{Inactive, Namespaced},
+        lookout,
+        secret::SecretKey,
+        values::Values,
         watch::Collection,
     },
     names,
@@ -141,22 +145,22 @@ impl Installation {
         namespace: &str,
         name: Option<&str>,
         may_be_absent: bool,
-    ) -> Read<Self> {
+    ) -> Result<Self, Inactive> {
         let found = Workload::of_vclusters(host, &Scope::Namespace(namespace.to_owned())).await;
         let (vcluster, workload) = match (found, name) {
             (Err(error), Some(name)) if error.code() == Some(403) => {
                 (name.to_owned(), Err(error.to_string()))
             }
             (Err(error), None) if error.code() == Some(403) => {
-                return Err(format!("{error}; or give --vcluster-name"));
+                return Err(Inactive::Hopeless(format!("{error}; or give --vcluster-name")));
             }
-            (Err(error), _) => return Err(error.to_string()),
+            (Err(error), _) => return Err(error.into()),
             (Ok(found), Some(name)) if found.is_empty() && may_be_absent => (
                 name.to_owned(),
                 Err(format!("no workload in {namespace} has the labels app=vcluster,release={name}")),
             ),
             (Ok(found), name) => {
-                let workload = choose(found, namespace, name)?;
+                let workload = choose(found, namespace, name).map_err(Inactive::Hopeless)?;
                 (workload.release().to_owned(), Ok(workload))
             }
         };

@@ -69,12 +69,22 @@ async fn pods<T>(
     Ok(index)
 }
 
+async fn control_planes(host: &Cluster, scope: &Scope) -> Result<Index<(String, ControlPlanePod)>, ApiError> {
+    pods(host, scope, "app=vcluster", |raw| Some(ControlPlanePod::of(raw))).await
+}
+
+pub async fn handover_of(host: &Cluster, workload: &Workload) -> Result<Handover, ApiError> {
+    let key = (workload.namespace().to_owned(), workload.release().to_owned());
+    let pods = control_planes(host, &Scope::Namespace(key.0.clone())).await?.remove(&key);
+    Ok(handover(workload, &pods.unwrap_or_default()))
+}
+
 pub async fn rows(host: &Cluster, scope: &Scope) -> Result<(Vec<Row>, Timestamp), ApiError> {
     let mut leases = Collection::of("apis/coordination.k8s.io/v1", "leases", scope, None);
     leases.selector = Some(("fieldSelector", "metadata.namespace!=kube-node-lease".to_owned()));
     let (workloads, control_planes, daemons, leases, now) = tokio::try_join!(
         Workload::of_vclusters(host, scope),
-        pods(host, scope, "app=vcluster", |raw| Some(ControlPlanePod::of(raw))),
+        control_planes(host, scope),
         pods(host, scope, "app.kubernetes.io/component=daemon", DaemonPod::of),
         host.items::<Lease>(&leases),
         host.time()

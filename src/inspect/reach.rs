@@ -3,14 +3,10 @@
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::Service;
-use serde_json::value::RawValue;
 
-use crate::{
-    cluster::{
-        Call, Cluster, Scope, Source,
-        control_plane::{self, Inactive},
-    },
-    pod::Pod,
+use crate::cluster::{
+    Call, Cluster, Source,
+    control_plane::{self, Inactive},
 };
 
 /// A Service's address usually swallows packets from outside the cluster.
@@ -52,19 +48,13 @@ pub async fn reach(
         }
     }
 
-    let pods = Scope::Namespace(namespace.to_owned()).pods(Some(control_plane::selector(vcluster, None)));
-    let pods = host.items::<Box<RawValue>>(&pods).await?;
-    let mut pods = pods.iter().filter_map(|json| Pod::decode(json.get().as_bytes()).ok());
-    let pod = pods.find(|pod| pod.status.is_ready() && !pod.is_terminating());
-    let pod = pod
-        .ok_or_else(|| {
-            Inactive::Yet(format!("the vcluster {namespace}/{vcluster} has no pod that is Ready; start it"))
-        })?
-        .id;
-    let address = host.forward(namespace, &pod.name, PORT).await.map_err(|cause| {
+    let forward = host.forward(namespace, control_plane::selector(vcluster, None), PORT).await.map_err(|cause| {
         Inactive::Hopeless(format!(
-            "the vcluster cannot be reached directly, nor by a port-forward to {pod}: {cause}. Or give --virtual-context or --virtual-server"
+            "the vcluster cannot be reached directly, nor by a port-forward: {cause}. Or give --virtual-context or --virtual-server"
         ))
     })?;
-    Ok(through(address.to_string(), format!("a port-forward to {pod}")).await?)
+    let address = forward.ok_or_else(|| {
+        Inactive::Yet(format!("the vcluster {namespace}/{vcluster} has no pod that is Ready; start it"))
+    })?;
+    Ok(through(address.to_string(), format!("a port-forward to {namespace}/{vcluster}")).await?)
 }

@@ -2,9 +2,13 @@
 
 use std::ops::RangeInclusive;
 
-use super::{Checked, Finding, Installation, installation::label};
+use super::{
+    Checked, Finding, Installation,
+    installation::{Workload, label},
+    overview::{self, Handover},
+};
 use crate::{
-    cluster::Scope,
+    cluster::{Cluster, Scope},
     permission::{FIRST_RELEASE, PLUGIN_NAME},
     text::printable,
 };
@@ -94,7 +98,14 @@ pub fn namespaces(installation: &Installation) -> Checked {
 
 pub fn plugin(installation: &Installation) -> Checked {
     let (workload, config) = (installation.workload.as_ref()?, installation.config()?);
+    let is_sole_writer = |daemon: &Workload| daemon.is_on("sole-writer") && !daemon.is_on("dry-run");
     let finding = match (workload.plugin(), config) {
+        (None, _) if installation.daemon.as_ref()?.as_ref().is_some_and(is_sole_writer) => {
+            Finding::attention(
+                "the daemon is the sole writer beside vcluster's own sync, which deletes from the host each condition that it hides",
+                "set soleWriter=false at once",
+            )
+        }
         (None, None) => Finding::ok("vcluster has no plugin yet, and syncs status itself"),
         (None, Some(_)) => Finding::attention(
             format!("vcluster's pods have no init container called {PLUGIN_NAME}, so no daemon would write"),
@@ -126,4 +137,16 @@ pub fn plugin(installation: &Installation) -> Checked {
         _ => Finding::ok("the plugin's lines are current, and the fallback is on"),
     };
     Ok(vec![finding])
+}
+
+/// Has a finding only if there is one under way.
+pub async fn rollout(host: &Cluster, installation: &Installation) -> Checked {
+    let handover = overview::handover_of(host, installation.workload.as_ref()?)
+        .await
+        .map_err(|error| error.to_string())?;
+    let message = "vcluster runs pods with the plugin and without, so status may stand still";
+    Ok((handover == Handover::Partial)
+        .then(|| Finding::attention(message, "finish its rollout, or roll it back"))
+        .into_iter()
+        .collect())
 }

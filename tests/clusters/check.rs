@@ -101,6 +101,16 @@ async fn it_lists_each_condition_type_and_warns_of_rules_that_would_leave_pods_u
     let report =
         expect(&scene, &[], &[("conditions attention lb.io/in is not reserved", "reserve it")]).await;
     assert_eq!(report["values"]["reservedConditions"], json!(["lb.io/in"]));
+    let mut forger = virtual_pod("e");
+    forger["spec"]["readinessGates"] = json!([{"conditionType": "lb.io/in"}]);
+    scene.custom_pair(&forger, |_| {}).await.v.set("tenant", "lb.io/in", "True").await;
+    let report = expect(
+        &scene,
+        &["--reserved-condition=lb.io/*"],
+        &[("conditions attention 1 pods wait", "keep the rule")],
+    )
+    .await;
+    assert_eq!(report["values"]["reservedConditions"], json!(["lb.io/*"]));
     for proxy in [&scene.virt_proxy, &scene.host_proxy] {
         assert_eq!(
             proxy
@@ -143,6 +153,28 @@ async fn it_names_what_stands_in_the_way_before_the_install() {
         ("network attention the network policy closed", "networkPolicy.enabled"),
     ];
     expect(&scene, &[], &expected).await;
+}
+
+#[tokio::test]
+async fn a_sole_writer_a_rollout_and_unreadable_rules_are_never_safe() {
+    let scene = stock().await;
+    let has = async |part: &str| {
+        let report = check_as(&scene, "admin", &[]).await;
+        assert!(problems(&report).iter().any(|problem| problem.contains(part)), "{report}");
+        report
+    };
+    put_values(
+        &scene,
+        json!({"plugins": {"pod-status-syncer": {"config": {"reservedConditions": ["a"], "typo": 1}}}}),
+    )
+    .await;
+    assert_eq!(has("rules unchecked").await["values"], Value::Null);
+    for (name, init_container) in [("demo-0", "kubernetes"), ("demo-1", "pod-status-syncer")] {
+        scene.host_only(&crate::guard::control_plane_pod(name, init_container)).await;
+    }
+    has("finish its rollout").await;
+    install_daemon(&scene, &[("SOLE_WRITER", "true")]).await;
+    has("set soleWriter=false").await;
 }
 
 #[tokio::test]
@@ -197,7 +229,7 @@ async fn what_it_may_not_read_is_unchecked() {
     let findings = report["findings"].as_array().unwrap();
     assert_eq!(
         (&findings[0]["check"], &findings[0]["result"], findings.len()),
-        (&json!("version"), &json!("ok"), 10)
+        (&json!("version"), &json!("ok"), 11)
     );
     assert!(
         findings[1..]

@@ -125,7 +125,12 @@ async fn a_namespace_is_enough_to_find_the_vcluster_its_rules_and_its_writer() {
         "admin",
         &["wait", "-n", &scene.host_namespace, "--skip-control-plane-lease", "--for-writer"],
     );
-    assert_eq!(run(wait).await.code, 0);
+    scene.host_proxy.inject(|request| request.path.ends_with("/statefulsets").then_some(Fault::Answer(503)));
+    let recover = async {
+        sleep(SECOND).await;
+        scene.host_proxy.heal();
+    };
+    assert_eq!(tokio::join!(run(wait), recover).0.code, 0);
 }
 
 #[tokio::test]
@@ -162,6 +167,8 @@ async fn flags_that_pair_nothing_are_an_error_with_a_hint() {
     install_vcluster(&scene, "https://localhost:8443", None).await;
     expect(&["-n", namespace, "--vcluster-name=dmeo"], "one of: demo").await;
     expect(&["-n", namespace], "has no pod that is Ready").await;
+    let secret = format!("--virtual-kubeconfig-secret={namespace}/vc-demo");
+    expect(&["-n", namespace, "--vcluster-name=demo", &secret], "has no pod that is Ready").await;
     put(&scene, "apis/apps/v1", "statefulsets", "StatefulSet", vcluster_workload("second", None)).await;
     expect(&["-n", namespace], "one of: demo, second").await;
 

@@ -113,6 +113,34 @@ impl Bench {
     }
 }
 
+/// A user whose credential plugin prints this status. It notes each run in the file that `$RUNS` names.
+fn printing(status: Value) -> Value {
+    let version = "client.authentication.k8s.io/v1beta1";
+    let credential = json!({"apiVersion": version, "kind": "ExecCredential", "status": status}).to_string();
+    let args =
+        json!(["-c", r#"echo "$KUBERNETES_EXEC_INFO" >>"${RUNS:-/dev/null}"; printf %s "$0""#, credential]);
+    json!({"exec": {"apiVersion": version, "command": "sh", "args": args, "provideClusterInfo": true}})
+}
+
+#[tokio::test]
+async fn a_credential_plugin_runs_once_and_again_when_its_token_expires() {
+    let scene = Scene::new().await;
+    scene.pair("web").await;
+    for (name, expires, is_once) in [("lasting", "2999-01-01T00:00:00Z", true), ("expired", TIME, false)] {
+        let user = printing(json!({"token": "syncer-token", "expirationTimestamp": expires}));
+        scene.write("virtual", kubeconfig(json!({"server": scene.virt_proxy.url}), user, "").to_string());
+        let mut status = scene.command("status", &[]);
+        status.env("RUNS", scene.file(name));
+        assert_eq!(run(status).await.code, 1);
+        let runs = fs::read_to_string(scene.file(name)).unwrap();
+        let info: Value = serde_json::from_str(runs.lines().next().unwrap()).unwrap();
+        assert_eq!(
+            (runs.lines().count() == 1, &info["spec"]["cluster"]["server"]),
+            (is_once, &json!(scene.virt_proxy.url))
+        );
+    }
+}
+
 fn with(mut object: Value, key: &str, value: impl Into<Value>) -> Value {
     object[key] = value.into();
     object
@@ -142,6 +170,7 @@ async fn tools_certificates_and_credentials_work_as_with_kubectl() {
     for key in ["client-certificate-data", "client-key-data", "tokenFile", "username", "as"] {
         empty.1[key] = "".into();
     }
+    let read = |name| fs::read_to_string(bench.file(name)).unwrap();
     let failing = json!({"apiVersion": "client.authentication.k8s.io/v1beta1", "command": "false"});
     let absent =
         with(with(failing.clone(), "command", "no-such-program"), "installHint", "Install it with brew");
@@ -186,6 +215,14 @@ async fn tools_certificates_and_credentials_work_as_with_kubectl() {
         (usual(), with(syncer(), "exec", failing), Works),
         (usual(), json!({"exec": absent}), Refused("Install it with brew")),
         (usual(), with(token("admin"), "as", "syncer"), Works),
+        (usual(), with(with(token("admin"), "as", "jos\u{e9}"), "as-groups", ["system:masters"]), Works),
+        (usual(), printing(json!({"token": "caf\u{e9}"})), Works),
+        (usual(), printing(json!({"token": "hunter2\nx"})), Refused("line break")),
+        (
+            usual(),
+            printing(json!({"clientCertificateData": read("v1.crt"), "clientKeyData": read("v1.key")})),
+            Works,
+        ),
         (usual(), json!({}), Refused("got no credentials")),
     ] {
         bench.expect(kubeconfig(cluster, user, ""), &[], expected).await;
@@ -242,9 +279,15 @@ async fn tools_proxies_are_taken_and_left_as_with_kubectl() {
 async fn no_token_goes_over_plain_http_to_another_machine() {
     let scene = Scene::new().await;
     let server = json!({"server": scene.virt_proxy.url.replace("127.0.0.1", "0.0.0.0")});
-    scene.write("virtual", kubeconfig(server, token("syncer"), "").to_string());
+    scene.write("virtual", kubeconfig(server.clone(), token("syncer"), "").to_string());
     let Output { code, stderr, .. } = scene.run("status", &[]).await;
     assert!(code == 2 && stderr.contains("got no credentials"), "{stderr}");
+    // Impersonation goes along all the same.
+    scene.write("virtual", kubeconfig(server, with(token("admin"), "as", "syncer"), "").to_string());
+    scene.virt.grant("system:anonymous", None, &[("", "users", "impersonate")]).await;
+    let code = scene.run("status", &[]).await.code;
+    scene.virt.grant("system:anonymous", None, &[]).await;
+    assert_eq!(code, 0);
 }
 
 #[tokio::test]
