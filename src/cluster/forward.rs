@@ -58,7 +58,7 @@ impl Cluster {
         let target = Target { pods: Api::namespaced(self.client.lock().clone(), namespace), selector, port };
         // Once beforehand, since a connection that fails later can only be closed.
         let trial = timeout(DEADLINE, target.open()).await.map_err(|_| "no answer in time")?;
-        let Some(trial) = trial.map_err(|error| describe(&error))? else { return Ok(None) };
+        let Some(trial) = trial.map_err(|error| connect::describe(&error))? else { return Ok(None) };
         trial.abort();
 
         let listener =
@@ -70,14 +70,5 @@ impl Cluster {
             }
         });
         Ok(Some(address))
-    }
-}
-
-fn describe(error: &kube::Error) -> String {
-    match connect::describe(error) {
-        text if text.contains("403") => {
-            "it is forbidden (403); grant get and create on pods/portforward".to_owned()
-        }
-        text => text,
     }
 }

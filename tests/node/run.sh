@@ -1,10 +1,11 @@
 #!/bin/bash
+# Usage: tests/node/run.sh [--image-only]
 # The image and the chart on a real kubelet. Needs root; docs/testing.md lists the programs.
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 if [ -z "${LAB_ISOLATED:-}" ]; then
   cargo fetch --locked
-  exec tests/isolated.sh tests/node/run.sh
+  exec tests/isolated.sh tests/node/run.sh "$@"
 fi
 
 # shellcheck source=tests/node/clusters.sh
@@ -25,6 +26,7 @@ report() {
 
 step "Building the image from the Dockerfile"
 build_syncer_image
+[ "${1:-}" != --image-only ] || exit 0
 build_sleep_image
 
 step "Starting two API servers and a node"
