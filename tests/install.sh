@@ -7,7 +7,7 @@ scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 
 install_and_sync() { # NAME CARGO-INSTALL-ARGUMENT...
-  cargo install --locked --debug --target-dir target/install --root "$scratch/$1" "${@:2}"
+  cargo install --locked --debug --target-dir target --root "$scratch/$1" "${@:2}"
   SYNCER_UNDER_TEST=$scratch/$1/bin/pod-status-syncer \
     cargo test --test clusters -- --exact lifecycle::it_says_what_it_connected_to_and_syncs | grep -F ' 1 passed'
 }

@@ -19,8 +19,8 @@ pub enum Failure {
         message: String,
         invalid_fields: Vec<String>,
         retry_after: Option<Duration>,
-        /// A webhook chooses the code and the details of its refusal, and a tenant can run one.
-        from_webhook: bool,
+        /// A webhook or a policy chooses the code and the details of its refusal, and a tenant can have one.
+        from_admission: bool,
     },
 }
 
@@ -48,7 +48,8 @@ impl Failure {
         let status: StatusBody = serde_json::from_slice(body).unwrap_or_default();
         let fields = status.details.causes.into_iter().map(|cause| cause.field);
         let invalid_fields: Vec<_> = fields.filter(|field| !field.is_empty()).collect();
-        let from_webhook = status.message.contains("admission webhook");
+        let from_admission =
+            ["admission webhook", "AdmissionPolicy"].iter().any(|mark| status.message.contains(mark));
         // Servers quote what they reject, up to the whole pod.
         let message = if invalid_fields.is_empty() {
             status.message.split(['{', '\n']).next().unwrap_or_default().to_owned()
@@ -57,7 +58,7 @@ impl Failure {
         };
         let retry_after =
             retry_after.map(|seconds| Duration::from_secs(seconds.min(LONGEST_RETRY_AFTER_SECONDS)));
-        Self::Status { code, message: printable(&message), invalid_fields, retry_after, from_webhook }
+        Self::Status { code, message: printable(&message), invalid_fields, retry_after, from_admission }
     }
 }
 
@@ -98,6 +99,11 @@ impl ApiError {
         matches!(self.code(), Some(401 | 403))
     }
 
+    /// The client is turned away, whichever object it names.
+    pub fn lacks_rights(&self) -> bool {
+        matches!(self.failure, Failure::Status { code: 401 | 403, from_admission: false, .. })
+    }
+
     pub fn is_not_found(&self) -> bool {
         self.code() == Some(404)
     }
@@ -109,7 +115,7 @@ impl ApiError {
 
     /// The server as a whole is busy, and not just unwilling to take this one object.
     pub fn is_overload(&self) -> bool {
-        matches!(&self.failure, Failure::Status { code: 429 | 503, from_webhook: false, .. })
+        matches!(&self.failure, Failure::Status { code: 429 | 503, from_admission: false, .. })
     }
 
     /// What a busy server, or a proxy before it, may answer to a share of all requests.

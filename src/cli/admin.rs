@@ -9,10 +9,16 @@ use std::{
 
 use axum::{Router, extract::State, routing::get};
 use http::{StatusCode, header::CONTENT_TYPE};
+use tokio::{
+    sync::Mutex,
+    time::{Instant, sleep_until},
+};
 
 use crate::{health::Reason, report::metrics::Metrics, runtime::HEARTBEAT};
 
 const STUCK_AFTER: Duration = HEARTBEAT.saturating_mul(6);
+/// Over all connections, since a client can open a new one for each request.
+const SCRAPE_SPACING: Duration = Duration::from_millis(10);
 
 /// `[::]` serves both families, and falls back to IPv4 on a node without IPv6.
 pub fn listen(address: SocketAddr) -> io::Result<TcpListener> {
@@ -36,7 +42,11 @@ pub fn routes(metrics: Arc<Metrics>) -> Router {
         true => (StatusCode::OK, "ok\n"),
         false => (StatusCode::SERVICE_UNAVAILABLE, "the caches are not whole yet\n"),
     };
-    let encoded = async |State(metrics): State<Arc<Metrics>>| {
+    let turn = Arc::new(Mutex::new(Instant::now()));
+    let encoded = async move |State(metrics): State<Arc<Metrics>>| {
+        let mut next_turn = turn.lock().await;
+        sleep_until(*next_turn).await;
+        *next_turn = Instant::now() + SCRAPE_SPACING;
         ([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], metrics.encode())
     };
     Router::new()

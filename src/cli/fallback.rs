@@ -82,6 +82,7 @@ async fn prepare(
         sole_writer: false,
         dry_run: false,
         leader_elect: true,
+        virtual_scheduler: site.virtual_scheduler,
         refresh_interval: config
             .refresh_interval
             .map_or_else(|| duration::parse(run::REFRESH_INTERVAL), Ok)?,

@@ -7,6 +7,7 @@ use futures::StreamExt;
 use tokio::{
     signal::unix::{SignalKind, signal},
     sync::Notify,
+    time::sleep,
 };
 use tokio_stream::wrappers::SignalStream;
 use tracing::{info, warn};
@@ -20,14 +21,16 @@ use super::{
 use crate::{
     api::pace::Rate,
     duration,
+    health::State,
     permission::Identity,
     pod::Side,
     report::metrics::Metrics,
-    runtime::{self, Settings},
+    runtime::{self, Clusters, Settings},
     serve::serve,
 };
 
 const CONTROL_PLANE_POLL: Duration = Duration::from_secs(2);
+const SCALE_POLL: Duration = Duration::from_secs(5);
 
 // The fallback has the same defaults.
 pub const REFRESH_INTERVAL: &str = "1m";
@@ -124,6 +127,7 @@ impl Run {
             sole_writer: self.sole_writer,
             dry_run: self.dry_run,
             leader_elect: self.leader_elect,
+            virtual_scheduler: false,
             refresh_interval: self.refresh_interval,
             workers: self.workers,
             host_rate: Rate::new(self.host_qps, self.host_burst),
@@ -147,6 +151,7 @@ impl Run {
             if self.wait_for_control_plane {
                 let mut last_reason = String::new();
                 tokio::select! {
+                    () = report_scale(&clusters, &settings, &metrics) => {}
                     result = wait::until_active(&mut control_plane, &clusters, CONTROL_PLANE_POLL, &mut last_reason) => result?,
                     () = stop.notified() => return Ok(()),
                 }
@@ -158,6 +163,18 @@ impl Run {
         tokio::select! {
             result = sync => result,
             () = clusters.keep_clients_fresh() => Ok(()),
+        }
+    }
+}
+
+/// While there is no replica yet to tell a vcluster that is scaled to 0 from one that is frozen. Runs for ever.
+async fn report_scale(clusters: &Clusters, settings: &Settings, metrics: &Metrics) {
+    loop {
+        sleep(SCALE_POLL).await;
+        let host = &clusters.api[Side::Host];
+        if let Ok(replicas) = host.replicas(&settings.home_namespace, &settings.control_plane_workload).await
+        {
+            metrics.set_state(if replicas == Some(0) { State::ScaledToZero } else { State::Frozen });
         }
     }
 }

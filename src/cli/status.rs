@@ -49,8 +49,9 @@ impl Status {
         self.common.logs.start();
         let clusters = self.common.find(self.target.namespace.as_deref(), Absent::Fail).await?;
         let snapshot = Snapshot::take(&clusters, self.memory.budget()?, self.pod.as_ref(), |_| {}).await?;
+        let matched = snapshot.check_match(&clusters).await;
         let Some(Namespaced { namespace, name }) = &self.pod else {
-            snapshot.check_match(&clusters).await?;
+            matched?;
             let (writer, said) = match inspect::writer(&clusters).await {
                 Ok(writer) => (Some(writer.clone()), writer),
                 Err(Inactive::Yet(cause)) => (None, format!("none: {cause}")),
@@ -68,6 +69,10 @@ impl Status {
         let view = match snapshot.found {
             Some(Found::Pair(pair, differing)) => PodView::of(&pair, &differing, &clusters.rules),
             Some(Found::Unpaired { by_design, reason }) => {
+                let reason = match matched {
+                    Err(hint) if !by_design => format!("{reason}; {hint}"),
+                    _ => reason,
+                };
                 PodView { pod, reason: Some(reason), in_sync: by_design, ..PodView::default() }
             }
             None => return Err(format!("the virtual cluster has no pod {pod}; give its virtual name").into()),

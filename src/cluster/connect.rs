@@ -35,6 +35,9 @@ const CREDENTIAL_PLUGIN_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Runs apart from the sync loop, because it may wait for a credential plugin.
 pub async fn client(connection: Connection) -> Result<Client, String> {
+    // A person who is logging in may take any time.
+    let is_interactive = connection.exec.as_ref().is_some_and(exec::is_interactive);
+    let patience = if is_interactive { Duration::MAX } else { CREDENTIAL_PLUGIN_TIMEOUT };
     let building = tokio::task::spawn_blocking(move || {
         let credential = connection.exec.as_ref().map(exec::run).transpose()?;
         let identity = credential.as_ref().and_then(|credential| credential.identity.clone());
@@ -46,7 +49,7 @@ pub async fn client(connection: Connection) -> Result<Client, String> {
         build(Connection { identity: identity.or(connection.identity), ..connection }, token)
             .map_err(|error| describe(&error))
     });
-    match tokio::time::timeout(CREDENTIAL_PLUGIN_TIMEOUT, building).await {
+    match tokio::time::timeout(patience, building).await {
         Ok(Ok(result)) => result,
         Ok(Err(_)) => Err("its credentials cannot be used".to_owned()),
         Err(_) => Err("its credential plugin did not finish in 60s".to_owned()),
@@ -134,7 +137,9 @@ pub fn describe(error: &kube::Error) -> String {
     };
     match auth {
         Some(AuthError::ReadTokenFile(cause, path)) => format!("cannot read {}: {cause}", path.display()),
-        Some(_) => "its auth-provider gave no usable credential".to_owned(),
+        Some(_) => "its auth-provider gave no usable credential; renew it by running kubectl once, or use a \
+                    credential plugin"
+            .to_owned(),
         None => tls::explain(root_cause(error)),
     }
 }

@@ -41,10 +41,14 @@ pub struct Credential {
     expires: Option<Timestamp>,
 }
 
+pub fn is_interactive(exec: &ExecConfig) -> bool {
+    exec.interactive_mode != Some(ExecInteractiveMode::Never) && stdin().is_terminal()
+}
+
 /// Blocks. No error quotes the plugin's output or environment.
 pub fn run(exec: &ExecConfig) -> Result<Credential, String> {
     let may_ask = exec.interactive_mode != Some(ExecInteractiveMode::Never);
-    let interactive = may_ask && stdin().is_terminal();
+    let interactive = is_interactive(exec);
     let mut spec = json!({"interactive": interactive});
     if let Some(cluster) = &exec.cluster {
         spec["cluster"] = json!(cluster);

@@ -13,6 +13,7 @@ pub struct Site {
     pub namespace: String,
     /// None at all if it runs no pods there.
     pub host_scopes: Vec<Scope>,
+    pub virtual_scheduler: bool,
 }
 
 #[derive(Default, Deserialize)]
@@ -23,6 +24,32 @@ pub struct Values {
     pub plugins: Option<BTreeMap<String, Plugin>>,
     private_nodes: Feature,
     sync: SyncValues,
+    control_plane: ControlPlane,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct ControlPlane {
+    distro: Distros,
+    advanced: Advanced,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Distros {
+    k8s: Distro,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Distro {
+    scheduler: Feature,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Advanced {
+    virtual_scheduler: Feature,
 }
 
 #[derive(Default, Deserialize)]
@@ -81,6 +108,12 @@ impl Values {
         }
     }
 
+    /// vcluster then makes a host pod only for a pod that has a node.
+    pub fn has_virtual_scheduler(&self) -> bool {
+        let ControlPlane { distro, advanced } = &self.control_plane;
+        distro.k8s.scheduler.enabled || advanced.virtual_scheduler.enabled
+    }
+
     /// The paths of `sync.toHost.pods.patches` that are in a pod's status.
     pub fn status_patches(&self) -> impl Iterator<Item = &str> {
         let patches = self.sync.to_host.pods.iter().flat_map(|pods| pods.patches.iter().flatten());
@@ -95,6 +128,18 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+
+    #[test]
+    fn either_of_two_values_switches_the_virtual_scheduler_on() {
+        for (control_plane, expected) in [
+            (json!({"distro": {"k8s": {"scheduler": {"enabled": true}}}}), true),
+            (json!({"advanced": {"virtualScheduler": {"enabled": true}}}), true),
+            (json!({"distro": {"k8s": {"enabled": true, "scheduler": {}}}}), false),
+        ] {
+            let values: Values = serde_json::from_value(json!({"controlPlane": control_plane})).unwrap();
+            assert_eq!(values.has_virtual_scheduler(), expected, "{control_plane}");
+        }
+    }
 
     #[test]
     fn the_host_namespaces_are_those_of_vclusters_values() {

@@ -77,7 +77,10 @@ impl Case<'_> {
         let leading_since = match (&admission, context.permit) {
             (Admission::Futile, _) => return Step::Futile,
             (_, Permit::LogOnly) => return Step::LogOnly(planned(update)),
-            (_, Permit::Granted { leading_since }) if self.is_live(side) => leading_since,
+            (_, Permit::Granted { misses_namespaces: true, .. }) if work.pair().is_none() => {
+                return Step::Park;
+            }
+            (_, Permit::Granted { leading_since, .. }) if self.is_live(side) => leading_since,
             _ => return Step::Park,
         };
         let planned = match admission {

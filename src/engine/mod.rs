@@ -48,9 +48,11 @@ const TURNS_AT_ONCE: usize = 256;
 pub enum Permit {
     Denied,
     LogOnly,
-    /// Another replica may have written until `leading_since`.
     Granted {
+        /// Another replica may have written until then.
         leading_since: Option<Instant>,
+        /// Some host namespaces are not watched, so a host pod that is not seen may well exist.
+        misses_namespaces: bool,
     },
 }
 
@@ -91,6 +93,11 @@ impl Engine {
 
     pub fn queue_depth(&self, side: Side) -> usize {
         self.writers[side].queue.depth()
+    }
+
+    /// Since when a server has let no write through, for lack of rights.
+    pub fn denied_since(&self) -> Option<Instant> {
+        Side::BOTH.into_iter().filter_map(|side| self.writers[side].denied_since()).min()
     }
 
     /// Of deleted host pods, not delivered yet.
@@ -357,8 +364,8 @@ impl Engine {
         Scan::new(PerSide::new(|side| self.writers[side].storable.clone()))
     }
 
-    pub fn view<'a>(&'a self, rules: &'a Rules, now: Now) -> View<'a> {
-        View { cache: &self.cache, writers: Some(&self.writers), rules, now }
+    pub fn view<'a>(&'a self, rules: &'a Rules, virtual_scheduler: bool, now: Now) -> View<'a> {
+        View { cache: &self.cache, writers: Some(&self.writers), rules, virtual_scheduler, now }
     }
 
     /// The refresher's healing: acts on what a scan found.

@@ -8,7 +8,7 @@ use std::{
 use super::{
     cache::{Cache, Cached, Key, Record, State},
     write_state::WriteState,
-    writer::{SLOW_WRITE, Writer},
+    writer::{LASTING_FAILURES, SLOW_WRITE, Writer},
 };
 use crate::{
     api::{ApiError, Now},
@@ -21,8 +21,6 @@ use crate::{
 const STRIDE: usize = 32;
 /// A change younger than this is on its way, not drift.
 pub const IN_TRANSIT: Duration = Duration::from_secs(1);
-/// Single failures are normal, and the retry handles them.
-const LASTING_FAILURES: u32 = 3;
 
 #[derive(Default)]
 pub struct Findings {
@@ -61,6 +59,7 @@ pub struct View<'a> {
     pub cache: &'a Cache,
     pub writers: Option<&'a PerSide<Writer>>,
     pub rules: &'a Rules,
+    pub virtual_scheduler: bool,
     pub now: Now,
 }
 
@@ -133,7 +132,9 @@ impl Findings {
             State::Skipped => self.summary.add_skipped(key),
             State::AnotherControllers => {}
             State::VirtualOnly(pod) if pod.is_terminating() || pod.status.is_finished() => {}
-            State::VirtualOnly(pod) if let Some(reason) = explain::why_unscheduled(&pod) => {
+            State::VirtualOnly(pod)
+                if let Some(reason) = explain::why_unscheduled(&pod, view.virtual_scheduler) =>
+            {
                 self.summary.add_unscheduled(key, reason);
             }
             _ if view.now.instant < record.alone_from => {}

@@ -24,6 +24,8 @@ use crate::{
 
 /// A healthy server takes milliseconds.
 pub const SLOW_WRITE: Duration = Duration::from_secs(5);
+/// Single failures are normal, and the retry handles them.
+pub const LASTING_FAILURES: u32 = 3;
 /// How long one slow write counts, if no other follows it.
 const SLOW_WRITE_MEMORY: Duration = Duration::from_secs(120);
 
@@ -37,6 +39,8 @@ pub struct Writer {
     sent: BTreeMap<Key, Instant>,
     /// When the last write ended, if it was slow.
     slow_write: Option<Instant>,
+    /// The last pod whose writes keep failing for lack of rights, and when the first such was found.
+    denied: Option<(Key, Instant)>,
     rng: Rng,
 }
 
@@ -59,6 +63,7 @@ impl Writer {
             states,
             sent,
             slow_write: None,
+            denied: None,
             rng,
         }
     }
@@ -70,6 +75,12 @@ impl Writer {
     pub fn is_slow(&self, now: Instant) -> bool {
         self.slow_write.is_some_and(|ended| now - ended < SLOW_WRITE_MEMORY)
             || self.sent.values().any(|sent| now - *sent >= SLOW_WRITE)
+    }
+
+    /// Since when writes have lacked rights. That ends with a success, or with the need for the write.
+    pub fn denied_since(&self) -> Option<Instant> {
+        let (key, since) = self.denied.as_ref()?;
+        self.state(key)?.failure().filter(|(error, _)| error.lacks_rights()).map(|_| *since)
     }
 
     /// Plans one pod after a change, and queues it if it needs anything. Returns whether it does.
@@ -95,6 +106,7 @@ impl Writer {
 
     fn in_sync(&mut self, key: &Key, work: Option<&Work>, context: &Context) {
         self.states.entry(key.clone()).and_modify(WriteState::in_sync);
+        self.denied.take_if(|(denied, _)| denied == key);
         self.queue.forget(key);
         if let Some(second) = work.and_then(|work| work.changes_at(self.side)) {
             self.queue.add_at(key, context.now.at_second(second));
@@ -107,6 +119,7 @@ impl Writer {
     }
 
     pub fn remove(&mut self, key: &Key) {
+        self.denied.take_if(|(denied, _)| denied == key);
         self.states.remove(key);
         self.queue.forget(key);
     }
@@ -223,6 +236,7 @@ impl Writer {
         let now = context.now.instant;
         self.finish(&write, now);
         self.queue.succeeded();
+        self.denied = None;
         let lost = (stored.status != write.update.wanted || !write.update.unproven.is_empty())
             .then(|| Update::between(&stored.status, write.update.wanted.clone(), &self.storable));
         let lost_values = lost.iter().flatten().any(|lost| !lost.subjects.is_empty());
@@ -301,7 +315,12 @@ impl Writer {
             state.partly_invalid(attempt, error.clone());
         } else {
             lasting = true;
+            let since = self.denied_since().unwrap_or(now);
             self.failed(key, attempt, error.clone(), origin.sent, now);
+            let failures = self.state(key).and_then(WriteState::failure).map_or(0, |(_, count)| count);
+            if error.lacks_rights() && failures >= LASTING_FAILURES {
+                self.denied = Some((key.clone(), since));
+            }
         }
         if !lasting {
             self.queue.add(key);

@@ -56,7 +56,8 @@ pub fn why_not_ready(pair: &Pair) -> String {
 }
 
 /// For a virtual pod without a host pod. With a virtual scheduler, vcluster makes that only once it has a node.
-pub fn why_unscheduled(v: &Pod) -> Option<String> {
+/// Where none is known to be on, the pod itself may show that it waits.
+pub fn why_unscheduled(v: &Pod, virtual_scheduler: bool) -> Option<String> {
     const GATED: &str = "SchedulingGated";
     if v.bound {
         return None;
@@ -67,7 +68,10 @@ pub fn why_unscheduled(v: &Pod) -> Option<String> {
     // The server's own note on gates outlasts them, and a copy from the host says nothing of this cluster.
     let verdict = v.status.condition("PodScheduled").filter(|condition| {
         !condition.is_true() && condition.reason != GATED && !v.authors.only_syncers_wrote(&condition.kind)
-    })?;
+    });
+    let Some(verdict) = verdict else {
+        return virtual_scheduler.then(|| "not scheduled: no scheduler has looked at it yet".to_owned());
+    };
     let text = format!("not scheduled: {}: {}", verdict.reason, verdict.message);
     Some(printable(text.trim_end_matches([':', ' '])))
 }
@@ -123,7 +127,8 @@ mod tests {
             (verdict("SchedulingGated", "tenant"), None),
             (Fixture::new(), None),
         ] {
-            assert_eq!(why_unscheduled(&v.pod()).as_deref(), expected);
+            assert_eq!(why_unscheduled(&v.pod(), false).as_deref(), expected);
+            assert_eq!(why_unscheduled(&v.pod(), true).is_some(), !v.pod().bound);
         }
     }
 

@@ -73,6 +73,11 @@ fn author<'a>(pod: &'a Pod, kind: &str) -> Option<&'a str> {
     Some(pod.authors.condition_editor(kind).unwrap_or("unknown"))
 }
 
+/// Such as `*.io/*`. A pattern within one domain was more likely meant for what it matches.
+fn spans_domains(pattern: &str) -> bool {
+    pattern.split('/').next().is_some_and(|domain| domain.contains(['*', '?']))
+}
+
 impl Census {
     pub fn add(&mut self, pair: &Pair, rules: &Rules) {
         let (v, h) = (&pair.virtual_pod, &pair.host_pod);
@@ -112,22 +117,25 @@ impl Census {
         for (kind, usage) in &self.types {
             let shown = &usage.r#type;
             let stuck = usage.blocked + if usage.is_the_hosts() { 0 } else { usage.unset };
-            let mut patterns = rules.host_conditions.iter().chain(&rules.reserved_conditions);
-            let matching = patterns.find(|pattern| pattern.matches(kind)).cloned().map(String::from);
-            if let Some(pattern) = matching.as_ref().filter(|_| stuck > 0 && usage.is_the_hosts()) {
+            let patterns = rules.host_conditions.iter().chain(&rules.reserved_conditions);
+            let patterns = patterns.filter(|pattern| pattern.matches(kind)).cloned().map(String::from);
+            let matching = patterns.min_by_key(|pattern| spans_domains(pattern));
+            let is_guard = |pattern: &&String| usage.is_the_hosts() || !spans_domains(pattern);
+            if let Some(pattern) = matching.as_ref().filter(is_guard).filter(|_| stuck > 0) {
                 // One tenant's pod must not talk the operator out of a guard.
                 let message = format!(
                     "{stuck} pods wait for their tenant to set {shown}, which the rule {pattern} keeps for the host"
                 );
                 findings.push(Finding::attention(
                     message,
-                    "keep the rule, and have the tenant use a gate of another name",
+                    "if that type is the host's, keep the rule, and have the tenant use a gate of another name; \
+                     otherwise narrow the rule",
                 ));
             } else if stuck > 0 {
                 let (rule, cure) = match &matching {
                     Some(pattern) => (
                         format!("the rule {pattern}"),
-                        "narrow it to the host's own types, as in the values below",
+                        "narrow it to the host's own types: those in the values below, and any that no pod has now",
                     ),
                     None => ("upwardOnly".to_owned(), "switch that off, which takes rights on pods/status"),
                 };

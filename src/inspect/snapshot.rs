@@ -19,6 +19,7 @@ use crate::{
         scan::{Scan, View},
     },
     health::{Summary, explain},
+    permission::Probe,
     plan::{Pair, Storable, Subject},
     pod::{MANAGED_BY, PerSide, Side},
     report,
@@ -135,23 +136,26 @@ impl Snapshot {
     ) -> Result<Self, ApiError> {
         let (mut snapshot, mut storable) = (Self::default(), PerSide::default());
         let (hasher, budget, mut range) = (RandomState::new(), budget.unwrap_or(usize::MAX), 0..=u32::MAX);
+        let probe = clusters.api[Side::Virtual].probe_handover(true, &clusters.host_scopes).await;
+        let virtual_scheduler = matches!(probe, Probe::Present(answer) if answer.virtual_scheduler);
         loop {
             let part = Part { cache: Cache::default(), range, hasher: hasher.clone(), bytes: 0, budget };
             let Part { cache, range: read, .. } = part.read(clusters).await?;
             let mut scan = Scan::new(storable);
-            let view = View { cache: &cache, writers: None, rules: &clusters.rules, now: now() };
+            let view =
+                View { cache: &cache, writers: None, rules: &clusters.rules, virtual_scheduler, now: now() };
             snapshot.summary.merge(
                 std::iter::repeat_with(|| scan.step(&view)).flatten().next().unwrap_or_default().summary,
             );
             storable = scan.storable().clone();
             for (key, record) in cache.records_after(None) {
                 let state = record.state(None, view.now.wall.as_second());
-                snapshot.count(&state, &mut visit);
+                snapshot.count(&state, &view, &mut visit);
                 snapshot.has_host_pods |= record.cached(Side::Host).is_some();
                 let is_wanted =
                     wanted.is_some_and(|pod| (&pod.namespace, &pod.name) == (&key.namespace, &key.name));
                 if is_wanted && record.cached(Side::Virtual).is_some() {
-                    snapshot.found = Some(explain(state, clusters, &storable));
+                    snapshot.found = Some(explain(state, &view, &storable));
                 }
             }
             let Some(next) = read.end().checked_add(1) else { return Ok(snapshot) };
@@ -159,11 +163,11 @@ impl Snapshot {
         }
     }
 
-    fn count(&mut self, state: &State, visit: &mut impl FnMut(&Pair)) {
+    fn count(&mut self, state: &State, view: &View, visit: &mut impl FnMut(&Pair)) {
         match state {
             State::Pair(pair) => visit(pair),
             State::VirtualOnly(pod) if pod.is_terminating() || pod.status.is_finished() => {}
-            State::VirtualOnly(pod) if explain::why_unscheduled(pod).is_none() => {
+            State::VirtualOnly(pod) if explain::why_unscheduled(pod, view.virtual_scheduler).is_none() => {
                 self.alone[Side::Virtual] += 1
             }
             State::HostOnly { terminating: false } => self.alone[Side::Host] += 1,
@@ -197,8 +201,15 @@ impl Snapshot {
         let pods: Vec<Labelled> = api[Side::Host].items(&control_planes).await.unwrap_or_default();
         let names: std::collections::BTreeSet<_> =
             pods.iter().map(|pod| label(&pod.metadata, "release")).collect();
+        let looks_at_home = Scope::Namespace(namespace.clone()).is_within(&clusters.host_scopes);
         match names.first() {
-            _ if names.contains(vcluster.as_str()) => Ok(()),
+            _ if names.contains(vcluster.as_str()) && (looks_at_home || self.alone[Side::Virtual] == 0) => {
+                Ok(())
+            }
+            _ if names.contains(vcluster.as_str()) => Err(format!(
+                "the virtual cluster has pods, but the host namespaces that were given have none of {vcluster}; \
+                 did you mean --host-namespace {namespace}?"
+            )),
             Some(other) => Err(format!(
                 "the namespace {namespace} has no vcluster {vcluster}; did you mean --vcluster-name {}?",
                 printable(other)
@@ -212,17 +223,21 @@ impl Snapshot {
     }
 }
 
-fn explain(state: State, clusters: &Clusters, storable: &PerSide<Storable>) -> Found {
+fn explain(state: State, view: &View, storable: &PerSide<Storable>) -> Found {
     let (by_design, reason) = match state {
         State::Pair(pair) => {
-            let updates = Side::BOTH.map(|side| pair.plan(side, &clusters.rules, &storable[side]));
+            let updates = Side::BOTH.map(|side| pair.plan(side, view.rules, &storable[side]));
             let subjects = updates.into_iter().flatten().flat_map(|update| update.subjects).collect();
             return Found::Pair(pair, subjects);
         }
         State::AnotherControllers => {
             (true, "another controller syncs this pod (vcluster.loft.sh/controlled-by)".to_owned())
         }
-        State::VirtualOnly(pod) if let Some(reason) = explain::why_unscheduled(&pod) => (true, reason),
+        State::VirtualOnly(pod)
+            if let Some(reason) = explain::why_unscheduled(&pod, view.virtual_scheduler) =>
+        {
+            (true, reason)
+        }
         State::Skipped => (false, "this pod is skipped: it is too large, or cannot be decoded".to_owned()),
         _ => (false, "no host pod belongs to this pod".to_owned()),
     };

@@ -36,6 +36,7 @@ pub struct Answer {
     pub fallback: bool,
     /// vcluster puts pods in a host namespace that the asker does not watch.
     pub namespaces_missing: bool,
+    pub virtual_scheduler: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -219,6 +220,10 @@ impl Guard {
     pub fn sees_fallback(&self) -> bool {
         self.last_answer.is_some_and(|answer| answer.fallback)
             || self.pods().any(|(_, pod)| pod == ControlPlanePod::Plugin { fallback: true })
+    }
+
+    pub fn sees_virtual_scheduler(&self) -> bool {
+        self.last_answer.is_some_and(|answer| answer.virtual_scheduler)
     }
 
     pub fn demands_lease(&self) -> bool {

@@ -170,13 +170,17 @@ impl Permission {
 
     pub fn permit(&self, watchers: &PodWatchers, now: Instant) -> Permit {
         match self.mode(watchers, now) {
-            Mode::Writing => Permit::Granted { leading_since: self.leading_since(now) },
+            Mode::Writing => Permit::Granted {
+                leading_since: self.leading_since(now),
+                misses_namespaces: self.misses_namespaces(),
+            },
             Mode::DryRun => Permit::LogOnly,
             _ => Permit::Denied,
         }
     }
 
-    pub fn state(&self, watchers: &PodWatchers, now: Instant) -> State {
+    /// `denied_since` is since when writes have lacked rights.
+    pub fn state(&self, watchers: &PodWatchers, denied_since: Option<Instant>, now: Instant) -> State {
         let guard = self.guard.as_ref();
         let (has_stock, has_plugin) = (
             guard.is_some_and(|guard| guard.stock_replica().is_some()),
@@ -188,6 +192,7 @@ impl Permission {
             _ if self.scale.is_zero() => State::ScaledToZero,
             _ if has_stock && has_plugin => State::RollingOut,
             _ if is_absent && !has_plugin => State::NotAdopted,
+            (Mode::Writing, _) if denied_since.is_some() => State::Frozen,
             (Mode::Writing, _) if self.elector.is_fallback() => State::Fallback,
             (Mode::Writing, _) if sees_both && !self.misses_namespaces() => State::Syncing,
             (_, Some(rival)) if rival.is_fallback() => State::Fallback,
@@ -209,14 +214,22 @@ impl Permission {
     }
 
     /// What to do about the Lease. A replica that cannot write must leave it to one that can.
-    pub fn goal(&self, watchers: &PodWatchers, now: Instant) -> Goal {
+    pub fn goal(&self, watchers: &PodWatchers, denied_since: Option<Instant>, now: Instant) -> Goal {
         let (guard, virtual_pods) = (self.guard.as_ref(), &watchers[PodWatch::Virtual]);
         let broken_since = |watcher: &Watcher| watcher.broken().map(|(_, since)| since);
         let can_write = guard.is_none_or(|guard| guard.is_handed_over(virtual_pods));
         // Only a fallback has other rights and other namespaces, and can do better for that.
         let beside_fallback = guard.filter(|guard| guard.sees_fallback() && guard.stock_replica().is_none());
         let troubled_since = match beside_fallback {
-            Some(guard) => watchers.iter().filter_map(broken_since).chain(guard.troubled_since()).min(),
+            Some(guard) => {
+                let denied_since = denied_since.filter(|_| !self.elector.is_fallback());
+                watchers
+                    .iter()
+                    .filter_map(broken_since)
+                    .chain(guard.troubled_since())
+                    .chain(denied_since)
+                    .min()
+            }
             None => broken_since(virtual_pods),
         };
         let leads = self.leading_since(now).is_some();
@@ -233,7 +246,7 @@ impl Permission {
             // The fallback has not come, and some pods are better than none.
             Some(_) if can_write && is_abandoned => Goal::Lead,
             Some(_) => Goal::Follow,
-            None if can_write => Goal::Write,
+            None if can_write && denied_since.is_none() => Goal::Write,
             None if leads || (beside_fallback.is_none() && !self.elector.is_fallback()) => Goal::Lead,
             None => Goal::Follow,
         }

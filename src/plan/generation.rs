@@ -94,8 +94,12 @@ impl Pair {
 
     /// For values that cannot be compared. Each of vcluster's writes brings the whole spec along.
     fn held_by_time(&self) -> Held {
-        let [edited, copied] = [&self.virtual_pod, &self.host_pod].map(|pod| pod.authors.spec_written);
-        if copied > edited {
+        let (v, h) = (&self.virtual_pod.authors, &self.host_pod.authors);
+        let edited = v.spec_written_by_others.max(v.spec_written_by_vcluster).unwrap_or_default();
+        let copied = h.spec_written_by_vcluster.or(h.spec_written_by_others).unwrap_or_default();
+        // Each of the host pod's generations is then a copy of at least one of the virtual pod's.
+        let only_copies = h.spec_written_by_vcluster.is_some() && h.spec_written_by_others.is_none();
+        if copied > edited || (only_copies && self.host_pod.generation >= self.virtual_pod.generation) {
             Held::Yes
         } else if edited - copied > CLOCK_TOLERANCE_SECONDS {
             Held::No
@@ -193,6 +197,26 @@ mod tests {
             pair.now = EDITED_SECOND + waited;
             assert_eq!(wanted(&pair, Side::Virtual).field("observedGeneration"), Some(expected), "{case:?}");
             assert_eq!(pair.changes_at(), (waited == 14).then_some(EDITED_SECOND + 15), "{case:?}");
+        }
+    }
+
+    #[test]
+    fn after_a_restart_only_vclusters_writes_count_as_copies() {
+        // The host pod's generation, who wrote its spec in which second, and the generation to show.
+        for case @ (generation, writes, expected) in [
+            (2, &[("vcluster", 2)][..], 2),
+            (1, &[("vcluster", 2)], 1),
+            (2, &[("vcluster", 2), ("injector", 5)], 1),
+            (2, &[("vcluster", 2), ("injector", 10)], 1),
+            (2, &[("vcluster", 2), ("injector", 30)], 1),
+            (3, &[("vcluster", 30), ("injector", 5)], 2),
+        ] {
+            let h = writes.iter().fold(pod(generation, generation, "other"), |h, (manager, second)| {
+                h.spec_written_by(manager, &format!("2030-01-01T00:00:{second:02}Z"))
+            });
+            let mut pair = pair(&pod(2, 1, "b").spec_written_at(EDITED), &h);
+            pair.now = EDITED_SECOND + 3600;
+            assert_eq!(wanted(&pair, Side::Virtual).field("observedGeneration"), Some(expected), "{case:?}");
         }
     }
 

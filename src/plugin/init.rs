@@ -44,6 +44,7 @@ impl Init {
             serde_json::from_slice(&BASE64_STANDARD.decode(self.config.as_ref()?).ok()?).ok()?;
         let (vcluster, namespace) = (values.name.clone(), self.current_namespace.clone()?);
         let host_scopes = values.host_scopes(&vcluster, &namespace);
-        (!vcluster.is_empty()).then_some(Site { vcluster, namespace, host_scopes })
+        let virtual_scheduler = values.has_virtual_scheduler();
+        (!vcluster.is_empty()).then_some(Site { vcluster, namespace, host_scopes, virtual_scheduler })
     }
 }

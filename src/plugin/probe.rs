@@ -102,10 +102,9 @@ async fn answer(State(probes): State<Arc<Probes>>, uri: Uri) -> Reply {
     }
     let mut needed = probes.site.iter().flat_map(|site| &site.host_scopes);
     let namespaces_missing = !needed.all(|scope| scope.is_within(&host_scopes));
-    (
-        StatusCode::OK,
-        Json::of(&Answer { fallback: probes.host.is_some(), namespaces_missing }).text().to_owned(),
-    )
+    let virtual_scheduler = probes.site.as_ref().is_some_and(|site| site.virtual_scheduler);
+    let answer = Answer { fallback: probes.host.is_some(), namespaces_missing, virtual_scheduler };
+    (StatusCode::OK, Json::of(&answer).text().to_owned())
 }
 
 impl Host {

@@ -22,8 +22,10 @@ pub struct Authors {
     pub syncer_set_phase: bool,
     /// The last manager, ours aside, to set a status field other than a condition.
     pub field_editor: Option<String>,
-    /// When a manager of the spec last wrote the pod, in seconds since the Unix epoch.
-    pub spec_written: i64,
+    /// When vcluster last wrote the pod as a manager of its spec, in seconds since the Unix epoch.
+    pub spec_written_by_vcluster: Option<i64>,
+    /// The same for any other manager.
+    pub spec_written_by_others: Option<i64>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -101,8 +103,10 @@ impl From<Vec<Entry<'_>>> for Authors {
         entries.sort_by(|a, b| a.time.cmp(&b.time));
         let mut authors = Self::default();
         for Entry { manager, time, fields: Owned { status: Object(status), spec } } in entries {
-            if spec.is_some() {
-                authors.spec_written = seconds(&time);
+            if spec.is_some() && manager == VCLUSTER_MANAGER {
+                authors.spec_written_by_vcluster = Some(seconds(&time));
+            } else if spec.is_some() {
+                authors.spec_written_by_others = Some(seconds(&time));
             }
             let syncer = manager == FIELD_MANAGER || manager == VCLUSTER_MANAGER;
             let foreign = (manager != FIELD_MANAGER).then_some(&*manager);

@@ -53,9 +53,13 @@ impl Fixture {
     }
 
     pub fn spec_written_at(self, time: &str) -> Self {
+        self.spec_written_by("m", time)
+    }
+
+    pub fn spec_written_by(self, manager: &str, time: &str) -> Self {
         self.push(
             "/metadata/managedFields",
-            json!({"manager": "m", "time": time, "fieldsV1": {"f:spec": {}}}),
+            json!({"manager": manager, "time": time, "fieldsV1": {"f:spec": {}}}),
         )
     }
 

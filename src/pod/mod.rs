@@ -145,6 +145,13 @@ impl Pod {
         !self.status.fields.contains_key("phase") && !self.is_terminating()
     }
 
+    /// From when vcluster could make a host pod for this one at the latest, in seconds since the Unix epoch.
+    pub fn schedulable_since(&self) -> i64 {
+        let scheduled = self.status.condition("PodScheduled").filter(|scheduled| scheduled.is_true());
+        let time = scheduled.and_then(|scheduled| scheduled.last_transition_time.as_deref());
+        time.map_or(0, decode::seconds).max(self.created)
+    }
+
     pub fn has_gate(&self, kind: &str) -> bool {
         self.declared.readiness_gates.iter().any(|gate| gate == kind)
     }

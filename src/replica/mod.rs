@@ -26,7 +26,7 @@ use crate::{
         Action, Context, Engine, Permit,
         scan::{Findings, IN_TRANSIT},
     },
-    health::{Mode, Report, State},
+    health::{Mode, Notice, Report, State},
     permission::{self, Goal, Guard, HandoverFault, LeaseOutcome, Permission, Probe},
     plan::Rules,
     pod::Side,
@@ -45,6 +45,8 @@ const RELEASE: Duration = Duration::from_secs(3);
 pub struct Settings {
     pub rules: Rules,
     pub host_namespaces: usize,
+    /// Known to be on. A daemon learns that from the plugin instead.
+    pub virtual_scheduler: bool,
     /// A version of the host from which on deleted pods may have a last status to deliver.
     pub replay_from: Option<u64>,
     pub permission: permission::Settings,
@@ -77,6 +79,7 @@ struct Seen {
 
 pub struct Replica {
     rules: Rules,
+    virtual_scheduler: bool,
     watchers: PodWatchers,
     permission: Permission,
     engine: Engine,
@@ -120,6 +123,7 @@ impl Replica {
         let rng = &mut Rng::with_seed(seed);
         Self {
             rules: settings.rules,
+            virtual_scheduler: settings.virtual_scheduler,
             watchers: PodWatchers::new(settings.host_namespaces, settings.replay_from, rng),
             permission: Permission::new(settings.permission, rng),
             engine: Engine::new(settings.workers, settings.host_rate, rng),
@@ -275,7 +279,9 @@ impl Replica {
 
         // A replica that is about to stop must not take a Lease that it would only hold up.
         let may_stand = self.life == Life::Running || (!is_leaving && permission.leads(now.instant));
-        let goal = if may_stand { permission.goal(&self.watchers, now.instant) } else { Goal::Leave };
+        let denied_since = self.engine.denied_since();
+        let goal =
+            if may_stand { permission.goal(&self.watchers, denied_since, now.instant) } else { Goal::Leave };
         let elector = &mut permission.elector;
         elector.set_goal(goal);
         if let Some(version) = self.watchers.host_position().filter(|_| !self.engine.has_last_statuses()) {
@@ -306,7 +312,7 @@ impl Replica {
         if std::mem::replace(&mut self.seen.mode, mode) != mode {
             effects.push(Effect::Tell(News::Mode(mode)));
         }
-        let state = self.permission.state(&self.watchers, now);
+        let state = self.permission.state(&self.watchers, self.engine.denied_since(), now);
         if self.seen.state.replace(state) != Some(state) {
             effects.push(Effect::Tell(News::State(state)));
         }
@@ -334,7 +340,7 @@ impl Replica {
     fn headline(&self, now: Instant) -> Headline {
         let Self { permission, watchers, .. } = self;
         let reason = permission.obstacle(watchers).map(|obstacle| obstacle.reason());
-        (permission.mode(watchers, now), reason, permission.state(watchers, now))
+        (permission.mode(watchers, now), reason, permission.state(watchers, self.engine.denied_since(), now))
     }
 
     fn advance_refresh(&mut self, now: Now, effects: &mut Vec<Effect>) {
@@ -359,9 +365,11 @@ impl Replica {
             }
             None => {
                 let Some(scan) = self.refresher.scan() else { return };
+                let virtual_scheduler = self.virtual_scheduler
+                    || self.permission.guard.as_ref().is_some_and(Guard::sees_virtual_scheduler);
                 // Half a list would show pods as missing.
                 let findings = match self.watchers.have_synced() {
-                    true => scan.step(&self.engine.view(&self.rules, now)),
+                    true => scan.step(&self.engine.view(&self.rules, virtual_scheduler, now)),
                     false => Some(Findings::default()),
                 };
                 if let Some(findings) = findings {
@@ -386,8 +394,11 @@ impl Replica {
         let (engine, context) = self.engine(now);
         engine.heal(&mut findings, mode != Mode::Standby, &context);
         // A pod that is missing from a cache that is not current may well exist.
-        let notices =
+        let mut notices =
             if mode == Mode::Writing && self.watchers.all_live() { findings.notices } else { Vec::new() };
+        if self.permission.misses_namespaces() {
+            notices.retain(|(_, notice)| *notice != Notice::HostPodMissing);
+        }
         let stamp = self.refresher.finish(headline, now.instant);
         let (summary, interval) = (findings.summary, self.refresher.interval());
         Refresh { report: Report { stamp, summary, verdict, state, time: now.wall, interval }, mode, notices }

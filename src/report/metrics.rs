@@ -126,7 +126,7 @@ impl Metrics {
         }
         metrics.refreshed(&Summary::default(), &Verdict::new(Reason::Starting, ""));
         set_one_of(&metrics.mode, "mode", Mode::Starting);
-        set_one_of(&metrics.state, "state", State::Frozen);
+        metrics.set_state(State::Frozen);
         metrics
     }
 
@@ -168,7 +168,7 @@ impl Metrics {
                 self.watch_restarts.get_or_create(&[("cluster", watch.side().name())]).inc();
             }
             News::Mode(mode) => set_one_of(&self.mode, "mode", *mode),
-            News::State(state) => set_one_of(&self.state, "state", *state),
+            News::State(state) => self.set_state(*state),
             News::Refreshed(refresh) => self.refreshed(&refresh.report.summary, &refresh.report.verdict),
             _ => {}
         }
@@ -206,6 +206,10 @@ impl Metrics {
         }
         self.ready.set(verdict.is_ready().into());
         set_one_of(&self.reason, "reason", verdict.reason);
+    }
+
+    pub fn set_state(&self, state: State) {
+        set_one_of(&self.state, "state", state);
     }
 
     pub fn encode(&self) -> String {

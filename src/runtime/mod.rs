@@ -62,6 +62,8 @@ pub struct Settings {
     pub sole_writer: bool,
     pub dry_run: bool,
     pub leader_elect: bool,
+    /// Known to be on. A daemon learns that from the plugin instead.
+    pub virtual_scheduler: bool,
     pub refresh_interval: Duration,
     pub workers: u16,
     pub host_rate: crate::api::pace::Rate,
@@ -148,6 +150,7 @@ fn machine(clusters: &Clusters, settings: &Settings, lease: &str) -> Box<dyn Mac
     let replica = replica::Settings {
         rules,
         host_namespaces: clusters.host_scopes.len(),
+        virtual_scheduler: settings.virtual_scheduler,
         replay_from: None,
         permission: permission::Settings {
             control_plane_namespaces: (!settings.sole_writer).then_some(settings.control_plane_scopes.len()),

@@ -57,9 +57,9 @@ fn error(side: Side, verb: Verb, failure: Failure) -> ApiError {
     ApiError::new(side, "", verb, "", failure)
 }
 
-pub fn status(code: u16, from_webhook: bool) -> Failure {
-    let retry_after = (code == 429).then_some(Duration::from_secs(if from_webhook { 8 } else { 1 }));
-    Failure::Status { code, message: String::new(), invalid_fields: Vec::new(), retry_after, from_webhook }
+pub fn status(code: u16, from_admission: bool) -> Failure {
+    let retry_after = (code == 429).then_some(Duration::from_secs(if from_admission { 8 } else { 1 }));
+    Failure::Status { code, message: String::new(), invalid_fields: Vec::new(), retry_after, from_admission }
 }
 
 fn refused(refusal: Refusal) -> Failure {

@@ -218,6 +218,7 @@ impl World {
         let (lease, identity) = ("lease".to_owned(), process.identity.clone());
         let settings = Settings {
             host_namespaces: 1,
+            virtual_scheduler: false,
             replay_from: None,
             permission: permission::Settings {
                 control_plane_namespaces: Some(1),

@@ -4,7 +4,10 @@ use std::process::Command;
 
 use crate::{
     scene::*,
-    support::{lab::kubeconfig, process::scratch},
+    support::{
+        lab::{Flavor, Server, kubeconfig},
+        process::scratch,
+    },
 };
 
 const CHART: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/charts/pod-status-syncer");
@@ -225,6 +228,7 @@ async fn tools_the_notes_fit_the_state_and_their_lines_suit_the_plugin_and_a_cpu
         assert!(notes.contains(said) && !notes.contains("only observes"), "{notes}");
     }
     assert!(!release(&mut scene, &namespace, "image.tag=0.1.0").await.stdout.contains("--fallback"));
+    release(&mut scene, &namespace, values).await;
 
     let quotas = format!("/api/v1/namespaces/{namespace}/resourcequotas");
     let [hard, used] = ["2", "0"].map(|cpus| json!({"requests.cpu": cpus, "limits.cpu": cpus}));
@@ -285,4 +289,16 @@ async fn tools_a_release_in_another_namespace_may_read_the_one_secret() {
     let egress = &of_kind(&objects, "NetworkPolicy").next().unwrap()["spec"]["egress"];
     assert!(egress[0]["ports"].as_array().unwrap().contains(&json!({"port": 5353, "protocol": "UDP"})));
     assert_eq!(egress[1]["to"][0]["namespaceSelector"]["matchLabels"]["kubernetes.io/metadata.name"], "a");
+}
+
+#[tokio::test]
+#[ignore = "needs helm; .ci/run runs it"]
+async fn tools_it_asks_for_resource_claims_only_where_the_host_serves_them() {
+    for (minor, expected) in [("1.30", false), ("1.34", true)] {
+        let host = Server::start(Flavor { minor: Some(minor), ..Flavor::default() }).await.unwrap();
+        let mut helm = helm("template", "default", "");
+        helm.args(["--dry-run=server", "--kubeconfig"]).arg(host.write_kubeconfig("admin", "default"));
+        let Output { code, stdout, stderr } = run(helm).await;
+        assert_eq!((code, stdout.contains("[resourceclaims]")), (0, expected), "{minor}: {stderr}");
+    }
 }

@@ -94,6 +94,11 @@ async fn it_lists_each_condition_type_and_warns_of_rules_that_would_leave_pods_u
         assert_eq!(expect(&scene, &[flag, "*.io/*"], &[stuck]).await["values"][key], json!([AUDIT]));
         expect(&scene, &[flag, AUDIT], &[]).await;
     }
+    for guard in [WARM, "shop.io/*"] {
+        let waiting = ("conditions attention 3 pods wait", "keep the rule");
+        let report = expect(&scene, &["--reserved-condition", guard], &[waiting]).await;
+        assert_eq!(report["values"]["reservedConditions"], json!([guard]));
+    }
     expect(&scene, &["--upward-only"], &[("conditions attention upwardOnly", "3 pods unready")]).await;
 
     let inject = |h: &mut Value| h["spec"]["readinessGates"] = json!([{"conditionType": "lb.io/in"}]);

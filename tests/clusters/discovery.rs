@@ -182,6 +182,11 @@ async fn flags_that_pair_nothing_are_an_error_with_a_hint() {
     .await;
     expect(&[&file, "--vcluster-name=demo", "--host-namespace=default"], "check --vcluster-name, and -n")
         .await;
+    let elsewhere = [&file, "--vcluster-name=demo", "-n", namespace, "--host-namespace=default"];
+    expect(&elsewhere, &format!("did you mean --host-namespace {namespace}?")).await;
+    let mistyped = ["status", &file, "--vcluster-name=dmeo", "--host-namespace", namespace, &pair.v.id()];
+    let Output { code, stdout, .. } = run(from_laptop(&scene, "admin", &mistyped)).await;
+    assert!(code == 1 && stdout.contains("did you mean --vcluster-name demo?"), "{stdout}");
     // The same pod in another vcluster has another UID.
     pair.v.delete().await;
     scene.virtual_only(&virtual_pod("web")).await;

@@ -4,7 +4,9 @@ use crate::scene::*;
 
 async fn edit_image(pod: &PodRef, image: &str) {
     let patch = json!([{"op": "replace", "path": "/spec/containers/0/image", "value": image}]);
-    pod.api.call(http::Method::PATCH, &pod.path(), "application/json-patch+json", &patch).await.unwrap();
+    let manager = if pod.name.ends_with(VCLUSTER) { "vcluster" } else { "tenant" };
+    let path = format!("{}?fieldManager={manager}", pod.path());
+    pod.api.call(http::Method::PATCH, &path, "application/json-patch+json", &patch).await.unwrap();
 }
 
 /// The kubelet reports on the host pod as it is now. Returns what the virtual pod then shows.
@@ -57,6 +59,9 @@ async fn it_follows_the_specs_and_not_the_numbers() {
     assert_eq!(observe(&scene, ahead).await, 1);
     sleep(2 * SECOND).await;
     edit_image(v, "second").await;
+    assert_eq!(observe(&scene, ahead).await, 1);
+    sleep(2 * SECOND).await;
+    h.api.merge(&h.path(), json!({"spec": {"activeDeadlineSeconds": 800}})).await;
     assert_eq!(observe(&scene, ahead).await, 1);
 
     drop(daemon);

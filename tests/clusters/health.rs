@@ -38,6 +38,12 @@ async fn only_a_vcluster_whose_status_stands_still_is_frozen() {
     adopted.delete().await;
     in_state(&daemon, "scaled-to-zero").await;
     daemon.summary(|summary| summary["reason"] == "VirtualUnreachable").await;
+    let waiting = scene.spawn(&["--wait-for-control-plane"]);
+    eventually("a waiting daemon to say so", async || {
+        waiting.metric("state{state=\"scaled-to-zero\"}").await == 1.0
+    })
+    .await;
+    drop(waiting);
 
     // An uninstall in the right order.
     scene.host_only(&control_plane_pod("demo-0", "kubernetes")).await;
@@ -97,6 +103,18 @@ async fn wait_for_writer_fails_only_if_the_hand_over_is_on_and_nothing_writes() 
     expect(&scene, 1, "nothing writes it").await;
     direct.inject(|request| request.is_probe().then_some(Fault::Answer(200)));
     expect(&scene, 0, "daemon/").await;
+
+    let pair = scene.synced("web").await;
+    let rights = [POD_RIGHTS[0], LEASE_RIGHTS, WORKLOAD_RIGHTS];
+    scene.host.grant("syncer", Some(&scene.host_namespace), &rights).await;
+    sleep(SECOND).await;
+    pair.v.set("tenant", GATE, "True").await;
+    observer.summary(|summary| summary["state"] == "frozen" && summary["reason"] == "WritesRefused").await;
+    sleep(3 * SECOND).await;
+    expect(&scene, 1, "nothing writes it").await;
+    scene.grant_on_host(&[LEASE_RIGHTS, WORKLOAD_RIGHTS]).await;
+    expect(&scene, 0, "daemon/").await;
+    in_state(&observer, "syncing").await;
     observer.process.signal(Signal::TERM);
     observer.process.exited().await;
     expect(&scene, 1, "nothing writes it").await;

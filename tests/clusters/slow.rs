@@ -222,7 +222,18 @@ async fn connections_that_pipeline_requests_get_a_bounded_share() {
         }
     };
     tokio::select! { () = flood => panic!("the connections were closed"), () = sync => {} }
-    assert!(replies.into_inner() as f64 <= 128.0 * (1.0 + 4.0 * started.elapsed().as_secs_f64()));
+    assert!(replies.into_inner() as f64 <= 1.0 + 100.0 * started.elapsed().as_secs_f64());
+
+    // Nor does a new connection for each request get more.
+    let started = Instant::now();
+    let scrapes = stream::iter(0..300).for_each_concurrent(32, async |_| {
+        let (mut socket, mut reply) = (tokio::net::TcpStream::connect(&address).await.unwrap(), Vec::new());
+        socket.write_all(b"GET /metrics HTTP/1.0\r\n\r\n").await.unwrap();
+        socket.read_to_end(&mut reply).await.unwrap();
+        assert!(reply.starts_with(b"HTTP/1.0 200"));
+    });
+    scrapes.await;
+    assert!(300.0 <= 1.0 + 100.0 * started.elapsed().as_secs_f64());
 }
 
 #[tokio::test]

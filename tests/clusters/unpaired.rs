@@ -205,4 +205,12 @@ async fn pods_that_wait_for_the_virtual_scheduler_or_are_another_controllers_are
         assert!(code == 0 && stdout.contains(reason), "{stdout}");
     }
     assert!(scene.run("status", &[]).await.stdout.contains("not scheduled: Unschedulable: no room"));
+
+    // However long they have waited, vcluster gets its time once they go on.
+    gated.api.merge(&gated.path(), json!({"spec": {"schedulingGates": null}})).await;
+    let binding = json!({"metadata": {"name": too_big.name}, "target": {"name": "n1"}});
+    too_big.api.create(&format!("{}/binding", too_big.path()), binding).await;
+    assert_eq!(counts(&daemon.summary(|summary| summary["unscheduled"] == 0).await), [1, 0, 0]);
+    assert!(!scene.run("status", &[]).await.stdout.contains(&too_big.id()));
+    tokio::join!(event_on(&gated, "HostPodMissing"), event_on(&too_big, "HostPodMissing"));
 }

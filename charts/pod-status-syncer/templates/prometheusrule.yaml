@@ -13,10 +13,14 @@ spec:
       rules:
         - alert: PodStatusSyncerNotWriting
           # With no daemon left, the fallback shows in its own metrics or in kube-state-metrics.
+          # That also shows a vcluster that has no pod with the plugin: it is not adopted, or scaled to 0.
           expr: >-
             absent(pod_status_syncer_state{ {{- $ours }}, state!~"frozen|standby"} == 1)
             unless on () (pod_status_syncer_state{vcluster="{{ $name }}", vcluster_namespace="{{ $home }}", state="fallback"} == 1)
             unless on () (time() - kube_lease_renew_time{namespace="{{ $home }}", lease="pod-status-syncer-{{ $name }}"} < 90
+            and on () absent(pod_status_syncer_state{ {{- $ours -}} }))
+            unless on () (absent(kube_pod_init_container_info{namespace="{{ $home }}", container="pod-status-syncer"})
+            and on () kube_lease_owner{namespace="{{ $home }}"}
             and on () absent(pod_status_syncer_state{ {{- $ours -}} }))
           for: 2m
           labels:

@@ -113,10 +113,11 @@ impl Cache {
         }
 
         let created = pod.map_or(0, |pod| pod.created);
-        let age = Duration::from_secs(now.wall.as_second().saturating_sub(created).max(0).unsigned_abs());
-        self.records
-            .entry(key.clone())
-            .or_insert_with(|| Box::new(Record::new(now.instant + GRACE.saturating_sub(age))));
+        self.records.entry(key.clone()).or_insert_with(|| {
+            let since = pod.filter(|_| watch == PodWatch::Virtual).map_or(created, Pod::schedulable_since);
+            let age = Duration::from_secs(now.wall.as_second().saturating_sub(since).max(0).unsigned_abs());
+            Box::new(Record::new(now.instant + GRACE.saturating_sub(age)))
+        });
         self.change(&key, |record| {
             if deleted || pod.is_some_and(Pod::is_restored) {
                 record.alone_from = now.instant + GRACE;
@@ -126,6 +127,11 @@ impl Cache {
                 let (before, host) = (record.virtual_pod.replace(cached), record.hosts.first());
                 record.virtual_deleted = false;
                 let Some(pod) = pod else { return };
+                // vcluster may have been waiting for just that.
+                let scheduling = (pod.declared.has_scheduling_gates, pod.bound);
+                if record.scheduling.replace(scheduling).is_some_and(|before| before != scheduling) {
+                    record.alone_from = now.instant + GRACE;
+                }
                 let host_uid = host.map(|host| &*host.uid);
                 record.history.virtual_pod_changed(pod, || before?.pod(), host_uid, || host?.cached.pod());
             } else {

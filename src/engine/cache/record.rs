@@ -93,6 +93,8 @@ pub struct Record {
     followed_created: i64,
     /// From when a pod without its counterpart is worth reporting.
     pub alone_from: Instant,
+    /// Whether the virtual pod has scheduling gates, and whether it has a node.
+    pub(super) scheduling: Option<(bool, bool)>,
     pub claims: ClaimNames,
     pub history: History,
     pub over_limits: bool,
@@ -123,6 +125,7 @@ impl Record {
             hosts: Vec::new(),
             followed_created: 0,
             alone_from,
+            scheduling: None,
             claims: ClaimNames::new(),
             history: History::default(),
             over_limits: false,

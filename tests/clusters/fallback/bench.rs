@@ -65,14 +65,14 @@ impl Bench {
         Self::with(scene, "--fallback", json!({}), config).await
     }
 
-    /// `to_host` is that part of vcluster's values.
-    pub async fn with(mut scene: Scene, flag: &str, to_host: Value, config: &str) -> Self {
+    /// `values` are vcluster's.
+    pub async fn with(mut scene: Scene, flag: &str, mut values: Value, config: &str) -> Self {
         let proxies =
             [Proxy::start(&scene.lab().virt.url()).await, Proxy::start(&scene.lab().host.url()).await];
         let kubeconfigs = [(&proxies[0], "admin"), (&proxies[1], "other")]
             .map(|(proxy, user)| kubeconfig(json!({"server": proxy.url}), token(user), "").to_string());
-        let values =
-            BASE64_STANDARD.encode(json!({"name": VCLUSTER, "sync": {"toHost": to_host}}).to_string());
+        values["name"] = VCLUSTER.into();
+        let values = BASE64_STANDARD.encode(values.to_string());
         let init = json!({"currentNamespace": scene.host_namespace, "config": values});
         let plugin = Plugin::launch(&under_test(), flag, Some(kubeconfigs), init, config).await;
         let bench = Self { plugin, proxies, scene };

@@ -121,12 +121,34 @@ async fn a_daemon_with_too_few_namespaces_leads_if_no_fallback_does() {
     let scene = scene().await;
     scene.host.grant("other", Some(&scene.host_namespace), VCLUSTERS_RIGHTS).await;
     let namespaces = json!({"namespaces": {"enabled": true, "mappings": {"byName": {"*": "team-*"}}}});
-    let bench = Bench::with(scene, "--fallback", namespaces, "").await;
+    let bench = Bench::with(scene, "--fallback", json!({"sync": {"toHost": namespaces}}), "").await;
     let daemon = bench.spawn(&["--leader-elect"]);
     daemon.logs_once("does not watch").await;
     eventually("the daemon to stand aside", async || daemon.is_in_mode("standby").await).await;
+    // Its host pod may still run, in a namespace that the daemon does not see.
+    let mut pod = virtual_pod("unseen");
+    pod["metadata"]["finalizers"] = json!(["example.com/hold"]);
+    let (unseen, _) = bench.virtual_only(&pod).await;
+    unseen.delete().await;
     round_trip(&bench.pair("web").await, "True").await;
     daemon.summary(|summary| summary["mode"] == "writing" && summary["state"] == "frozen").await;
+    sleep(5 * SECOND).await;
+    assert_eq!(unseen.get().await["status"]["phase"], "Pending");
+}
+
+#[tokio::test]
+async fn with_a_virtual_scheduler_no_pod_without_a_node_is_missing() {
+    let values = json!({"controlPlane": {"distro": {"k8s": {"scheduler": {"enabled": true}}}}});
+    let bench = Bench::with(scene().await, "--fallback", values, "refreshInterval: 200ms").await;
+    let (waiting, _) = bench.virtual_only(&virtual_pod("waiting")).await;
+    eventually("the fallback's summary", async || {
+        bench.plugin.logged("summary").iter().any(|line| line.contains("unscheduled=1"))
+    })
+    .await;
+    let daemon = bench.leading_daemon(&["--leader-elect"]).await;
+    daemon.summary(|summary| summary["unscheduled"] == 1).await;
+    let Output { code, stdout, .. } = bench.run("status", &[&waiting.id()]).await;
+    assert!(code == 0 && stdout.contains("no scheduler has looked at it yet"), "{stdout}");
 }
 
 #[tokio::test]
@@ -172,7 +194,7 @@ async fn it_covers_vclusters_namespaces_and_a_daemon_that_does_not_is_not_ready(
     let bench = Bench::with(
         scene,
         "--fallback",
-        json!({"namespaces": {"enabled": true, "mappings": {"byName": mapping}}}),
+        json!({"sync": {"toHost": {"namespaces": {"enabled": true, "mappings": {"byName": mapping}}}}}),
         "",
     )
     .await;

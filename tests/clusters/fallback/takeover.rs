@@ -5,7 +5,7 @@ use std::{cell::Cell, time::Instant};
 use futures::StreamExt;
 
 use super::{RESERVED, bench::*, goes_down};
-use crate::{scene::*, support::process::signal};
+use crate::{failover::LEASE_RIGHTS, scene::*, support::process::signal};
 
 const ELECT: &[&str] = &["--leader-elect"];
 
@@ -184,4 +184,13 @@ async fn a_daemon_without_leader_elect_shares_the_lease_or_does_not_write() {
     };
     while_counting(&pair, changes).await;
     assert_eq!(bench.writers(), ["fallback", "daemon", "fallback"]);
+}
+
+#[tokio::test]
+async fn it_writes_within_25s_for_a_daemon_that_has_lost_the_right_to() {
+    let (bench, _daemon, pair) = with_daemon().await;
+    bench.host.grant("syncer", Some(&bench.host_namespace), &[POD_RIGHTS[0], LEASE_RIGHTS]).await;
+    sleep(SECOND).await;
+    assert!(time_round_trip(&pair, "Denied", Instant::now()).await < 25 * SECOND);
+    assert!(bench.proxies[1].pod_writes() > 0);
 }

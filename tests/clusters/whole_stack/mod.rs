@@ -96,7 +96,11 @@ fn compare(mut stock: Outcome, ours: &Outcome) {
     }
     assert_eq!(ours.normal_events, stock.normal_events);
     for (kind @ (app, reason), pods) in &ours.warnings {
-        let allowed = stock.warnings.get(kind).map_or(0, BTreeSet::len).max(usize::from(app == "annotated"));
+        let allowed = match reason.as_str() {
+            "SyncError" if app == "plain" => 0,
+            "SyncError" if app == "annotated" => 1,
+            _ => stock.warnings.get(kind).map_or(0, BTreeSet::len),
+        };
         assert!(pods.len() <= allowed, "{reason} on {pods:?}");
     }
     assert!(stock.vcluster_status_writes[0] > 0);
