@@ -245,6 +245,7 @@ impl World {
         let process = &mut self.processes[slot];
         (process.id.1, process.mode) = (process.id.1 + 1, Mode::Starting);
         process.connections.clear();
+        process.wake_at = 0;
         (process.replica, process.paused_until, process.has_listed) = (None, 0, PerSide::default());
     }
 
