@@ -7,7 +7,13 @@ use std::{
 
 use futures::{StreamExt, stream};
 use serde_json::{Value, json};
-use tokio::{sync::mpsc, task::JoinSet, time::sleep};
+use tokio::{
+    io::{AsyncWriteExt, copy, sink},
+    net::TcpStream,
+    sync::mpsc,
+    task::JoinSet,
+    time::sleep,
+};
 
 use crate::support::{
     SECOND,
@@ -98,6 +104,20 @@ impl Bench<'_> {
             sleep(12 * SECOND).await;
             self.all_at_once(direction).await;
             sleep(2 * SECOND).await;
+        }
+    }
+
+    /// While as many connections as the admin port takes ask for `/metrics` as fast as they can.
+    pub async fn under_flood(&self, admin_address: &str) {
+        let flood = stream::iter(0..128).for_each_concurrent(None, async |_| {
+            let mut socket = TcpStream::connect(admin_address).await.unwrap();
+            socket.write_all(&b"GET /metrics HTTP/1.1\r\nHost: x\r\n\r\n".repeat(1000)).await.unwrap();
+            copy(&mut socket, &mut sink()).await.unwrap();
+        });
+        println!("  With 128 connections that pipeline /metrics:");
+        tokio::select! {
+            () = flood => panic!("the connections were closed"),
+            () = self.one_at_a_time(Direction::Up) => {}
         }
     }
 

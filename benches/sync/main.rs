@@ -143,6 +143,7 @@ async fn daemon_alone(sizes: &[usize]) {
             daemon: Some(&daemon),
         };
         bench.both_directions().await;
+        bench.under_flood(text(&daemon.logs_once("starting").await["admin_address"])).await;
 
         let (writes, request, cpu) = (bench.writes().await, size.to_string(), cpu_time(daemon.process.id()));
         let changed = site.host.merge(&status, json!({"spec": {"interval": format!("1h{size}ms")}})).await;

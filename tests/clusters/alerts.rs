@@ -9,12 +9,15 @@ const FALLBACK: &str = r#"namespace="team",job="fallback",vcluster="demo",vclust
 const RENEWED: &str = "0+60x20";
 const STALE: &str = "0x20";
 
-fn state(target: &str, instance: u8, state: &str) -> (String, &'static str) {
+/// Its name with the labels, and its values in promtool's notation.
+type Series = (String, &'static str);
+
+fn state(target: &str, instance: u8, state: &str) -> Series {
     (format!(r#"pod_status_syncer_state{{{target},instance="{instance}",state="{state}"}}"#), "1x20")
 }
 
 /// What kube-state-metrics shows of a vcluster that has the plugin, with these renewals of the Lease.
-fn adopted(owner: &str, renewals: &'static str) -> Vec<(String, &'static str)> {
+fn adopted(owner: &str, renewals: &'static str) -> Vec<Series> {
     let pod = r#"namespace="team",pod="demo-0""#;
     vec![
         (format!(r#"kube_pod_init_container_info{{{pod},container="pod-status-syncer"}}"#), "1x20"),
@@ -24,12 +27,12 @@ fn adopted(owner: &str, renewals: &'static str) -> Vec<(String, &'static str)> {
     ]
 }
 
-fn lease(name: &str, holder: &str) -> (String, &'static str) {
+fn lease(name: &str, holder: &str) -> Series {
     (format!(r#"kube_lease_owner{{namespace="team",lease="{name}",lease_holder="{holder}"}}"#), "1x20")
 }
 
 /// Each case has its series, and whether one such alert fires among the chart's rules, and among the host's.
-async fn expect(alerts: &str, cases: &[(Vec<(String, &str)>, [bool; 2])]) {
+async fn expect(alerts: &str, cases: &[(Vec<Series>, [bool; 2])]) {
     let objects = render("prometheusRule.enabled=true").await;
     let chart = objects.iter().find(|object| object["kind"] == "PrometheusRule").unwrap();
     let host: Value = serde_saphyr::from_str(include_str!("../../charts/alerts.yaml")).unwrap();
