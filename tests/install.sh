@@ -1,13 +1,14 @@
 #!/bin/bash
 # Installs the last commit from a git URL, and the working tree from `cargo package`'s output,
-# and checks that each binary syncs. Debug builds: the image's test covers the release profile.
+# and checks that each binary syncs. Debug builds: tests/node/run.sh covers the release profile.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 
 install_and_sync() { # NAME CARGO-INSTALL-ARGUMENT...
-  cargo install --locked --debug --target-dir target --root "$scratch/$1" "${@:2}"
+  # With the examples, dependencies have the features that the tests have built them with.
+  cargo install --locked --debug --bins --examples --target-dir target --root "$scratch/$1" "${@:2}"
   SYNCER_UNDER_TEST=$scratch/$1/bin/pod-status-syncer \
     cargo test --test clusters -- --exact lifecycle::it_says_what_it_connected_to_and_syncs | grep -F ' 1 passed'
 }

@@ -56,7 +56,7 @@ impl std::ops::Deref for Scene {
     }
 }
 
-/// CI points this at what `cargo install` built, and at the image's binary.
+/// It can be what `cargo install` built, or the image's binary.
 pub fn under_test() -> String {
     std::env::var("SYNCER_UNDER_TEST").unwrap_or_else(|_| BINARY.to_owned())
 }
@@ -94,7 +94,12 @@ impl Scene {
                 .await;
         };
         // A daemon sees every virtual pod. Host pods are confined to their test's namespace.
-        lab.virt.admin().delete(&leftovers).await;
+        let virt = lab.virt.admin();
+        for pod in virt.items(&leftovers).await.iter().filter(|pod| pod["metadata"]["finalizers"].is_array())
+        {
+            virt.merge(&PodRef::of(&virt, pod).path(), json!({"metadata": {"finalizers": null}})).await;
+        }
+        virt.delete(&leftovers).await;
         Self::on(lab, true, permit).await
     }
 

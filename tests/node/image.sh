@@ -14,6 +14,8 @@ build_toolchain_base() {
   cp /etc/ssl/certs/ca-certificates.crt "$base/root/etc/ssl/certs/"
   printf '%s\n' 'FROM scratch' 'COPY root /' \
     'ENV PATH=/toolchain/bin:/usr/bin CARGO_HOME=/cargo CARGO_NET_OFFLINE=true' >"$base/Dockerfile"
+  [ -z "${UNOPTIMISED_IMAGE:-}" ] ||
+    echo 'ENV CARGO_PROFILE_RELEASE_OPT_LEVEL=0 CARGO_PROFILE_RELEASE_LTO=off CARGO_PROFILE_RELEASE_CODEGEN_UNITS=16' >>"$base/Dockerfile"
   build bud --quiet --isolation chroot -t localhost/toolchain "$base"
 }
 
@@ -58,5 +60,5 @@ build_syncer_image() {
   build push --quiet "$image" "docker-archive:$LAB/syncer.tar:$image"
   bytes=$(stat -c %s "$LAB/syncer.tar")
   echo "The image is $bytes bytes, uncompressed."
-  ((bytes < 20000000)) || fail "the image is over 20 MB"
+  [ -n "${UNOPTIMISED_IMAGE:-}" ] || ((bytes < 20000000)) || fail "the image is over 20 MB"
 }

@@ -95,7 +95,7 @@ async fn while_a_daemon_leads_it_is_cold() {
 }
 
 #[tokio::test]
-#[ignore = "needs SYNCER_UNDER_TEST to name the image's binary; .ci/run runs it"]
+#[ignore = "needs the optimised image's binary in SYNCER_UNDER_TEST"]
 async fn image_the_plugin_and_a_cold_fallback_take_25_mib_at_most() {
     let bench = Bench::start(scene().await, "").await;
     bench.pairs(50).await;
