@@ -6,9 +6,12 @@ cd "$(dirname "$0")/.."
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 
+# The tests' dependencies are reused: with the examples, they have the same features. Cargo would reuse
+# this crate too, wherever it came from, unless its profile differs.
+units=32
 install_and_sync() { # NAME CARGO-INSTALL-ARGUMENT...
-  # With the examples, dependencies have the features that the tests have built them with.
-  cargo install --locked --debug --bins --examples --target-dir target --root "$scratch/$1" "${@:2}"
+  cargo install --locked --debug --bins --examples --target-dir target --root "$scratch/$1" \
+    --config "profile.dev.package.pod-status-syncer.codegen-units=$((units += 1))" "${@:2}"
   SYNCER_UNDER_TEST=$scratch/$1/bin/pod-status-syncer \
     cargo test --test clusters -- --exact lifecycle::it_says_what_it_connected_to_and_syncs | grep -F ' 1 passed'
 }
