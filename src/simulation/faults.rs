@@ -13,7 +13,8 @@ use crate::{
     watch::PodWatch,
 };
 
-/// A restore takes longer than a watch takes to notice silence. A faster one could go unnoticed.
+/// Longer than a watch takes to notice silence. These servers would soon pass their old version again,
+/// which hides a faster restore.
 const RESTORE_TAKES: Time = 30_000;
 /// Less than the time by which a watch may be overdue.
 const LONGEST_LAG: Time = 2000;

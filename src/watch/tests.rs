@@ -2,6 +2,7 @@ use super::*;
 use crate::api::{Failure, Verb};
 
 const LIST: Request = Request::List { limit: 500, token: String::new() };
+const VERSION: Request = Request::List { limit: 1, token: String::new() };
 
 /// A watcher, and the clock that drives it.
 struct Driver(Watcher, Instant);
@@ -65,7 +66,7 @@ impl Driver {
 fn only_a_server_that_stayed_up_is_resumed_on() {
     for (codes, expected) in [
         (&[429, 429, 429, 403, 401][..], watch(5, 20)),
-        (&[503, 500], watch(5, 20)),
+        (&[503, 500], VERSION),
         (&[503, 500, 502], LIST),
         (&[0], LIST),
         (&[410], LIST),
@@ -78,6 +79,44 @@ fn only_a_server_that_stayed_up_is_resumed_on() {
     paused.wait(60);
     paused.feed([Frame::WatchEnd]);
     assert_eq!(paused.next(), LIST);
+}
+
+#[test]
+fn after_any_gap_a_watch_resumes_only_if_the_servers_version_has_not_gone_back() {
+    type Gap = fn(&mut Driver);
+    fn ended_after(driver: &mut Driver, seconds: u64) {
+        driver.wait(seconds);
+        driver.feed([Frame::WatchEnd]);
+    }
+    let gaps: [(&str, Gap); 6] = [
+        ("replaced", |driver| driver.0.catch_up(driver.1)),
+        ("ended early", |driver| ended_after(driver, 10)),
+        ("read late", |driver| ended_after(driver, 22)),
+        ("5xx", |driver| drop(driver.feed([failure(502)]))),
+        ("told to wait", |driver| {
+            driver.feed([failure(429)]);
+            driver.wait(5);
+        }),
+        ("the question is refused", |driver| {
+            ended_after(driver, 3);
+            driver.next();
+            driver.feed([failure(429)]);
+        }),
+    ];
+    for ((name, gap), version) in gaps.iter().flat_map(|gap| [4, 5, 6].map(|version| (gap, version))) {
+        let mut driver = Driver::watching_from(5);
+        driver.wait(1);
+        gap(&mut driver);
+        assert_eq!(driver.next(), VERSION, "{name}");
+        driver.feed([Frame::Opened, page(version, "more")]);
+        match driver.next() {
+            Request::Watch { from, .. } => assert!(from == 5 && version >= 5, "{name}"),
+            list => assert_eq!((list, version), (LIST, 4), "{name}"),
+        }
+    }
+    let mut on_time = Driver::watching_from(5);
+    ended_after(&mut on_time, 20);
+    assert_eq!(on_time.next(), watch(5, 20));
 }
 
 #[test]
@@ -108,6 +147,8 @@ fn deletions_are_replayed_through_any_failure_but_lost_history() {
         assert_eq!(driver.next(), watch(5, 20));
         driver.feed([failure(code)]);
     }
+    assert_eq!(driver.next(), VERSION);
+    driver.feed([Frame::Opened, page(20, "")]);
     driver.next();
     let events = driver.feed([Frame::Opened, Frame::Object(object(6)), Frame::Deleted(object(7))]);
     assert_eq!(events, ["connected", "deleted"]);
@@ -123,7 +164,8 @@ fn deletions_are_replayed_through_any_failure_but_lost_history() {
 fn it_is_current_after_a_quiet_watch_or_on_reaching_the_servers_version() {
     for busy in [false, true] {
         let mut driver = Driver::watching_from(5);
-        driver.wait(3);
+        driver.wait(20);
+        driver.feed([Frame::WatchEnd]);
         let asked = driver.1;
         driver.0.catch_up(asked);
         for version in (5..8).filter(|_| busy) {
@@ -132,7 +174,7 @@ fn it_is_current_after_a_quiet_watch_or_on_reaching_the_servers_version() {
             driver.feed([Frame::Opened, Frame::Object(object(version + 1)), Frame::WatchEnd]);
         }
         if busy {
-            assert_eq!(driver.next(), Request::List { limit: 1, token: String::new() });
+            assert_eq!(driver.next(), VERSION);
             assert_eq!(
                 driver.feed([Frame::Opened, Frame::Object(object(1)), page(10, "more")]),
                 [] as [&str; 0]

@@ -22,9 +22,13 @@ const HEALTHY: Duration = Duration::from_secs(5);
 const ABSENT_RETRY: Duration = Duration::from_secs(10);
 /// A server that sheds load answers some requests with a 5xx. One that is down answers all so.
 const SERVER_ERRORS_TOLERATED: u32 = 2;
-/// A server that has not been heard from for this long may have been restored from a backup.
-/// A watch resumed on it would report no error, and miss changes.
-const LONGEST_ABSENCE: Duration = Duration::from_secs(25);
+/// A server may have been restored from a backup while nobody heard it. A watch resumed there would report
+/// no error, and miss changes. So after a short absence the server is asked whether its version went back.
+const SHORT_ABSENCE: Duration = Duration::from_secs(4);
+/// After a long one it may have passed its old version again, and only a list helps.
+const LONG_ABSENCE: Duration = Duration::from_secs(25);
+/// A watch that ends further from its time than this may have been ended by a server's shutdown.
+const ON_TIME: Duration = Duration::from_secs(1);
 
 enum Phase {
     /// Until the next request, which `None` makes at once.
@@ -73,6 +77,8 @@ pub struct Watcher {
     wanted_as_of: Option<Instant>,
     busy_catch_ups: u32,
     last_answer: Option<Instant>,
+    /// Nothing shows that the server which gave `position` is still the one that answers.
+    may_be_restored: bool,
     failures: u32,
     errors_in_a_row: u32,
     lists: u64,
@@ -94,6 +100,7 @@ impl Watcher {
             wanted_as_of: None,
             busy_catch_ups: 0,
             last_answer: None,
+            may_be_restored: false,
             failures: 0,
             errors_in_a_row: 0,
             lists: 0,
@@ -156,7 +163,7 @@ impl Watcher {
     pub fn catch_up(&mut self, time: Instant) {
         self.wanted_as_of = self.wanted_as_of.max(Some(time));
         if self.is_behind() && matches!(self.phase, Phase::Watching { seconds: WATCH_SECONDS, .. }) {
-            self.phase = Phase::Waiting(None);
+            (self.phase, self.may_be_restored) = (Phase::Waiting(None), true);
         }
     }
 
@@ -177,7 +184,9 @@ impl Watcher {
         if !matches!(self.phase, Phase::Waiting(until) if until <= Some(now)) {
             return None;
         }
-        if self.last_answer.take_if(|answered| now - *answered > LONGEST_ABSENCE).is_some() {
+        let absence = self.last_answer.map(|answered| now - answered);
+        self.may_be_restored |= absence > Some(SHORT_ABSENCE);
+        if absence > Some(LONG_ABSENCE) {
             self.start_over(PAGE_SIZE);
         }
         if let Some(list) = &mut self.list {
@@ -185,7 +194,9 @@ impl Watcher {
             self.phase = Phase::Listing;
             return Some(Request::List { limit: list.limit, token: list.token.clone() });
         }
-        if self.is_behind() && self.milestone.is_none() && self.busy_catch_ups >= BUSY_CATCH_UPS {
+        let stays_busy =
+            self.is_behind() && self.milestone.is_none() && self.busy_catch_ups >= BUSY_CATCH_UPS;
+        if stays_busy || self.may_be_restored {
             self.phase = Phase::AskingVersion { sent: now };
             return Some(Request::List { limit: 1, token: String::new() });
         }
@@ -219,9 +230,7 @@ impl Watcher {
                 self.watch_ended(sent, Duration::from_secs(seconds), quiet, now)
             }
             (&Phase::AskingVersion { sent }, &Frame::PageEnd { version, .. }) => {
-                (self.phase, self.milestone) = (Phase::Waiting(None), Some((version, sent)));
-                self.advance(0);
-                None
+                self.version_answered(version, sent)
             }
             _ => None,
         }
@@ -245,6 +254,17 @@ impl Watcher {
         self.position = Some(replay_from.unwrap_or(version));
         self.advance(0);
         Some(Event::ListDone)
+    }
+
+    fn version_answered(&mut self, version: u64, asked: Instant) -> Option<Event<'static>> {
+        (self.phase, self.may_be_restored) = (Phase::Waiting(None), false);
+        if Some(version) < self.position.max(Some(self.listed)) {
+            self.start_over(PAGE_SIZE);
+            return self.interrupted();
+        }
+        self.milestone.get_or_insert((version, asked));
+        self.advance(0);
+        None
     }
 
     fn watched<'a>(&mut self, frame: &Frame, json: &'a [u8]) -> Option<Event<'a>> {
@@ -284,7 +304,9 @@ impl Watcher {
         now: Instant,
     ) -> Option<Event<'static>> {
         let lasted = now - sent;
-        if lasted < asked.mul_f32(0.9) {
+        let is_early = lasted < asked.mul_f32(0.9);
+        self.may_be_restored = is_early || lasted.abs_diff(asked) > ON_TIME;
+        if is_early {
             self.back_off(Duration::ZERO, now);
             return self.interrupted();
         }
@@ -312,6 +334,8 @@ impl Watcher {
         };
         if server_stayed_up {
             self.last_answer = Some(now);
+            // A load balancer also answers so, for a server that is down.
+            self.may_be_restored |= error.code() >= Some(500);
         } else {
             self.start_over(PAGE_SIZE);
         }
@@ -347,6 +371,7 @@ impl Watcher {
     fn start_over(&mut self, limit: u32) {
         self.list = Some(List { limit, token: String::new(), started: None });
         (self.milestone, self.last_answer, self.lists) = (None, None, self.lists + 1);
+        self.may_be_restored = false;
         self.interrupted();
     }
 

@@ -35,7 +35,7 @@ async fn a_warm_standby_takes_over_within_2s_of_sigterm() {
     assert!(signalled.elapsed() < 2 * SECOND, "it took {:?}", signalled.elapsed());
     assert_eq!(leader.process.exited().await.code(), Some(0));
     round_trip(&pair, "False").await;
-    assert_eq!(scene.host_proxy.seen(|request| request.verb == "list").len(), 1);
+    assert_eq!(scene.host_proxy.seen(Seen::is_list).len(), 1);
 
     // Replicas of different releases meet in this Lease, so its name and meaning are fixed.
     let path = format!(
@@ -57,6 +57,27 @@ async fn a_standby_takes_over_within_20s_of_kill_9_and_delivers_a_last_status() 
     pair.h.delete().await;
     pair.v.until("the last status", |pod| pod["status"]["phase"] == "Failed").await;
     assert!(killed.elapsed() < 20 * SECOND, "it took {:?}", killed.elapsed());
+}
+
+#[tokio::test]
+async fn a_standby_that_takes_over_notices_a_restore_behind_its_silent_watch() {
+    let mut scene = Scene::new().await;
+    let (leader, _proxy, standby, pair) = leader_and_standby(&mut scene).await;
+    round_trip(&pair, "False").await;
+    scene.spoil().virt.back_up().await.unwrap();
+    // Far more versions than the restored server makes by itself.
+    for count in 0..200 {
+        pair.v.set("tenant", GATE, &count.to_string()).await;
+    }
+    // A pod that is ready and in sync is never read again, which would also show the restore.
+    round_trip(&pair, "True").await;
+    eventually("the standby to reconnect", async || standby.logged("connected").len() > 2).await;
+    sleep(SECOND).await;
+    scene.virt_proxy.silence();
+    scene.lab().virt.restore().await.unwrap();
+
+    leader.process.signal(Signal::TERM);
+    pair.h.shows(GATE, "False").await;
 }
 
 #[tokio::test]

@@ -128,7 +128,7 @@ async fn a_new_generation_or_request_is_reconciling_first() {
     );
     assert_eq!(pair.h.status_of(GATE).await.as_deref(), Some("True"));
     let lists =
-        |proxy: &Proxy| proxy.seen(|request| request.verb == "list" && request.path.ends_with("/pods")).len();
+        |proxy: &Proxy| proxy.seen(|request| request.is_list() && request.path.ends_with("/pods")).len();
     assert_eq!([lists(&scene.virt_proxy), lists(&scene.host_proxy)], [2, 2]);
 
     scene.host.merge(&path, json!({"spec": {"interval": "100ms"}})).await;

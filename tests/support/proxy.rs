@@ -39,11 +39,17 @@ pub struct Seen {
     pub code: Option<u16>,
     /// A list or watch of vcluster's own pods.
     of_control_plane: bool,
+    of_one_item: bool,
 }
 
 impl Seen {
     pub fn is_pod_write(&self) -> bool {
         self.verb == "patch" && self.path.contains("/pods/")
+    }
+
+    /// Not the request for one item that only asks for the server's version.
+    pub fn is_list(&self) -> bool {
+        self.verb == "list" && !self.of_one_item
     }
 
     pub fn is_probe(&self) -> bool {
@@ -195,6 +201,7 @@ async fn handle(shared: Arc<Shared>, request: Request<Incoming>) -> Result<Reply
         path: head.uri.path().to_owned(),
         at: Instant::now(),
         code: None,
+        of_one_item: query.split('&').any(|parameter| parameter == "limit=1"),
         of_control_plane: query.contains("app%3Dvcluster"),
     };
     let as_plugin = (shared.answers_probe && seen.is_probe()).then_some(Fault::Answer(200));
