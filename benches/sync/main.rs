@@ -145,15 +145,19 @@ async fn daemon_alone(sizes: &[usize]) {
         bench.both_directions().await;
         bench.under_flood(text(&daemon.logs_once("starting").await["admin_address"])).await;
 
-        let (writes, request, cpu) = (bench.writes().await, size.to_string(), cpu_time(daemon.process.id()));
-        let changed = site.host.merge(&status, json!({"spec": {"interval": format!("1h{size}ms")}})).await;
-        let refreshed = async || {
-            (site.host.get(&status).await["status"]["observedGeneration"]
-                == changed["metadata"]["generation"])
-                .then_some(())
-        };
-        within(PATIENCE, "a refresh", refreshed).await;
-        println!("  one refresh: {:.2?} of CPU", cpu_time(daemon.process.id()).saturating_sub(cpu));
+        let (writes, request) = (bench.writes().await, size.to_string());
+        for (hours, when) in [(1, "after those changes"), (2, "with nothing changed")] {
+            let (spec, cpu) =
+                (json!({"interval": format!("{hours}h{size}ms")}), cpu_time(daemon.process.id()));
+            let changed = site.host.merge(&status, json!({"spec": spec})).await;
+            let refreshed = async || {
+                (site.host.get(&status).await["status"]["observedGeneration"]
+                    == changed["metadata"]["generation"])
+                    .then_some(())
+            };
+            within(PATIENCE, "a refresh", refreshed).await;
+            println!("  a refresh {when}: {:.2?} of CPU", cpu_time(daemon.process.id()).saturating_sub(cpu));
+        }
         site.host
             .merge(
                 &status,

@@ -72,6 +72,8 @@ pub struct Engine {
     rechecks: Rechecks,
     /// Cached pods that a server did not find. If a current watch has not deleted them, it has missed that.
     not_found: Vec<(PodWatch, PodId, Instant)>,
+    /// What each server could not store when pairs were last settled.
+    dropped_paths: [Vec<String>; 2],
     actions: Vec<Action>,
 }
 
@@ -83,6 +85,7 @@ impl Engine {
             host_limiter: Limiter::new(host_rate),
             rechecks: Rechecks::default(),
             not_found: Vec::new(),
+            dropped_paths: Default::default(),
             actions: Vec::new(),
         }
     }
@@ -360,12 +363,27 @@ impl Engine {
         Absorbed::Newer
     }
 
-    pub fn begin_scan(&self) -> Scan {
-        Scan::new(PerSide::new(|side| self.writers[side].storable.clone()))
+    pub fn begin_scan(&mut self) -> Scan {
+        let storable = PerSide::new(|side| self.writers[side].storable.clone());
+        let dropped = Side::BOTH.map(|side| storable[side].dropped_paths().cloned().collect());
+        if std::mem::replace(&mut self.dropped_paths, dropped) != self.dropped_paths {
+            self.cache.unsettle_all();
+        }
+        Scan::new(&self.cache, storable)
     }
 
-    pub fn view<'a>(&'a self, rules: &'a Rules, virtual_scheduler: bool, now: Now) -> View<'a> {
-        View { cache: &self.cache, writers: Some(&self.writers), rules, virtual_scheduler, now }
+    /// Takes one stride, and returns the findings after the last.
+    pub fn step_scan(
+        &mut self,
+        scan: &mut Scan,
+        rules: &Rules,
+        virtual_scheduler: bool,
+        now: Now,
+    ) -> Option<Findings> {
+        let view = View { cache: &self.cache, writers: Some(&self.writers), rules, virtual_scheduler, now };
+        let findings = scan.step(&view);
+        scan.settled().iter().for_each(|(key, settled)| self.cache.settle(key, *settled));
+        findings
     }
 
     /// The refresher's healing: acts on what a scan found.

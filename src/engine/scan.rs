@@ -1,4 +1,4 @@
-//! One walk over the cache, a stride at a time. It only looks, and returns what it found.
+//! One walk over the unsettled records of the cache, a stride at a time. It only looks, and returns what it found.
 
 use std::{
     collections::BTreeSet,
@@ -6,7 +6,7 @@ use std::{
 };
 
 use super::{
-    cache::{Cache, Cached, Key, Record, State},
+    cache::{Cache, Cached, Key, Ledger, Record, Settled, State},
     write_state::WriteState,
     writer::{LASTING_FAILURES, SLOW_WRITE, Writer},
 };
@@ -38,20 +38,26 @@ pub struct Findings {
     unproven: PerSide<BTreeSet<String>>,
 }
 
-#[derive(Clone, Copy, PartialEq)]
 enum Pass {
-    Compare,
+    Compare {
+        done: usize,
+        again: bool,
+    },
     /// Without a write to tell, a field counts as storable once any pod of that cluster has it.
-    FindStoredFields,
-    CompareAgain,
+    FindStoredFields {
+        after: Option<Key>,
+    },
 }
 
 pub struct Scan {
     pass: Pass,
-    after: Option<Key>,
+    /// The unsettled records, and the counts of all others, as of one moment: so each pair counts once.
+    keys: Vec<Key>,
+    others: Summary,
     /// The scan's own copy: what it presumes must not change what is written.
     storable: PerSide<Storable>,
     findings: Findings,
+    settled: Vec<(Key, Settled)>,
 }
 
 /// What a scan looks at. `status` has no writers.
@@ -64,50 +70,77 @@ pub struct View<'a> {
 }
 
 impl Scan {
-    pub fn new(storable: PerSide<Storable>) -> Self {
-        Self { pass: Pass::Compare, after: None, storable, findings: Findings::default() }
+    pub fn new(cache: &Cache, storable: PerSide<Storable>) -> Self {
+        let &Ledger { ref unsettled, ready, finished } = cache.ledger();
+        let others = Summary { pairs: ready + finished, ready, finished, ..Summary::default() };
+        Self {
+            pass: Pass::Compare { done: 0, again: false },
+            keys: unsettled.iter().cloned().collect(),
+            findings: Findings { summary: others.clone(), ..Findings::default() },
+            others,
+            storable,
+            settled: Vec::new(),
+        }
     }
 
     pub fn storable(&self) -> &PerSide<Storable> {
         &self.storable
     }
 
+    /// What the last stride found settled. That holds only until the cache next changes.
+    pub fn settled(&self) -> &[(Key, Settled)] {
+        &self.settled
+    }
+
     /// Takes one stride, and returns the findings after the last.
     pub fn step(&mut self, view: &View) -> Option<Findings> {
-        let mut visited = 0;
-        for (key, record) in view.cache.records_after(self.after.as_deref()).take(STRIDE) {
-            match self.pass {
-                Pass::FindStoredFields => self.find_stored_fields(record),
-                _ => self.findings.add(key, record, &self.storable, view),
+        self.settled.clear();
+        self.pass = match &self.pass {
+            &Pass::Compare { done, again } => match self.compare(done, view) {
+                done if done < self.keys.len() => Pass::Compare { done, again },
+                _ if !again && self.unproven().next().is_some() => Pass::FindStoredFields { after: None },
+                _ => return Some(self.conclude(view)),
+            },
+            Pass::FindStoredFields { after } => {
+                let stride: Vec<_> = view.cache.records_after(after.as_deref()).take(STRIDE).collect();
+                stride.iter().for_each(|(_, record)| self.find_stored_fields(record));
+                match stride.get(STRIDE - 1) {
+                    Some(&(last, _)) => Pass::FindStoredFields { after: Some(last.clone()) },
+                    None if self
+                        .unproven()
+                        .any(|(side, path)| self.storable[side].stores(path).is_some()) =>
+                    {
+                        self.findings = Findings { summary: self.others.clone(), ..Findings::default() };
+                        Pass::Compare { done: 0, again: true }
+                    }
+                    None => return Some(self.conclude(view)),
+                }
             }
-            (self.after, visited) = (Some(key.clone()), visited + 1);
-        }
-        if visited == STRIDE {
-            return None;
-        }
-
-        self.after = None;
-        let mut unproven = Side::BOTH
-            .into_iter()
-            .flat_map(|side| self.findings.unproven[side].iter().map(move |path| (side, path)));
-        match self.pass {
-            Pass::Compare if unproven.next().is_some() => self.pass = Pass::FindStoredFields,
-            Pass::FindStoredFields
-                if unproven.any(|(side, path)| self.storable[side].stores(path).is_some()) =>
-            {
-                (self.pass, self.findings) = (Pass::CompareAgain, Findings::default());
-            }
-            _ => {
-                let is_slow = |side: &Side| {
-                    view.writers.is_some_and(|writers| writers[*side].is_slow(view.now.instant))
-                };
-                return Some(Findings {
-                    slow: Side::BOTH.into_iter().find(is_slow),
-                    ..std::mem::take(&mut self.findings)
-                });
-            }
-        }
+        };
         None
+    }
+
+    /// Returns how many keys are done now.
+    fn compare(&mut self, done: usize, view: &View) -> usize {
+        let until = self.keys.len().min(done + STRIDE);
+        for key in &self.keys[done..until] {
+            let Some(record) = view.cache.record(key) else { continue };
+            let settled = self.findings.add(key, record, &self.storable, view);
+            self.settled.extend(settled.map(|settled| (key.clone(), settled)));
+        }
+        until
+    }
+
+    fn unproven(&self) -> impl Iterator<Item = (Side, &String)> {
+        Side::BOTH
+            .into_iter()
+            .flat_map(|side| self.findings.unproven[side].iter().map(move |path| (side, path)))
+    }
+
+    fn conclude(&mut self, view: &View) -> Findings {
+        let is_slow =
+            |side: &Side| view.writers.is_some_and(|writers| writers[*side].is_slow(view.now.instant));
+        Findings { slow: Side::BOTH.into_iter().find(is_slow), ..std::mem::take(&mut self.findings) }
     }
 
     fn find_stored_fields(&mut self, record: &Record) {
@@ -120,14 +153,22 @@ impl Scan {
 }
 
 impl Findings {
-    fn add(&mut self, key: &Key, record: &Record, storable: &PerSide<Storable>, view: &View) {
+    fn add(
+        &mut self,
+        key: &Key,
+        record: &Record,
+        storable: &PerSide<Storable>,
+        view: &View,
+    ) -> Option<Settled> {
         let states = PerSide::new(|side| view.writers.and_then(|writers| writers[side].state(key)));
         let failing = self.add_failures(key, &states);
         self.summary.duplicated_on_host += i64::from(record.live_hosts() > 1);
         match record.state(None, view.now.wall.as_second()) {
             State::Pair(pair) => {
-                self.add_pair(key, &pair, failing, view.rules);
-                self.add_drift(key, &pair, &states, storable, view);
+                let settled = self.add_pair(key, &pair, failing, view.rules);
+                let needs_write = self.add_drift(key, &pair, &states, storable, view);
+                let may_change = pair.host_gone || pair.changes_at().is_some();
+                return settled.filter(|_| !needs_write && !may_change && record.live_hosts() == 1);
             }
             State::Skipped => self.summary.add_skipped(key),
             State::AnotherControllers => {}
@@ -148,6 +189,7 @@ impl Findings {
             }
             State::LastStatusOnly => self.undeliverable.push(key.clone()),
         }
+        None
     }
 
     fn add_failures(&mut self, key: &Key, states: &PerSide<Option<&WriteState>>) -> bool {
@@ -166,30 +208,35 @@ impl Findings {
         failing
     }
 
-    fn add_pair(&mut self, key: &Key, pair: &Pair, failing: bool, rules: &Rules) {
+    /// Returns what the pair counts as, if there is no more to say of it.
+    fn add_pair(&mut self, key: &Key, pair: &Pair, failing: bool, rules: &Rules) -> Option<Settled> {
         self.summary.pairs += 1;
-        let mut doubtful = !pair.host_pod.status.is_finished() && pair.claims.values().any(Option::is_none);
-        if pair.host_pod.status.is_finished() {
+        let counted = if pair.host_pod.status.is_finished() {
             self.summary.finished += 1;
+            Some(Settled::Finished)
         } else if explain::is_ready(pair) {
             self.summary.ready += 1;
+            pair.claims.values().all(Option::is_some).then_some(Settled::Ready)
         } else {
             self.summary.add_not_ready(key, || explain::why_not_ready(pair));
-            doubtful = true;
-        }
-        if doubtful || failing {
+            None
+        };
+        let sound = counted.filter(|_| !failing);
+        if sound.is_none() {
             self.doubtful.push(key.clone());
         }
 
-        let withheld = pair.withheld(rules);
+        let (withheld, notices) = (pair.withheld(rules), self.notices.len());
         if withheld.hit_a_limit() {
             self.notices.push((key.clone(), Notice::ConditionsLimited));
         }
         if !withheld.reserved.is_empty() {
             self.notices.push((key.clone(), Notice::ConditionsReserved(withheld.reserved)));
         }
+        sound.filter(|_| self.notices.len() == notices)
     }
 
+    /// Returns whether either side needs a write.
     fn add_drift(
         &mut self,
         key: &Key,
@@ -197,10 +244,11 @@ impl Findings {
         states: &PerSide<Option<&WriteState>>,
         storable: &PerSide<Storable>,
         view: &View,
-    ) {
-        let mut subjects = Vec::new();
+    ) -> bool {
+        let (mut subjects, mut needs_write) = (Vec::new(), false);
         for side in Side::BOTH {
             let Some(update) = pair.plan(side, view.rules, &storable[side]) else { continue };
+            needs_write = true;
             self.unproven[side].extend(update.unproven);
             if update.subjects.is_empty() {
                 continue;
@@ -219,6 +267,7 @@ impl Findings {
         if !subjects.is_empty() {
             self.summary.add_drifted(key, &subjects);
         }
+        needs_write
     }
 
     /// A tenant's own unready pods have no say in this.
@@ -243,3 +292,6 @@ fn drift_age(state: Option<&WriteState>, now: Instant) -> Option<Duration> {
     // Each of our writes ends the drift for a moment, but a rival brings it back.
     if state?.has_rival(now) { Some(Duration::MAX) } else { state?.drifted_since.map(|since| now - since) }
 }
+
+#[cfg(test)]
+mod tests;

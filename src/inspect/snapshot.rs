@@ -141,7 +141,7 @@ impl Snapshot {
         loop {
             let part = Part { cache: Cache::default(), range, hasher: hasher.clone(), bytes: 0, budget };
             let Part { cache, range: read, .. } = part.read(clusters).await?;
-            let mut scan = Scan::new(storable);
+            let mut scan = Scan::new(&cache, storable);
             let view =
                 View { cache: &cache, writers: None, rules: &clusters.rules, virtual_scheduler, now: now() };
             snapshot.summary.merge(

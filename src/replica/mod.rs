@@ -369,7 +369,7 @@ impl Replica {
                     || self.permission.guard.as_ref().is_some_and(Guard::sees_virtual_scheduler);
                 // Half a list would show pods as missing.
                 let findings = match self.watchers.have_synced() {
-                    true => scan.step(&self.engine.view(&self.rules, virtual_scheduler, now)),
+                    true => self.engine.step_scan(scan, &self.rules, virtual_scheduler, now),
                     false => Some(Findings::default()),
                 };
                 if let Some(findings) = findings {

@@ -1,6 +1,7 @@
 //! Both clusters' pods, joined by virtual pod.
 
 mod record;
+mod settled;
 #[cfg(test)]
 mod tests;
 
@@ -13,6 +14,7 @@ use std::{
 
 use record::{Body, HostPod, excess};
 pub use record::{Cached, Record, Skip, State};
+pub use settled::{Ledger, Settled};
 
 use crate::{
     api::Now,
@@ -57,6 +59,7 @@ pub struct Cache {
     waiting_for_room: BTreeSet<(usize, Key)>,
     excess: usize,
     last_statuses: usize,
+    ledger: Ledger,
 }
 
 impl Cache {
@@ -64,8 +67,25 @@ impl Cache {
         self.records.get(key).map(|record| &**record)
     }
 
-    pub fn record_mut(&mut self, key: &PodId) -> Option<&mut Record> {
-        self.records.get_mut(key).map(|record| &mut **record)
+    pub fn record_mut(&mut self, key: &Key) -> Option<&mut Record> {
+        let record = self.records.get_mut(key)?;
+        self.ledger.set(key, record, None);
+        Some(record)
+    }
+
+    pub fn ledger(&self) -> &Ledger {
+        &self.ledger
+    }
+
+    /// Any change of the record undoes this.
+    pub fn settle(&mut self, key: &Key, settled: Settled) {
+        if let Some(record) = self.records.get_mut(key) {
+            self.ledger.set(key, record, Some(settled));
+        }
+    }
+
+    pub fn unsettle_all(&mut self) {
+        self.records.iter_mut().for_each(|(key, record)| self.ledger.set(key, record, None));
     }
 
     /// In order of namespace and name, so that a long walk can pause and resume.
@@ -116,6 +136,7 @@ impl Cache {
         self.records.entry(key.clone()).or_insert_with(|| {
             let since = pod.filter(|_| watch == PodWatch::Virtual).map_or(created, Pod::schedulable_since);
             let age = Duration::from_secs(now.wall.as_second().saturating_sub(since).max(0).unsigned_abs());
+            self.ledger.unsettled.insert(key.clone());
             Box::new(Record::new(now.instant + GRACE.saturating_sub(age)))
         });
         self.change(&key, |record| {
@@ -206,6 +227,7 @@ impl Cache {
     /// Every change of a record's pods passes through here, which keeps the indexes and the budget true.
     fn change(&mut self, key: &Key, change: impl FnOnce(&mut Record)) {
         let Some(record) = self.records.get_mut(key) else { return };
+        self.ledger.set(key, record, None);
         self.last_statuses -= record.hosts.len() - record.live_hosts();
         self.excess -= record.all().map(Cached::excess).sum::<usize>();
         if let Some((needed, _)) = record.smallest_skipped() {
@@ -225,6 +247,7 @@ impl Cache {
         self.waiting_for_room.extend(record.smallest_skipped().map(|(needed, _)| (needed, key.clone())));
         if record.all().next().is_none() {
             self.records.remove(key);
+            self.ledger.unsettled.remove(key);
         }
     }
 

@@ -5,6 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use super::Settled;
 use crate::{
     plan::{ClaimNames, History, Pair},
     pod::{Digest, Packed, PerSide, Pod, PodId, Side},
@@ -98,6 +99,7 @@ pub struct Record {
     pub claims: ClaimNames,
     pub history: History,
     pub over_limits: bool,
+    pub(super) settled: Option<Settled>,
     metadata: PerSide<Option<Digest>>,
     /// The side that vcluster is about to copy labels or annotations to, and until when that is expected.
     copy_expected: Option<(Side, Instant)>,
@@ -129,6 +131,7 @@ impl Record {
             claims: ClaimNames::new(),
             history: History::default(),
             over_limits: false,
+            settled: None,
             metadata: PerSide::default(),
             copy_expected: None,
         }

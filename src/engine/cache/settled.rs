@@ -1,0 +1,40 @@
+//! Which records a refresh has to look at.
+
+use std::collections::BTreeSet;
+
+use super::{Key, Record};
+
+/// All that a refresh would say of a pair, until its record changes.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Settled {
+    Ready,
+    Finished,
+}
+
+#[derive(Default)]
+pub struct Ledger {
+    pub unsettled: BTreeSet<Key>,
+    pub ready: i64,
+    pub finished: i64,
+}
+
+impl Ledger {
+    pub(super) fn set(&mut self, key: &Key, record: &mut Record, settled: Option<Settled>) {
+        match std::mem::replace(&mut record.settled, settled) {
+            before if before == settled => return,
+            Some(before) => *self.count(before) -= 1,
+            None => drop(self.unsettled.remove(key)),
+        }
+        match settled {
+            Some(settled) => *self.count(settled) += 1,
+            None => drop(self.unsettled.insert(key.clone())),
+        }
+    }
+
+    fn count(&mut self, settled: Settled) -> &mut i64 {
+        match settled {
+            Settled::Ready => &mut self.ready,
+            Settled::Finished => &mut self.finished,
+        }
+    }
+}
