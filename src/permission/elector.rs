@@ -18,6 +18,8 @@ use crate::api::{ApiError, Now};
 pub const TERM: Duration = Duration::from_secs(10);
 const RENEW_EVERY: Duration = Duration::from_secs(2);
 const STANDBY_POLL: Duration = Duration::from_millis(500);
+/// How long a watch may take to show the next renewal before it is mistrusted, and polling resumes.
+const RENEWAL_IS_DUE: Duration = Duration::from_millis(2500);
 const FOLLOWER_POLL: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
@@ -269,6 +271,25 @@ impl Elector {
             _ => (self.term, self.claimed) = (None, false),
         }
         None
+    }
+
+    /// Whether it only waits for another replica to go, which a watch can show as well as polling does.
+    pub fn stands_by(&self, now: Instant) -> bool {
+        self.has_requests() && !self.claimed && self.error.is_none() && self.rival(now).is_some()
+    }
+
+    /// The Lease as a watch shows it, which may be long out of date. So it can put the next read off or bring
+    /// it forward, but only a read lets the Lease be taken. `None` if it was deleted.
+    pub fn watched(&mut self, lease: Option<Arc<Lease>>, now: Instant) {
+        let Phase::Waiting(Some(next_read)) = self.phase else { return };
+        if !self.stands_by(now) {
+            return;
+        }
+        let renewal = lease.filter(|lease| lease.holder() == self.rival(now) && !self.should_ask_for(lease));
+        self.phase = Phase::Waiting(renewal.map(|lease| {
+            self.may_take(Some(&lease), now);
+            if self.wants_lease() { next_read.max(now + RENEWAL_IS_DUE) } else { now + FOLLOWER_POLL }
+        }));
     }
 
     fn failed(&mut self, error: ApiError, now: Instant) -> Option<LeaseOutcome> {

@@ -9,6 +9,7 @@
 mod elector;
 mod guard;
 mod lease;
+mod lease_watch;
 mod pods;
 mod scale;
 #[cfg(test)]
@@ -23,7 +24,7 @@ pub use guard::{Answer, Guard, HandoverFault, Probe, Question};
 pub use lease::{Identity, LastRules, LeaseExt, lease_name};
 pub use pods::{ControlPlanePod, DaemonPod, FALLBACK_FLAG, FIRST_RELEASE, PLUGIN_NAME, VERSION_LABEL};
 
-use self::scale::Scale;
+use self::{lease_watch::LeaseWatch, scale::Scale};
 use crate::{
     api::ApiError,
     engine::Permit,
@@ -66,6 +67,7 @@ pub struct Permission {
     /// `None` for the sole writer.
     pub guard: Option<Guard>,
     pub elector: Elector,
+    pub lease_watch: LeaseWatch,
     election: Election,
     pub scale: Scale,
     /// For the fallback: as of when it knows that no daemon writes without the Lease.
@@ -111,6 +113,7 @@ impl Permission {
                 .control_plane_namespaces
                 .map(|namespaces| Guard::new(namespaces, is_fallback, rng)),
             elector: Elector::new(settings.candidate),
+            lease_watch: LeaseWatch::new(rng.fork()),
             election: if settings.leader_elect { Election::Required } else { Election::Unneeded },
             scale: Scale::default(),
             cleared_as_of: None,

@@ -114,6 +114,25 @@ fn a_lease_is_taken_once_released_or_seen_unchanged_for_its_duration() {
 }
 
 #[test]
+fn a_watched_renewal_puts_the_next_read_off_and_anything_else_brings_it_forward() {
+    for (watched, read_after) in
+        [(lease("other", 2), 2500), (lease("", 2), 0), (lease("third", 2), 0), (None, 0)]
+    {
+        let (mut elector, start) = (elector(), Instant::now());
+        show(&mut elector, lease("other", 1), start);
+        elector.watched(watched, start);
+        assert_eq!(elector.wake_at(start).unwrap_or(start) - start, Duration::from_millis(read_after));
+        // The watch may have been out of date.
+        assert!(!show(&mut elector, None, start + 14 * SECOND));
+    }
+    let (mut elector, start) = (elector(), Instant::now());
+    show(&mut elector, lease("other", 1), start);
+    elector.watched(lease("other", 2), start + 2 * SECOND);
+    assert!(!show(&mut elector, lease("other", 2), start + 16 * SECOND));
+    assert!(show(&mut elector, lease("other", 2), start + 17 * SECOND));
+}
+
+#[test]
 fn a_term_counts_from_the_request_and_a_gap_starts_a_new_one() {
     let (mut elector, start) = (elector(), Instant::now());
     show(&mut elector, None, start);

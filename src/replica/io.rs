@@ -22,7 +22,7 @@ pub trait Machine {
     fn queue_depth(&self, side: Side) -> usize;
 }
 
-/// What the fallback follows on the host, in vcluster's namespace.
+/// What the fallback follows on the host, in vcluster's namespace. A standby follows the Lease too.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Lookout {
     Lease,

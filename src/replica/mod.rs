@@ -226,7 +226,10 @@ impl Replica {
             WatchId::ControlPlane(namespace) => {
                 self.permission.guard.as_mut().and_then(|guard| guard.receive(namespace, frame, now.instant))
             }
-            WatchId::Lookout(_) => None,
+            WatchId::Lookout(_) => {
+                let Permission { lease_watch, elector, .. } = &mut self.permission;
+                return lease_watch.receive(frame, elector, now.instant);
+            }
         };
         effects.push(Effect::Tell(match (id, event) {
             (WatchId::Pods(watch), Some(Event::Connected(error))) => News::Connected(watch, error),
@@ -290,6 +293,8 @@ impl Replica {
         effects.extend(elector.poll(now).map(Effect::Lease));
         let is_done = matches!(self.life, Life::Releasing(_)) && elector.has_let_go();
         let elector_at = if is_done { Some(now.instant) } else { elector.wake_at(now.instant) };
+        let (request, lease_watch_at) = permission.lease_watch.poll(elector, now.instant);
+        effects.extend(request.map(|request| Effect::Connect(WatchId::Lookout(Lookout::Lease), request)));
         let uses_lease = permission.uses_lease();
         let guard_at = permission.guard.as_mut().and_then(|guard| {
             effects.extend(guard.poll(virtual_pods, uses_lease, now.instant).map(Effect::Probe));
@@ -304,7 +309,7 @@ impl Replica {
         if !is_leaving {
             self.tell_changes(now.instant, effects);
         }
-        elector_at.into_iter().chain(guard_at).min()
+        [elector_at, lease_watch_at, guard_at].into_iter().flatten().min()
     }
 
     fn tell_changes(&mut self, now: Instant, effects: &mut Vec<Effect>) {

@@ -13,7 +13,7 @@ use strum::VariantArray;
 use tokio::sync::RwLock;
 
 use crate::{
-    failover::LEASE_RIGHTS,
+    failover::{LEASE_RIGHTS, LEASE_WATCH_RIGHTS},
     scene::*,
     support::{
         api::{Refusal, STRATEGIC},
@@ -178,7 +178,7 @@ async fn cause(
         Trouble::RevokeRights => {
             scene.host.grant("syncer", Some(&scene.host_namespace), &[]).await;
             lasting.await;
-            return scene.grant_on_host(&[LEASE_RIGHTS]).await;
+            return scene.grant_on_host(&[LEASE_RIGHTS, LEASE_WATCH_RIGHTS]).await;
         }
         Trouble::ReplaceToken => {
             let user = rng.choice(["syncer", "other", "unknown"]).unwrap();
@@ -227,7 +227,7 @@ async fn converged(site: &Site) -> bool {
 async fn the_invariants_hold_through_every_fault() {
     let (seed, minutes) = (setting("CHAOS_SEED", 1), setting("CHAOS_MINUTES", 0));
     let (mut rng, world, mut scene) = (Rng::with_seed(seed), World::default(), Scene::new().await);
-    scene.grant_on_host(&[LEASE_RIGHTS]).await;
+    scene.grant_on_host(&[LEASE_RIGHTS, LEASE_WATCH_RIGHTS]).await;
     scene.virt.grant("other", None, POD_RIGHTS).await;
     let lab = scene.spoil();
     tokio::try_join!(lab.virt.back_up(), lab.host.back_up()).unwrap();

@@ -7,6 +7,7 @@ use tokio::sync::watch;
 use crate::scene::*;
 
 pub const LEASE_RIGHTS: (&str, &str, &str) = ("coordination.k8s.io", "leases", "get create update");
+pub const LEASE_WATCH_RIGHTS: (&str, &str, &str) = ("coordination.k8s.io", "leases", "list watch");
 const FLAGS: [&str; 2] = ["--sole-writer", "--leader-elect"];
 
 /// The leader has a proxy to the host of its own, so that it alone can be cut off.
@@ -35,7 +36,7 @@ async fn a_warm_standby_takes_over_within_2s_of_sigterm() {
     assert!(signalled.elapsed() < 2 * SECOND, "it took {:?}", signalled.elapsed());
     assert_eq!(leader.process.exited().await.code(), Some(0));
     round_trip(&pair, "False").await;
-    assert_eq!(scene.host_proxy.seen(Seen::is_list).len(), 1);
+    assert_eq!(scene.host_proxy.seen(Seen::is_pod_list).len(), 1);
 
     // Replicas of different releases meet in this Lease, so its name and meaning are fixed.
     let path = format!(
@@ -57,6 +58,50 @@ async fn a_standby_takes_over_within_20s_of_kill_9_and_delivers_a_last_status() 
     pair.h.delete().await;
     pair.v.until("the last status", |pod| pod["status"]["phase"] == "Failed").await;
     assert!(killed.elapsed() < 20 * SECOND, "it took {:?}", killed.elapsed());
+}
+
+#[tokio::test]
+async fn a_standby_that_may_watch_the_lease_polls_it_only_while_it_sees_no_renewal() {
+    let mut scene = Scene::new().await;
+    scene.grant_on_host(&[LEASE_RIGHTS, LEASE_WATCH_RIGHTS]).await;
+    let start = async |scene: &Scene, proxy: &Proxy, mode| {
+        let daemon = Daemon::spawn(&mut scene.command_with(&scene.kubeconfig(mode, proxy), "run", &FLAGS));
+        daemon.in_mode(mode).await;
+        daemon
+    };
+    let rests = async |proxy: &Proxy| {
+        let reads = || proxy.seen(|request| request.verb == "get" && request.path.contains("/leases/")).len();
+        let is_quiet = async || {
+            let before = reads();
+            sleep(4 * SECOND).await;
+            reads() == before
+        };
+        eventually("the polling to end", is_quiet).await;
+    };
+    let (first, second) = (Proxy::start(&scene.lab().host.url()).await, &scene.host_proxy);
+    let (leader, standby) = (start(&scene, &first, "writing").await, start(&scene, second, "standby").await);
+    rests(second).await;
+    let signalled = Instant::now();
+    leader.process.signal(Signal::TERM);
+    standby.logs_once("syncing pod status").await;
+    assert!(signalled.elapsed() < 2 * SECOND, "it took {:?}", signalled.elapsed());
+
+    let (leader, standby) = (standby, start(&scene, &first, "standby").await);
+    rests(&first).await;
+    first.silence();
+    let signalled = Instant::now();
+    leader.process.signal(Signal::TERM);
+    standby.logs_once("took the Lease").await;
+    assert!(signalled.elapsed() < 20 * SECOND, "it took {:?}", signalled.elapsed());
+}
+
+#[tokio::test]
+async fn a_standby_that_may_not_watch_the_lease_asks_once_and_says_nothing() {
+    let mut scene = Scene::new().await;
+    let (_leader, _proxy, standby, _pair) = leader_and_standby(&mut scene).await;
+    sleep(3 * SECOND).await;
+    assert_eq!(scene.host_proxy.seen(|request| request.code == Some(403)).len(), 1);
+    assert_eq!(standby.warnings(), [] as [Value; 0]);
 }
 
 #[tokio::test]

@@ -107,12 +107,12 @@ async fn a_compacted_history_is_relisted_with_its_deletions() {
     kept.h.set("kubelet", "ContainersReady", "False").await;
     let latest = kept.h.patch("kubelet", json!({"message": "in the gap"})).await;
     scene.lab().host.compact(text(&latest["metadata"]["resourceVersion"])).await;
-    assert_eq!(scene.host_proxy.seen(Seen::is_list).len(), 1);
+    assert_eq!(scene.host_proxy.seen(Seen::is_pod_list).len(), 1);
 
     scene.host_proxy.heal();
     kept.v.until("the change in the gap", |pod| pod["status"]["message"] == "in the gap").await;
     daemon.summary(|summary| summary["pairs"] == 1 && summary["healthy"] == true).await;
-    assert_eq!(scene.host_proxy.seen(Seen::is_list).len(), 2);
+    assert_eq!(scene.host_proxy.seen(Seen::is_pod_list).len(), 2);
 }
 
 #[tokio::test]

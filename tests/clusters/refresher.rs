@@ -43,7 +43,7 @@ async fn it_heals_what_a_silent_watch_missed_and_reads_only_doubtful_pods() {
     scene.host_proxy.silence();
     waiting.h.set("kubelet", "Ready", "True").await;
     waiting.v.shows("Ready", "True").await;
-    assert_eq!(scene.host_proxy.seen(Seen::is_list).len(), 1, "a relist healed it instead");
+    assert_eq!(scene.host_proxy.seen(Seen::is_pod_list).len(), 1, "a relist healed it instead");
     for (proxy, pod) in [(&scene.host_proxy, &waiting.h), (&scene.virt_proxy, &waiting.v)] {
         let reads = proxy.seen(|request| request.verb == "get");
         assert!(!reads.is_empty() && reads.iter().all(|read| read.path == pod.path()), "{reads:?}");

@@ -127,8 +127,7 @@ async fn a_new_generation_or_request_is_reconciling_first() {
         [None, Some("now")]
     );
     assert_eq!(pair.h.status_of(GATE).await.as_deref(), Some("True"));
-    let lists =
-        |proxy: &Proxy| proxy.seen(|request| request.is_list() && request.path.ends_with("/pods")).len();
+    let lists = |proxy: &Proxy| proxy.seen(Seen::is_pod_list).len();
     assert_eq!([lists(&scene.virt_proxy), lists(&scene.host_proxy)], [2, 2]);
 
     scene.host.merge(&path, json!({"spec": {"interval": "100ms"}})).await;

@@ -20,7 +20,7 @@ fn small_pod(name: &str) -> Value {
 }
 
 async fn break_the_host_watch(scene: &Scene) {
-    let lists = || scene.host_proxy.seen(Seen::is_list).len();
+    let lists = || scene.host_proxy.seen(Seen::is_pod_list).len();
     let before = lists();
     scene.host_proxy.inject(|_| Some(Fault::Answer(502)));
     scene.host_proxy.cut();
@@ -126,7 +126,7 @@ async fn with_every_fifth_request_shed_3000_pods_are_still_listed() {
         scene
             .virt_proxy
             .inject(move |_| (requests.fetch_add(1, Ordering::Relaxed) % 5 == 4).then(|| fault.clone()));
-        let lists = || scene.virt_proxy.seen(Seen::is_list).len();
+        let lists = || scene.virt_proxy.seen(Seen::is_pod_list).len();
         let before = lists();
         let _daemon = scene.daemon(&[]).await;
         assert_eq!(lists() - before, 8, "seven pages, one of them twice");

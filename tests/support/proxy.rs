@@ -48,8 +48,8 @@ impl Seen {
     }
 
     /// Not the request for one item that only asks for the server's version.
-    pub fn is_list(&self) -> bool {
-        self.verb == "list" && !self.of_one_item
+    pub fn is_pod_list(&self) -> bool {
+        self.verb == "list" && self.path.ends_with("/pods") && !self.of_one_item
     }
 
     pub fn is_probe(&self) -> bool {

@@ -52,7 +52,8 @@
 - apiGroups: [coordination.k8s.io]
   resources: [leases]
   resourceNames: [pod-status-syncer-{{ $vcluster }}]
-  verbs: [get, update]
+  # Without list and watch, a standby polls.
+  verbs: [get, update, list, watch]
 {{- end }}
 {{- if .Values.statusResource.enabled }}
 {{ include "syncer.statusRules" . }}
