@@ -279,6 +279,7 @@ impl World {
             self.after(500, Step::Act(Act::Reconcile(slot)));
         }
         if side == Side::Host {
+            self.checker.rules_before_restores.extend(self.checker.rules_in_force.take());
             self.checker.rules_in_force = self.rules_on_lease();
             self.actors.stock_vcluster_syncs = false;
             self.after(1, Step::Act(Act::RollBack));

@@ -40,6 +40,8 @@ pub struct Checker {
     pub writes_sent: u64,
     /// Those of the last daemon that took the Lease.
     pub rules_in_force: Option<Rules>,
+    /// A fallback that leads through a restore of the host keeps the rules of the last daemon, which the Lease forgets.
+    pub rules_before_restores: Vec<Rules>,
     pub expects_last_statuses: bool,
     /// Nothing is wrong but for the first pod.
     pub expects_promptness: bool,
@@ -121,7 +123,9 @@ impl World {
         if process.is_fallback {
             self.checker.counts.note("writes of a fallback");
             let rules = self.checker.rules_in_force.clone().unwrap_or_else(configured_rules);
-            require(process.rules.as_ref().is_none_or(|used| *used == rules), || {
+            let is_in_force =
+                |used: &Rules| *used == rules || self.checker.rules_before_restores.contains(used);
+            require(process.rules.as_ref().is_none_or(is_in_force), || {
                 format!("10: r{slot} writes by {:?} after {rules:?}", process.rules)
             })?;
         }

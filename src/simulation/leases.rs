@@ -26,6 +26,7 @@ impl World {
             self.log(|| format!("the Lease goes to {holder:?}"));
             if let Some(daemon) = holder.filter(|holder| !holder.is_fallback()) {
                 self.checker.rules_in_force = Some(super::actors::rules_of(&daemon));
+                self.checker.rules_before_restores.clear();
             }
         } else if lease.is_wanted() {
             self.checker.counts.note("requests for the Lease");
