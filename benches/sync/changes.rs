@@ -5,7 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use futures::{StreamExt, stream};
+use futures::{FutureExt, StreamExt, stream};
 use serde_json::{Value, json};
 use tokio::{
     io::{AsyncWriteExt, copy, sink},
@@ -112,12 +112,13 @@ impl Bench<'_> {
         let flood = stream::iter(0..128).for_each_concurrent(None, async |_| {
             let mut socket = TcpStream::connect(admin_address).await.unwrap();
             socket.write_all(&b"GET /metrics HTTP/1.1\r\nHost: x\r\n\r\n".repeat(1000)).await.unwrap();
-            copy(&mut socket, &mut sink()).await.unwrap();
+            // Our own scrape pushes one of these out.
+            copy(&mut socket, &mut sink()).await.ok();
         });
         println!("  With 128 connections that pipeline /metrics:");
         tokio::select! {
             () = flood => panic!("the connections were closed"),
-            () = self.one_at_a_time(Direction::Up) => {}
+            () = sleep(SECOND).then(|()| self.one_at_a_time(Direction::Up)) => {}
         }
     }
 
