@@ -46,6 +46,8 @@ impl Request {
     /// How long to wait for the headers, and then for each further byte.
     pub fn patience(&self) -> (Duration, Duration) {
         let (headers, silence) = match self {
+            // It stands in for a watch, and must show a silent connection as soon as that would.
+            Self::List { limit: 1, .. } => (10, 10),
             Self::List { .. } => (20, 20),
             // The server ends each watch on time, which is the only heartbeat that it offers.
             Self::Watch { seconds, .. } => (10, seconds + 5),

@@ -117,6 +117,7 @@ fn after_any_gap_a_watch_resumes_only_if_the_servers_version_has_not_gone_back()
     let mut on_time = Driver::watching_from(5);
     ended_after(&mut on_time, 20);
     assert_eq!(on_time.next(), watch(5, 20));
+    assert_eq!(VERSION.patience().0, watch(5, 20).patience().0);
 }
 
 #[test]
