@@ -1,4 +1,4 @@
-//! What the hooks do to a pod. No I/O. Each returns the changed pod, or `None` to leave it as it is.
+//! What the hooks do to a pod. No I/O. Each returns `None` to leave it as it is.
 //!
 //! A hook cannot tell its callers apart, so only one thing is ever shown falsely: the status of a
 //! tenant's host pod, which nothing in vcluster but the pod syncer reads.
@@ -26,18 +26,15 @@ impl Hook {
 }
 
 /// The pod syncer reads the virtual pod and then the host pod. It finds the same status on both.
-pub fn read(memory: &mut Memory, side: Side, pod: &Object) -> Result<Option<String>, HookError> {
+/// Returns the status to show.
+pub fn read<'a>(memory: &'a mut Memory, side: Side, pod: &Object) -> Option<&'a str> {
     if pod.controlled_by_another {
         memory.forget(side, pod);
-        return Ok(None);
+        return None;
     }
     memory.remember(side, pod);
-    let virtual_pod = pod.belongs_to.as_ref().filter(|_| side == Side::Host);
-    let shown = virtual_pod.and_then(|id| memory.newest_virtual_status(&id.uid));
-    shown
-        .filter(|shown| *shown != pod.status)
-        .map(|shown| pod.reply(shown, &pod.resource_version))
-        .transpose()
+    let virtual_pod = pod.belongs_to.as_ref().filter(|_| side == Side::Host)?;
+    memory.newest_virtual_status(&virtual_pod.uid).filter(|shown| *shown != pod.status)
 }
 
 /// Whatever status vcluster holds, the server is sent the one that it has. `stored` is the pod as its

@@ -5,19 +5,25 @@ use std::collections::HashMap;
 use lru::LruCache;
 
 use super::object::Object;
-use crate::pod::Side;
+use crate::pod::{RawObject, Side};
 
 const BUDGET_BYTES: usize = 6 << 20;
 const ENTRY_OVERHEAD_BYTES: usize = 320;
 
 #[derive(Clone, PartialEq, Eq, Hash)]
-struct Version {
+pub struct Version {
     side: Side,
-    uid: String,
+    pub uid: String,
     resource_version: String,
 }
 
 impl Version {
+    /// Reads no more than the first members of the metadata.
+    pub fn of_virtual_pod(json: &str) -> Option<Self> {
+        let RawObject { id, resource_version, .. } = RawObject::new(json.as_bytes()).ok()?;
+        Some(Self { side: Side::Virtual, uid: id.uid, resource_version })
+    }
+
     fn of(side: Side, pod: &Object) -> Self {
         Self { side, uid: pod.id.uid.clone(), resource_version: pod.resource_version.clone() }
     }
@@ -52,25 +58,37 @@ impl Memory {
     /// The first status seen for a version stays: a later one could be one that we put there.
     pub fn remember(&mut self, side: Side, pod: &Object) {
         let version = Version::of(side, pod);
-        if !self.reads.promote(&version) {
-            self.bytes += version.weight(pod.status);
-            while self.bytes > BUDGET_BYTES
-                && let Some((oldest, read)) = self.reads.pop_lru()
-            {
-                self.bytes -= oldest.weight(&read.status);
-                if oldest.side == Side::Virtual
-                    && self.newest.get(&oldest.uid) == Some(&oldest.resource_version)
-                {
-                    self.newest.remove(&oldest.uid);
-                }
-            }
-            self.reads.put(version, Read { status: pod.status.into(), rest: pod.digest_without_status() });
+        if self.read_again(&version) {
+            return;
         }
+        self.bytes += version.weight(pod.status);
+        while self.bytes > BUDGET_BYTES
+            && let Some((oldest, read)) = self.reads.pop_lru()
+        {
+            self.bytes -= oldest.weight(&read.status);
+            if oldest.side == Side::Virtual && self.newest.get(&oldest.uid) == Some(&oldest.resource_version)
+            {
+                self.newest.remove(&oldest.uid);
+            }
+        }
+        self.note_if_newest(&version);
+        self.reads.put(version, Read { status: pod.status.into(), rest: pod.digest_without_status() });
+    }
+
+    /// Returns whether the version is known. Then this is all that [`Self::remember`] would do.
+    pub fn read_again(&mut self, version: &Version) -> bool {
+        let is_known = self.reads.promote(version);
+        if is_known {
+            self.note_if_newest(version);
+        }
+        is_known
+    }
+
+    fn note_if_newest(&mut self, Version { side, uid, resource_version }: &Version) {
         // Versions are decimal numbers.
-        let is_older =
-            |known: &String| (known.len(), known) < (pod.resource_version.len(), &pod.resource_version);
-        if side == Side::Virtual && self.newest.get(&pod.id.uid).is_none_or(is_older) {
-            self.newest.insert(pod.id.uid.clone(), pod.resource_version.clone());
+        let is_older = |known: &String| (known.len(), known) < (resource_version.len(), resource_version);
+        if *side == Side::Virtual && self.newest.get(uid).is_none_or(is_older) {
+            self.newest.insert(uid.clone(), resource_version.clone());
         }
     }
 

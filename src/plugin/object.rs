@@ -88,8 +88,7 @@ impl<'a> Object<'a> {
     /// The reply that gives this pod another status, and possibly makes it an update of another version.
     /// It is whole, because the next plugin in the chain gets it in place of the pod.
     pub fn reply(&self, status: &str, resource_version: &str) -> Result<String, HookError> {
-        let (current, wanted) = (serde_json::from_str(self.status)?, serde_json::from_str(status)?);
-        let status = to_raw_value(&Overwrite { current: &current, wanted: &wanted })?;
+        let status = self.overwrite(status)?;
         let mut fields = self.fields.clone();
         fields.insert("status".to_owned(), &status);
         let metadata;
@@ -102,6 +101,16 @@ impl<'a> Object<'a> {
             fields.insert("metadata".to_owned(), &metadata);
         }
         Ok(serde_json::to_string(&fields)?)
+    }
+
+    /// The same for the status alone, where no other plugin is in the chain.
+    pub fn short_reply(&self, status: &str) -> Result<String, HookError> {
+        Ok(format!(r#"{{"status":{}}}"#, self.overwrite(status)?))
+    }
+
+    fn overwrite(&self, status: &str) -> serde_json::Result<Box<RawValue>> {
+        let (current, wanted) = (serde_json::from_str(self.status)?, serde_json::from_str(status)?);
+        to_raw_value(&Overwrite { current: &current, wanted: &wanted })
     }
 }
 

@@ -25,8 +25,8 @@ use super::{
     config,
     hooks::{self, HOOKS, Hook},
     init::{Credentials, Init},
-    install::has_fallback,
-    memory::Memory,
+    install::{has_fallback, is_only_plugin},
+    memory::{Memory, Version},
     object::{HookError, Object},
     probe::serve_probe,
     servers::Server,
@@ -71,6 +71,8 @@ struct MutateResponse {
 
 #[derive(Default)]
 pub struct Plugin {
+    /// No other plugin gets our reply, and none has changed the pod before us.
+    is_alone: bool,
     memory: Mutex<Memory>,
     turns: Turns,
     servers: OnceLock<Option<PerSide<Server>>>,
@@ -80,7 +82,7 @@ pub struct Plugin {
 
 impl Plugin {
     pub fn new() -> Arc<Self> {
-        Arc::default()
+        Arc::new(Self { is_alone: is_only_plugin(), ..Self::default() })
     }
 
     pub async fn routes(self: &Arc<Self>) -> Routes {
@@ -144,8 +146,14 @@ impl Plugin {
         let hook =
             Hook::named(&request.hook).filter(|_| request.api_version == "v1" && request.kind == "Pod");
         let Some(hook) = hook else { return Ok(MutateResponse::default()) };
-        match self.run(hook, &request.object).await {
+        let reply = match hook {
+            Hook::Get(side) => self.read(side, &request.object).await,
+            Hook::Update(side) => self.update(side, &request.object).await,
+        };
+        match reply {
             Ok(object) => {
+                // vcluster decodes the reply over its pod, or else all that it sent, which costs it far more.
+                let object = object.or_else(|| self.is_alone.then(|| "{}".to_owned()));
                 Ok(MutateResponse { mutated: object.is_some(), object: object.unwrap_or_default() })
             }
             Err(error @ HookError::Malformed) => Err(Status::invalid_argument(error.to_string())),
@@ -153,15 +161,29 @@ impl Plugin {
         }
     }
 
-    async fn run(&self, hook: Hook, json: &str) -> Result<Option<String>, HookError> {
-        let Some(pod) = Object::parse(json)? else { return Ok(None) };
-        let side = match hook {
-            Hook::Get(side) => {
-                self.turns.take(side, &pod).await;
-                return hooks::read(&mut self.memory.lock(), side, &pod);
+    async fn read(&self, side: Side, json: &str) -> Result<Option<String>, HookError> {
+        if side == Side::Virtual
+            && let Some(version) = Version::of_virtual_pod(json)
+        {
+            self.turns.take(&version).await;
+            // At each change of a pod, vcluster's node syncer reads all the others on that node.
+            if self.memory.lock().read_again(&version) {
+                return Ok(None);
             }
-            Hook::Update(side) => side,
+        }
+        let Some(pod) = Object::parse(json)? else { return Ok(None) };
+        if let (Side::Host, Some(virtual_pod)) = (side, &pod.belongs_to) {
+            self.turns.close(&virtual_pod.uid);
+        }
+        let reply = |shown| match self.is_alone {
+            true => pod.short_reply(shown),
+            false => pod.reply(shown, &pod.resource_version),
         };
+        hooks::read(&mut self.memory.lock(), side, &pod).map(reply).transpose()
+    }
+
+    async fn update(&self, side: Side, json: &str) -> Result<Option<String>, HookError> {
+        let Some(pod) = Object::parse(json)? else { return Ok(None) };
         let stored = match self.servers.get().and_then(Option::as_ref) {
             Some(servers) => servers[side].read_pod(&pod.id).await,
             None => None,

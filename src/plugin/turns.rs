@@ -9,8 +9,7 @@ use tokio::{
     time::{Instant, timeout},
 };
 
-use super::object::Object;
-use crate::pod::Side;
+use super::memory::Version;
 
 /// Both reads come from vcluster's cache, so they are normally well under a millisecond apart.
 const PATIENCE: Duration = Duration::from_millis(20);
@@ -18,8 +17,7 @@ const PATIENCE: Duration = Duration::from_millis(20);
 /// A read of a virtual pod that no read of its host pod has followed yet.
 struct OpenRead {
     at: Instant,
-    uid: String,
-    resource_version: String,
+    version: Version,
 }
 
 #[derive(Default)]
@@ -29,28 +27,29 @@ pub struct Turns {
 }
 
 impl Turns {
-    /// Returns when this read may be passed to the hook, which must happen before the next `await`.
-    pub async fn take(&self, side: Side, pod: &Object<'_>) {
-        if side == Side::Host {
-            if let Some(virtual_pod) = &pod.belongs_to {
-                self.open.lock().retain(|read| read.uid != virtual_pod.uid);
-                self.closed.notify_waiters();
-            }
-            return;
+    /// Returns when this read of a virtual pod may be passed to the hook, which must happen before the
+    /// next `await`.
+    pub async fn take(&self, version: &Version) {
+        if self.is_open_at_another_version(version) {
+            let others_are_done = async {
+                while self.is_open_at_another_version(version) {
+                    self.closed.notified().await;
+                }
+            };
+            timeout(PATIENCE, others_are_done).await.ok();
         }
-        let others_are_done = async {
-            while self.is_open_at_another_version(pod) {
-                self.closed.notified().await;
-            }
-        };
-        timeout(PATIENCE, others_are_done).await.ok();
-        let (uid, resource_version) = (pod.id.uid.clone(), pod.resource_version.clone());
-        self.open.lock().push_back(OpenRead { at: Instant::now(), uid, resource_version });
+        self.open.lock().push_back(OpenRead { at: Instant::now(), version: version.clone() });
     }
 
-    fn is_open_at_another_version(&self, pod: &Object) -> bool {
+    /// The host pod of this virtual pod is being read.
+    pub fn close(&self, uid: &str) {
+        self.open.lock().retain(|read| read.version.uid != uid);
+        self.closed.notify_waiters();
+    }
+
+    fn is_open_at_another_version(&self, version: &Version) -> bool {
         let (mut open, now) = (self.open.lock(), Instant::now());
         while open.pop_front_if(|read| now - read.at >= PATIENCE).is_some() {}
-        open.iter().any(|read| read.uid == pod.id.uid && read.resource_version != pod.resource_version)
+        open.iter().any(|read| read.version.uid == version.uid && read.version != *version)
     }
 }

@@ -70,6 +70,27 @@ async fn a_host_pod_shows_its_virtual_pods_status_and_writes_get_the_true_one_ba
 }
 
 #[tokio::test]
+async fn a_reply_is_short_unless_another_plugin_is_in_the_chain() {
+    let mut v = pod("v", 7);
+    (v["metadata"]["namespace"], v["status"]) = ("ns".into(), json!({"phase": "Pending"}));
+    let mut h = pod("u", 7);
+    h["metadata"]["annotations"] = host_pod(&v)["metadata"]["annotations"].take();
+    for (plugin, unchanged, members) in [
+        (Plugin::start(BINARY).await, Some("{}"), &["status"][..]),
+        (Plugin::beside_another(BINARY).await, None, &["metadata", "spec", "status"]),
+    ] {
+        for _ in 0..2 {
+            let reply = plugin.mutate("GetVirtual", v.to_string()).await.unwrap();
+            assert_eq!(reply.mutated.then_some(&*reply.object), unchanged);
+        }
+        let reply = plugin.mutate("GetPhysical", h.to_string()).await.unwrap();
+        let reply: serde_json::Map<_, _> = serde_json::from_str(&reply.object).unwrap();
+        assert_eq!(reply.keys().collect::<Vec<_>>(), members);
+        assert_eq!(plugin.hook("GetPhysical", &h).await.unwrap()["status"], v["status"]);
+    }
+}
+
+#[tokio::test]
 async fn vclusters_update_does_not_conflict_with_a_status_write_but_does_with_an_edit() {
     let scene = Scene::new().await;
     let kubeconfigs = ["virtual", "host"].map(|name| std::fs::read_to_string(scene.file(name)).unwrap());

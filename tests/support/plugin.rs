@@ -73,7 +73,24 @@ impl Plugin {
         init: Value,
         config: &str,
     ) -> Self {
+        Self::launch_in(scratch(), binary, flag, kubeconfigs, init, config).await
+    }
+
+    /// With another plugin in vcluster's chain.
+    pub async fn beside_another(binary: &str) -> Self {
         let directory = scratch();
+        std::fs::create_dir_all(directory.path().join("a/other")).unwrap();
+        Self::launch_in(directory, binary, "", None, json!({}), "").await
+    }
+
+    async fn launch_in(
+        directory: tempfile::TempDir,
+        binary: &str,
+        flag: &str,
+        kubeconfigs: Option<[String; 2]>,
+        init: Value,
+        config: &str,
+    ) -> Self {
         let mut shell = Command::new("sh");
         shell.args([
             "-c",

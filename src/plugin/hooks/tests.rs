@@ -1,7 +1,7 @@
 use serde_json::{Value, json};
 
 use super::*;
-use crate::plugin::turns::Turns;
+use crate::plugin::{memory::Version, turns::Turns};
 
 const V: Side = Side::Virtual;
 const H: Side = Side::Host;
@@ -33,7 +33,8 @@ fn hook(
 }
 
 fn get(memory: &mut Memory, side: Side, pod: &Value) -> Value {
-    hook(pod, |pod| read(memory, side, pod)).unwrap()
+    hook(pod, |pod| read(memory, side, pod).map(|shown| pod.reply(shown, &pod.resource_version)).transpose())
+        .unwrap()
 }
 
 fn put(memory: &mut Memory, side: Side, pod: &Value, stored: Option<&Value>) -> Result<Value, HookError> {
@@ -144,16 +145,16 @@ fn in_any_order_of_reads_an_update_carries_the_status_of_the_version_that_it_nam
 #[tokio::test(start_paused = true)]
 async fn a_newer_virtual_pod_waits_for_the_read_of_the_host_pod_but_not_for_long() {
     use futures::FutureExt;
-    let texts = [virtual_pod(1, ""), virtual_pod(2, ""), host_pod(1, "")].map(|pod| pod.to_string());
-    let [old, new, host] = texts.each_ref().map(|text| Object::parse(text).unwrap().unwrap());
+    let [old, new] =
+        [1, 2].map(|version| Version::of_virtual_pod(&virtual_pod(version, "").to_string()).unwrap());
     let turns = Turns::default();
-    assert_eq!([(); 2].map(|()| turns.take(V, &old).now_or_never()), [Some(()); 2]);
-    let mut waiting = Box::pin(turns.take(V, &new));
+    assert_eq!([(); 2].map(|()| turns.take(&old).now_or_never()), [Some(()); 2]);
+    let mut waiting = Box::pin(turns.take(&new));
     assert_eq!(waiting.as_mut().now_or_never(), None);
-    turns.take(H, &host).await;
+    turns.close("v");
     assert_eq!(waiting.now_or_never(), Some(()));
 
     let start = tokio::time::Instant::now();
-    turns.take(V, &old).await;
+    turns.take(&old).await;
     assert_eq!(start.elapsed().as_millis(), 20, "no host pod was read");
 }
