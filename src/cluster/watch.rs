@@ -49,6 +49,10 @@ impl Collection {
                 query.extend_pairs((!token.is_empty()).then_some(("continue", token)));
                 Verb::List
             }
+            Request::Version => {
+                query.append_pair("limit", "1");
+                Verb::List
+            }
             Request::Watch { from, seconds } => {
                 query.extend_pairs([("watch", "true"), ("allowWatchBookmarks", "true")]);
                 query.extend_pairs([
@@ -116,10 +120,10 @@ impl Connection<'_> {
         self.ended = chunk.is_none();
         let mut failure = None;
         match (&self.request, chunk) {
-            (Request::List { .. }, Some(chunk)) => {
+            (Request::List { .. } | Request::Version, Some(chunk)) => {
                 self.items.push(&chunk, |item| frames.push_back(Frame::Object(Bytes::copy_from_slice(item))));
             }
-            (Request::List { .. }, None) => match page_end(&self.items.envelope) {
+            (Request::List { .. } | Request::Version, None) => match page_end(&self.items.envelope) {
                 Some(end) => frames.push_back(end),
                 None => failure = Some(Failure::Malformed),
             },

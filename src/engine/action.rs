@@ -56,13 +56,14 @@ impl Write {
 pub(super) struct Origin {
     pub watch: PodWatch,
     pub lists: u64,
+    /// No reply can be older.
     pub version: u64,
     pub sent: Instant,
 }
 
 impl Origin {
     pub fn of(cached: &Cached, context: &Context) -> Self {
-        let (watch, version) = (cached.watch, cached.version);
+        let (watch, version) = (cached.watch, if cached.unlisted { 0 } else { cached.version });
         Self { watch, lists: context.watchers[watch].lists(), version, sent: context.now.instant }
     }
 }
@@ -88,6 +89,8 @@ pub enum Purpose {
     Conflict,
     /// This write to the other pod waits for proof that its source is current.
     Source(Attempt),
+    /// This write to the pod need not wait until a relist gets to it.
+    Unlisted(Attempt),
     Recheck,
     /// The pod was skipped, and there is room for it now.
     Readmit,

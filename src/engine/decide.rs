@@ -80,13 +80,16 @@ impl Case<'_> {
             (_, Permit::Granted { misses_namespaces: true, .. }) if work.pair().is_none() => {
                 return Step::Park;
             }
-            (_, Permit::Granted { leading_since, .. }) if self.is_live(side) => leading_since,
+            (_, Permit::Granted { leading_since, .. }) if self.is_in_contact(side) => leading_since,
             _ => return Step::Park,
         };
         let planned = match admission {
             Admission::Futile => return Step::Futile,
             Admission::Wait(at) => return Step::Wait(at),
             Admission::Retry(at) => return Step::Retry(at),
+            _ if self.record.cached(side).is_some_and(|cached| cached.unlisted) => {
+                return Step::Read(self.class_of_read(side), side, Purpose::Unlisted(attempt));
+            }
             Admission::Rival(at) => return Step::BackOffFromRival(at, planned(update)),
             Admission::Reread => return Step::Read(self.class_of_read(side), side, Purpose::Conflict),
             Admission::Write => match self.record.yields_to_vcluster_until(side, context.now.instant) {
@@ -128,6 +131,10 @@ impl Case<'_> {
 
     fn is_live(&self, side: Side) -> bool {
         self.record.cached(side).is_some_and(|cached| self.context.watchers[cached.watch].is_live())
+    }
+
+    fn is_in_contact(&self, side: Side) -> bool {
+        self.record.cached(side).is_some_and(|cached| self.context.watchers[cached.watch].is_in_contact())
     }
 
     fn class_of_read(&self, from: Side) -> Class {

@@ -73,7 +73,7 @@ pub struct Engine {
     /// Cached pods that a server did not find. If a current watch has not deleted them, it has missed that.
     not_found: Vec<(PodWatch, PodId, Instant)>,
     /// What each server could not store when pairs were last settled.
-    dropped_paths: [Vec<String>; 2],
+    dropped_paths: PerSide<Vec<String>>,
     actions: Vec<Action>,
 }
 
@@ -116,6 +116,12 @@ impl Engine {
                 // The server may have been upgraded meanwhile.
                 self.writers[side].storable = Storable::default();
             }
+            // It was read or written since the list began.
+            Event::Listed(raw)
+                if self
+                    .cache
+                    .get(side, &raw.id)
+                    .is_some_and(|cached| !cached.unlisted && Some(cached.version) >= raw.version()) => {}
             // Taken even if older than the cache: the server may have been restored.
             Event::Listed(raw) => self.decode_and_put(watch, raw, false, context),
             Event::ListDone => {
@@ -311,7 +317,7 @@ impl Engine {
             }
         });
         match read.purpose {
-            Purpose::Conflict => self.writers[read.side].read_done(read, taken, now),
+            Purpose::Conflict | Purpose::Unlisted(_) => self.writers[read.side].read_done(read, taken, now),
             Purpose::Source(_) => self.writers[read.side.other()].read_done(read, taken, now),
             Purpose::Readmit => self.rechecks.read_done(),
             Purpose::Recheck => {
@@ -355,7 +361,8 @@ impl Engine {
             self.actions.extend([Action::Note(Note::WentBackInTime(watch.side())), Action::Relist(watch)]);
             return Absorbed::Unusable;
         }
-        if number < cached.version || (number == cached.version && cached.skip().is_none()) {
+        let is_known = number < cached.version || (number == cached.version && cached.skip().is_none());
+        if is_known && !cached.unlisted {
             return Absorbed::Known;
         }
         let key = self.put(&Version { watch, id: &pod.id, number, pod: Some(&pod), deleted: false }, context);
@@ -365,7 +372,7 @@ impl Engine {
 
     pub fn begin_scan(&mut self) -> Scan {
         let storable = PerSide::new(|side| self.writers[side].storable.clone());
-        let dropped = Side::BOTH.map(|side| storable[side].dropped_paths().cloned().collect());
+        let dropped = PerSide::new(|side| storable[side].dropped_paths().cloned().collect());
         if std::mem::replace(&mut self.dropped_paths, dropped) != self.dropped_paths {
             self.cache.unsettle_all();
         }

@@ -348,10 +348,10 @@ impl Writer {
         self.queue.done(&read.key);
         let state = self.states.entry(read.key.clone()).or_default();
         match (read.purpose, taken) {
-            (Purpose::Source(attempt), Err(error)) => {
+            (Purpose::Source(attempt) | Purpose::Unlisted(attempt), Err(error)) => {
                 return self.failed(&read.key, attempt, error, now, now);
             }
-            (Purpose::Source(_), Ok(false)) => return self.queue.park(&read.key),
+            (Purpose::Source(_) | Purpose::Unlisted(_), Ok(false)) => return self.queue.park(&read.key),
             (Purpose::Source(_), Ok(true)) => {
                 state.source_read = Some((Digest::of(&read.pod.uid), read.origin.sent))
             }

@@ -17,8 +17,10 @@ use crate::{
 
 /// A daemon's standby looks twice a second, and gets the Lease first.
 const HEAD_START: Duration = Duration::from_secs(1);
-/// For a daemon that has asked for the Lease, or that is recovering from the same outage of the host.
+/// For a daemon that has asked for the Lease, or that runs unseen and recovers from an outage of the host.
 const LONG_HEAD_START: Duration = Duration::from_secs(3);
+/// Daemons spread their lists after an outage of the host, and a fallback that came first would add its own.
+const RECOVERY_HEAD_START: Duration = Duration::from_secs(10);
 /// Longer than the time between two renewals.
 const GONE_AFTER: Duration = Duration::from_secs(3);
 
@@ -39,7 +41,9 @@ pub struct Lookouts {
     first_release: Store<()>,
     /// The Lease, and since when it has been so. It stays if the Lease is deleted: its holder does not know.
     sighting: Option<(Arc<Lease>, Instant)>,
-    not_before: Instant,
+    started: Instant,
+    /// When the host last came back.
+    recovered: Option<Instant>,
 }
 
 impl Lookouts {
@@ -50,7 +54,8 @@ impl Lookouts {
             release: Store::new(rng),
             first_release: Store::new(rng),
             sighting: None,
-            not_before: now,
+            started: now,
+            recovered: None,
         }
     }
 
@@ -67,7 +72,7 @@ impl Lookouts {
             self.sighting = Some((lease.clone(), now));
         }
         match event? {
-            Event::Connected(Some(_)) if lookout == Lookout::Lease => self.not_before = now + LONG_HEAD_START,
+            Event::Connected(Some(_)) if lookout == Lookout::Lease => self.recovered = Some(now),
             Event::Interrupted(error) => {
                 return Some(News::WatchInterrupted(WatchId::Lookout(lookout), error.cloned()));
             }
@@ -157,7 +162,10 @@ impl Lookouts {
                     Some(_) => TERM,
                 }
         });
-        due.max(Some(self.not_before)).filter(|_| !self.sees_daemon_that_ignores_lease())
+        let has_daemon = self.pods.items.values().any(Option::is_some);
+        let head_start = if has_daemon { RECOVERY_HEAD_START } else { LONG_HEAD_START };
+        let not_before = self.recovered.map_or(self.started, |recovered| recovered + head_start);
+        due.max(Some(not_before)).filter(|_| !self.sees_daemon_that_ignores_lease())
     }
 
     /// The Lease, and when it may be taken from its holder.

@@ -4,7 +4,13 @@ use super::{
     admission::{Admission, Admissions},
     *,
 };
-use crate::{permission::DaemonPod, pod::RawObject, replica::Lookout, watch::Frame};
+use crate::{
+    api::{ApiError, Failure, Verb},
+    permission::DaemonPod,
+    pod::RawObject,
+    replica::Lookout,
+    watch::Frame,
+};
 
 const SECOND: Duration = Duration::from_secs(1);
 
@@ -69,16 +75,46 @@ fn only_a_fallback_whose_pod_is_gone_is_not_waited_out() {
     }
 }
 
+#[test]
+fn after_an_outage_of_the_host_a_running_daemon_has_time_for_its_list() {
+    let error = ApiError::new(Side::Host, "", Verb::List, "leases", Failure::TimedOut);
+    for (state, outage, seconds) in [("running", true, 10), ("waiting", true, 3), ("running", false, 1)] {
+        let mut now = Instant::now();
+        let mut lookouts = Lookouts::new(&mut Rng::with_seed(1), now);
+        if outage {
+            lookouts.receive(Lookout::Lease, &Frame::Failed(error.clone()), now);
+            now += SECOND;
+        }
+        lookouts.poll(false, now, &mut Vec::new());
+        let objects =
+            [(Lookout::Lease, json!(lease(None, None))), (Lookout::Pods, chart_pod("0.2.0", &[], state))];
+        for (lookout, object) in objects {
+            lookouts.receive(lookout, &Frame::Object(object.to_string().into()), now);
+            lookouts.receive(lookout, &Frame::PageEnd { version: 1, token: String::new() }, now);
+            lookouts.poll(false, now, &mut Vec::new());
+            lookouts.receive(lookout, &Frame::Opened, now);
+        }
+        assert_eq!(
+            lookouts.due_at(&Identity::fallback("demo-0", 1)),
+            Some(now + SECOND * seconds),
+            "{state}"
+        );
+    }
+}
+
 fn daemon_pod(version: &str, variables: &[&str], state: &str) -> Option<DaemonPod> {
+    DaemonPod::of(&RawObject::new(chart_pod(version, variables, state).to_string().as_bytes()).unwrap())
+}
+
+fn chart_pod(version: &str, variables: &[&str], state: &str) -> serde_json::Value {
     let labels = json!({"app.kubernetes.io/component": "daemon", "app.kubernetes.io/version": version});
     let env: Vec<_> = variables
         .iter()
         .map(|name| json!({"name": format!("POD_STATUS_SYNCER_{name}"), "value": "true"}))
         .collect();
-    let pod = json!({"metadata": {"name": "s", "resourceVersion": "1", "labels": labels},
+    json!({"metadata": {"name": "s", "resourceVersion": "1", "labels": labels},
         "spec": {"containers": [{"name": "daemon", "env": env}]},
-        "status": {"containerStatuses": [{"name": "daemon", "state": {state: {}}}]}});
-    DaemonPod::of(&RawObject::new(pod.to_string().as_bytes()).unwrap())
+        "status": {"containerStatuses": [{"name": "daemon", "state": {state: {}}}]}})
 }
 
 #[test]

@@ -23,8 +23,8 @@ const PROBE_AGAIN: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Question {
-    /// An answer counts only for the connection of the virtual watch during which it was asked for.
-    connection: u64,
+    /// An answer counts only for the virtual watcher's contact during which it was asked for.
+    contact: u64,
     /// The asker writes only while it holds the Lease.
     pub uses_lease: bool,
 }
@@ -154,8 +154,8 @@ impl Guard {
     /// When the next probe is due. `None` while one is under way, or none would count.
     pub fn probe_at(&self, virtual_pods: &Watcher, now: Instant) -> Option<Instant> {
         match self.asked {
-            _ if self.is_inside_plugin || !virtual_pods.is_live() => None,
-            Some((question, _, answered)) if question.connection == virtual_pods.connections() => {
+            _ if self.is_inside_plugin || !virtual_pods.is_in_contact() => None,
+            Some((question, _, answered)) if question.contact == virtual_pods.contacts() => {
                 let pause = match self.is_handed_over(virtual_pods) {
                     true if self.sees_fallback() => PROBE_BESIDE_FALLBACK,
                     true => PROBE_EVERY,
@@ -170,7 +170,7 @@ impl Guard {
     /// The probe, if one is due.
     pub fn poll(&mut self, virtual_pods: &Watcher, uses_lease: bool, now: Instant) -> Option<Question> {
         self.probe_at(virtual_pods, now).filter(|at| *at <= now)?;
-        let question = Question { connection: virtual_pods.connections(), uses_lease };
+        let question = Question { contact: virtual_pods.contacts(), uses_lease };
         (self.asked, self.ask_again) = (Some((question, now, None)), false);
         Some(question)
     }
@@ -190,12 +190,14 @@ impl Guard {
     }
 
     pub fn is_handed_over(&self, virtual_pods: &Watcher) -> bool {
-        virtual_pods.is_live() && self.control_plane_pods(virtual_pods).is_some() && self.fault().is_none()
+        virtual_pods.is_in_contact()
+            && self.control_plane_pods(virtual_pods).is_some()
+            && self.fault().is_none()
     }
 
     /// How many there are, once the plugin has answered and that is known.
     pub fn control_plane_pods(&self, virtual_pods: &Watcher) -> Option<usize> {
-        let present = matches!(self.answer, Some((Probe::Present(_), question)) if question.connection == virtual_pods.connections());
+        let present = matches!(self.answer, Some((Probe::Present(_), question)) if question.contact == virtual_pods.contacts());
         self.count_pods().filter(|_| present || self.is_inside_plugin)
     }
 

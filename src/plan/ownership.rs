@@ -120,14 +120,15 @@ impl Pair {
         let matches = |patterns: &[Pattern], kind| patterns.iter().any(|pattern| pattern.matches(kind));
 
         let owner = |kind| {
+            if BUILT_IN.contains(&kind) {
+                return Owner::BuiltIn;
+            }
             let pushed = h.authors.syncer_created(kind);
             let present = on_virtual.contains(kind);
             let mere_copy = present && !pushed && v.authors.only_syncers_wrote(kind);
             let only_the_hosts = !present && !pushed && h.status.condition(kind).is_some();
             let reserved = || matches(&rules.reserved_conditions, kind);
-            if BUILT_IN.contains(&kind) {
-                Owner::BuiltIn
-            } else if kind == "DisruptionTarget" {
+            if kind == "DisruptionTarget" {
                 Owner::Disruption
             } else if rules.unknown {
                 Owner::Undecided

@@ -147,8 +147,10 @@ fn changed_fields<'a>(
     current: &'a Status,
     wanted: &'a Status,
 ) -> impl Iterator<Item = (&'a str, Option<&'a Json>, Option<&'a Json>)> {
+    // Most changes are of conditions, and one pass over both maps is quicker than looking each name up.
+    let differ = current.fields != wanted.fields;
     let removed = current.fields.keys().filter(|name| !wanted.fields.contains_key(*name));
-    (wanted.fields.keys().chain(removed))
+    (differ.then(|| wanted.fields.keys().chain(removed)).into_iter().flatten())
         .map(|name| (name.as_str(), current.fields.get(name), wanted.fields.get(name)))
         .filter(|(_, have, want)| have != want)
 }

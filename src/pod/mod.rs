@@ -66,7 +66,7 @@ impl fmt::Display for Side {
 }
 
 /// One value for each cluster.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct PerSide<T>([T; 2]);
 
 impl<T> PerSide<T> {

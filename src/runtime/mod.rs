@@ -8,7 +8,7 @@ use std::{
 
 use futures::{
     FutureExt, StreamExt,
-    future::{LocalBoxFuture, join_all},
+    future::{LocalBoxFuture, join, join_all},
     stream::{FuturesUnordered, LocalBoxStream},
 };
 use k8s_openapi::jiff::Timestamp;
@@ -52,7 +52,8 @@ impl Clusters {
     pub async fn keep_clients_fresh(&self) {
         let watches = [PodWatch::Virtual, PodWatch::Host(0)];
         let clients = watches.map(|watch| self.api[watch.side()].keep_client_fresh(self.pods(watch).trial()));
-        tokio::join!(join_all(clients), self.api[Side::Virtual].follow_own_secret(&self.api[Side::Host]));
+        let secret = self.api[Side::Virtual].follow_own_secret(&self.api[Side::Host]);
+        aside(join(join_all(clients), secret).map(drop)).await;
     }
 }
 
@@ -233,6 +234,11 @@ pub async fn run(
     };
     tokio::select! {
         () = sync => {}
-        () = reporter.run(&settings.home_namespace, settings.status_resource.as_deref()) => {}
+        () = aside(reporter.run(&settings.home_namespace, settings.status_resource.as_deref())) => {}
     }
+}
+
+/// Polls `work` only when it is woken itself, and not with every change that shares its task.
+async fn aside(work: impl Future<Output = ()>) {
+    FuturesUnordered::from_iter([work]).next().await;
 }

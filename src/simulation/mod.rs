@@ -8,6 +8,7 @@
 mod actors;
 mod checker;
 mod faults;
+mod herd;
 mod leases;
 #[path = "../../tests/model/mod.rs"]
 mod model;

@@ -288,6 +288,10 @@ impl World {
         let server = &self.servers[watch.side()];
         match request {
             _ if is_down => self.break_connection(slot, watch, unreachable(), 1),
+            watch::Request::Version => {
+                let one_item = watch::Request::List { limit: 1, token: String::new() };
+                self.accept(from, watch, one_item, number, is_down);
+            }
             watch::Request::List { limit, token } => {
                 match server.list(|pod| selects(watch, pod), PAGE_SIZE.min(limit as usize), &token) {
                     Ok(page) => {

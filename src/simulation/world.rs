@@ -274,7 +274,7 @@ impl World {
             Now { instant, wall: Timestamp::from_second(second).unwrap() },
             &mut effects,
         );
-        let wake_at = ((wake - self.start).as_micros() as Time).div_ceil(1000).max(time);
+        let wake_at = ((wake - self.start).as_nanos() as Time).div_ceil(1_000_000).max(time);
         let process = &mut self.processes[id.0];
         // As in the runtime, a timer that is early enough is left alone.
         if process.wake_at <= time || wake_at < process.wake_at {

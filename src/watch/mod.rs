@@ -7,6 +7,7 @@
 //! Beyond an informer, it can say how current it is, and it delivers the last state of objects that
 //! were deleted while it was away.
 
+mod pace;
 mod store;
 #[cfg(test)]
 mod tests;
@@ -36,6 +37,8 @@ pub enum Request {
         limit: u32,
         token: String,
     },
+    /// A list of one item, for the sake of its version.
+    Version,
     Watch {
         from: u64,
         seconds: u64,
@@ -47,7 +50,7 @@ impl Request {
     pub fn patience(&self) -> (Duration, Duration) {
         let (headers, silence) = match self {
             // It stands in for a watch, and must show a silent connection as soon as that would.
-            Self::List { limit: 1, .. } => (10, 10),
+            Self::Version => (10, 10),
             Self::List { .. } => (20, 20),
             // The server ends each watch on time, which is the only heartbeat that it offers.
             Self::Watch { seconds, .. } => (10, seconds + 5),
@@ -113,9 +116,7 @@ impl PodWatchers {
     pub fn new(host_scopes: usize, replay_from: Option<u64>, rng: &mut Rng) -> Self {
         Self {
             virtual_pods: Watcher::new(rng.fork()),
-            host_pods: (0..host_scopes)
-                .map(|_| Watcher::new(rng.fork()).replaying_deletions(replay_from))
-                .collect(),
+            host_pods: (0..host_scopes).map(|_| Watcher::of_host_pods(rng.fork(), replay_from)).collect(),
         }
     }
 
@@ -130,7 +131,7 @@ impl PodWatchers {
 
     /// Every cache has been whole at least once.
     pub fn have_synced(&self) -> bool {
-        self.iter().all(|watcher| watcher.connections() > 0)
+        self.iter().all(Watcher::has_been_live)
     }
 
     pub fn all_live(&self) -> bool {

@@ -2,7 +2,7 @@ use super::*;
 use crate::api::{Failure, Verb};
 
 const LIST: Request = Request::List { limit: 500, token: String::new() };
-const VERSION: Request = Request::List { limit: 1, token: String::new() };
+const VERSION: Request = Request::Version;
 
 /// A watcher, and the clock that drives it.
 struct Driver(Watcher, Instant);
@@ -26,7 +26,7 @@ fn watch(from: u64, seconds: u64) -> Request {
 
 impl Driver {
     fn new() -> Self {
-        Self(Watcher::new(Rng::with_seed(1)).replaying_deletions(None), Instant::now())
+        Self(Watcher::of_host_pods(Rng::with_seed(1), None), Instant::now())
     }
 
     fn watching_from(version: u64) -> Self {
@@ -187,4 +187,26 @@ fn it_is_current_after_a_quiet_watch_or_on_reaching_the_servers_version() {
         driver.feed([Frame::Opened, if busy { Frame::Object(object(10)) } else { Frame::WatchEnd }]);
         assert!(driver.0.is_current(asked), "busy: {busy}");
     }
+}
+
+#[test]
+fn a_long_relist_is_one_contact_from_its_first_page_on_until_anything_fails() {
+    let mut first = Driver::new();
+    first.next();
+    first.feed([Frame::Opened, page(5, "more")]);
+    assert!(!first.0.is_in_contact(), "nothing is written before the caches have been whole");
+
+    let mut driver = Driver::watching_from(5);
+    driver.feed([failure(410)]);
+    let mut after = |frames| {
+        driver.next();
+        driver.feed(frames);
+        (driver.0.is_in_contact(), driver.0.contacts())
+    };
+    assert_eq!(after([Frame::Opened, page(9, "more")]), (true, 2));
+    assert_eq!(after([Frame::Opened, failure(429)]), (false, 2));
+    assert_eq!(after([Frame::Opened, page(9, "more")]), (true, 3));
+    assert_eq!(after([Frame::Opened, page(9, "")]), (true, 3));
+    assert_eq!(after([Frame::Opened, Frame::Object(object(10))]), (true, 3));
+    assert_eq!((driver.feed([Frame::WatchEnd]), driver.0.is_in_contact()), (vec!["interrupted"], false));
 }

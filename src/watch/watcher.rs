@@ -4,11 +4,8 @@ use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 
-use super::{Event, Frame, Request};
-use crate::{
-    api::{ApiError, retry},
-    pod::RawObject,
-};
+use super::{Event, Frame, Request, pace::Pace};
+use crate::{api::ApiError, pod::RawObject};
 
 const PAGE_SIZE: u32 = 500;
 const WATCH_SECONDS: u64 = 20;
@@ -33,7 +30,9 @@ const ON_TIME: Duration = Duration::from_secs(1);
 enum Phase {
     /// Until the next request, which `None` makes at once.
     Waiting(Option<Instant>),
-    Listing,
+    Listing {
+        sent: Instant,
+    },
     Watching {
         sent: Instant,
         seconds: u64,
@@ -79,11 +78,13 @@ pub struct Watcher {
     last_answer: Option<Instant>,
     /// Nothing shows that the server which gave `position` is still the one that answers.
     may_be_restored: bool,
-    failures: u32,
+    /// A long list is arriving, or has just arrived.
+    is_paging: bool,
     errors_in_a_row: u32,
     lists: u64,
-    connections: u64,
-    rng: Rng,
+    contacts: u64,
+    has_been_live: bool,
+    pace: Pace,
 }
 
 impl Watcher {
@@ -101,22 +102,34 @@ impl Watcher {
             busy_catch_ups: 0,
             last_answer: None,
             may_be_restored: false,
-            failures: 0,
+            is_paging: false,
             errors_in_a_row: 0,
             lists: 0,
-            connections: 0,
-            rng,
+            contacts: 0,
+            has_been_live: false,
+            pace: Pace::new(rng),
         }
     }
 
-    /// A list cannot give the last state of a deleted object. So after one, the watch starts where the
-    /// last one stood, and up to the list's version only its deletions are passed on.
-    pub fn replaying_deletions(self, position: Option<u64>) -> Self {
-        Self { replays_deletions: true, position, ..self }
+    /// For the host's pods. A list cannot give the last state of a deleted one. So after a list, the watch
+    /// starts where the last one stood, and up to the list's version only its deletions are passed on.
+    pub fn of_host_pods(rng: Rng, position: Option<u64>) -> Self {
+        let mut watcher = Self { replays_deletions: true, position, ..Self::new(rng) };
+        watcher.pace.spreads_lists = true;
+        watcher
     }
 
     pub fn is_live(&self) -> bool {
         matches!(self.link, Link::Live)
+    }
+
+    /// The server answers: on the watch, or with the pages of a relist.
+    pub fn is_in_contact(&self) -> bool {
+        self.is_live() || self.is_paging
+    }
+
+    pub fn has_been_live(&self) -> bool {
+        self.has_been_live
     }
 
     pub fn error(&self) -> Option<&ApiError> {
@@ -145,13 +158,13 @@ impl Watcher {
     }
 
     /// Changes whenever work that waits for this watcher may be able to go on.
-    pub fn progress(&self) -> (u64, Option<Instant>) {
-        (self.connections, self.current_as_of)
+    pub fn progress(&self) -> (u64, bool, Option<Instant>) {
+        (self.contacts, self.is_live(), self.current_as_of)
     }
 
-    /// How often it has become live. Each time, another server process may be answering.
-    pub fn connections(&self) -> u64 {
-        self.connections
+    /// How often it has come into contact. Each time, another server process may be answering.
+    pub fn contacts(&self) -> u64 {
+        self.contacts
     }
 
     /// How often it has given up its view for a new list.
@@ -191,14 +204,14 @@ impl Watcher {
         }
         if let Some(list) = &mut self.list {
             list.started.get_or_insert(now);
-            self.phase = Phase::Listing;
+            self.phase = Phase::Listing { sent: now };
             return Some(Request::List { limit: list.limit, token: list.token.clone() });
         }
         let stays_busy =
             self.is_behind() && self.milestone.is_none() && self.busy_catch_ups >= BUSY_CATCH_UPS;
         if stays_busy || self.may_be_restored {
             self.phase = Phase::AskingVersion { sent: now };
-            return Some(Request::List { limit: 1, token: String::new() });
+            return Some(Request::Version);
         }
         let seconds = if self.is_behind() { CATCH_UP_SECONDS } else { WATCH_SECONDS };
         self.phase = Phase::Watching { sent: now, seconds, quiet: true };
@@ -211,16 +224,19 @@ impl Watcher {
         }
         self.last_answer = Some(now);
         match (&self.phase, frame) {
-            (Phase::Listing, Frame::Opened) => {
+            (Phase::Listing { .. }, Frame::Opened) => {
                 self.list.as_ref().filter(|list| list.token.is_empty()).map(|_| Event::ListStarted)
             }
-            (Phase::Listing, Frame::Object(json)) => {
+            (Phase::Listing { .. }, Frame::Object(json)) => {
                 Some(RawObject::new(json).map_or(Event::Undecodable, Event::Listed))
             }
-            (Phase::Listing, Frame::PageEnd { version, token }) => self.page_ended(*version, token),
+            (&Phase::Listing { sent }, Frame::PageEnd { version, token }) => {
+                self.page_ended(*version, token, sent, now)
+            }
             (Phase::Watching { .. }, Frame::Opened) if !self.is_live() => {
                 let error = self.error().cloned();
-                (self.link, self.connections) = (Link::Live, self.connections + 1);
+                self.contacts += u64::from(!self.is_in_contact());
+                (self.link, self.is_paging, self.has_been_live) = (Link::Live, false, true);
                 Some(Event::Connected(error))
             }
             (Phase::Watching { .. }, Frame::Object(json) | Frame::Deleted(json) | Frame::Bookmark(json)) => {
@@ -241,10 +257,21 @@ impl Watcher {
         self.wanted_as_of > self.current_as_of
     }
 
-    fn page_ended(&mut self, version: u64, token: &str) -> Option<Event<'static>> {
-        (self.phase, self.failures, self.errors_in_a_row) = (Phase::Waiting(None), 0, 0);
+    fn page_ended(
+        &mut self,
+        version: u64,
+        token: &str,
+        sent: Instant,
+        now: Instant,
+    ) -> Option<Event<'static>> {
+        self.phase = Phase::Waiting(None);
+        self.succeeded();
         if !token.is_empty() {
             token.clone_into(&mut self.list.as_mut()?.token);
+            if self.has_been_live {
+                self.contacts += u64::from(!std::mem::replace(&mut self.is_paging, true));
+                self.phase = Phase::Waiting(self.pace.after_page(now - sent).map(|pause| now + pause));
+            }
             return None;
         }
         let started = self.list.take()?.started?;
@@ -276,7 +303,7 @@ impl Watcher {
             return Some(Event::Undecodable);
         };
         self.advance(version);
-        (self.failures, self.errors_in_a_row) = (0, 0);
+        self.succeeded();
         match frame {
             Frame::Deleted(_) => Some(Event::Deleted(object)),
             Frame::Object(_) if version > self.listed => Some(Event::Changed(object)),
@@ -310,7 +337,8 @@ impl Watcher {
             self.back_off(Duration::ZERO, now);
             return self.interrupted();
         }
-        (self.phase, self.failures, self.errors_in_a_row) = (Phase::Waiting(None), 0, 0);
+        self.phase = Phase::Waiting(None);
+        self.succeeded();
         if quiet {
             self.caught_up(sent);
         } else if self.is_behind() {
@@ -321,7 +349,13 @@ impl Watcher {
         None
     }
 
+    fn succeeded(&mut self) {
+        self.errors_in_a_row = 0;
+        self.pace.succeeded();
+    }
+
     fn failed<'a>(&mut self, error: &'a ApiError, now: Instant) -> Option<Event<'a>> {
+        self.is_paging = false;
         if error.code() == Some(410) {
             return self.expired(now);
         }
@@ -376,6 +410,7 @@ impl Watcher {
     }
 
     fn interrupted(&mut self) -> Option<Event<'static>> {
+        self.is_paging = false;
         if self.is_live() {
             self.link = Link::Connecting;
         }
@@ -384,10 +419,9 @@ impl Watcher {
 
     fn back_off(&mut self, at_least: Duration, now: Instant) {
         if matches!(self.phase, Phase::Watching { sent, .. } if self.is_live() && now - sent >= HEALTHY) {
-            self.failures = 0;
+            self.pace.succeeded();
         }
-        let delay = retry::WATCH.delay(self.failures, &mut self.rng);
-        self.failures = self.failures.saturating_add(1);
-        self.phase = Phase::Waiting(Some(now + delay.max(at_least)));
+        let relists = self.has_been_live && self.list.as_ref().is_some_and(|list| list.token.is_empty());
+        self.phase = Phase::Waiting(Some(now + self.pace.after_failure(relists, at_least)));
     }
 }

@@ -137,6 +137,38 @@ async fn with_every_fifth_request_shed_3000_pods_are_still_listed() {
 }
 
 #[tokio::test]
+async fn a_change_does_not_wait_for_a_long_relist_of_its_target() {
+    let mut scene = Scene::new().await;
+    scene.spoil();
+    let create = async |number| drop(scene.custom_pair(&small_pod(&format!("pod-{number}")), |_| {}).await);
+    stream::iter(0..501).for_each_concurrent(16, create).await;
+    let _daemon = scene.daemon(&[]).await;
+    // On the second page.
+    let Pair { v, h } = scene.synced("web").await;
+    for (proxy, source, target, kind) in
+        [(&scene.host_proxy, &v, &h, GATE), (&scene.virt_proxy, &h, &v, "Ready")]
+    {
+        proxy.inject(|request| request.is_later_page.then_some(Fault::Hang));
+        let pages = || proxy.seen(|request| request.is_later_page).len();
+        let before = pages();
+        proxy.cut();
+        eventually("the second page", async || pages() > before).await;
+        let reads = || proxy.seen(|request| request.verb == "get" && request.path == target.path()).len();
+        let before = reads();
+        for status in ["False", "True"] {
+            source
+                .patch("someone", json!({"conditions": [{"type": kind, "status": status, "reason": status}]}))
+                .await;
+            target.until(status, |pod| find(pod, kind).is_some_and(|found| found["reason"] == status)).await;
+        }
+        assert_eq!(reads() - before, 1, "the cached pod may be from before a restore, but only at first");
+        proxy.heal();
+        proxy.cut();
+        round_trip(&Pair { v: v.clone(), h: h.clone() }, "False").await;
+    }
+}
+
+#[tokio::test]
 async fn sync_and_sigterm_work_while_nobody_reads_the_log() {
     let scene = Scene::new().await;
     let address = format!("127.0.0.1:{}", free_port());

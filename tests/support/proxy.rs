@@ -40,6 +40,7 @@ pub struct Seen {
     /// A list or watch of vcluster's own pods.
     of_control_plane: bool,
     of_one_item: bool,
+    pub is_later_page: bool,
 }
 
 impl Seen {
@@ -202,6 +203,7 @@ async fn handle(shared: Arc<Shared>, request: Request<Incoming>) -> Result<Reply
         at: Instant::now(),
         code: None,
         of_one_item: query.split('&').any(|parameter| parameter == "limit=1"),
+        is_later_page: query.contains("continue="),
         of_control_plane: query.contains("app%3Dvcluster"),
     };
     let as_plugin = (shared.answers_probe && seen.is_probe()).then_some(Fault::Answer(200));

@@ -36,8 +36,8 @@ pub struct Cached {
     pub(super) body: Body,
     pub version: u64,
     pub watch: PodWatch,
-    /// The list under way has not shown this pod yet.
-    pub(super) unlisted: bool,
+    /// Neither the list under way nor a read has shown this pod yet. It may be from before a restore.
+    pub unlisted: bool,
 }
 
 pub(super) fn excess(packed: &Packed) -> usize {
