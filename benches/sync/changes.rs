@@ -1,11 +1,12 @@
 //! Makes changes on one side, and times their arrival on the other.
 
 use std::{
+    cell::Cell,
     collections::HashSet,
     time::{Duration, Instant},
 };
 
-use futures::{FutureExt, StreamExt, stream};
+use futures::{FutureExt, Stream, StreamExt, stream};
 use serde_json::{Value, json};
 use tokio::{
     io::{AsyncWriteExt, copy, sink},
@@ -15,33 +16,37 @@ use tokio::{
     time::sleep,
 };
 
-use crate::support::{
-    SECOND,
-    api::Api,
-    daemon::Daemon,
-    pods::{GATE, Pair, PodRef, Site, text},
-    process::cpu_time,
+use crate::{
+    figures::{Figure, Figures, percentile},
+    support::{
+        SECOND,
+        api::Api,
+        daemon::Daemon,
+        pods::{GATE, Pair, PodRef, Site, text},
+        process::cpu_time,
+    },
 };
 
-const SAMPLES: usize = 300;
+pub const SAMPLES: usize = 300;
 const BURST: usize = 1000;
 /// Twice the daemon's workers, so that the burst is not paced to suit it.
 const BURST_WRITERS: usize = 32;
 /// Lets the reply and the echo of one change pass before the next begins.
 const GAP: Duration = Duration::from_millis(10);
+/// Lets vcluster finish all that a change makes it do.
+const QUIET: Duration = Duration::from_millis(250);
+const QUIET_SAMPLES: u32 = 20;
 
-pub fn median(mut times: Vec<Duration>) -> Duration {
-    times.sort();
-    times[times.len() / 2]
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-enum Direction {
+#[derive(Clone, Copy, PartialEq, strum::Display)]
+#[strum(serialize_all = "lowercase")]
+pub enum Direction {
     Down,
     Up,
 }
 
 impl Direction {
+    pub const BOTH: [Self; 2] = [Self::Down, Self::Up];
+
     /// The source, then the target.
     fn ends(self, pair: &Pair) -> [&PodRef; 2] {
         if self == Self::Down { [&pair.v, &pair.h] } else { [&pair.h, &pair.v] }
@@ -53,28 +58,29 @@ impl Direction {
     }
 }
 
-fn between<'a>(line: &'a str, start: &str) -> Option<&'a str> {
+/// The rest of a JSON string that begins with `start`.
+pub fn between<'a>(line: &'a str, start: &str) -> Option<&'a str> {
     line.split_once(start)?.1.split('"').next()
 }
 
-/// Sends the number after `prefix` in each change, with the time that it was seen.
-async fn report_arrivals(
-    api: Api,
-    pods: String,
-    mut version: String,
-    prefix: String,
-    to: mpsc::UnboundedSender<(usize, Instant)>,
-) {
-    loop {
-        let mut lines = std::pin::pin!(api.watch(&format!("{pods}?"), &version).await.unwrap());
-        while let Some(line) = lines.next().await {
-            let seen = Instant::now();
-            version = between(&line, r#""resourceVersion":""#).expect(&line).to_owned();
-            between(&line, &prefix).and_then(|number| to.send((number.parse().unwrap(), seen)).ok());
+/// The lines of a watch from now on, which is resumed whenever it ends.
+pub async fn events(api: &Api, pods: String) -> impl Stream<Item = String> + use<> {
+    let version = text(&api.get(&format!("{pods}?limit=1")).await["metadata"]["resourceVersion"]).to_owned();
+    let (api, path) = (api.clone(), format!("{pods}?"));
+    let lines = api.watch(&path, &version).await.unwrap().boxed();
+    stream::unfold((api, path, version, lines), async |(api, path, version, mut lines)| {
+        loop {
+            let Some(line) = lines.next().await else {
+                lines = api.watch(&path, &version).await.unwrap().boxed();
+                continue;
+            };
+            let version = between(&line, r#""resourceVersion":""#).expect(&line).to_owned();
+            return Some((line, (api, path, version, lines)));
         }
-    }
+    })
 }
 
+#[derive(Clone)]
 pub struct Bench<'a> {
     pub site: &'a Site,
     pub pairs: &'a [Pair],
@@ -82,29 +88,114 @@ pub struct Bench<'a> {
     /// Those whose CPU time counts.
     pub processes: Vec<(&'static str, u32)>,
     pub daemon: Option<&'a Daemon>,
+    pub figures: &'a Figures,
 }
 
-struct Arrivals {
+#[derive(Clone, Copy)]
+pub struct Measured {
+    pub lag: Duration,
+    /// A change, of all processes.
+    pub cpu_in_burst: Duration,
+}
+
+#[derive(Clone, Copy)]
+pub struct Sample {
+    pub began: Instant,
+    pub lag: Duration,
+    pub floor: Duration,
+}
+
+/// Numbered changes in one direction.
+pub struct Changes<'a> {
+    bench: &'a Bench<'a>,
+    direction: Direction,
     prefix: String,
-    seen: mpsc::UnboundedReceiver<(usize, Instant)>,
+    made: usize,
+    arrivals: mpsc::UnboundedReceiver<(usize, Instant)>,
+    /// Of each process, while a change was under way.
+    cpu: Vec<Duration>,
     _watch: JoinSet<()>,
 }
 
-impl Arrivals {
-    async fn next(&mut self) -> (usize, Instant) {
-        tokio::time::timeout(120 * SECOND, self.seen.recv()).await.expect("a change never arrived").unwrap()
+impl Changes<'_> {
+    async fn make(&self, number: usize, spread_over: usize) {
+        let pairs = self.bench.pairs;
+        let pair = &pairs[number * (pairs.len() / spread_over).max(1) % pairs.len()];
+        self.direction.write(self.direction.ends(pair)[0], &format!("{}{number}", self.prefix)).await;
+    }
+
+    async fn next_arrival(&mut self) -> (usize, Instant) {
+        let next = tokio::time::timeout(120 * SECOND, self.arrivals.recv());
+        next.await.expect("a change never arrived").unwrap()
+    }
+
+    fn add_cpu_since(&mut self, before: &[Duration]) {
+        for ((total, now), before) in self.cpu.iter_mut().zip(self.bench.cpu()).zip(before) {
+            *total += now.saturating_sub(*before);
+        }
+    }
+
+    /// Samples of the lag and of the floor alternate, so that both meet the same noise.
+    async fn sample(&mut self) -> Sample {
+        let (number, cpu, began) = (self.made, self.bench.cpu(), Instant::now());
+        self.make(number, SAMPLES).await;
+        self.made += 1;
+        let lag = loop {
+            if let (arrived, at) = self.next_arrival().await
+                && arrived == number
+            {
+                break at - began;
+            }
+        };
+        sleep(GAP).await;
+        self.add_cpu_since(&cpu);
+
+        let (mark, floor_began) = (format!("Floor{}", fastrand::u32(..)), Instant::now());
+        for pod in self.direction.ends(&self.bench.floor[number % self.bench.floor.len()]) {
+            self.direction.write(pod, &mark).await;
+        }
+        let floor = floor_began.elapsed();
+        sleep(GAP).await;
+        Sample { began, lag, floor }
+    }
+
+    pub async fn sample_during<T>(&mut self, work: impl Future<Output = T>) -> (Vec<Sample>, T) {
+        let (done, mut samples) = (Cell::new(false), Vec::new());
+        let sampling = async {
+            while !done.get() {
+                samples.push(self.sample().await);
+            }
+        };
+        let ((), result) = tokio::join!(sampling, work.inspect(|_| done.set(true)));
+        (samples, result)
+    }
+
+    /// Returns the CPU a change of all processes.
+    async fn record_costs(&self, how: &str, writes_before: f64) -> Duration {
+        let (bench, direction, changes) = (self.bench, self.direction, self.made as u32);
+        if bench.daemon.is_some() {
+            let writes = (bench.writes().await - writes_before) / f64::from(changes);
+            bench.figures.record(&format!("{direction}, {how}, writes a change"), Figure::Number(writes));
+        }
+        for ((name, _), cpu) in bench.processes.iter().zip(&self.cpu) {
+            let name = format!("{direction}, {how}, CPU of {name} a change");
+            bench.figures.record(&name, Figure::Time(*cpu / changes));
+        }
+        self.cpu.iter().sum::<Duration>() / changes
     }
 }
 
 impl Bench<'_> {
-    pub async fn both_directions(&self) {
-        for direction in [Direction::Down, Direction::Up] {
-            self.one_at_a_time(direction).await;
-            // The default --host-burst is whole again after ten quiet seconds.
-            sleep(12 * SECOND).await;
-            self.all_at_once(direction).await;
+    pub async fn both_directions(&self) -> [Measured; 2] {
+        let measure = async |direction| {
+            let lag = self.one_at_a_time(direction, "one at a time").await;
+            // Changes one at a time stay below --host-qps, so the burst allowance is whole.
             sleep(2 * SECOND).await;
-        }
+            let cpu_in_burst = self.all_at_once(direction).await;
+            sleep(2 * SECOND).await;
+            Measured { lag, cpu_in_burst }
+        };
+        [measure(Direction::Down).await, measure(Direction::Up).await]
     }
 
     /// While as many connections as the admin port takes ask for `/metrics` as fast as they can.
@@ -115,115 +206,99 @@ impl Bench<'_> {
             // Our own scrape pushes one of these out.
             copy(&mut socket, &mut sink()).await.ok();
         });
-        println!("  With 128 connections that pipeline /metrics:");
         tokio::select! {
             () = flood => panic!("the connections were closed"),
-            () = sleep(SECOND).then(|()| self.one_at_a_time(Direction::Up)) => {}
+            _ = sleep(SECOND).then(|()| self.one_at_a_time(Direction::Up, "under a flood of /metrics")) => {}
         }
     }
 
+    /// The CPU of all processes for a change that has the cluster to itself, less what they use at rest.
+    pub async fn until_quiet(&self) -> Duration {
+        let mut cpu = [(); 2].map(|()| vec![Duration::ZERO; self.processes.len()]);
+        sleep(2 * SECOND).await;
+        for (pair, direction) in
+            self.pairs.iter().zip(Direction::BOTH.iter().cycle()).take(QUIET_SAMPLES as usize)
+        {
+            for (totals, is_change) in cpu.iter_mut().zip([true, false]) {
+                let (before, window) = (self.cpu(), sleep(QUIET));
+                if is_change {
+                    direction.write(direction.ends(pair)[0], &format!("Lone{}", fastrand::u32(..))).await;
+                }
+                window.await;
+                let used = self.cpu().into_iter().zip(before).map(|(now, before)| now.saturating_sub(before));
+                totals.iter_mut().zip(used).for_each(|(total, used)| *total += used);
+            }
+        }
+        let [busy, resting] = cpu;
+        let each =
+            busy.into_iter().zip(resting).map(|(busy, rest)| busy.saturating_sub(rest) / QUIET_SAMPLES);
+        let recorded = self.processes.iter().zip(each).map(|((name, _), cpu)| {
+            let name = format!("CPU of {name} for a lone change, on a node with {} pods", self.pairs.len());
+            self.figures.record(&name, Figure::Time(cpu));
+            cpu
+        });
+        recorded.sum()
+    }
+
     /// Attempts, whatever their outcome.
-    pub async fn writes(&self) -> u64 {
-        let Some(daemon) = self.daemon else { return 0 };
-        daemon.writes().await as u64
+    pub async fn writes(&self) -> f64 {
+        let Some(daemon) = self.daemon else { return 0.0 };
+        daemon.writes().await
     }
 
     fn cpu(&self) -> Vec<Duration> {
         self.processes.iter().map(|(_, pid)| cpu_time(*pid)).collect()
     }
 
-    fn add_cpu_since(&self, before: &[Duration], total: &mut [Duration]) {
-        for ((total, now), before) in total.iter_mut().zip(self.cpu()).zip(before) {
-            *total += now.saturating_sub(*before);
-        }
-    }
-
-    async fn costs(&self, cpu: &[Duration], writes_before: u64, changes: usize) -> String {
-        let each = self
-            .processes
-            .iter()
-            .zip(cpu)
-            .map(|((name, _), time)| format!("{name} {:.2?}", *time / changes as u32));
-        let writes = (self.writes().await - writes_before) as f64 / changes as f64;
-        let writes = self.daemon.map(|_| format!("{writes:.3} writes, ")).unwrap_or_default();
-        format!("a change: {writes}CPU of {}", each.collect::<Vec<_>>().join(", "))
-    }
-
-    async fn arrivals(&self, direction: Direction) -> Arrivals {
+    pub async fn changes(&self, direction: Direction) -> Changes<'_> {
         let site = self.site;
-        let (api, pods) = if direction == Direction::Down {
-            (&site.host, site.host_pods())
-        } else {
-            (&site.virt, site.virtual_pods())
+        let lines = match direction {
+            Direction::Down => events(&site.host, site.host_pods()).await,
+            Direction::Up => events(&site.virt, site.virtual_pods()).await,
         };
-        let version =
-            text(&api.get(&format!("{pods}?limit=1")).await["metadata"]["resourceVersion"]).to_owned();
-        let (prefix, (sender, seen), mut watch) =
-            (format!("Run{}x", fastrand::u32(..)), mpsc::unbounded_channel(), JoinSet::new());
-        watch.spawn(report_arrivals(api.clone(), pods, version, prefix.clone(), sender));
-        sleep(SECOND / 2).await;
-        Arrivals { prefix, seen, _watch: watch }
+        let (prefix, (sender, arrivals)) = (format!("Run{}x", fastrand::u32(..)), mpsc::unbounded_channel());
+        let (mut watch, wanted) = (JoinSet::new(), prefix.clone());
+        watch.spawn(lines.for_each(move |line| {
+            between(&line, &wanted).map(|number| sender.send((number.parse().unwrap(), Instant::now())));
+            std::future::ready(())
+        }));
+        let cpu = vec![Duration::ZERO; self.processes.len()];
+        Changes { bench: self, direction, prefix, made: 0, arrivals, cpu, _watch: watch }
     }
 
-    fn spread(&self, count: usize) -> impl Iterator<Item = (usize, &Pair)> {
-        self.pairs.iter().step_by((self.pairs.len() / count).max(1)).take(count).enumerate()
-    }
-
-    /// Samples of the lag and of the floor alternate, so that both meet the same noise.
-    async fn one_at_a_time(&self, direction: Direction) {
-        let mut arrivals = self.arrivals(direction).await;
-        let (mut lags, mut floors, writes) = (Vec::new(), Vec::new(), self.writes().await);
-        let mut cpu = vec![Duration::ZERO; self.processes.len()];
-        for (number, pair) in self.spread(SAMPLES) {
-            let (cpu_before, began) = (self.cpu(), Instant::now());
-            direction.write(direction.ends(pair)[0], &format!("{}{number}", arrivals.prefix)).await;
-            loop {
-                if let (arrived, at) = arrivals.next().await
-                    && arrived == number
-                {
-                    break lags.push(at - began);
-                }
-            }
-            sleep(GAP).await;
-            self.add_cpu_since(&cpu_before, &mut cpu);
-
-            let (mark, began) = (format!("Floor{}", fastrand::u32(..)), Instant::now());
-            for pod in direction.ends(&self.floor[number % self.floor.len()]) {
-                direction.write(pod, &mark).await;
-            }
-            floors.push(began.elapsed());
-            sleep(GAP).await;
+    async fn one_at_a_time(&self, direction: Direction, how: &str) -> Duration {
+        let (mut changes, writes, mut samples) =
+            (self.changes(direction).await, self.writes().await, Vec::new());
+        for _ in 0..SAMPLES {
+            samples.push(changes.sample().await);
         }
-        let costs = self.costs(&cpu, writes, lags.len()).await;
-        let (lag, floor) = (median(lags), median(floors));
-        println!(
-            "  {direction:?}, one at a time: median lag {lag:.2?} / two direct writes {floor:.2?} = {:.2}; {costs}",
-            lag.div_duration_f64(floor)
+        let lag = percentile(50, samples.iter().map(|sample| sample.lag));
+        let floor = percentile(50, samples.iter().map(|sample| sample.floor));
+        self.figures.record(
+            &format!("{direction}, {how}, median lag ÷ two direct writes"),
+            Figure::Ratio(lag, floor),
         );
+        changes.record_costs(how, writes).await;
+        lag
     }
 
-    async fn all_at_once(&self, direction: Direction) {
-        let mut arrivals = self.arrivals(direction).await;
-        let (writes, cpu_before, began) = (self.writes().await, self.cpu(), Instant::now());
-        let prefix = arrivals.prefix.clone();
-        let write = async |(number, pair)| {
-            direction.write(direction.ends(pair)[0], &format!("{prefix}{number}")).await
-        };
-        let count = stream::iter(self.spread(BURST)).map(write).buffer_unordered(BURST_WRITERS).count().await;
+    async fn all_at_once(&self, direction: Direction) -> Duration {
+        let mut changes = self.changes(direction).await;
+        let count = BURST.min(self.pairs.len());
+        let (writes, cpu, began) = (self.writes().await, self.cpu(), Instant::now());
+        stream::iter(0..count).for_each_concurrent(BURST_WRITERS, |number| changes.make(number, count)).await;
         let made = began.elapsed();
         let (mut arrived, mut last) = (HashSet::new(), began);
         while arrived.len() < count {
-            let (number, at) = arrivals.next().await;
+            let (number, at) = changes.next_arrival().await;
             arrived.insert(number);
             last = at;
         }
         sleep(10 * GAP).await;
-        let mut cpu = vec![Duration::ZERO; self.processes.len()];
-        self.add_cpu_since(&cpu_before, &mut cpu);
-        let (all, costs) = (last - began, self.costs(&cpu, writes, count).await);
-        println!(
-            "  {direction:?}, {count} at once: all arrived {all:.2?} / made {made:.2?} = {:.2}; {costs}",
-            all.div_duration_f64(made)
-        );
+        changes.made = count;
+        changes.add_cpu_since(&cpu);
+        self.figures
+            .record(&format!("{direction}, a burst, all arrived ÷ made"), Figure::Ratio(last - began, made));
+        changes.record_costs("a burst", writes).await
     }
 }

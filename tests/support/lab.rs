@@ -31,7 +31,7 @@ pub struct Server {
     api: Option<Process>,
     etcd: Option<Process>,
     flavor: Flavor,
-    port: u16,
+    pub port: u16,
     etcd_ports: [u16; 2],
     pub authority: Authority,
     directory: tempfile::TempDir,
@@ -187,8 +187,16 @@ impl Server {
 
     /// Discards etcd's history before `revision`.
     pub async fn compact(&self, revision: &str) {
-        let etcd = Api::plain(&self.etcd_url());
-        etcd.create("/v3/kv/compaction", json!({"revision": revision, "physical": true})).await;
+        self.etcd().create("/v3/kv/compaction", json!({"revision": revision, "physical": true})).await;
+    }
+
+    /// Its JSON gateway.
+    pub fn etcd(&self) -> Api {
+        Api::plain(&self.etcd_url())
+    }
+
+    pub fn pids(&self) -> impl Iterator<Item = u32> {
+        [&self.api, &self.etcd].into_iter().flatten().map(Process::id)
     }
 }
 

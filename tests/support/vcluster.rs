@@ -70,8 +70,12 @@ pub async fn secret_in(host: &Api, namespace: &str, name: &str, key: &str) -> St
 impl Vcluster {
     /// With the plugin, if `syncer` names the binary to install it from.
     pub async fn start(syncer: Option<&Path>, extra_values: Value) -> Self {
+        Self::start_on(Flavor::default(), syncer, extra_values).await
+    }
+
+    pub async fn start_on(host: Flavor, syncer: Option<&Path>, extra_values: Value) -> Self {
         assert!(env::var_os("LAB_ISOLATED").is_some(), "run this through tests/isolated.sh");
-        let host = Server::start(Flavor::default()).await.unwrap();
+        let host = Server::start(host).await.unwrap();
         let admin = host.admin();
         admin.create_namespace(NAMESPACE).await;
         admin.grant("syncer", Some(NAMESPACE), POD_RIGHTS).await;
@@ -141,9 +145,7 @@ impl Vcluster {
     }
 
     pub fn plugin_pid(&self) -> u32 {
-        let parent = self.process.as_ref().unwrap().id().to_string();
-        let found = Command::new("pgrep").args(["-P", &parent, "-x", "plugin"]).output().unwrap().stdout;
-        String::from_utf8(found).unwrap().trim().parse().expect("vcluster runs the plugin")
+        child_of(self.process.as_ref().unwrap().id())
     }
 
     pub fn command(&self, syncer: &Path, subcommand: &str) -> Command {
@@ -170,13 +172,21 @@ impl Vcluster {
     }
 }
 
+/// The plugin under vcluster, or the fallback under the plugin.
+pub fn child_of(parent: u32) -> u32 {
+    let found = Command::new("pgrep").args(["-P", &parent.to_string(), "-x", "plugin"]).output().unwrap();
+    String::from_utf8(found.stdout).unwrap().trim().parse().expect("one such process")
+}
+
 fn launch(host: &Server, syncer: Option<&Path>) -> Process {
     let plugins = host.file("plugins");
     fs::remove_dir_all(&plugins).ok();
     if let Some(syncer) = syncer {
-        let installed =
-            Command::new(syncer).args(["plugin", "install"]).arg(plugins.join("pod-status-syncer")).status();
-        assert!(installed.unwrap().success());
+        // As the init container would, if the values have the plugin's lines.
+        let fallback = fs::read_to_string(host.file("extra.json")).unwrap().contains("--fallback");
+        let mut install = Command::new(syncer);
+        install.args(["plugin", "install"]).arg(plugins.join("pod-status-syncer"));
+        assert!(install.args(fallback.then_some("--fallback")).status().unwrap().success());
     }
     let mut command = Command::new("unshare");
     command.args(["--mount", "sh", "-c", LAUNCH]).current_dir(host.file(""));
