@@ -10,7 +10,7 @@ use crate::{
     changes::{Bench, Direction, Measured},
     figures::{Figure, Figures},
     fill::{floor_pairs, name},
-    new_pods,
+    new_pods::{self, Started},
     support::{
         SECOND,
         daemon::Daemon,
@@ -45,7 +45,7 @@ struct Costs {
 pub async fn measure(figures: &Figures) {
     figures.begin("Stock vcluster");
     let vcluster = Vcluster::start_on(AUDITED, None, json!({})).await;
-    let (on_one_node, stock_new_pods) = start_new_pods(&vcluster).await;
+    let (on_one_node, stock_new_pods) = start_new_pods(&vcluster, figures).await;
     let stock = changes(&vcluster, &on_one_node, None, figures).await;
     drop(vcluster);
     let record_new_pods = |took| {
@@ -53,7 +53,7 @@ pub async fn measure(figures: &Figures) {
     };
 
     figures.begin("vcluster with the plugin alone");
-    record_new_pods(start_new_pods(&with_plugin().await).await.1);
+    record_new_pods(start_new_pods(&with_plugin().await, figures).await.1);
 
     figures.begin("vcluster with the plugin and the chart's daemons");
     let vcluster = with_plugin().await;
@@ -65,7 +65,7 @@ pub async fn measure(figures: &Figures) {
         daemon
     };
     let (leader, standby) = (start("writing").await, start("standby").await);
-    let (on_one_node, took) = start_new_pods(&vcluster).await;
+    let (on_one_node, took) = start_new_pods(&vcluster, figures).await;
     record_new_pods(took);
     at_rest(&vcluster, figures).await;
     drop(standby);
@@ -88,20 +88,17 @@ async fn with_plugin() -> Vcluster {
     Vcluster::start_on(AUDITED, Some(Path::new(&*BINARY)), values).await
 }
 
-async fn start(
-    vcluster: &Vcluster,
-    numbers: Range<usize>,
-    node: fn(usize) -> usize,
-) -> (Vec<Pair>, Duration) {
+async fn start(vcluster: &Vcluster, numbers: Range<usize>, node: fn(usize) -> usize) -> Started {
     new_pods::start(&vcluster.site, numbers.map(|n| (name(n), format!("node-{}", node(n)))).collect()).await
 }
 
 /// Returns the pods of one node, and the time. Each node has a pod already, so that none has to be made.
-async fn start_new_pods(vcluster: &Vcluster) -> (Vec<Pair>, Duration) {
-    let (first, _) = start(vcluster, 0..NODES, |number| number).await;
+async fn start_new_pods(vcluster: &Vcluster, figures: &Figures) -> (Vec<Pair>, Duration) {
+    let first = start(vcluster, 0..NODES, |number| number).await.pairs;
     sleep(2 * SECOND).await;
-    let (new, took) = start(vcluster, NODES..NODES + NEW_PODS, |number| number % NODES).await;
-    (first.into_iter().chain(new).filter(|pair| pair.v.name.ends_with('0')).collect(), took)
+    let new = start(vcluster, NODES..NODES + NEW_PODS, |number| number % NODES).await;
+    figures.record("200 new pods, writes of the kubelet that were lost", Figure::Number(new.lost.into()));
+    (first.into_iter().chain(new.pairs).filter(|pair| pair.v.name.ends_with('0')).collect(), new.took)
 }
 
 async fn at_rest(vcluster: &Vcluster, figures: &Figures) {
@@ -132,9 +129,9 @@ async fn changes(vcluster: &Vcluster, few: &[Pair], daemon: Option<&Daemon>, fig
     let bench = Bench { site, pairs: few, floor, processes, daemon, figures };
     let on_few = bench.until_quiet().await;
 
-    let (mut pairs, _) = start(vcluster, PAIRS..PAIRS + FULL_NODE, |_| NODES).await;
+    let mut pairs = start(vcluster, PAIRS..PAIRS + FULL_NODE, |_| NODES).await.pairs;
     let on_full = Bench { pairs: &pairs, ..bench.clone() }.until_quiet().await;
-    pairs.extend(start(vcluster, PAIRS + FULL_NODE..2 * PAIRS, |_| NODES).await.0);
+    pairs.extend(start(vcluster, PAIRS + FULL_NODE..2 * PAIRS, |_| NODES).await.pairs);
     sleep(2 * SECOND).await;
     let directions = Bench { pairs: &pairs, ..bench.clone() }.both_directions().await;
     bench.processes.iter().for_each(|(name, pid)| figures.peak_memory(name, *pid));
