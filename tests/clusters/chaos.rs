@@ -31,7 +31,8 @@ fn setting(name: &str, default: u64) -> u64 {
 
 /// Says who wrote it, for which virtual pod, and how recently.
 fn signed(kind: &str, author: &str, pair: &Pair, serial: u64) -> Value {
-    json!({"conditions": [{"type": kind, "status": serial.to_string(), "reason": author, "message": pair.v.uid}]})
+    let reason = format!("{author} {}", pair.v.uid);
+    json!({"conditions": [{"type": kind, "status": serial.to_string(), "reason": reason, "message": author}]})
 }
 
 /// What the writers and the checkers share with the loop that breaks things.
@@ -93,10 +94,15 @@ fn check_version(pod: &Value, on_host: bool, newest: &mut HashMap<&'static str, 
     let owner =
         if on_host { &metadata["annotations"]["vcluster.loft.sh/object-uid"] } else { &metadata["uid"] };
     for condition in pod["status"]["conditions"].as_array().into_iter().flatten() {
-        assert_eq!(condition["message"], *owner, "a write landed on a recreated pod: {pod}");
-        match (on_host, text(&condition["reason"])) {
+        let (author, meant_for) = text(&condition["reason"]).split_once(' ').unwrap();
+        assert_eq!(meant_for, owner, "a write landed on a recreated pod: {pod}");
+        match (on_host, author) {
             (true, "tenant") => {
                 assert!([GATE, "extra"].contains(&text(&condition["type"])), "forgery went down: {pod}")
+            }
+            // A rival that came before the tenant owns the gate.
+            (false, "host") if condition["type"] == GATE => {
+                assert!(condition["message"].is_null(), "a host gate's message leaked: {pod}")
             }
             (false, "host") => assert_eq!(condition["type"], "Ready", "a host condition leaked: {pod}"),
             _ => {}
@@ -149,6 +155,16 @@ enum Trouble {
     Rival,
     HotPod,
 }
+
+/// The allocator takes pages for each size of block as it is first needed, which is no leak.
+const WARM_UP: [Trouble; 6] = [
+    Trouble::KillReplica,
+    Trouble::HotPod,
+    Trouble::ServerErrors,
+    Trouble::LostReplies,
+    Trouble::Silence,
+    Trouble::HotPod,
+];
 
 async fn cause(
     trouble: Trouble,
@@ -218,8 +234,12 @@ async fn converged(site: &Site) -> bool {
     };
     let pairs: Vec<_> = on_v.iter().filter_map(|v| Some((v, host_of(v)?))).collect();
     assert!(!pairs.is_empty());
-    // What a rival created on the host is the host's, and stays without a counterpart.
-    let agree = |v, h, kind| find(v, kind) == find(h, kind) || (kind == GATE && find(v, kind).is_none());
+    let agree = |v, h, kind| match find(v, kind) {
+        // What a rival created on the host is the host's, and comes up without its message, if at all.
+        None if kind == GATE => true,
+        Some(gate) if gate["message"].is_null() => status_of(v, kind) == status_of(h, kind),
+        on_v => on_v == find(h, kind),
+    };
     pairs.iter().all(|(v, h)| [GATE, "extra", "Ready"].into_iter().all(|kind| agree(v, h, kind)))
 }
 
@@ -237,6 +257,10 @@ async fn the_invariants_hold_through_every_fault() {
         join_all((0..PODS).map(|slot| write_randomly(&site, &world, slot, rng.fork())).collect::<Vec<_>>());
 
     let rounds = async {
+        for trouble in WARM_UP {
+            cause(trouble, &mut scene, &mut replicas, &world, &mut rng.fork()).await;
+            sleep(SECOND).await;
+        }
         let (started, mut resident) = (Instant::now(), Vec::new());
         while resident.is_empty() || started.elapsed().as_secs() < minutes * 60 {
             let mut troubles = Trouble::VARIANTS.to_vec();
