@@ -36,13 +36,14 @@ fn cut(_: u32, _: u16) {
     panic!("the benchmark needs Linux");
 }
 
-/// By the kernel's own count for the connections to a port.
-fn bytes_received(port: u16) -> u64 {
+/// By the kernel's own count for the process's open connections to a port.
+fn bytes_received(pid: u32, port: u16) -> u64 {
     let mut sockets = std::process::Command::new("ss");
-    let output = sockets.args(["-Hnti", &format!("dport = :{port}")]).output().expect("iproute2's ss").stdout;
-    let output = String::from_utf8(output).unwrap();
-    let counts = output.split_whitespace().filter_map(|word| word.strip_prefix("bytes_received:"));
-    counts.map(|count| count.parse::<u64>().unwrap()).sum()
+    sockets.args(["-HOntip", "state", "established", &format!("dport = :{port}")]);
+    let output = String::from_utf8(sockets.output().expect("iproute2's ss").stdout).unwrap();
+    let words =
+        output.lines().filter(|line| line.contains(&format!("pid={pid},"))).flat_map(str::split_whitespace);
+    words.filter_map(|word| word.strip_prefix("bytes_received:")?.parse::<u64>().ok()).sum()
 }
 
 fn logged(daemon: &Daemon, message: &str) -> usize {
@@ -68,10 +69,9 @@ pub async fn measure(bench: &Bench<'_>, daemon: &Daemon, lab: &Lab, at_rest: [Du
     {
         let (mut changes, mut in_list) = (bench.changes(direction).await, Vec::new());
         while in_list.len() < SAMPLES {
-            let (connections, port) = (logged(daemon, "connected"), target.port);
-            cut(daemon.process.id(), port);
-            let received = bytes_received(port);
-            within(PATIENCE, "a list", async || (bytes_received(port) > received + LIST_BYTES).then_some(()))
+            let (connections, pid, port) = (logged(daemon, "connected"), daemon.process.id(), target.port);
+            cut(pid, port);
+            within(60 * SECOND, "a list", async || (bytes_received(pid, port) > LIST_BYTES).then_some(()))
                 .await;
             let (samples, (listed, refresh)) = changes
                 .sample_during(async {
