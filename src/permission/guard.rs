@@ -228,8 +228,15 @@ impl Guard {
         self.last_answer.is_some_and(|answer| answer.virtual_scheduler)
     }
 
+    pub fn lease_demand(&self) -> Option<&ApiError> {
+        match &self.answer {
+            Some((probe @ Probe::Unanswered(error), _)) if probe.demands_lease() => Some(error),
+            _ => None,
+        }
+    }
+
     pub fn demands_lease(&self) -> bool {
-        self.answer.as_ref().is_some_and(|(probe, _)| probe.demands_lease())
+        self.lease_demand().is_some()
     }
 
     pub fn misses_namespaces(&self) -> bool {

@@ -77,6 +77,8 @@ pub struct Permission {
 /// What keeps sync from working, whatever the pods look like.
 pub enum Obstacle<'a> {
     CannotRead(&'a ApiError),
+    /// The plugin's answer to a daemon that has no rights to the Lease.
+    LeaseDemanded(&'a ApiError),
     Starting,
     Handover(HandoverFault),
     NamespacesMissing,
@@ -86,6 +88,7 @@ impl Obstacle<'_> {
     pub fn reason(&self) -> Reason {
         match self {
             Self::CannotRead(error) => Reason::cannot_read(error),
+            Self::LeaseDemanded(_) => Reason::AccessDenied,
             Self::Starting => Reason::Starting,
             Self::Handover(HandoverFault::PluginDead) => Reason::PluginDead,
             Self::Handover(_) => Reason::HandoverMissing,
@@ -95,7 +98,7 @@ impl Obstacle<'_> {
 
     pub fn verdict(&self) -> Verdict {
         let message = match self {
-            Self::CannotRead(error) => error.to_string(),
+            Self::CannotRead(error) | Self::LeaseDemanded(error) => error.to_string(),
             Self::Starting => "listing pods".to_owned(),
             Self::Handover(fault) => fault.to_string(),
             Self::NamespacesMissing => NAMESPACES_MISSING.to_owned(),
@@ -210,7 +213,12 @@ impl Permission {
         let error = (watchers.iter().find_map(Watcher::error))
             .or_else(|| self.guard.as_ref()?.error())
             .or_else(|| self.elector.error());
-        (error.map(Obstacle::CannotRead))
+        let demand = self.guard.as_ref().and_then(Guard::lease_demand);
+        let obstacle = |error| match demand == Some(error) {
+            true => Obstacle::LeaseDemanded(error),
+            false => Obstacle::CannotRead(error),
+        };
+        (error.map(obstacle))
             .or_else(|| (!watchers.have_synced()).then_some(Obstacle::Starting))
             .or_else(|| self.guard.as_ref()?.fault().map(Obstacle::Handover))
             .or_else(|| self.misses_namespaces().then_some(Obstacle::NamespacesMissing))

@@ -4,6 +4,7 @@ use std::path::Path;
 
 use crate::{
     concurrency::simultaneous_writes,
+    failover::LEASE_RIGHTS,
     scene::*,
     support::vcluster::{Vcluster, secret, status_updates},
 };
@@ -58,6 +59,7 @@ async fn with_the_plugin_nothing_is_lost_and_vcluster_does_the_rest_of_its_work(
     virt.create("/apis/rbac.authorization.k8s.io/v1/clusterroles", documented("apiVersion: rbac")).await;
     std::fs::write(vcluster.host.file("virtual.kubeconfig"), secret(host, "vc-demo-syncer", "config").await)
         .unwrap();
+    host.grant("syncer", Some("team"), &[POD_RIGHTS, &[LEASE_RIGHTS]].concat()).await;
     let daemon = daemon(&vcluster);
     daemon.in_mode("writing").await;
     let pairs = bound_pairs(&vcluster, 10).await;

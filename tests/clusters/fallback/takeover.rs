@@ -169,9 +169,10 @@ async fn a_daemon_without_leader_elect_shares_the_lease_or_does_not_write() {
         bench.grant_on_host(&[]).await;
         let without_rights = bench.spawn(&[]);
         without_rights.logs_once("cannot take or renew the Lease").await;
-        without_rights
+        let summary = without_rights
             .summary(|summary| summary["mode"] == "standby" && summary["state"] == "fallback")
             .await;
+        assert_eq!(summary["reason"], "AccessDenied");
         assert_eq!(bench.writers(), ["fallback"]);
         drop(without_rights);
 
