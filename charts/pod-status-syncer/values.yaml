@@ -82,7 +82,7 @@ serviceAccount:
   name: ""
   annotations: {}
 
-# The limit holds 25,000 pods: 20 MiB and 4 KiB a pod. See docs/performance.md.
+# The limit holds 25,000 pods, at 20 MiB and 4 KiB a pod. 150,000 want 640Mi. See docs/performance.md.
 resources:
   requests:
     cpu: 20m
