@@ -50,7 +50,7 @@ install -D -t "$LAB/kubernetes/root/kubernetes" "${servers[@]}"
 pack_image kubernetes localhost/kubernetes:v1.34.0
 # The servers and the plugin run inside this one. bash brings the loader, which ldd does not list for the servers.
 install -D "$VCLUSTER_BIN" "$LAB/vcluster/root/vcluster"
-add_libraries vcluster "$syncer" "${servers[@]}" "$BASH"
+add_libraries vcluster "$syncer" ${LAST_RELEASE_BIN:+"$LAST_RELEASE_BIN"} "${servers[@]}" "$BASH"
 pack_image vcluster localhost/vcluster:test 'ENTRYPOINT ["/vcluster", "start"]'
 
 step "Starting the host cluster"
