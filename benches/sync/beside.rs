@@ -16,7 +16,8 @@ use crate::{
         daemon::Daemon,
         lab::Flavor,
         pods::{Pair, text},
-        vcluster::{Vcluster, child_of},
+        process::plugin_process,
+        vcluster::Vcluster,
     },
 };
 
@@ -122,7 +123,8 @@ async fn changes(vcluster: &Vcluster, few: &[Pair], daemon: Option<&Daemon>, fig
     let mut processes = vec![("vcluster", vcluster.process.as_ref().unwrap().id())];
     if let Some(daemon) = daemon {
         let plugin = vcluster.plugin_pid();
-        processes.extend([("the plugin", plugin), ("the fallback", child_of(plugin))]);
+        let [spare, fallback] = ["spare", "fallback"].map(|child| plugin_process(plugin, child).unwrap());
+        processes.extend([("the plugin", plugin), ("the spare", spare), ("the fallback", fallback)]);
         processes.push(("the daemon", daemon.process.id()));
     }
     let (site, floor) = (&vcluster.site, &floor_pairs(&vcluster.site).await);

@@ -1,7 +1,6 @@
 //! `plugin fallback`: the process that the plugin supervises.
 
 use std::{
-    io::{self, Write},
     net::{Ipv6Addr, SocketAddr},
     num::{NonZeroU16, NonZeroU32},
     process::ExitCode,
@@ -11,7 +10,6 @@ use std::{
 use tokio::{
     io::{AsyncBufReadExt, BufReader},
     signal::unix::{SignalKind, signal},
-    time::sleep,
 };
 use tracing::warn;
 
@@ -23,7 +21,7 @@ use crate::{
         control_plane::{self, Workload},
     },
     duration,
-    plugin::{Config, Launch, PULSE},
+    plugin::{Config, Launch, send_pulses},
     pod::{PerSide, Side},
     report::metrics::Metrics,
     runtime::{self, Clusters, Settings},
@@ -48,24 +46,18 @@ pub async fn execute() -> Result<ExitCode, Fatal> {
         }
     }
 
+    let plugin_has_gone = async { while let Ok(Some(_)) = input.next_line().await {} };
     let stop = async {
         tokio::select! {
-            // The plugin has gone.
-            _ = input.next_line() => {}
+            () = plugin_has_gone => {}
             _ = terminate.recv() => {}
             _ = interrupt.recv() => {}
-        }
-    };
-    let pulse = async {
-        loop {
-            io::stdout().write_all(b"\n").ok();
-            sleep(PULSE).await;
         }
     };
     tokio::select! {
         () = runtime::run(&clusters, &settings, metrics, stop) => {}
         () = clusters.keep_clients_fresh() => {}
-        () = pulse => {}
+        () = send_pulses() => {}
     }
     Ok(ExitCode::SUCCESS)
 }

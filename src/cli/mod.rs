@@ -24,6 +24,7 @@ use std::{
 };
 
 use clap::{CommandFactory, FromArgMatches, Parser};
+use futures::TryFutureExt;
 
 use crate::report::{LogLevel, resource};
 
@@ -64,14 +65,18 @@ fn command() -> clap::Command {
 /// Runs the command line of this process.
 pub fn main() -> ExitCode {
     let result = if crate::plugin::started_by_vcluster() {
-        logging::LogFlags::in_vcluster(LogLevel::Info).start_without_blocking();
-        block_on(async { crate::plugin::serve().await.map(|()| ExitCode::SUCCESS) })
+        serve_in_vcluster(crate::plugin::serve())
     } else {
         let cli = command().try_get_matches().and_then(|matches| Cli::from_arg_matches(&matches));
         execute(cli.unwrap_or_else(|error| environment::blame(error).exit()))
     };
     logging::finish(result.as_ref().err().map(ToString::to_string));
     result.unwrap_or(ExitCode::from(2))
+}
+
+fn serve_in_vcluster(plugin: impl Future<Output = Result<(), Fatal>>) -> Result<ExitCode, Fatal> {
+    logging::LogFlags::in_vcluster(LogLevel::Info).start_without_blocking();
+    block_on(plugin.map_ok(|()| ExitCode::SUCCESS))
 }
 
 fn execute(cli: Cli) -> Result<ExitCode, Fatal> {

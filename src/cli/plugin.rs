@@ -4,7 +4,7 @@ use std::{path::PathBuf, process::ExitCode};
 
 use clap::{Args, Subcommand};
 
-use super::{Fatal, block_on, fallback, flags::RuleFlags, print};
+use super::{Fatal, block_on, fallback, flags::RuleFlags, print, serve_in_vcluster};
 use crate::{
     permission::{FALLBACK_FLAG, PLUGIN_NAME},
     plugin,
@@ -26,6 +26,9 @@ pub enum Plugin {
     /// The plugin starts this
     #[command(hide = true)]
     Fallback,
+    /// The plugin starts this
+    #[command(hide = true)]
+    Spare,
 }
 
 #[derive(Args)]
@@ -44,7 +47,7 @@ fn image(text: &str) -> Result<String, &'static str> {
         text.starts_with(|c: char| c.is_ascii_alphanumeric() || c == '[') && text.chars().all(allowed);
     valid
         .then(|| text.to_owned())
-        .ok_or("write an image such as registry.example.com/pod-status-syncer:0.2.0")
+        .ok_or("write an image such as registry.example.com/pod-status-syncer:0.3.0")
 }
 
 impl Plugin {
@@ -55,6 +58,7 @@ impl Plugin {
             })?,
             Self::Values(values) => print(values.lines().as_bytes())?,
             Self::Fallback => return block_on(fallback::execute()),
+            Self::Spare => return serve_in_vcluster(plugin::serve_as_spare()),
         }
         Ok(ExitCode::SUCCESS)
     }

@@ -3,8 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
 
 use super::Scope;
+use crate::pod::PodId;
 
 /// A vcluster, and where its pods are on the host.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -13,7 +15,39 @@ pub struct Site {
     pub namespace: String,
     /// None at all if it runs no pods there.
     pub host_scopes: Vec<Scope>,
+    /// From virtual namespaces to the host's. Both may have one `*`.
+    pub synced_namespaces: BTreeMap<String, String>,
     pub virtual_scheduler: bool,
+}
+
+impl Site {
+    /// The names under which vcluster may have made a pod's host pod. They have no UID.
+    pub fn host_pod_names(&self, v: &PodId) -> Vec<PodId> {
+        let id = |namespace: &str, name: &str| PodId {
+            namespace: namespace.into(),
+            name: name.into(),
+            uid: String::new(),
+        };
+        let translated = within_63_bytes(format!("{}-x-{}-x-{}", v.name, v.namespace, self.vcluster));
+        let mut names = vec![id(&self.namespace, &translated)];
+        for (from, to) in &self.synced_namespaces {
+            let rest = match from.split_once('*') {
+                Some((start, end)) => v.namespace.strip_prefix(start).and_then(|rest| rest.strip_suffix(end)),
+                None => (*from == v.namespace).then_some(""),
+            };
+            if let Some(rest) = rest {
+                names.extend([&v.name, &translated].map(|name| id(&to.replace('*', rest), name)));
+            }
+        }
+        names
+    }
+}
+
+/// vcluster ends a longer name with a part of its hash.
+fn within_63_bytes(name: String) -> String {
+    let Some(start) = name.get(..52).filter(|_| name.len() > 63) else { return name };
+    let hash: String = Sha256::digest(&name).iter().take(5).map(|byte| format!("{byte:02x}")).collect();
+    format!("{start}-{hash}").replace(".-", "-")
 }
 
 #[derive(Default, Deserialize)]
@@ -93,11 +127,19 @@ struct Mappings {
 }
 
 impl Values {
+    pub fn synced_namespaces(&self, vcluster: &str) -> BTreeMap<String, String> {
+        let Feature { enabled: true, mappings: Mappings { by_name: Some(by_name) }, .. } =
+            &self.sync.to_host.namespaces
+        else {
+            return BTreeMap::new();
+        };
+        let named = |text: &String| text.replace("${name}", vcluster);
+        by_name.iter().map(|(from, to)| (named(from), named(to))).collect()
+    }
+
     pub fn host_scopes(&self, vcluster: &str, namespace: &str) -> Vec<Scope> {
-        let ToHost { pods, namespaces } = &self.sync.to_host;
-        let mapped =
-            namespaces.mappings.by_name.iter().flat_map(BTreeMap::values).filter(|_| namespaces.enabled);
-        let mut names: BTreeSet<_> = mapped.map(|host| host.replace("${name}", vcluster)).collect();
+        let pods = &self.sync.to_host.pods;
+        let mut names: BTreeSet<_> = self.synced_namespaces(vcluster).into_values().collect();
         names.insert(namespace.to_owned());
         if self.private_nodes.enabled || pods.as_ref().is_some_and(|pods| !pods.enabled) {
             Vec::new()
@@ -139,6 +181,28 @@ mod tests {
             let values: Values = serde_json::from_value(json!({"controlPlane": control_plane})).unwrap();
             assert_eq!(values.has_virtual_scheduler(), expected, "{control_plane}");
         }
+    }
+
+    #[test]
+    fn a_host_pod_is_looked_for_under_each_name_that_vcluster_may_give_it() {
+        let site = Site {
+            vcluster: "demo".into(),
+            namespace: "team".into(),
+            host_scopes: Vec::new(),
+            synced_namespaces: [("a-*", "host-*"), ("b", "other")]
+                .map(|(from, to)| (from.into(), to.into()))
+                .into(),
+            virtual_scheduler: false,
+        };
+        let names = |namespace: &str, name: &str| {
+            let v = PodId { namespace: namespace.into(), name: name.into(), uid: "u".into() };
+            site.host_pod_names(&v).iter().map(PodId::to_string).collect::<Vec<_>>()
+        };
+        assert_eq!(names("shop", "web"), ["team/web-x-shop-x-demo"]);
+        assert_eq!(names("a-1", "web"), ["team/web-x-a-1-x-demo", "host-1/web", "host-1/web-x-a-1-x-demo"]);
+        assert_eq!(names("b", "web")[1], "other/web");
+        let start = "a".repeat(51);
+        assert_eq!(names("shop", &format!("{start}.bbbbbbbbbb")), [format!("team/{start}-811fbe59fb")]);
     }
 
     #[test]

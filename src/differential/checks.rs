@@ -5,7 +5,7 @@ use serde_json::{Value, json, value::RawValue};
 
 use crate::{
     cluster::split::{Items, Lines, watch_event},
-    plugin::object::Object,
+    plugin::{object::Object, times},
     pod::{Packed, Pod, PodId, RawObject},
 };
 
@@ -139,8 +139,10 @@ pub fn pod(bytes: &[u8]) -> bool {
 /// The input is a pod, and the status to give it.
 pub fn hooks(bytes: &[u8]) -> bool {
     let Ok((pod, status)) = serde_json::from_slice::<(&RawValue, &RawValue)>(bytes) else { return false };
+    times::repair(pod.get());
     let Ok(Some(object)) = Object::parse(pod.get()) else { return false };
-    let replies = [&*object.resource_version, "other"].map(|version| object.reply(status.get(), version));
+    let replies = [&*object.resource_version, "other"]
+        .map(|version| object.reply(status.get(), &object.resources, version));
     let digest = object.digest_without_status();
     let Some((mut expected, status @ Value::Object(_))) =
         parse_strictly(bytes).map(|mut both| (both[0].take(), both[1].take()))

@@ -92,7 +92,7 @@ pub enum Purpose {
     /// This write to the pod need not wait until a relist gets to it.
     Unlisted(Attempt),
     Recheck,
-    /// The pod was skipped, and there is room for it now.
+    /// The pod was skipped, and there is room for it now, for good or as the cache's guest.
     Readmit,
 }
 

@@ -16,7 +16,7 @@ mod work;
 mod write_state;
 mod writer;
 
-use std::time::Instant;
+use std::{collections::BTreeSet, time::Instant};
 
 use fastrand::Rng;
 
@@ -60,6 +60,8 @@ pub enum Permit {
 pub struct Context<'a> {
     pub rules: &'a Rules,
     pub watchers: &'a PodWatchers,
+    /// Not so for a sole writer.
+    pub beside_vcluster: bool,
     pub permit: Permit,
     pub now: Now,
 }
@@ -74,6 +76,8 @@ pub struct Engine {
     not_found: Vec<(PodWatch, PodId, Instant)>,
     /// What each server could not store when pairs were last settled.
     dropped_paths: PerSide<Vec<String>>,
+    /// The pods whose host pod has finished and still exists, and that may yet need its status.
+    final_statuses_due: BTreeSet<Key>,
     actions: Vec<Action>,
 }
 
@@ -86,6 +90,7 @@ impl Engine {
             rechecks: Rechecks::default(),
             not_found: Vec::new(),
             dropped_paths: Default::default(),
+            final_statuses_due: BTreeSet::new(),
             actions: Vec::new(),
         }
     }
@@ -103,9 +108,9 @@ impl Engine {
         Side::BOTH.into_iter().filter_map(|side| self.writers[side].denied_since()).min()
     }
 
-    /// Of deleted host pods, not delivered yet.
-    pub fn has_last_statuses(&self) -> bool {
-        self.cache.has_last_statuses()
+    /// Whether a successor would have to replay the host's history from before now, to see how a pod ended.
+    pub fn has_undelivered_ends(&self) -> bool {
+        self.cache.has_last_statuses() || !self.final_statuses_due.is_empty()
     }
 
     pub fn watched(&mut self, watch: PodWatch, event: &Event, context: &Context) {
@@ -134,6 +139,17 @@ impl Engine {
             Event::Changed(raw)
                 if self.cache.get(side, &raw.id).map(|cached| cached.version) >= raw.version() => {}
             Event::Changed(raw) => self.decode_and_put(watch, raw, false, context),
+            // The pod left the watch's selector for a while. Only a list can say whether it is back.
+            Event::Deleted(raw) if self.cache.version(side, &raw.id) > raw.version() => {
+                self.actions.push(Action::Relist(watch));
+            }
+            Event::Replayed(raw) if self.cache.version(side, &raw.id) >= raw.version() => {}
+            // The deletion that follows cannot show that the pod had finished before it.
+            Event::Replayed(raw) => {
+                if raw.to_pod().is_ok_and(|pod| pod.has_finished_by_itself()) {
+                    self.decode_and_put(watch, raw, true, context);
+                }
+            }
             Event::Deleted(raw) if side == Side::Host => self.decode_and_put(watch, raw, true, context),
             Event::Deleted(raw) => {
                 if let Some(key) = self.cache.remove(side, &raw.id, context.now) {
@@ -172,11 +188,12 @@ impl Engine {
 
     /// Plans both directions after a change. `fresh` saves unpacking a pod that has just been put.
     fn review(&mut self, key: &Key, fresh: Option<(Side, Pod)>, context: &Context) {
+        self.final_statuses_due.remove(key);
         let Some(record) = self.cache.record_mut(key) else {
             return Side::BOTH.into_iter().for_each(|side| self.writers[side].remove(key));
         };
         let now = context.now.wall.as_second();
-        let state = record.state(fresh, now);
+        let state = record.state(fresh, context.beside_vcluster);
         match &state {
             State::Pair(pair) if !record.over_limits && pair.may_exceed_limits() => {
                 let withheld = pair.withheld(context.rules);
@@ -192,10 +209,20 @@ impl Engine {
             }
             _ => {}
         }
+        let is_skipped = matches!(state, State::Skipped);
+        let (has_finished, awaits_virtual_pod) =
+            (record.has_finished_host_pod(), record.awaits_virtual_pod());
         let work = Work::of(state, now);
-        let [needs_up, _] = Side::BOTH.map(|side| self.writers[side].review(key, work.as_ref(), context));
+        let [needs_up, needs_down] =
+            Side::BOTH.map(|side| self.writers[side].review(key, work.as_ref(), context));
+        if has_finished && (needs_up || awaits_virtual_pod) {
+            self.final_statuses_due.insert(key.clone());
+        }
+        let is_stranded = matches!(work, Some(Work::Stranded { .. }));
         if !needs_up && work.as_ref().and_then(Work::pair).is_some_and(|pair| pair.host_gone) {
             self.delivered_last_status(key, context);
+        } else if !is_skipped && !is_stranded && !needs_up && !needs_down && self.cache.guest() == Some(key) {
+            self.cache.dismiss_guest(false);
         }
     }
 
@@ -236,10 +263,9 @@ impl Engine {
         }
         let Some(key) = writer.queue.next(may_ask_host, now.instant) else { return false };
         let second = now.wall.as_second();
-        let found = self
-            .cache
-            .record(&key)
-            .and_then(|record| Some((record, Work::of(record.state(None, second), second)?)));
+        let found = self.cache.record(&key).and_then(|record| {
+            Some((record, Work::of(record.state(None, context.beside_vcluster), second)?))
+        });
         let Some((record, work)) = found else {
             self.review(&key, None, context);
             return true;
@@ -251,36 +277,6 @@ impl Engine {
             _ => {}
         }
         true
-    }
-
-    /// Starts the next reads that no write waits for, and returns when to look for more.
-    fn recheck(&mut self, context: &Context) -> Option<Instant> {
-        let now = context.now.instant;
-        while self.rechecks.has_waiting() || self.cache.readmissible().is_some() {
-            let ready_at = self.rechecks.ready_at(now)?.max(self.host_limiter.ready_at(now));
-            if ready_at > now {
-                return Some(ready_at);
-            }
-            let readable = |watch: PodWatch| {
-                context.watchers[watch].is_live() && !self.writers[watch.side()].queue.is_paused(now)
-            };
-            let reads: Vec<_> = match self.cache.readmissible().filter(|(_, cached)| readable(cached.watch)) {
-                Some((key, cached)) => Read::of(key, cached, Purpose::Readmit, context).into_iter().collect(),
-                None => {
-                    let key = self.rechecks.next()?;
-                    let cached =
-                        Side::BOTH.into_iter().filter_map(|side| self.cache.record(&key)?.cached(side));
-                    let cached = cached.filter(|cached| readable(cached.watch));
-                    cached.filter_map(|cached| Read::of(&key, cached, Purpose::Recheck, context)).collect()
-                }
-            };
-            self.rechecks.started(reads.len(), now);
-            if reads.iter().any(|read| read.side == Side::Host) {
-                self.host_limiter.take(now);
-            }
-            self.actions.extend(reads.into_iter().map(Action::Read));
-        }
-        None
     }
 
     pub fn written(&mut self, write: Box<Write>, result: Result<Pod, ApiError>, context: &Context) {
@@ -319,9 +315,9 @@ impl Engine {
         match read.purpose {
             Purpose::Conflict | Purpose::Unlisted(_) => self.writers[read.side].read_done(read, taken, now),
             Purpose::Source(_) => self.writers[read.side.other()].read_done(read, taken, now),
-            Purpose::Readmit => self.rechecks.read_done(),
+            Purpose::Readmit => self.rechecks.read_done(now),
             Purpose::Recheck => {
-                self.rechecks.read_done();
+                self.rechecks.read_done(now);
                 // A claim may have been given its virtual name since.
                 let claims = self
                     .cache
@@ -384,10 +380,18 @@ impl Engine {
         &mut self,
         scan: &mut Scan,
         rules: &Rules,
+        beside_vcluster: bool,
         virtual_scheduler: bool,
         now: Now,
     ) -> Option<Findings> {
-        let view = View { cache: &self.cache, writers: Some(&self.writers), rules, virtual_scheduler, now };
+        let view = View {
+            cache: &self.cache,
+            writers: Some(&self.writers),
+            rules,
+            beside_vcluster,
+            virtual_scheduler,
+            now,
+        };
         let findings = scan.step(&view);
         scan.settled().iter().for_each(|(key, settled)| self.cache.settle(key, *settled));
         findings

@@ -1,12 +1,24 @@
-//! Which pairs the refresher has read from the servers again, one at a time and in rotation.
+//! The reads that no write waits for: of skipped pods, and of pairs that the refresher doubts.
 
-use std::{collections::VecDeque, time::Instant};
+use std::{
+    collections::VecDeque,
+    time::{Duration, Instant},
+};
 
-use super::cache::Key;
-use crate::api::pace::{Pace, Rate};
+use super::{
+    Context, Engine, Permit,
+    action::{Action, Purpose, Read},
+    cache::{Cached, Key},
+};
+use crate::{
+    api::pace::{Pace, Rate},
+    pod::Side,
+};
 
 /// Pairs a second, each one request to either cluster.
 const RATE: Rate = Rate::new(10, 10);
+/// How long the cache's guest has for its writes, once it has been read.
+const GUEST_STAY: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
 pub struct Rechecks {
@@ -14,6 +26,7 @@ pub struct Rechecks {
     last: Option<Key>,
     pace: Pace,
     under_way: usize,
+    last_reply: Option<Instant>,
 }
 
 impl Rechecks {
@@ -25,26 +38,82 @@ impl Rechecks {
         self.keys = keys.into();
     }
 
-    pub fn has_waiting(&self) -> bool {
+    fn has_waiting(&self) -> bool {
         !self.keys.is_empty()
     }
 
     /// When the next reads may start. `None` while some are under way.
-    pub fn ready_at(&self, now: Instant) -> Option<Instant> {
+    fn ready_at(&self, now: Instant) -> Option<Instant> {
         (self.under_way == 0).then(|| self.pace.next(RATE, now))
     }
 
-    pub fn next(&mut self) -> Option<Key> {
+    fn next(&mut self) -> Option<Key> {
         self.last = Some(self.keys.pop_front()?);
         self.last.clone()
     }
 
-    pub fn started(&mut self, reads: usize, now: Instant) {
+    fn started(&mut self, reads: usize, now: Instant) {
         self.pace.take(RATE, now);
         self.under_way += reads;
     }
 
-    pub fn read_done(&mut self) {
+    pub fn read_done(&mut self, now: Instant) {
         self.under_way -= 1;
+        self.last_reply = Some(now);
+    }
+}
+
+impl Engine {
+    /// Starts the next reads, and returns when to look for more.
+    pub(super) fn recheck(&mut self, context: &Context) -> Option<Instant> {
+        let now = context.now.instant;
+        let may_invite = matches!(context.permit, Permit::Granted { .. }) && context.watchers.all_live();
+        loop {
+            let ready_at = self.rechecks.ready_at(now)?.max(self.host_limiter.ready_at(now));
+            if let Some(guest) = self.cache.guest().cloned() {
+                let leaves_at = self.rechecks.last_reply.map_or(now, |reply| reply + GUEST_STAY);
+                if now < leaves_at {
+                    return Some(leaves_at);
+                }
+                self.cache.dismiss_guest(true);
+                self.review(&guest, None, context);
+            }
+            let invites = may_invite && self.cache.has_pods_to_invite();
+            if !invites && !self.rechecks.has_waiting() && self.cache.readmissible().is_none() {
+                return None;
+            }
+            if ready_at > now {
+                return Some(ready_at);
+            }
+            let reads = if invites { self.reads_of_next_guest(context) } else { self.next_reads(context)? };
+            self.rechecks.started(reads.len(), now);
+            if reads.iter().any(|read| read.side == Side::Host) {
+                self.host_limiter.take(now);
+            }
+            self.actions.extend(reads.into_iter().map(Action::Read));
+        }
+    }
+
+    fn reads_of_next_guest(&mut self, context: &Context) -> Vec<Read> {
+        let Some((key, record)) = self.cache.invite_guest() else { return Vec::new() };
+        let skipped = record.waiting_for_room().map(|(_, cached)| cached);
+        skipped.filter_map(|cached| Read::of(&key, cached, Purpose::Readmit, context)).collect()
+    }
+
+    /// `None` if nothing that waits can be read now.
+    fn next_reads(&mut self, context: &Context) -> Option<Vec<Read>> {
+        let readable = |cached: &Cached| {
+            let is_paused = self.writers[cached.watch.side()].queue.is_paused(context.now.instant);
+            context.watchers[cached.watch].is_live() && !is_paused
+        };
+        if let Some((key, cached)) = self.cache.readmissible()
+            && readable(cached)
+        {
+            return Some(Read::of(key, cached, Purpose::Readmit, context).into_iter().collect());
+        }
+        let key = self.rechecks.next()?;
+        let pods = Side::BOTH.into_iter().filter_map(|side| self.cache.record(&key)?.cached(side));
+        let pods = pods.filter(|cached| readable(cached));
+        Some(pods.filter_map(|cached| Read::of(&key, cached, Purpose::Recheck, context)).collect())
     }
 }

@@ -65,6 +65,7 @@ pub struct View<'a> {
     pub cache: &'a Cache,
     pub writers: Option<&'a PerSide<Writer>>,
     pub rules: &'a Rules,
+    pub beside_vcluster: bool,
     pub virtual_scheduler: bool,
     pub now: Now,
 }
@@ -163,12 +164,11 @@ impl Findings {
         let states = PerSide::new(|side| view.writers.and_then(|writers| writers[side].state(key)));
         let failing = self.add_failures(key, &states);
         self.summary.duplicated_on_host += i64::from(record.live_hosts() > 1);
-        match record.state(None, view.now.wall.as_second()) {
+        match record.state(None, view.beside_vcluster) {
             State::Pair(pair) => {
                 let settled = self.add_pair(key, &pair, failing, view.rules);
                 let needs_write = self.add_drift(key, &pair, &states, storable, view);
-                let may_change = pair.host_gone || pair.changes_at().is_some();
-                return settled.filter(|_| !needs_write && !may_change && record.live_hosts() == 1);
+                return settled.filter(|_| !needs_write && !pair.host_gone && record.live_hosts() == 1);
             }
             State::Skipped => self.summary.add_skipped(key),
             State::AnotherControllers => {}
@@ -278,6 +278,10 @@ impl Findings {
             (.., Some((age, pod))) if *age >= lasting => Verdict::new(
                 Reason::LastingDrift,
                 format!("pod status stays out of sync, for example on {pod}"),
+            ),
+            _ if let Some(pod) = self.summary.skipped_pods.first() => Verdict::new(
+                Reason::PodsSkipped,
+                format!("pods are too large to keep in memory, or cannot be decoded, for example {pod}"),
             ),
             _ if self.summary.control_plane_pods == Some(0) => Verdict::new(
                 Reason::InSync,

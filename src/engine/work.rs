@@ -61,9 +61,8 @@ impl Work {
     /// The second at which the plan for `side` will change although no pod does.
     pub fn changes_at(&self, side: Side) -> Option<i64> {
         match self {
-            _ if side == Side::Host => None,
-            Self::Pair(pair) => pair.changes_at(),
-            Self::Stranded { from, now, .. } => (from > now).then_some(*from),
+            Self::Stranded { from, now, .. } if side == Side::Virtual && from > now => Some(*from),
+            _ => None,
         }
     }
 

@@ -58,6 +58,7 @@ pub enum Reason {
     WritesFailing,
     WritesSlow,
     LastingDrift,
+    PodsSkipped,
     InvalidSpec,
 }
 

@@ -111,7 +111,7 @@ impl Part {
 
         let mut claims = Vec::new();
         for (key, record) in part.cache.records_after(None) {
-            let State::Pair(pair) = record.state(None, 0) else { continue };
+            let State::Pair(pair) = record.state(None, false) else { continue };
             for name in pair.unresolved_claims() {
                 let read = async || {
                     clusters.api[Side::Host].claim_virtual_name(&pair.host_pod.id.namespace, &name).await
@@ -137,19 +137,26 @@ impl Snapshot {
         let (mut snapshot, mut storable) = (Self::default(), PerSide::default());
         let (hasher, budget, mut range) = (RandomState::new(), budget.unwrap_or(usize::MAX), 0..=u32::MAX);
         let probe = clusters.api[Side::Virtual].probe_handover(true, &clusters.host_scopes).await;
+        let beside_vcluster = matches!(probe, Probe::Present(_));
         let virtual_scheduler = matches!(probe, Probe::Present(answer) if answer.virtual_scheduler);
         loop {
             let part = Part { cache: Cache::default(), range, hasher: hasher.clone(), bytes: 0, budget };
             let Part { cache, range: read, .. } = part.read(clusters).await?;
             let mut scan = Scan::new(&cache, storable);
-            let view =
-                View { cache: &cache, writers: None, rules: &clusters.rules, virtual_scheduler, now: now() };
+            let view = View {
+                cache: &cache,
+                writers: None,
+                rules: &clusters.rules,
+                beside_vcluster,
+                virtual_scheduler,
+                now: now(),
+            };
             snapshot.summary.merge(
                 std::iter::repeat_with(|| scan.step(&view)).flatten().next().unwrap_or_default().summary,
             );
             storable = scan.storable().clone();
             for (key, record) in cache.records_after(None) {
-                let state = record.state(None, view.now.wall.as_second());
+                let state = record.state(None, beside_vcluster);
                 snapshot.count(&state, &view, &mut visit);
                 snapshot.has_host_pods |= record.cached(Side::Host).is_some();
                 let is_wanted =

@@ -81,7 +81,7 @@ pub enum HandoverFault {
 impl fmt::Display for HandoverFault {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::PluginDead => f.write_str("the hand-over plugin has died; restart vcluster"),
+            Self::PluginDead => f.write_str("the hand-over plugin has died; if its spare does not take over within seconds, restart vcluster"),
             Self::NoPlugin { is_vcluster } => {
                 write!(
                     f,

@@ -8,6 +8,7 @@ use crate::pod::Status;
 
 const CLAIMS: &str = "resourceClaimStatuses";
 const NODE_CLAIMS: &str = "nodeAllocatableResourceClaimStatuses";
+pub(super) const FIELDS: [&str; 2] = [CLAIMS, NODE_CLAIMS];
 
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]

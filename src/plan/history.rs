@@ -10,6 +10,10 @@ pub struct History {
     ran_as: Option<Digest>,
     /// Each with the virtual pod's generation, since an edit can make the value valid.
     refusals: Vec<(Refusal, i64)>,
+    /// The UID of the host pod that was seen finished before anyone had deleted it.
+    finished_by_itself: Option<Digest>,
+    /// The virtual pod's deletion began with a grace period. vcluster gives none where it has no host pod.
+    deleted_with_grace: bool,
 }
 
 impl History {
@@ -23,16 +27,26 @@ impl History {
     ) {
         self.edits.record(v, before, h);
         self.refusals.retain(|(_, generation)| *generation == v.generation);
+        self.deleted_with_grace =
+            v.deletion.is_some_and(|deletion| self.deleted_with_grace || !deletion.forced);
         if !v.is_restored() {
             self.ran_as = host_uid.map(Digest::of).or(self.ran_as);
         }
     }
 
     /// Call it with each new version of a host pod. `v` is asked for only if needed.
-    pub fn host_pod_changed(&mut self, uid: &str, v: impl FnOnce() -> Option<Pod>) {
+    pub fn host_pod_changed(&mut self, h: &Pod, v: impl FnOnce() -> Option<Pod>) {
+        let uid = h.id.uid.as_str();
+        if h.has_finished_by_itself() {
+            self.finished_by_itself = Some(Digest::of(uid));
+        }
         if self.ran_as.is_none() && v().is_some_and(|v| v.status.fields.contains_key("startTime")) {
             self.ran_as = Some(Digest::of(uid));
         }
+    }
+
+    pub fn has_finished_by_itself(&self, host_uid: &str) -> bool {
+        self.finished_by_itself.is_some_and(|uid| uid == Digest::of(host_uid))
     }
 
     /// Leaves the containers' sub-fields among the `invalid` paths of `sent` out of later plans, for as
@@ -56,6 +70,19 @@ impl History {
 }
 
 impl Pair {
+    /// A host pod that is deleted while it runs may exit with 0, its work undone. Its end goes up only once
+    /// the virtual pod is being deleted in step with it. Otherwise the virtual pod is left to end as stranded.
+    ///
+    /// A deleted pod's last version does not show whether it had finished first, so that must have been seen.
+    pub(super) fn end_is_a_disruption(&self) -> bool {
+        let (v, h) = (&self.virtual_pod, &self.host_pod);
+        if !h.is_terminating() || !h.status.is_finished() || self.history.deleted_with_grace {
+            return false;
+        }
+        let has_arrived = !self.host_gone && v.status.fields.get("phase") == h.status.fields.get("phase");
+        !has_arrived && !self.history.has_finished_by_itself(&h.id.uid)
+    }
+
     /// vcluster deletes a virtual pod that shows a start time and has no host pod, so a restored one must
     /// not get the old host pod's status. That pod may still look alive to a watch that lags. If it really
     /// is, vcluster binds the virtual pod to its node.

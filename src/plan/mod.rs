@@ -7,8 +7,11 @@
 mod claims;
 mod containers;
 mod down;
+pub mod final_status;
 mod generation;
 mod history;
+#[cfg(test)]
+mod in_step_tests;
 mod ownership;
 #[cfg(test)]
 mod properties;
@@ -43,8 +46,8 @@ pub struct Pair {
     pub host_gone: bool,
     pub claims: ClaimNames,
     pub history: History,
-    /// When the pair is planned, in seconds since the Unix epoch.
-    pub now: i64,
+    /// vcluster binds the virtual pod once its own cache has the host pod. Not so for a sole writer.
+    pub beside_vcluster: bool,
 }
 
 impl Pair {
@@ -65,6 +68,7 @@ impl Pair {
     /// The write that `target` needs, if any.
     pub fn plan(&self, target: Side, rules: &Rules, storable: &Storable) -> Option<Update> {
         let wanted = match target {
+            Side::Virtual if self.end_is_a_disruption() => return None,
             Side::Virtual => up::status(self, rules),
             Side::Host if self.host_gone || rules.upward_only => return None,
             Side::Host => down::status(self, rules),

@@ -11,7 +11,7 @@ use wildmatch::WildMatch;
 
 use super::Pair;
 
-const BUILT_IN: [&str; 8] = [
+const BUILT_IN: [&str; 9] = [
     "Ready",
     "ContainersReady",
     "Initialized",
@@ -19,8 +19,14 @@ const BUILT_IN: [&str; 8] = [
     "PodReadyToStartContainers",
     "PodResizePending",
     "PodResizeInProgress",
+    "PodResizePreemptionDisabled",
     "AllContainersRestarting",
 ];
+const DISRUPTION: &str = "DisruptionTarget";
+
+pub(super) fn is_custom(kind: &str) -> bool {
+    kind != DISRUPTION && !BUILT_IN.contains(&kind)
+}
 
 /// A condition type, or a glob over types.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -128,7 +134,7 @@ impl Pair {
             let mere_copy = present && !pushed && v.authors.only_syncers_wrote(kind);
             let only_the_hosts = !present && !pushed && h.status.condition(kind).is_some();
             let reserved = || matches(&rules.reserved_conditions, kind);
-            if kind == "DisruptionTarget" {
+            if kind == DISRUPTION {
                 Owner::Disruption
             } else if rules.unknown {
                 Owner::Undecided

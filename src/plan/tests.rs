@@ -18,7 +18,7 @@ pub fn pair(v: &Fixture, h: &Fixture) -> Pair {
         host_gone: false,
         claims: ClaimNames::new(),
         history: History::default(),
-        now: 0,
+        beside_vcluster: false,
     }
 }
 

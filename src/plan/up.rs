@@ -1,11 +1,12 @@
 //! What the virtual pod should have: the host's status, less what is not the tenant's business.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Owner, Pair, Rules, claims, containers, distinct, generation::Generations, ownership::Owners};
 use crate::pod::{Condition, Json, Status};
 
 pub(super) const OBSERVED_GENERATION: &str = "observedGeneration";
+const READY: &str = "Ready";
 
 pub(super) fn status(pair: &Pair, rules: &Rules) -> Status {
     let (v, h) = (&pair.virtual_pod, &pair.host_pod);
@@ -29,6 +30,14 @@ pub(super) fn status(pair: &Pair, rules: &Rules) -> Status {
     if ended && v.is_terminating() {
         keep("phase");
     }
+    // vcluster deletes a started pod that has no host pod in its cache, and that cache may lag behind ours.
+    // A finished pod gets its start time all the same, or vcluster could run it again.
+    if pair.beside_vcluster && !v.bound && !h.status.is_finished() {
+        keep("startTime");
+    }
+    if status.is_ready() && !v.status.is_ready() && waits_for_a_gate(pair, &owners, &status) {
+        hold_ready(&mut status, &v.status);
+    }
     if v.bound {
         status.set_field("nominatedNodeName", None);
     }
@@ -38,6 +47,35 @@ pub(super) fn status(pair: &Pair, rules: &Rules) -> Status {
     containers::translate(pair, &mut status);
     claims::translate(pair, &mut status);
     status
+}
+
+/// Whether the virtual pod, given `wanted`, would have an unmet readiness gate. The host's `Ready` is then from
+/// before the kubelet saw that gate.
+fn waits_for_a_gate(pair: &Pair, owners: &Owners, wanted: &Status) -> bool {
+    let v = &pair.virtual_pod;
+    let values: BTreeMap<_, _> = distinct(wanted).map(|c| (c.kind.as_str(), c.is_true())).collect();
+    let host_gates: BTreeSet<_> = pair.host_pod.declared.readiness_gates.iter().collect();
+    let ready_was_taken_back = v.status.condition(READY).is_some() && v.authors.someone_else_wrote(READY);
+    for gate in v.declared.readiness_gates.iter().filter(|gate| host_gates.contains(gate)) {
+        let is_unmet = match (owners.get(gate.as_str()), values.get(gate.as_str())) {
+            // The kubelet reads a value that the virtual pod does not show.
+            (Some(Owner::Reserved | Owner::Leaked), _) => false,
+            (Some(Owner::Undecided), value) => value == Some(&false) && v.authors.someone_else_wrote(gate),
+            (Some(Owner::Withdrawn), _) => true,
+            (_, Some(is_true)) => !is_true,
+            // A virtual kubelet may ignore gates, and a pod whose gate nobody ever sets is Ready there.
+            (_, None) => ready_was_taken_back,
+        };
+        if is_unmet {
+            return true;
+        }
+    }
+    false
+}
+
+fn hold_ready(wanted: &mut Status, current: &Status) {
+    let Some(index) = wanted.conditions.iter().position(|condition| condition.kind == READY) else { return };
+    wanted.conditions.splice(index..=index, current.condition(READY).cloned());
 }
 
 /// The host's in the host's order, and then the virtual pod's own.

@@ -11,7 +11,7 @@ use crate::{
     pod::Side,
 };
 
-#[derive(Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Init {
     pub port: u16,
@@ -45,6 +45,13 @@ impl Init {
         let (vcluster, namespace) = (values.name.clone(), self.current_namespace.clone()?);
         let host_scopes = values.host_scopes(&vcluster, &namespace);
         let virtual_scheduler = values.has_virtual_scheduler();
-        (!vcluster.is_empty()).then_some(Site { vcluster, namespace, host_scopes, virtual_scheduler })
+        let synced_namespaces = values.synced_namespaces(&vcluster);
+        (!vcluster.is_empty()).then_some(Site {
+            vcluster,
+            namespace,
+            host_scopes,
+            synced_namespaces,
+            virtual_scheduler,
+        })
     }
 }

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use lru::LruCache;
 
-use super::object::Object;
+use super::{object::Object, resources::Resources};
 use crate::pod::{RawObject, Side};
 
 const BUDGET_BYTES: usize = 6 << 20;
@@ -28,14 +28,18 @@ impl Version {
         Self { side, uid: pod.id.uid.clone(), resource_version: pod.resource_version.clone() }
     }
 
-    fn weight(&self, status: &str) -> usize {
-        ENTRY_OVERHEAD_BYTES + self.uid.len() + self.resource_version.len() + status.len()
+    fn weight(&self, read: &Read) -> usize {
+        let text = self.uid.len() + self.resource_version.len() + read.status.len() + read.resources.bytes();
+        ENTRY_OVERHEAD_BYTES + text
     }
 }
 
 /// One version of a pod, as vcluster read it.
 pub struct Read {
     pub status: Box<str>,
+    pub resources: Resources,
+    pub is_terminating: bool,
+    pub is_finished: bool,
     /// The digest of all but the status.
     pub rest: u64,
 }
@@ -61,18 +65,25 @@ impl Memory {
         if self.read_again(&version) {
             return;
         }
-        self.bytes += version.weight(pod.status);
+        let read = Read {
+            status: pod.status.into(),
+            resources: pod.resources.clone(),
+            is_terminating: pod.is_terminating,
+            is_finished: pod.is_finished(),
+            rest: pod.digest_without_status(),
+        };
+        self.bytes += version.weight(&read);
         while self.bytes > BUDGET_BYTES
-            && let Some((oldest, read)) = self.reads.pop_lru()
+            && let Some((oldest, forgotten)) = self.reads.pop_lru()
         {
-            self.bytes -= oldest.weight(&read.status);
+            self.bytes -= oldest.weight(&forgotten);
             if oldest.side == Side::Virtual && self.newest.get(&oldest.uid) == Some(&oldest.resource_version)
             {
                 self.newest.remove(&oldest.uid);
             }
         }
         self.note_if_newest(&version);
-        self.reads.put(version, Read { status: pod.status.into(), rest: pod.digest_without_status() });
+        self.reads.put(version, read);
     }
 
     /// Returns whether the version is known. Then this is all that [`Self::remember`] would do.
@@ -110,9 +121,9 @@ impl Memory {
     }
 
     /// Does not count as a use, so that a version which vcluster no longer reads is forgotten in time.
-    pub fn newest_virtual_status(&self, uid: &str) -> Option<&str> {
+    pub fn newest_virtual_pod(&self, uid: &str) -> Option<&Read> {
         let resource_version = self.newest.get(uid)?.clone();
         let version = Version { side: Side::Virtual, uid: uid.to_owned(), resource_version };
-        self.reads.peek(&version).map(|read| &*read.status)
+        self.reads.peek(&version)
     }
 }

@@ -4,24 +4,30 @@
 //! read V    ─▶ remember its status, change nothing ─┐
 //! read H    ─▶ remember its status, show V's ───────┴─▶ vcluster finds nothing to copy
 //! update    ─▶ put the true status back, and follow any status write made meanwhile ─▶ API server
+//! delete V  ─▶ first V's final status; and not while a host pod exists that vcluster has yet to see
 //! ```
 //!
-//! vcluster starts this binary and speaks HashiCorp's go-plugin protocol to it. With the fallback on, the
-//! plugin also supervises that process.
+//! vcluster starts this binary and speaks HashiCorp's go-plugin protocol to it. The plugin supervises a spare
+//! that can take its place, and the fallback if that is on.
 
 mod config;
-mod hooks;
+pub mod deletions;
+mod final_statuses;
+pub mod hooks;
 mod init;
 mod install;
 mod memory;
 pub mod object;
 mod probe;
-mod servers;
+mod resources;
+pub mod servers;
 mod service;
+mod spare;
 mod supervisor;
+pub mod times;
 mod turns;
 
-use std::{env, io::Write, os::unix::process::parent_id, time::Duration};
+use std::{env, fs, io::Write, os::unix::process::parent_id, sync::Arc, time::Duration};
 
 use tokio::{
     net::UnixListener,
@@ -31,39 +37,61 @@ use tokio_stream::wrappers::UnixListenerStream;
 
 pub use config::Config;
 pub use install::install;
-pub use supervisor::{Launch, PULSE};
+pub use supervisor::{Launch, send_pulses};
 
-const PARENT_POLL: Duration = Duration::from_millis(200);
+use self::{
+    service::Plugin,
+    spare::{Post, Succession},
+};
+
+const VCLUSTER_POLL: Duration = Duration::from_millis(200);
+
+type Error = Box<dyn std::error::Error>;
 
 pub fn started_by_vcluster() -> bool {
     env::args_os().len() == 1 && env::var_os("VCLUSTER_PLUGIN").is_some_and(|value| value == "vcluster")
 }
 
-/// Returns when vcluster has gone, or has asked for that.
-pub async fn serve() -> Result<(), Box<dyn std::error::Error>> {
-    let vcluster = parent_id();
-    let mut terminate = signal(SignalKind::terminate())?;
-    // Ctrl-C reaches the whole process group, and vcluster needs its plugin while it shuts down.
-    let _ignored = signal(SignalKind::interrupt())?;
+/// The process that vcluster starts. Returns when vcluster has gone, or has asked for that.
+pub async fn serve() -> Result<(), Error> {
+    ignore_interrupts()?;
+    let directory = tempfile::Builder::new().prefix("pod-status-syncer").tempdir()?.keep();
+    let post = Post { directory, vcluster_pid: parent_id(), plugin_pid: std::process::id() };
+    let listener = UnixListener::bind(post.socket())?;
+    writeln!(std::io::stdout(), "1|1|unix|{}|grpc", post.socket().display())?;
+    serve_at(&post, listener, &Plugin::new(post.clone())).await
+}
 
-    let directory = tempfile::Builder::new().prefix("pod-status-syncer").tempdir()?;
-    let socket = directory.path().join("plugin.sock");
-    let connections = UnixListenerStream::new(UnixListener::bind(&socket)?);
-    let plugin = service::Plugin::new();
+/// The process that the plugin starts. It serves in the same way once the plugin is lost.
+pub async fn serve_as_spare() -> Result<(), Error> {
+    ignore_interrupts()?;
+    let Some(Succession { post, init }) = spare::wait_for_succession().await else { return Ok(()) };
+    fs::remove_file(post.socket()).ok();
+    let (listener, plugin) = (UnixListener::bind(post.socket())?, Plugin::new(post.clone()));
+    // Without the probe no daemon writes, but vcluster needs the hooks all the same.
+    if let Err(error) = plugin.start(init) {
+        tracing::error!(error, "the plugin answers no probe; restart vcluster");
+    }
+    serve_at(&post, listener, &plugin).await
+}
+
+/// Ctrl-C reaches the whole process group, and vcluster needs its plugin while it shuts down.
+fn ignore_interrupts() -> std::io::Result<()> {
+    signal(SignalKind::interrupt()).map(drop)
+}
+
+async fn serve_at(post: &Post, listener: UnixListener, plugin: &Arc<Plugin>) -> Result<(), Error> {
     let server = tonic::transport::Server::builder().add_routes(plugin.routes().await);
-    writeln!(std::io::stdout(), "1|1|unix|{}|grpc", socket.display())?;
-
     // The kernel's parent-death signal would also fire when one of Go's threads ends.
     let orphaned = async {
-        while parent_id() == vcluster {
-            tokio::time::sleep(PARENT_POLL).await;
+        while post.vcluster_runs() {
+            tokio::time::sleep(VCLUSTER_POLL).await;
         }
     };
     tokio::select! {
-        result = server.serve_with_incoming(connections) => result?,
+        result = server.serve_with_incoming(UnixListenerStream::new(listener)) => result?,
         () = orphaned => {}
         () = plugin.shutdown.notified() => {}
-        _ = terminate.recv() => {}
     }
-    Ok(())
+    Ok(fs::remove_dir_all(&post.directory)?)
 }

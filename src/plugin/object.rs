@@ -12,6 +12,7 @@ use serde_json::{
     value::{RawValue, to_raw_value},
 };
 
+use super::resources::Resources;
 use crate::pod::{Marks, PodId};
 
 #[derive(Debug, PartialEq, thiserror::Error)]
@@ -37,6 +38,8 @@ pub struct Object<'a> {
     /// The virtual pod that this one's annotations name.
     pub belongs_to: Option<PodId>,
     pub controlled_by_another: bool,
+    pub is_terminating: bool,
+    pub resources: Resources,
     /// A JSON object.
     pub status: &'a str,
     fields: Fields<'a>,
@@ -68,7 +71,27 @@ impl<'a> Object<'a> {
             (member(&metadata, "labels")?, member(&metadata, "annotations")?);
         let controlled_by_another = Marks::name_another_controller(&labels, &annotations);
         let belongs_to = annotations.virtual_pod();
-        Ok(Some(Self { id, resource_version, belongs_to, controlled_by_another, status, fields, metadata }))
+        let is_terminating = member::<Option<&RawValue>>(&metadata, "deletionTimestamp")?.is_some();
+        let resources = Resources::of(fields.get("spec").map_or("{}", |spec| spec.get()));
+        Ok(Some(Self {
+            id,
+            resource_version,
+            belongs_to,
+            controlled_by_another,
+            is_terminating,
+            resources,
+            status,
+            fields,
+            metadata,
+        }))
+    }
+
+    pub fn is_finished(&self) -> bool {
+        #[derive(Deserialize)]
+        struct Status<'a> {
+            phase: &'a str,
+        }
+        matches!(serde_json::from_str(self.status), Ok(Status { phase: "Succeeded" | "Failed" }))
     }
 
     /// Equal for two versions of a pod that only status writes lie between. Keyed, as tenants choose the text.
@@ -85,12 +108,20 @@ impl<'a> Object<'a> {
         )
     }
 
-    /// The reply that gives this pod another status, and possibly makes it an update of another version.
-    /// It is whole, because the next plugin in the chain gets it in place of the pod.
-    pub fn reply(&self, status: &str, resource_version: &str) -> Result<String, HookError> {
-        let status = self.overwrite(status)?;
+    /// The reply that gives this pod another status and other resources, and possibly makes it an update of
+    /// another version. It is whole, because the next plugin in the chain gets it in place of the pod.
+    pub fn reply(
+        &self,
+        status: &str,
+        resources: &Resources,
+        resource_version: &str,
+    ) -> Result<String, HookError> {
+        let (status, spec) = (overwrite(self.status, status)?, self.spec_with(resources)?);
         let mut fields = self.fields.clone();
         fields.insert("status".to_owned(), &status);
+        if let Some(spec) = &spec {
+            fields.insert("spec".to_owned(), spec);
+        }
         let metadata;
         if resource_version != self.resource_version {
             let (mut members, version) = (self.metadata.clone(), to_raw_value(resource_version)?);
@@ -103,15 +134,41 @@ impl<'a> Object<'a> {
         Ok(serde_json::to_string(&fields)?)
     }
 
-    /// The same for the status alone, where no other plugin is in the chain.
-    pub fn short_reply(&self, status: &str) -> Result<String, HookError> {
-        Ok(format!(r#"{{"status":{}}}"#, self.overwrite(status)?))
+    /// Only what changes, where no other plugin is in the chain.
+    pub fn short_reply(&self, status: &str, resources: &Resources) -> Result<String, HookError> {
+        let status = overwrite(self.status, status)?;
+        Ok(match self.spec_with(resources)? {
+            Some(spec) => format!(r#"{{"spec":{spec},"status":{status}}}"#),
+            None => format!(r#"{{"status":{status}}}"#),
+        })
     }
 
-    fn overwrite(&self, status: &str) -> serde_json::Result<Box<RawValue>> {
-        let (current, wanted) = (serde_json::from_str(self.status)?, serde_json::from_str(status)?);
-        to_raw_value(&Overwrite { current: &current, wanted: &wanted })
+    /// `None` if the spec has these resources already.
+    fn spec_with(&self, resources: &Resources) -> serde_json::Result<Option<Box<RawValue>>> {
+        if *resources == self.resources {
+            return Ok(None);
+        }
+        let (mut spec, wanted) = (member::<Fields>(&self.fields, "spec")?, resources.by_container());
+        let mut containers = Vec::new();
+        for mut container in member::<Vec<Fields>>(&spec, "containers")? {
+            let overwritten;
+            if let Some(wanted @ Value::Object(_)) = wanted.get(&member::<String>(&container, "name")?) {
+                let current =
+                    member::<Option<&RawValue>>(&container, "resources")?.map_or("{}", RawValue::get);
+                overwritten = overwrite(current, &wanted.to_string())?;
+                container.insert("resources".to_owned(), &overwritten);
+            }
+            containers.push(to_raw_value(&container)?);
+        }
+        let containers = to_raw_value(&containers)?;
+        spec.insert("containers".to_owned(), &containers);
+        to_raw_value(&spec).map(Some)
     }
+}
+
+fn overwrite(current: &str, wanted: &str) -> serde_json::Result<Box<RawValue>> {
+    let (current, wanted) = (serde_json::from_str(current)?, serde_json::from_str(wanted)?);
+    to_raw_value(&Overwrite { current: &current, wanted: &wanted })
 }
 
 /// JSON that leaves `wanted` when Go decodes it over `current`, as vcluster does with our reply.

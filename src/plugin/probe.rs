@@ -147,7 +147,7 @@ impl Host {
                  pass --leader-elect, and grant get, create and update on Leases",
             ),
             // No fallback can lead with these credentials either.
-            Err(ServerError::Config(_)) => yes(),
+            Err(ServerError::Config(_) | ServerError::NoCredentials) => yes(),
             Err(ServerError::Api(error)) if error.code() == Some(403) => yes(),
             Err(ServerError::Api(_)) => undecided(),
         };

@@ -5,6 +5,7 @@
 use std::{
     future::ready,
     sync::{Arc, OnceLock},
+    time::{Duration, Instant},
 };
 
 use axum::{
@@ -12,7 +13,6 @@ use axum::{
     routing::{MethodRouter, post},
 };
 use futures::TryFutureExt;
-use parking_lot::Mutex;
 use prost::Message;
 use serde_json::json;
 use tokio::sync::Notify;
@@ -23,22 +23,26 @@ use tracing::{error, warn};
 
 use super::{
     config,
-    hooks::{self, HOOKS, Hook},
+    hooks::{HOOKS, Hook, Hooks},
     init::{Credentials, Init},
     install::{has_fallback, is_only_plugin},
-    memory::{Memory, Version},
-    object::{HookError, Object},
+    memory::Version,
+    object::HookError,
     probe::serve_probe,
-    servers::Server,
-    supervisor::{Launch, supervise},
+    servers::{Clients, Server},
+    spare::{Post, Succession},
+    supervisor::{Child, Launch, supervise},
+    times,
     turns::Turns,
 };
 use crate::{
     cluster::{handover::PROBE_PATH, values::Site},
     permission::Identity,
-    pod::{PerSide, Side},
+    pod::Side,
 };
 
+/// How often the final statuses are looked through for those that are due.
+const DELIVERY_POLL: Duration = Duration::from_millis(200);
 /// etcd holds 1.5 MiB of protobuf, which JSON escapes can make six times as long.
 const LARGEST_MESSAGE: usize = 32 << 20;
 
@@ -69,20 +73,18 @@ struct MutateResponse {
     mutated: bool,
 }
 
-#[derive(Default)]
 pub struct Plugin {
-    /// No other plugin gets our reply, and none has changed the pod before us.
-    is_alone: bool,
-    memory: Mutex<Memory>,
+    post: Post,
+    hooks: Hooks,
     turns: Turns,
-    servers: OnceLock<Option<PerSide<Server>>>,
-    probe_port: Mutex<Option<u16>>,
+    clients: OnceLock<Clients>,
     pub shutdown: Notify,
 }
 
 impl Plugin {
-    pub fn new() -> Arc<Self> {
-        Arc::new(Self { is_alone: is_only_plugin(), ..Self::default() })
+    pub fn new(post: Post) -> Arc<Self> {
+        let (turns, clients, shutdown) = Default::default();
+        Arc::new(Self { post, hooks: Hooks::new(is_only_plugin()), turns, clients, shutdown })
     }
 
     pub async fn routes(self: &Arc<Self>) -> Routes {
@@ -124,78 +126,78 @@ impl Plugin {
         let init: Init = serde_json::from_str(&config.json).map_err(|_| {
             Status::invalid_argument("pod-status-syncer: the configuration is not JSON with a port")
         })?;
+        self.start(init).map_err(Status::internal)
+    }
+
+    /// vcluster initializes a plugin once. A spare that takes over calls this itself.
+    pub fn start(self: &Arc<Self>, init: Init) -> Result<(), String> {
         let (Init { port, credentials, .. }, site) = (&init, init.site());
-        let mut serving = self.probe_port.lock();
-        if *serving == Some(*port) {
+        if self.clients.set(Clients::new(credentials, site.clone())).is_err() {
             return Ok(());
         }
+        tokio::spawn(self.clone().deliver_final_statuses());
+        tokio::spawn(supervise(Child::Spare(Succession { post: self.post.clone(), init: init.clone() })));
         let launch = has_fallback().then(|| launch(site.clone(), credentials)).flatten();
-        serve_probe(*port, site, launch.as_ref().and_then(|_| Server::new(credentials, Side::Host)))
-            .map_err(|error| {
-                Status::internal(format!("pod-status-syncer: cannot listen on port {port}: {error}"))
-            })?;
-        if let (None, Some(launch)) = (serving.replace(*port), launch) {
+        let host = launch.as_ref().and_then(|_| Server::new(credentials, Side::Host));
+        if let Some(launch) = launch {
             start_fallback(launch);
         }
-        let [virtual_server, host] = Side::BOTH.map(|side| Server::new(credentials, side));
-        self.servers.get_or_init(|| Some(PerSide::of(virtual_server?, host?)));
-        Ok(())
+        serve_probe(*port, site, host)
+            .map_err(|error| format!("pod-status-syncer: cannot listen on port {port}: {error}"))
+    }
+
+    async fn deliver_final_statuses(self: Arc<Self>) {
+        let (Some(clients), mut rng) = (self.clients.get(), fastrand::Rng::new()) else { return };
+        loop {
+            tokio::time::sleep(DELIVERY_POLL).await;
+            self.hooks.final_statuses.deliver_due(clients, Instant::now(), &mut rng).await;
+            self.hooks.forget_old_holds(Instant::now());
+        }
     }
 
     async fn mutate(self: Arc<Self>, request: MutateRequest) -> Result<MutateResponse, Status> {
-        let hook =
-            Hook::named(&request.hook).filter(|_| request.api_version == "v1" && request.kind == "Pod");
-        let Some(hook) = hook else { return Ok(MutateResponse::default()) };
-        let reply = match hook {
-            Hook::Get(side) => self.read(side, &request.object).await,
-            Hook::Update(side) => self.update(side, &request.object).await,
+        let hook = HOOKS.into_iter().find(|(name, _)| *name == request.hook);
+        let (Some((_, hook)), "v1", "Pod") = (hook, &*request.api_version, &*request.kind) else {
+            return Ok(MutateResponse::default());
         };
-        match reply {
-            Ok(object) => {
-                // vcluster decodes the reply over its pod, or else all that it sent, which costs it far more.
-                let object = object.or_else(|| self.is_alone.then(|| "{}".to_owned()));
-                Ok(MutateResponse { mutated: object.is_some(), object: object.unwrap_or_default() })
+        let uninitialized = Clients::default();
+        let (json, clients) = (&request.object, self.clients.get().unwrap_or(&uninitialized));
+        let reply = match hook {
+            Hook::Get(side) => self.read(side, json).await,
+            Hook::Update(side) => {
+                self.hooks.update(side, json, clients).await.map_err(|error| match error {
+                    HookError::Malformed => Status::invalid_argument(error.to_string()),
+                    HookError::Forgotten => Status::aborted(error.to_string()),
+                })?
             }
-            Err(error @ HookError::Malformed) => Err(Status::invalid_argument(error.to_string())),
-            Err(error @ HookError::Forgotten) => Err(Status::aborted(error.to_string())),
-        }
+            Hook::DeleteVirtual => {
+                let verdict = self.hooks.delete_virtual(json, clients, Instant::now()).await;
+                verdict.map_err(|hold| Status::aborted(hold.to_string()))?;
+                times::repair(json)
+            }
+        };
+        // vcluster decodes the reply over its pod, or else all that it sent, which costs it far more.
+        let reply = reply.or_else(|| self.hooks.is_alone.then(|| "{}".to_owned()));
+        Ok(MutateResponse { mutated: reply.is_some(), object: reply.unwrap_or_default() })
     }
 
-    async fn read(&self, side: Side, json: &str) -> Result<Option<String>, HookError> {
+    async fn read(&self, side: Side, json: &str) -> Option<String> {
         if side == Side::Virtual
             && let Some(version) = Version::of_virtual_pod(json)
         {
             self.turns.take(&version).await;
-            // At each change of a pod, vcluster's node syncer reads all the others on that node.
-            if self.memory.lock().read_again(&version) {
-                return Ok(None);
-            }
         }
-        let Some(pod) = Object::parse(json)? else { return Ok(None) };
-        if let (Side::Host, Some(virtual_pod)) = (side, &pod.belongs_to) {
+        let shown = self.hooks.read(side, json, Instant::now());
+        if let Some(virtual_pod) = shown.virtual_pod {
             self.turns.close(&virtual_pod.uid);
         }
-        let reply = |shown| match self.is_alone {
-            true => pod.short_reply(shown),
-            false => pod.reply(shown, &pod.resource_version),
-        };
-        hooks::read(&mut self.memory.lock(), side, &pod).map(reply).transpose()
-    }
-
-    async fn update(&self, side: Side, json: &str) -> Result<Option<String>, HookError> {
-        let Some(pod) = Object::parse(json)? else { return Ok(None) };
-        let stored = match self.servers.get().and_then(Option::as_ref) {
-            Some(servers) => servers[side].read_pod(&pod.id).await,
-            None => None,
-        };
-        let stored = stored.as_deref().and_then(|json| Object::parse(str::from_utf8(json).ok()?).ok()?);
-        hooks::update(&mut self.memory.lock(), side, &pod, stored.as_ref())
+        shown.reply
     }
 }
 
 fn registration() -> Config {
     let config = json!({
-        "clientHooks": [{"apiVersion": "v1", "kind": "Pod", "types": HOOKS}],
+        "clientHooks": [{"apiVersion": "v1", "kind": "Pod", "types": HOOKS.map(|(name, _)| name)}],
         "interceptors": {"pod-status-syncer": [{"nonResourceURLs": [PROBE_PATH], "verbs": ["get"]}]},
     });
     Config { json: config.to_string() }
@@ -228,5 +230,5 @@ fn start_fallback(launch: Launch) {
              copies no custom condition, unless it has a daemon's rules"
         );
     }
-    tokio::spawn(supervise(launch, config.memory_limit()));
+    tokio::spawn(supervise(Child::Fallback { launch, memory_limit: config.memory_limit() }));
 }

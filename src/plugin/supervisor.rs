@@ -1,12 +1,14 @@
-//! Keeps the fallback running, as a process of its own so that nothing in it can harm the plugin.
+//! Keeps the plugin's children running: the fallback, in a process of its own so that nothing in it can harm
+//! the plugin, and the spare.
 //!
 //! ```text
-//! plugin ── Launch on standard input, which then stays open ─▶ fallback
-//!        ◀─ a byte on standard output, twice a second ────────┘
+//! plugin ── one line of JSON on standard input ───────────▶ child
+//!        ◀─ a pulse on standard output, twice a second ───┤
+//!        ── the answer to each pulse, on standard input ──▶
 //! ```
 
 use std::{
-    io,
+    io::{self, Write},
     process::{ExitStatus, Stdio},
     time::{Duration, Instant},
 };
@@ -14,15 +16,15 @@ use std::{
 use serde::{Deserialize, Serialize};
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
-    process::{Child, Command},
+    process::{self, Command},
     time::{sleep, timeout},
 };
 use tracing::error;
 
-use super::init::Credentials;
+use super::{init::Credentials, spare::Succession};
 use crate::{api::retry, cluster::values::Site, permission::Identity, pod::Json};
 
-pub const PULSE: Duration = Duration::from_millis(500);
+const PULSE: Duration = Duration::from_millis(500);
 const STUCK_AFTER: Duration = Duration::from_secs(15);
 /// A run that lasted this long was healthy, and the next failure starts a new backoff.
 const HEALTHY: Duration = Duration::from_secs(30);
@@ -38,6 +40,29 @@ pub struct Launch {
     pub credentials: Credentials,
 }
 
+pub enum Child {
+    Fallback { launch: Launch, memory_limit: u64 },
+    Spare(Succession),
+}
+
+impl Child {
+    /// Also its subcommand of `plugin`.
+    fn name(&self) -> &'static str {
+        match self {
+            Self::Fallback { .. } => "fallback",
+            Self::Spare(_) => "spare",
+        }
+    }
+
+    fn first_line(&self) -> String {
+        let json = match self {
+            Self::Fallback { launch, .. } => Json::of(launch),
+            Self::Spare(succession) => Json::of(succession),
+        };
+        format!("{}\n", json.text())
+    }
+}
+
 #[derive(Debug, thiserror::Error)]
 enum Failure {
     #[error("it ended with {0}")]
@@ -51,11 +76,11 @@ enum Failure {
 }
 
 /// Runs for ever.
-pub async fn supervise(launch: Launch, memory_limit: u64) {
+pub async fn supervise(child: Child) {
     let (mut failures, mut told) = (0, String::new());
     loop {
         let started = Instant::now();
-        let result = run(&launch, memory_limit).await;
+        let result = run(&child).await;
         if started.elapsed() >= HEALTHY {
             (failures, told) = (0, String::new());
         }
@@ -64,7 +89,7 @@ pub async fn supervise(launch: Launch, memory_limit: u64) {
             continue;
         };
         if std::mem::replace(&mut told, failure.to_string()) != told {
-            error!(cause = told, "the fallback has stopped, and will be started again");
+            error!(cause = told, "the {} has stopped, and will be started again", child.name());
         }
         sleep(retry::POD.delay(failures, &mut fastrand::Rng::new())).await;
         failures = failures.saturating_add(1);
@@ -72,32 +97,49 @@ pub async fn supervise(launch: Launch, memory_limit: u64) {
 }
 
 /// Returns only once the process has ended.
-async fn run(launch: &Launch, memory_limit: u64) -> Result<(), Failure> {
+async fn run(child: &Child) -> Result<(), Failure> {
     let mut command = Command::new(std::env::current_exe()?);
-    command.args(["plugin", "fallback"]).stdin(Stdio::piped()).stdout(Stdio::piped()).kill_on_drop(true);
-    let mut child = command.spawn()?;
-    let watched = watch(&mut child, launch, memory_limit).await;
+    command.args(["plugin", child.name()]).stdin(Stdio::piped()).stdout(Stdio::piped()).kill_on_drop(true);
+    let mut process = command.spawn()?;
+    let watched = watch(&mut process, child).await;
     if watched.is_err() {
-        child.start_kill().ok();
+        process.start_kill().ok();
     }
-    let status = child.wait().await?;
+    let status = process.wait().await?;
     watched.and(if status.success() { Ok(()) } else { Err(Failure::Ended(status)) })
 }
 
-/// The limit is kept from here: the kernel's answer to a full container is to kill all that is in it.
-async fn watch(child: &mut Child, launch: &Launch, memory_limit: u64) -> Result<(), Failure> {
-    let (Some(pid), Some(input), Some(output)) = (child.id(), &mut child.stdin, &mut child.stdout) else {
+async fn watch(process: &mut process::Child, child: &Child) -> Result<(), Failure> {
+    let (Some(pid), Some(input), Some(output)) = (process.id(), &mut process.stdin, &mut process.stdout)
+    else {
         return Ok(());
     };
-    let line = format!("{}\n", Json::of(launch).text());
-    // An error means that it has ended, and its status says why.
-    timeout(STUCK_AFTER, input.write_all(line.as_bytes())).await.map_err(|_| Failure::Stuck)?.ok();
-    while timeout(STUCK_AFTER, output.read(&mut [0; 64])).await.map_err(|_| Failure::Stuck)?? > 0 {
-        if resident_bytes(pid).is_some_and(|bytes| bytes > memory_limit) {
+    let mut line = child.first_line();
+    loop {
+        let exchange = async {
+            // An error means that the child has ended, and its status says why.
+            input.write_all(line.as_bytes()).await.ok();
+            output.read(&mut [0; 64]).await
+        };
+        if timeout(STUCK_AFTER, exchange).await.map_err(|_| Failure::Stuck)?? == 0 {
+            return Ok(());
+        }
+        // The limit is kept from here: the kernel's answer to a full container is to kill all that is in it.
+        if let &Child::Fallback { memory_limit, .. } = child
+            && resident_bytes(pid).is_some_and(|bytes| bytes > memory_limit)
+        {
             return Err(Failure::Memory(memory_limit >> 20));
         }
+        "\n".clone_into(&mut line);
     }
-    Ok(())
+}
+
+/// The child's side. Runs for ever.
+pub async fn send_pulses() {
+    loop {
+        io::stdout().write_all(b"\n").ok();
+        sleep(PULSE).await;
+    }
 }
 
 fn resident_bytes(pid: u32) -> Option<u64> {

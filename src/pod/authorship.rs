@@ -7,10 +7,7 @@ use serde::{
     de::{IgnoredAny, MapAccess},
 };
 
-use super::{
-    decode::seconds,
-    members::{Members, Object},
-};
+use super::members::{Members, Object};
 
 /// Stored on users' pods, and read back to tell what we created: it can never change.
 pub const FIELD_MANAGER: &str = "pod-status-syncer";
@@ -22,10 +19,8 @@ pub struct Authors {
     pub syncer_set_phase: bool,
     /// The last manager, ours aside, to set a status field other than a condition.
     pub field_editor: Option<String>,
-    /// When vcluster last wrote the pod as a manager of its spec, in seconds since the Unix epoch.
-    pub spec_written_by_vcluster: Option<i64>,
-    /// The same for any other manager.
-    pub spec_written_by_others: Option<i64>,
+    /// vcluster is the only manager of the spec.
+    pub vcluster_alone_wrote_spec: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -101,13 +96,11 @@ impl<'de> Members<'de> for OwnedConditions {
 impl From<Vec<Entry<'_>>> for Authors {
     fn from(mut entries: Vec<Entry<'_>>) -> Self {
         entries.sort_by(|a, b| a.time.cmp(&b.time));
-        let mut authors = Self::default();
-        for Entry { manager, time, fields: Owned { status: Object(status), spec } } in entries {
-            if spec.is_some() && manager == VCLUSTER_MANAGER {
-                authors.spec_written_by_vcluster = Some(seconds(&time));
-            } else if spec.is_some() {
-                authors.spec_written_by_others = Some(seconds(&time));
-            }
+        let mut spec_managers = entries.iter().filter(|entry| entry.fields.spec.is_some()).peekable();
+        let vcluster_alone_wrote_spec =
+            spec_managers.peek().is_some() && spec_managers.all(|entry| entry.manager == VCLUSTER_MANAGER);
+        let mut authors = Self { vcluster_alone_wrote_spec, ..Self::default() };
+        for Entry { manager, fields: Owned { status: Object(status), .. }, .. } in entries {
             let syncer = manager == FIELD_MANAGER || manager == VCLUSTER_MANAGER;
             let foreign = (manager != FIELD_MANAGER).then_some(&*manager);
             for (kind, created) in status.conditions.0 {
@@ -134,6 +127,10 @@ impl Authors {
 
     pub fn only_syncers_wrote(&self, kind: &str) -> bool {
         self.conditions.get(kind).is_some_and(|authors| authors.syncer_created && !authors.other_wrote)
+    }
+
+    pub fn someone_else_wrote(&self, kind: &str) -> bool {
+        self.conditions.get(kind).is_some_and(|authors| authors.other_wrote)
     }
 
     /// The last manager, ours aside, to edit a condition, or else to create it.

@@ -52,15 +52,8 @@ impl Fixture {
         self.owned_by(manager, json!({"f:conditions": {format!("k:{}", json!({"type": kind})): fields}}))
     }
 
-    pub fn spec_written_at(self, time: &str) -> Self {
-        self.spec_written_by("m", time)
-    }
-
-    pub fn spec_written_by(self, manager: &str, time: &str) -> Self {
-        self.push(
-            "/metadata/managedFields",
-            json!({"manager": manager, "time": time, "fieldsV1": {"f:spec": {}}}),
-        )
+    pub fn spec_written_by(self, manager: &str) -> Self {
+        self.push("/metadata/managedFields", json!({"manager": manager, "fieldsV1": {"f:spec": {}}}))
     }
 
     /// With a grace period that ends at the start of 2030.

@@ -21,7 +21,7 @@ use serde::{Deserialize, Serialize};
 pub use authorship::{Authors, FIELD_MANAGER};
 pub use decode::{Marks, OBJECT_NAME, RawObject};
 pub use packed::Packed;
-pub use spec::{Declared, Digest};
+pub use spec::{Declared, Digest, FieldValue};
 pub use status::{Condition, Json, Status};
 
 /// The label that marks a host pod as a given vcluster's.
@@ -138,6 +138,10 @@ pub struct Pod {
 impl Pod {
     pub fn is_terminating(&self) -> bool {
         self.deletion.is_some()
+    }
+
+    pub fn has_finished_by_itself(&self) -> bool {
+        !self.is_terminating() && self.status.is_finished()
     }
 
     /// A server gives each new pod a phase. `vcluster restore` clears the status behind its back.

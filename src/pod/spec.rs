@@ -41,21 +41,42 @@ enum Field<'a> {
     Image { container: &'a str },
     Request { container: &'a str, resource: &'a str },
     Limit { container: &'a str, resource: &'a str },
+    ResizePolicy { container: &'a str },
+    PodRequest(&'a str),
+    PodLimit(&'a str),
     Toleration(&'a str),
     ActiveDeadline,
     SchedulingGates,
 }
 
+/// The value of such a part.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct FieldValue {
+    whole: Digest,
+    /// For an image: its name and tag, which a mirror keeps.
+    pub image_name: Option<Digest>,
+}
+
+impl FieldValue {
+    fn of(value: impl Hash) -> Self {
+        Self { whole: Digest::of(value), image_name: None }
+    }
+
+    fn of_image(image: &str) -> Self {
+        Self { whole: Digest::of(image), image_name: Some(Digest::of(image.rsplit('/').next())) }
+    }
+}
+
 /// Each such part with its value, sorted.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct MutableFields(Vec<(Digest, Digest)>);
+pub struct MutableFields(Vec<(Digest, FieldValue)>);
 
 impl MutableFields {
-    pub fn iter(&self) -> impl Iterator<Item = (Digest, Digest)> {
+    pub fn iter(&self) -> impl Iterator<Item = (Digest, FieldValue)> {
         self.0.iter().copied()
     }
 
-    pub fn get(&self, field: Digest) -> Option<Digest> {
+    pub fn get(&self, field: Digest) -> Option<FieldValue> {
         self.0.binary_search_by_key(&field, |(field, _)| *field).ok().map(|index| self.0[index].1)
     }
 
@@ -77,6 +98,7 @@ pub(super) struct Spec<'a> {
     scheduling_gates: Option<Vec<Named>>,
     tolerations: Option<Vec<&'a RawValue>>,
     active_deadline_seconds: Option<i64>,
+    resources: Option<Resources<'a>>,
 }
 
 #[derive(Deserialize)]
@@ -86,13 +108,15 @@ struct Named {
 }
 
 #[derive(Default, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 struct Container<'a> {
     name: String,
     #[serde(borrow)]
     image: Cow<'a, str>,
     #[serde(borrow)]
     resources: Option<Resources<'a>>,
+    #[serde(borrow)]
+    resize_policy: Option<&'a RawValue>,
 }
 
 #[derive(Default, Deserialize)]
@@ -109,27 +133,40 @@ fn names(list: Option<Vec<Named>>) -> Vec<String> {
 impl Spec<'_> {
     fn mutable(&self) -> MutableFields {
         let mut fields = Vec::new();
-        let mut add = |field: Field, value: Digest| fields.push((Digest::of(field), value));
+        let mut add = |field: Field, value: FieldValue| fields.push((Digest::of(field), value));
         let lists = [&self.init_containers, &self.containers, &self.ephemeral_containers];
-        for Container { name: container, image, resources } in lists.into_iter().flatten().flatten() {
-            add(Field::Image { container }, Digest::of(image));
+        for Container { name: container, image, resources, resize_policy } in
+            lists.into_iter().flatten().flatten()
+        {
+            add(Field::Image { container }, FieldValue::of_image(image));
+            if let Some(policy) = resize_policy {
+                add(Field::ResizePolicy { container }, FieldValue::of(policy.get()));
+            }
             let Some(Resources { requests, limits }) = resources else { continue };
             for (resource, quantity) in requests.iter().flatten() {
-                add(Field::Request { container, resource }, Digest::of(quantity.get()));
+                add(Field::Request { container, resource }, FieldValue::of(quantity.get()));
             }
             for (resource, quantity) in limits.iter().flatten() {
-                add(Field::Limit { container, resource }, Digest::of(quantity.get()));
+                add(Field::Limit { container, resource }, FieldValue::of(quantity.get()));
+            }
+        }
+        if let Some(Resources { requests, limits }) = &self.resources {
+            for (resource, quantity) in requests.iter().flatten() {
+                add(Field::PodRequest(resource), FieldValue::of(quantity.get()));
+            }
+            for (resource, quantity) in limits.iter().flatten() {
+                add(Field::PodLimit(resource), FieldValue::of(quantity.get()));
             }
         }
         for toleration in self.tolerations.iter().flatten() {
-            add(Field::Toleration(toleration.get()), Digest::of(()));
+            add(Field::Toleration(toleration.get()), FieldValue::of(()));
         }
         if let Some(seconds) = self.active_deadline_seconds {
-            add(Field::ActiveDeadline, Digest::of(seconds));
+            add(Field::ActiveDeadline, FieldValue::of(seconds));
         }
         // Present even with no gates, since removing the last one is an edit.
         let gates: Vec<_> = self.scheduling_gates.iter().flatten().map(|gate| &gate.name).collect();
-        add(Field::SchedulingGates, Digest::of(gates));
+        add(Field::SchedulingGates, FieldValue::of(gates));
         fields.sort_unstable();
         MutableFields(fields)
     }

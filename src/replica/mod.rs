@@ -159,7 +159,11 @@ impl Replica {
 
     fn engine(&mut self, now: Now) -> (&mut Engine, Context<'_>) {
         let permit = self.permit(now.instant);
-        (&mut self.engine, Context { rules: &self.rules, watchers: &self.watchers, permit, now })
+        let beside_vcluster = self.permission.guard.is_some();
+        (
+            &mut self.engine,
+            Context { rules: &self.rules, watchers: &self.watchers, beside_vcluster, permit, now },
+        )
     }
 
     fn permit(&self, now: Instant) -> Permit {
@@ -287,7 +291,7 @@ impl Replica {
             if may_stand { permission.goal(&self.watchers, denied_since, now.instant) } else { Goal::Leave };
         let elector = &mut permission.elector;
         elector.set_goal(goal);
-        if let Some(version) = self.watchers.host_position().filter(|_| !self.engine.has_last_statuses()) {
+        if let Some(version) = self.watchers.host_position().filter(|_| !self.engine.has_undelivered_ends()) {
             elector.delivered_up_to(version);
         }
         effects.extend(elector.poll(now).map(Effect::Lease));
@@ -374,7 +378,10 @@ impl Replica {
                     || self.permission.guard.as_ref().is_some_and(Guard::sees_virtual_scheduler);
                 // Half a list would show pods as missing.
                 let findings = match self.watchers.have_synced() {
-                    true => self.engine.step_scan(scan, &self.rules, virtual_scheduler, now),
+                    true => {
+                        let beside_vcluster = self.permission.guard.is_some();
+                        self.engine.step_scan(scan, &self.rules, beside_vcluster, virtual_scheduler, now)
+                    }
                     false => Some(Findings::default()),
                 };
                 if let Some(findings) = findings {

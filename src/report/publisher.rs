@@ -202,7 +202,7 @@ impl Publisher<'_> {
                 Event::Deleted(_) => update(None),
                 Event::Interrupted(Some(error)) if error.is_not_found() => update(None),
                 Event::Interrupted(Some(error)) => self.repeats.warn(error, "cannot watch; retrying"),
-                Event::Interrupted(None) | Event::Connected(_) | Event::Undecodable => {}
+                Event::Interrupted(None) | Event::Connected(_) | Event::Replayed(_) | Event::Undecodable => {}
             }
             ControlFlow::Continue(())
         };

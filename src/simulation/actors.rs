@@ -1,4 +1,4 @@
-//! Tenants, kubelets, host controllers, the Job controller and vcluster. They reach the servers directly.
+//! Tenants, host controllers and operators. They reach the servers directly.
 //!
 //! Each value that they write is `<virtual pod's UID>.<serial>`, so that a copy shows its origin and age.
 
@@ -6,6 +6,8 @@ use super::{
     checker::Verdict,
     faults::Target,
     model::{Condition, Pod, Status},
+    vcluster::GRACE,
+    workloads,
     world::{BUSY_UNTIL, Step, World},
 };
 use crate::{permission::Identity, plan::Rules, pod::Side};
@@ -29,8 +31,17 @@ const VCLUSTER_STARTS_IN: u64 = 3000;
 #[derive(Debug)]
 pub enum Act {
     Random,
-    Reconcile(usize),
-    ExpectCopied { side: Side, slot: usize, kind: &'static str, serial: u64 },
+    /// By the Job controller or the kubelet.
+    Tend(Side, usize),
+    /// The host removes the pod with this UID, which has succeeded.
+    CleanUp(usize, String),
+    ExpectFinalStatus(usize, String),
+    ExpectCopied {
+        side: Side,
+        slot: usize,
+        kind: &'static str,
+        serial: u64,
+    },
     BeginRollout,
     BindStockReplica,
     StockReplicaLeads,
@@ -43,8 +54,6 @@ pub struct Actors {
     pub plugin_answers: bool,
     pub stock_vcluster_syncs: bool,
     rolling_out: bool,
-    /// The virtual pod for which vcluster last saw a host pod.
-    had_host: [Option<String>; SLOTS],
 }
 
 /// In the plugin's config.
@@ -63,14 +72,31 @@ pub fn is_control_plane(pod: &Pod) -> bool {
 
 pub fn describe(pod: &Pod) -> String {
     let conditions: Vec<_> =
-        pod.status.conditions.iter().map(|c| format!("{}={}", c.kind, c.reason)).collect();
-    let deleted = if pod.deleted_at.is_some() { " deleted" } else { "" };
+        pod.status.conditions.iter().map(|c| format!("{}={}:{}", c.kind, c.status, c.reason)).collect();
+    let deleted = pod.deleted_at.map_or(String::new(), |_| format!(" deleted({})", pod.grace));
+    let bound = if pod.bound { "" } else { " unbound" };
+    let started = if pod.status.start_time.is_some() { " started" } else { "" };
     let phase = pod.status.phase.as_deref().unwrap_or("-");
-    format!("{} {} v{}{deleted} {phase} [{}]", pod.name, pod.uid, pod.version, conditions.join(" "))
+    format!(
+        "{} {} v{}{deleted}{bound}{started} {phase} [{}]",
+        pod.name,
+        pod.uid,
+        pod.version,
+        conditions.join(" ")
+    )
 }
 
-fn pending() -> Status {
-    Status { phase: Some("Pending".to_owned()), conditions: Vec::new() }
+pub fn pending() -> Status {
+    Status { phase: Some("Pending".to_owned()), ..Status::default() }
+}
+
+pub fn set_condition(status: &mut Status, kind: &str, is_true: bool, reason: String) {
+    let truth = if is_true { "True" } else { "False" };
+    let new = Condition { kind: kind.to_owned(), status: truth.to_owned(), reason, ..Condition::default() };
+    match status.conditions.iter_mut().find(|condition| condition.kind == kind) {
+        Some(condition) => *condition = new,
+        None => status.conditions.push(new),
+    }
 }
 
 pub fn plan(world: &mut World) {
@@ -89,7 +115,7 @@ impl World {
         self.now >= self.down_until[side]
     }
 
-    /// Tells the watches, and has vcluster look at that pod.
+    /// Tells the watches, vcluster, and whoever tends that pod.
     pub fn changed(&mut self, side: Side, name: &str) {
         for slot in 0..self.processes.len() {
             let watches: Vec<_> = self.processes[slot]
@@ -100,15 +126,25 @@ impl World {
                 .collect();
             watches.into_iter().for_each(|watch| self.send_changes(slot, watch));
         }
-        if let Some(slot) =
-            NAMES.iter().position(|known| *known == name).filter(|slot| self.needs_reconciling(*slot))
-        {
-            let delay = self.rng.u64(1..400);
-            self.after(delay, Step::Act(Act::Reconcile(slot)));
+        if let Some(slot) = NAMES.iter().position(|known| *known == name) {
+            self.inform_vcluster(side, slot);
+            self.tend_soon(side, slot);
         }
     }
 
-    fn acted(&mut self, who: &str, side: Side, name: &str) {
+    /// Unless another pod has its name by now.
+    pub fn delete_pod(&mut self, who: &str, side: Side, pod: &Pod, grace: i64) {
+        let (second, server) = (self.second(), &mut self.servers[side]);
+        let revision = server.revision;
+        if server.pod(&pod.name).is_some_and(|current| current.uid == pod.uid) {
+            server.delete_with_grace(&pod.name, second, grace).unwrap();
+        }
+        if server.revision != revision {
+            self.acted(who, side, &pod.name);
+        }
+    }
+
+    pub fn acted(&mut self, who: &str, side: Side, name: &str) {
         let pod = self.trace.as_ref().and_then(|_| self.servers[side].pod(name).map(describe));
         self.log(|| format!("{who}: {side} {}", pod.unwrap_or_else(|| format!("{name} is gone"))));
         self.changed(side, name);
@@ -117,11 +153,16 @@ impl World {
     pub fn act(&mut self, act: Act) -> Verdict {
         match act {
             Act::Random => self.act_randomly(),
-            Act::Reconcile(slot) => return self.reconcile(slot),
+            Act::Tend(side, slot) => return self.tend(side, slot),
+            Act::ExpectFinalStatus(slot, uid) => return self.check_final_status_is_prompt(slot, &uid),
             Act::ExpectCopied { side, slot, kind, serial } => {
                 return self.check_promptness(side, slot, kind, serial);
             }
-            rollout if !self.is_up(Side::Host) => self.after(1000, Step::Act(rollout)),
+            on_host if !self.is_up(Side::Host) => self.after(1000, Step::Act(on_host)),
+            Act::CleanUp(slot, uid) => {
+                let h = Pod { name: NAMES[slot].to_owned(), uid, ..Pod::default() };
+                self.delete_pod("cleaner", Side::Host, &h, GRACE);
+            }
             rollout => self.roll_out(rollout),
         }
         Ok(())
@@ -139,6 +180,8 @@ impl World {
                 uid,
                 created: second,
                 finalizer: true,
+                // Such a pod names its node, or has a virtual scheduler.
+                bound: self.rng.u8(..3) == 0,
                 gates,
                 status,
                 ..Pod::default()
@@ -152,12 +195,13 @@ impl World {
             return;
         };
         let uid = pod.runs.as_ref().map_or(&pod.uid, |(_, uid)| uid).clone();
+        let pod = pod.clone();
         let who = if side == Side::Virtual { "tenant" } else { "host" };
         let server = &mut self.servers[side];
         let kind = match (side, self.rng.u8(..16)) {
             (_, 0) => {
-                server.delete(name, second).unwrap();
-                return self.acted(who, side, name);
+                let grace = self.rng.choice([0, GRACE, GRACE]).unwrap();
+                return self.delete_pod(who, side, &pod, grace);
             }
             (Side::Virtual, 1 | 2) => {
                 server
@@ -166,14 +210,17 @@ impl World {
                 self.checker.removed(&uid, serial);
                 return self.acted(who, side, name);
             }
-            (Side::Host, 1..=3) => {
-                server
-                    .update_status(name, who, |status| status.phase = Some("Succeeded".to_owned()))
-                    .unwrap();
+            (Side::Host, 1..=3) if pod.deleted_at.is_none() => {
+                let succeed = |status: &mut Status| {
+                    workloads::report(status, format!("{uid}.{serial}"));
+                    status.phase = Some("Succeeded".to_owned());
+                };
+                server.update_status(name, who, succeed).unwrap();
                 self.checker.succeeded(&uid);
                 self.acted(who, side, name);
-                self.servers[side].delete(name, second).unwrap();
-                return self.acted(who, side, name);
+                let stays = self.rng.choice([0, 0, 300, 3000, 8000]).unwrap();
+                self.lasts_for(stays);
+                return self.after(stays, Step::Act(Act::CleanUp(slot, pod.uid)));
             }
             (Side::Virtual, 3) => READY,
             (_, 4) => RESERVED,
@@ -184,19 +231,17 @@ impl World {
             (Side::Host, _) => READY,
         };
         let reason = format!("{uid}.{serial}");
+        let is_true = kind != GATE || self.rng.u8(..3) > 0;
+        let takes_ready_back = !is_true && self.rng.bool();
         let set = |status: &mut Status| {
-            match status.conditions.iter_mut().find(|condition| condition.kind == kind) {
-                Some(condition) => condition.reason = reason,
-                None => status.conditions.push(Condition {
-                    kind: kind.to_owned(),
-                    status: "True".to_owned(),
-                    reason,
-                    ..Condition::default()
-                }),
+            if (side, kind) == (Side::Host, READY) {
+                return workloads::report(status, reason);
             }
-            if side == Side::Host {
-                status.phase = Some("Running".to_owned());
+            // As in-place updaters do.
+            if takes_ready_back {
+                set_condition(status, READY, false, reason.clone());
             }
+            set_condition(status, kind, is_true, reason);
         };
         server.update_status(name, who, set).unwrap();
         self.acted(who, side, name);
@@ -208,64 +253,13 @@ impl World {
         }
     }
 
-    pub fn needs_reconciling(&self, slot: usize) -> bool {
-        match Side::BOTH.map(|side| self.servers[side].pod(NAMES[slot])) {
-            [None, h] => h.is_some(),
-            [Some(v), Some(h)] => {
-                v.deleted_at.is_some() || !v.bound || h.runs.as_ref().is_some_and(|(_, uid)| *uid != v.uid)
+    /// `vcluster pause` deletes every host pod once vcluster has stopped.
+    pub fn delete_host_pods(&mut self) {
+        for name in NAMES {
+            if let Some(h) = self.servers[Side::Host].pod(name).cloned() {
+                self.delete_pod("pause", Side::Host, &h, GRACE);
             }
-            [Some(v), None] => v.deleted_at.is_none() || v.status.is_finished(),
         }
-    }
-
-    /// One step of vcluster's, or of the Job controller's, which holds a pod until it has seen its end.
-    fn reconcile(&mut self, slot: usize) -> Verdict {
-        if !Side::BOTH.into_iter().all(|side| self.is_up(side)) || !self.needs_reconciling(slot) {
-            return Ok(());
-        }
-        let (name, second) = (NAMES[slot], self.second());
-        let [v, h] = Side::BOTH.map(|side| self.servers[side].pod(name).cloned());
-        let side = match (v, h) {
-            (Some(v), Some(h))
-                if v.deleted_at.is_none() && h.runs.as_ref().is_some_and(|(_, uid)| *uid == v.uid) =>
-            {
-                self.actors.had_host[slot] = Some(v.uid.clone());
-                self.servers[Side::Virtual].store(Pod { bound: true, ..v }, false);
-                Side::Virtual
-            }
-            (_, Some(_)) | (None, None) => {
-                self.servers[Side::Host].delete(name, second).unwrap();
-                Side::Host
-            }
-            (Some(v), None) if v.deleted_at.is_some() => {
-                self.check_end(&v)?;
-                self.servers[Side::Virtual].remove_finalizer(name);
-                Side::Virtual
-            }
-            (Some(v), None) if self.actors.had_host[slot].as_ref() == Some(&v.uid) || v.bound => {
-                self.servers[Side::Virtual].delete(name, second).unwrap();
-                Side::Virtual
-            }
-            (Some(v), None) => {
-                self.actors.serial += 1;
-                let (uid, runs) = (format!("h{}", self.actors.serial), Some((v.name.clone(), v.uid.clone())));
-                let pod = Pod {
-                    name: v.name,
-                    uid,
-                    created: second,
-                    bound: true,
-                    gates: v.gates,
-                    runs,
-                    status: pending(),
-                    ..Pod::default()
-                };
-                self.servers[Side::Host].store(pod, false);
-                self.actors.had_host[slot] = Some(v.uid);
-                Side::Host
-            }
-        };
-        self.acted("vcluster", side, name);
-        Ok(())
     }
 
     /// Half of the virtual cluster's restores are `vcluster restore`, which also starts every pod anew.
@@ -274,9 +268,13 @@ impl World {
         let starts_anew = side == Side::Virtual && self.is_up(Side::Host) && self.rng.bool();
         for (slot, name) in NAMES.into_iter().enumerate() {
             if starts_anew {
-                self.restart_pod(slot, name);
+                self.restart_pod(name);
             }
-            self.after(500, Step::Act(Act::Reconcile(slot)));
+            self.tend_soon(side, slot);
+        }
+        match side {
+            Side::Virtual => self.restart_vcluster(500),
+            Side::Host => self.freeze_cache(side, 500),
         }
         if side == Side::Host {
             self.checker.rules_before_restores.extend(self.checker.rules_in_force.take());
@@ -287,7 +285,7 @@ impl World {
         self.lasts_for(3000);
     }
 
-    fn restart_pod(&mut self, slot: usize, name: &str) {
+    fn restart_pod(&mut self, name: &str) {
         let second = self.second();
         if let Ok(ended) = self.servers[Side::Host]
             .update_status(name, "host", |status| status.phase = Some("Failed".to_owned()))
@@ -298,7 +296,6 @@ impl World {
         if let Some(v) = self.servers[Side::Virtual].pod(name).filter(|v| v.deleted_at.is_none()) {
             let reset = Pod { bound: false, status: Status::default(), ..v.clone() };
             self.servers[Side::Virtual].store(reset, false);
-            self.actors.had_host[slot] = None;
             self.acted("restore", Side::Virtual, name);
         }
     }

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::{
     actors::{EXTRA, GATE, HOST_GATE, HOST_ONLY, NAMES, READY, RESERVED, SLOTS, configured_rules, describe},
     model::Pod,
-    world::{Process, World},
+    world::{Process, Time, World},
 };
 use crate::{
     engine::Write,
@@ -23,7 +23,7 @@ pub type Verdict = Result<(), String>;
 pub struct Counts(pub BTreeMap<&'static str, u64>);
 
 impl Counts {
-    pub const KINDS: usize = 13;
+    pub const KINDS: usize = 18;
 
     pub fn note(&mut self, what: &'static str) {
         *self.0.entry(what).or_default() += 1;
@@ -49,7 +49,16 @@ pub struct Checker {
     copied: BTreeMap<(String, &'static str), u64>,
     /// When the tenant removed its extra condition.
     removals: BTreeSet<(String, u64)>,
-    succeeded: BTreeSet<String>,
+    /// The virtual pods whose host pod succeeded by itself.
+    pub succeeded: BTreeSet<String>,
+    /// Those of them whose host pod vcluster has read so, through the plugin that runs now, and when.
+    pub read_finished: BTreeMap<String, Time>,
+    pub deleted_without_host_pod: BTreeSet<String>,
+    /// The virtual pods for which vcluster, from a cache that lagged, made a host pod after their end or deletion.
+    pub run_needlessly: BTreeSet<String>,
+    pub plugin_was_cut_off: bool,
+    /// The serial at which each virtual pod got its latest host pod, which has none of the values from before.
+    host_pod_since: BTreeMap<String, u64>,
     /// A restore may take back any value up to this serial.
     restored_at: u64,
 }
@@ -63,13 +72,24 @@ impl Checker {
         self.succeeded.insert(uid.to_owned());
     }
 
+    pub fn host_pod_created(&mut self, uid: &str, serial: u64, is_deleted: bool) {
+        if is_deleted || self.succeeded.contains(uid) {
+            self.run_needlessly.insert(uid.to_owned());
+        }
+        self.host_pod_since.insert(uid.to_owned(), serial);
+    }
+
+    pub fn has_restored(&self) -> bool {
+        self.restored_at > 0
+    }
+
     pub fn restored(&mut self, serial: u64) {
         self.counts.note("restores");
         self.restored_at = serial;
     }
 }
 
-fn require(holds: bool, broken: impl FnOnce() -> String) -> Verdict {
+pub fn require(holds: bool, broken: impl FnOnce() -> String) -> Verdict {
     if holds { Ok(()) } else { Err(broken()) }
 }
 
@@ -89,7 +109,7 @@ fn origin(value: &str) -> Option<(&str, u64)> {
     value.split_once('.').and_then(|(uid, serial)| Some((uid, serial.parse().ok()?)))
 }
 
-fn virtual_uid(pod: &Pod) -> &str {
+pub fn virtual_uid(pod: &Pod) -> &str {
     pod.runs.as_ref().map_or(&pod.uid, |(_, uid)| uid)
 }
 
@@ -150,10 +170,13 @@ impl World {
 
         if is_ended_as_stranded(after) && !is_ended_as_stranded(before) {
             self.checker.counts.note("stranded pods");
-            // A restore can bring a host pod back.
             let has_host = self.servers[Side::Host].pod(&after.name).is_some_and(|h| virtual_uid(h) == uid);
-            let is_stranded = before.deleted_at.is_some() && (!has_host || self.checker.restored_at > 0);
+            let came_later = self.checker.has_restored() || self.checker.run_needlessly.contains(uid);
+            let is_stranded = before.deleted_at.is_some() && (!has_host || came_later);
             return require(is_stranded, || format!("4: a pod was ended that is not stranded: {}", change()));
+        }
+        if side == Side::Virtual {
+            self.check_write_is_in_step(before, after)?;
         }
         if before.status.phase.is_none() && before.deleted_at.is_none() {
             let from_before = after.status.is_finished() && !self.checker.succeeded.contains(uid);
@@ -173,23 +196,13 @@ impl World {
                     later.next().filter(|_| *kind == EXTRA).map_or(0, |(_, serial)| *serial)
                 }
             };
-            require(serial >= *newest || *newest <= checker.restored_at, || {
+            let forgotten = checker.restored_at.max(checker.host_pod_since.get(uid).copied().unwrap_or(0));
+            require(serial >= *newest || *newest <= forgotten, || {
                 format!("8: an older value was put back: {}", change())
             })?;
             *newest = serial;
         }
         Ok(())
-    }
-
-    /// The Job controller has seen this end.
-    pub fn check_end(&mut self, v: &Pod) -> Verdict {
-        if !self.checker.expects_last_statuses || !self.checker.succeeded.contains(&v.uid) {
-            return Ok(());
-        }
-        self.checker.counts.note("last statuses");
-        require(v.status.phase.as_deref() == Some("Succeeded"), || {
-            format!("9: a last status was lost: {}", describe(v))
-        })
     }
 
     pub fn check_promptness(&mut self, side: Side, slot: usize, kind: &'static str, serial: u64) -> Verdict {
@@ -228,17 +241,23 @@ impl World {
     /// What is still to be done, by anyone.
     pub fn unrest(&self) -> Option<String> {
         (0..SLOTS).find_map(|slot| match Side::BOTH.map(|side| self.servers[side].pod(NAMES[slot])) {
-            _ if self.needs_reconciling(slot) => Some(format!("vcluster is not done with {}", NAMES[slot])),
+            _ if Side::BOTH.into_iter().any(|side| self.has_workload_to_tend(side, slot)) => {
+                Some(format!("the kubelet or the Job controller is not done with {}", NAMES[slot]))
+            }
+            [Some(v), Some(h)] if v.deleted_at.is_some() || !v.bound || virtual_uid(h) != v.uid => {
+                Some(format!("vcluster is not done with {}", describe(v)))
+            }
             [Some(v), Some(h)] => {
                 let mut copied = Side::BOTH.into_iter().flat_map(|side| kinds(side)[0]);
-                let agree = v.status.phase == h.status.phase
+                let agree = (&v.status.phase, &v.status.start_time)
+                    == (&h.status.phase, &h.status.start_time)
                     && copied.all(|kind| v.status.find(kind) == h.status.find(kind));
                 // A host that is restored brings pods back whose end is final on the virtual side.
                 (!agree && (!v.status.is_finished() || h.status.is_finished()))
                     .then(|| format!("{} against {}", describe(v), describe(h)))
             }
-            [Some(v), None] => Some(format!("{} hangs", describe(v))),
-            [None, _] => None,
+            [Some(pod), None] | [None, Some(pod)] => Some(format!("{} hangs", describe(pod))),
+            [None, None] => None,
         })
     }
 }

@@ -54,6 +54,16 @@ pub enum Fault {
         lasts: Time,
         uninstall: bool,
     },
+    /// The host's API server is away for so long, and vcluster's cache for longer.
+    HostOutage(Time, Time),
+    CacheLag(Side, Time),
+    /// With its API and the fallbacks. A pause also deletes the host pods.
+    VclusterDown {
+        lasts: Time,
+        pause: bool,
+    },
+    PluginKilled(Time),
+    PluginCutOff(Side, Time),
     Compact(Side),
     BackUp(Side, Time),
     Restore(Side, Backup),
@@ -100,7 +110,7 @@ pub fn plan(world: &mut World) {
         let target = rng.choice([Target::Leader, Target::Standby, Target::All]).unwrap();
         let (side, lasts) = (rng.choice(Side::BOTH).unwrap(), rng.u64(500..14_000));
         let link = |trouble| Fault::Link(target, side, trouble, lasts);
-        let fault = match rng.u8(..if forgetful { 18 } else { 12 }) {
+        let fault = match rng.u8(..if forgetful { 25 } else { 16 }) {
             _ if only_webhooks => Fault::Link(Target::All, side, Trouble::Webhook(0), lasts),
             0 => link(Trouble::Lag),
             1 | 2 => link(Trouble::Refusals(
@@ -118,10 +128,15 @@ pub fn plan(world: &mut World) {
                 world.after(at, Step::Act(Act::BeginRollout));
                 continue;
             }
-            12 => Fault::Crash(target, lasts),
-            13 | 14 if world.has_fallback() => Fault::ScaleDown { lasts: 2 * lasts, uninstall: rng.bool() },
-            13..=15 => Fault::Sigterm(rng.choice([Target::Leader, target]).unwrap()),
-            16 => Fault::Compact(side),
+            12 => Fault::HostOutage(lasts / 2, rng.u64(..20_000)),
+            13 => Fault::CacheLag(rng.choice([side, Side::Host]).unwrap(), lasts),
+            14 => Fault::PluginKilled(lasts / 2),
+            15 => Fault::PluginCutOff(side, lasts / 2),
+            16 | 17 => Fault::Crash(target, lasts),
+            18 | 19 if world.has_fallback() => Fault::ScaleDown { lasts: 2 * lasts, uninstall: rng.bool() },
+            18..=20 => Fault::Sigterm(rng.choice([Target::Leader, target]).unwrap()),
+            21 | 22 => Fault::VclusterDown { lasts, pause: rng.bool() },
+            23 => Fault::Compact(side),
             _ => Fault::BackUp(side, lasts),
         };
         world.after(at, Step::Fault(fault));
@@ -226,6 +241,32 @@ impl World {
                     }
                 }
             }
+            Fault::HostOutage(..) if !self.is_up(Side::Host) => {}
+            Fault::HostOutage(lasts, lag) => {
+                self.take_down(Side::Host, lasts);
+                self.freeze_cache(Side::Host, lasts + lag);
+            }
+            Fault::CacheLag(side, lasts) => self.freeze_cache(side, lasts),
+            Fault::VclusterDown { .. } if !self.is_up(Side::Virtual) => {}
+            Fault::VclusterDown { lasts, pause } => {
+                self.take_down(Side::Virtual, lasts);
+                let controllers_start_in = lasts + self.rng.u64(..8000);
+                self.restart_vcluster(controllers_start_in);
+                for slot in 0..self.processes.len() {
+                    if self.processes[slot].is_fallback {
+                        self.kill(slot);
+                        self.after(lasts, Step::Start(slot));
+                    }
+                }
+                if pause && self.is_up(Side::Host) {
+                    self.delete_host_pods();
+                }
+            }
+            Fault::PluginKilled(lasts) => self.replace_plugin(lasts),
+            Fault::PluginCutOff(side, lasts) => {
+                self.lasts_for(lasts);
+                self.vcluster.plugin_cut_off_until[side] = now + lasts;
+            }
             Fault::Compact(side) => {
                 self.servers[side].compact();
                 self.cut(Target::Standby, side);
@@ -239,8 +280,7 @@ impl World {
             }
             Fault::Restore(side, _) if now <= self.down_until[side] => {}
             Fault::Restore(side, backup) => {
-                self.down_until[side] = now + RESTORE_TAKES;
-                self.cut(Target::All, side);
+                self.take_down(side, RESTORE_TAKES);
                 self.after(RESTORE_TAKES - 1, Step::Fault(Fault::Restored(side, backup)));
             }
             Fault::Restored(side, Backup(server)) => {
@@ -248,6 +288,12 @@ impl World {
                 self.restored(side);
             }
         }
+    }
+
+    fn take_down(&mut self, side: Side, lasts: Time) {
+        self.down_until[side] = self.now + lasts;
+        self.lasts_for(lasts);
+        self.cut(Target::All, side);
     }
 
     fn unaware(&mut self, slot: usize, lasts: Time) {

@@ -1,18 +1,21 @@
 //! The real replicas against modelled API servers, in a world that a seed fixes. See docs/testing.md.
 //!
 //! ```text
-//! actors ─▶ servers ◀─▶ network (faults) ◀─▶ replicas
-//!              └──────────▶ checker ◀───────────┘
+//! actors, workloads ─▶ servers ◀─▶ network (faults) ◀─▶ replicas
+//! vcluster, hooks ◀────▶ │ └──────────▶ checker ◀──────────┘
 //! ```
 
 mod actors;
 mod checker;
 mod faults;
 mod herd;
+mod in_step;
 mod leases;
 #[path = "../../tests/model/mod.rs"]
 mod model;
 mod network;
+mod vcluster;
+mod workloads;
 mod world;
 
 use std::{

@@ -53,7 +53,7 @@ pub struct Connection {
     last_lease: u64,
 }
 
-fn error(side: Side, verb: Verb, failure: Failure) -> ApiError {
+pub fn error(side: Side, verb: Verb, failure: Failure) -> ApiError {
     ApiError::new(side, "", verb, "", failure)
 }
 
@@ -62,7 +62,7 @@ pub fn status(code: u16, from_admission: bool) -> Failure {
     Failure::Status { code, message: String::new(), invalid_fields: Vec::new(), retry_after, from_admission }
 }
 
-fn refused(refusal: Refusal) -> Failure {
+pub fn refused(refusal: Refusal) -> Failure {
     let mut failure = status(refusal.code(), false);
     if let (Refusal::OtherUid, Failure::Status { invalid_fields, .. }) = (refusal, &mut failure) {
         invalid_fields.push("metadata.uid".to_owned());
@@ -162,7 +162,9 @@ impl World {
             What::Answered(effect, _) if is_down => (failed(effect, side, unreachable()), 1),
             What::Answered(effect, back) => (self.answer(from.0, side, effect)?, back),
             _ if is_down => return Ok(()),
-            What::UnansweredWrite { pod, patch } => return self.patch(from.0, side, &pod, &patch).map(drop),
+            What::UnansweredWrite { pod, patch } => {
+                return self.patch(Some(from.0), side, &pod, &patch).map(drop);
+            }
             What::UnansweredLease(request) => {
                 return self.answer(from.0, side, Effect::Lease(request)).map(drop);
             }
@@ -174,10 +176,12 @@ impl World {
     fn answer(&mut self, slot: usize, side: Side, effect: Effect) -> Result<Input, String> {
         let server = &mut self.servers[side];
         Ok(match effect {
-            Effect::Write(write) => match self.patch(slot, side, &write.target().id.name, &write.patch())? {
-                Ok(stored) => Input::Written(write, Ok(decode(&stored))),
-                Err(refusal) => failed(Effect::Write(write), side, refused(refusal)),
-            },
+            Effect::Write(write) => {
+                match self.patch(Some(slot), side, &write.target().id.name, &write.patch())? {
+                    Ok(stored) => Input::Written(write, Ok(decode(&stored))),
+                    Err(refusal) => failed(Effect::Write(write), side, refused(refusal)),
+                }
+            }
             Effect::Read(read) => {
                 let pod = server
                     .get(&read.pod.name)
@@ -210,25 +214,27 @@ impl World {
         })
     }
 
-    fn patch(
+    /// By the replica in that slot, or else by the plugin.
+    pub fn patch(
         &mut self,
-        slot: usize,
+        slot: Option<usize>,
         side: Side,
         name: &str,
         patch: &str,
     ) -> Result<Result<Rc<Stored>, Refusal>, String> {
+        let writer = || slot.map_or("the plugin".to_owned(), |slot| format!("r{slot}"));
         let before = self.servers[side].get(name).cloned();
         let result = self.servers[side].patch_status(name, FIELD_MANAGER, patch);
         match (&result, before) {
             (Ok(after), Some(before)) => {
-                self.log(|| format!("r{slot} writes {side} {}", super::actors::describe(&after.pod)));
+                self.log(|| format!("{} writes {side} {}", writer(), super::actors::describe(&after.pod)));
                 self.check_write(side, &before.pod, &after.pod)?;
                 self.changed(side, name);
             }
             (result, _) => {
                 self.checker.counts.note("conflicts");
                 self.log(|| {
-                    format!("r{slot}'s write to {side} {name} is refused: {:?}", result.as_ref().err())
+                    format!("{}'s write to {side} {name} is refused: {:?}", writer(), result.as_ref().err())
                 });
             }
         }

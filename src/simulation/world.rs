@@ -14,6 +14,7 @@ use super::{
     faults::{self, Fault, Link},
     model::Server,
     network::{Connection, Request},
+    vcluster::{self, Vcluster},
 };
 use crate::{
     api::{Now, pace::Rate},
@@ -43,6 +44,7 @@ pub enum Step {
     WatchTimeout(ProcessId, WatchId, u64),
     Start(usize),
     Act(actors::Act),
+    Vcluster(vcluster::Event),
     Fault(Fault),
     CheckConvergence,
 }
@@ -73,7 +75,7 @@ pub struct World {
     pub now: Time,
     pub rng: Rng,
     pub servers: PerSide<Server>,
-    /// Until when each server is down for a restore.
+    /// Until when each server is down.
     pub down_until: PerSide<Time>,
     pub processes: Vec<Process>,
     /// Without it there is one daemon, which uses the Lease only for the fallback's sake.
@@ -81,6 +83,7 @@ pub struct World {
     /// Until when no daemon starts.
     pub scaled_down_until: Time,
     pub actors: Actors,
+    pub vcluster: Vcluster,
     pub checker: Checker,
     /// When the last fault will be over.
     pub calm_from: Time,
@@ -120,6 +123,7 @@ impl World {
             servers: PerSide::default(),
             down_until: PerSide::default(),
             actors: Actors::default(),
+            vcluster: Vcluster::default(),
             checker: Checker::default(),
             calm_from: BUSY_UNTIL,
             trace: tracing.then(Vec::new),
@@ -129,6 +133,7 @@ impl World {
             effects: Vec::new(),
         };
         (0..world.processes.len()).for_each(|slot| world.after(slot as Time * 100, Step::Start(slot)));
+        world.replace_plugin(0);
         faults::plan(&mut world);
         actors::plan(&mut world);
         world.after(BUSY_UNTIL, Step::CheckConvergence);
@@ -173,6 +178,7 @@ impl World {
                 Step::WatchTimeout(id, watch, connection) => self.end_watch(id, watch, connection),
                 Step::Start(slot) => self.start(slot)?,
                 Step::Act(act) => self.act(act)?,
+                Step::Vcluster(event) => self.run_vcluster(event)?,
                 Step::Fault(fault) => self.cause(fault),
                 Step::CheckConvergence => {
                     let unrest = self.unrest().or_else(|| self.fallback_unrest()).or_else(|| {

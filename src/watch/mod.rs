@@ -84,6 +84,8 @@ pub enum Event<'a> {
     Connected(Option<ApiError>),
     Changed(RawObject<'a>),
     Deleted(RawObject<'a>),
+    /// A version from before the last list, which only a replay of deletions brings.
+    Replayed(RawObject<'a>),
     /// An object that does not even say which it is.
     Undecodable,
     /// Changes no longer arrive. There is no error where the server merely ended the watch.

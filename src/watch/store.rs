@@ -37,7 +37,7 @@ impl<T> Store<T> {
             Event::Changed(raw) => drop(self.items.insert(raw.id.clone(), decode(raw))),
             Event::Deleted(raw) => drop(self.items.remove(&raw.id)),
             Event::Interrupted(_) => self.watcher.catch_up(now),
-            Event::Connected(_) | Event::Undecodable => {}
+            Event::Connected(_) | Event::Replayed(_) | Event::Undecodable => {}
         }
         Some(event)
     }

@@ -55,6 +55,7 @@ impl Driver {
             Event::Connected(_) => "connected",
             Event::Changed(_) => "changed",
             Event::Deleted(_) => "deleted",
+            Event::Replayed(_) => "replayed",
             Event::Undecodable => "undecodable",
             Event::Interrupted(_) => "interrupted",
         };
@@ -152,7 +153,7 @@ fn deletions_are_replayed_through_any_failure_but_lost_history() {
     driver.feed([Frame::Opened, page(20, "")]);
     driver.next();
     let events = driver.feed([Frame::Opened, Frame::Object(object(6)), Frame::Deleted(object(7))]);
-    assert_eq!(events, ["connected", "deleted"]);
+    assert_eq!(events, ["connected", "replayed", "deleted"]);
     driver.wait(20);
     driver.feed([Frame::WatchEnd]);
     assert_eq!(driver.next(), watch(7, 20));

@@ -112,7 +112,7 @@ impl Watcher {
     }
 
     /// For the host's pods. A list cannot give the last state of a deleted one. So after a list, the watch
-    /// starts where the last one stood, and up to the list's version only its deletions are passed on.
+    /// starts where the last one stood, and replays what happened up to the list's version.
     pub fn of_host_pods(rng: Rng, position: Option<u64>) -> Self {
         let mut watcher = Self { replays_deletions: true, position, ..Self::new(rng) };
         watcher.pace.spreads_lists = true;
@@ -307,6 +307,7 @@ impl Watcher {
         match frame {
             Frame::Deleted(_) => Some(Event::Deleted(object)),
             Frame::Object(_) if version > self.listed => Some(Event::Changed(object)),
+            Frame::Object(_) => Some(Event::Replayed(object)),
             _ => None,
         }
     }

@@ -120,21 +120,21 @@ async fn either_etcd_is_restored_to_an_older_snapshot() {
     let mut scene = Scene::new().await;
     let daemon = scene.daemon(&["--refresh-interval=200ms"]).await;
     let old = scene.synced("old").await;
-    round_trip(&old, "True").await;
+    round_trip(&old, "False").await;
     let lab = scene.spoil();
     tokio::try_join!(lab.virt.back_up(), lab.host.back_up()).unwrap();
-    round_trip(&old, "False").await;
+    round_trip(&old, "True").await;
     round_trip(&scene.pair("new").await, "True").await;
     daemon.summary(|summary| summary["pairs"] == 2).await;
 
     scene.lab().host.restore().await.unwrap();
-    tokio::join!(old.v.shows("Ready", "True"), old.h.shows(GATE, "False"));
+    tokio::join!(old.v.shows("Ready", "False"), old.h.shows(GATE, "True"));
     daemon.summary(|summary| summary["pairs"] == 1 && summary["healthy"] == true).await;
     round_trip(&old, "Unknown").await;
 
     scene.lab().virt.restore().await.unwrap();
-    tokio::join!(old.v.shows("Ready", "Unknown"), old.h.shows(GATE, "True"));
-    round_trip(&old, "False").await;
+    tokio::join!(old.v.shows("Ready", "Unknown"), old.h.shows(GATE, "False"));
+    round_trip(&old, "True").await;
 }
 
 #[tokio::test]

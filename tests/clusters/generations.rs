@@ -44,6 +44,8 @@ async fn it_follows_the_specs_and_not_the_numbers() {
     let behind @ Pair { v, h } = &scene.synced("one-edit-of-two").await;
     edit_image(v, "second").await;
     edit_image(v, "third").await;
+    // The copy of the first edit is then dated after the last edit.
+    sleep(2 * SECOND).await;
     edit_image(h, "second").await;
     assert_eq!(observe(&scene, behind).await, 1);
 
@@ -57,10 +59,8 @@ async fn it_follows_the_specs_and_not_the_numbers() {
     let ahead @ Pair { v, h } = &scene.synced("host-edit").await;
     h.api.merge(&h.path(), json!({"spec": {"activeDeadlineSeconds": 900}})).await;
     assert_eq!(observe(&scene, ahead).await, 1);
-    sleep(2 * SECOND).await;
     edit_image(v, "second").await;
     assert_eq!(observe(&scene, ahead).await, 1);
-    sleep(2 * SECOND).await;
     h.api.merge(&h.path(), json!({"spec": {"activeDeadlineSeconds": 800}})).await;
     assert_eq!(observe(&scene, ahead).await, 1);
 
@@ -68,7 +68,7 @@ async fn it_follows_the_specs_and_not_the_numbers() {
     let writes = scene.writes();
     let _daemon = scene.daemon(&[]).await;
     assert_eq!(scene.at_rest().await, writes);
-    for (pair, expected) in [(merged, 3), (early, 2), (ahead, 1)] {
+    for (pair, expected) in [(merged, 3), (behind, 1), (early, 2), (ahead, 1)] {
         assert_eq!(observe(&scene, pair).await, expected, "{} after a restart", pair.v.name);
     }
     edit_image(&ahead.h, "second").await;
@@ -85,14 +85,36 @@ async fn a_translated_image_gets_there_too_even_across_a_restart() {
     edit_image(v, "second").await;
     edit_image(v, "third").await;
     assert_eq!(observe(&scene, pair).await, 1);
+    edit_image(h, "mirror/second").await;
+    assert_eq!(observe(&scene, pair).await, 1);
     edit_image(h, "mirror/third").await;
     assert_eq!(observe(&scene, pair).await, 3);
 
     drop(daemon);
     edit_image(v, "fourth").await;
+    let daemon = scene.daemon(&[]).await;
+    assert_eq!(observe(&scene, pair).await, 3);
+    drop(daemon);
     edit_image(h, "mirror/fourth").await;
     let _daemon = scene.daemon(&[]).await;
-    observe(&scene, pair).await;
-    v.until("the generation", |pod| pod["status"]["observedGeneration"] == 4).await;
-    assert_eq!(shown(v).await, 4);
+    assert_eq!(observe(&scene, pair).await, 4);
+}
+
+#[tokio::test]
+async fn an_edit_of_the_pods_own_resources_is_not_observed_as_vcluster_does_not_copy_it() {
+    let scene = Scene::newest().await;
+    let daemon = scene.daemon(&[]).await;
+    // These servers cannot resize a pod's own resources, so the two pods differ from the start. The daemon
+    // that restarts cannot tell that from a resize.
+    let mut pod = virtual_pod("web");
+    pod["spec"]["resources"] = json!({"limits": {"cpu": "2", "memory": "1Gi"}});
+    let smaller = |h: &mut Value| h["spec"]["resources"]["limits"]["cpu"] = "1".into();
+    let pair = &scene.custom_pair(&pod, smaller).await;
+    assert_eq!(observe(&scene, pair).await, 1);
+    drop(daemon);
+    for image in ["another", text(&pod["spec"]["containers"][0]["image"])] {
+        edit_image(&pair.v, image).await;
+    }
+    let _daemon = scene.daemon(&[]).await;
+    assert_eq!(observe(&scene, pair).await, 1);
 }

@@ -21,6 +21,7 @@ mod fields;
 mod generations;
 mod guard;
 mod health;
+mod in_step;
 mod kubeconfigs;
 mod lifecycle;
 mod list;

@@ -20,6 +20,8 @@ enum Step {
     WriteMarkedVersion,
     WriteMarkedUid,
     Delete(&'static str),
+    /// Deletes `a` with a grace period of so many seconds.
+    Terminate(u32),
     RemoveFinalizer(&'static str),
     Mark,
     WatchFromMark,
@@ -51,6 +53,11 @@ const CASES: &[&[(Step, &str)]] = &[
       (WatchFromMark, "a Failed; a Failed terminating; a Failed terminating gone")],
     &[(CreateWithFinalizer("a"), ""), (Mark, ""), (Delete("a"), ""), (Delete("a"), ""), (Phase("one", "Failed"), "stored Failed by one"),
       (RemoveFinalizer("a"), ""), (WatchFromMark, "a Pending terminating; a Failed terminating; a Failed terminating gone")],
+    // A pod that runs gets its grace period, which can only be shortened. A finished one gets none.
+    &[(Create("a"), ""), (Mark, ""), (Terminate(30), ""), (Terminate(40), ""), (Phase("one", "Succeeded"), "stored Succeeded by one"), (Delete("a"), ""),
+      (WatchFromMark, "a Pending terminating in 30; a Succeeded terminating in 30; a Succeeded terminating; a Succeeded terminating gone")],
+    &[(Create("a"), ""), (Phase("one", "Succeeded"), "stored Succeeded by one"), (Mark, ""), (Terminate(30), ""),
+      (WatchFromMark, "a Succeeded terminating; a Succeeded terminating gone")],
     &[(Create("a"), ""), (Create("b"), ""), (Create("c"), ""), (Page, "a b more"), (Delete("c"), ""), (Create("d"), ""),
       (Page, "c"), (Page, "a b more"), (Create("e"), ""), (Compact, ""), (Page, "410")],
     &[(Create("a"), ""), (Mark, ""), (Create("b"), ""), (Compact, ""), (WatchFromMark, "b Pending"), (Create("c"), ""),
@@ -63,7 +70,7 @@ trait Subject {
     async fn create(&mut self, name: &str, finalizer: bool);
     async fn get(&mut self, name: &str) -> Option<Value>;
     async fn patch(&mut self, manager: &'static str, patch: Value) -> Result<Value, u16>;
-    async fn delete(&mut self, name: &str) -> Result<(), u16>;
+    async fn delete(&mut self, name: &str, grace: u32) -> Result<(), u16>;
     async fn remove_finalizer(&mut self, name: &str);
     /// Each pod, with whether it is gone.
     async fn watch(&mut self, from: u64) -> Result<Vec<(Value, bool)>, u16>;
@@ -79,9 +86,12 @@ fn json_of(stored: &modelled::Stored) -> Value {
 
 impl Subject for modelled::Server {
     async fn create(&mut self, name: &str, finalizer: bool) {
-        let status = modelled::Status { phase: Some("Pending".into()), conditions: Vec::new() };
+        let status = modelled::Status { phase: Some("Pending".into()), ..Default::default() };
         let uid = self.revision.to_string();
-        self.store(modelled::Pod { name: name.into(), uid, finalizer, status, ..Default::default() }, false);
+        self.store(
+            modelled::Pod { name: name.into(), uid, finalizer, bound: true, status, ..Default::default() },
+            false,
+        );
     }
 
     async fn get(&mut self, name: &str) -> Option<Value> {
@@ -94,8 +104,8 @@ impl Subject for modelled::Server {
             .map_err(modelled::Refusal::code)
     }
 
-    async fn delete(&mut self, name: &str) -> Result<(), u16> {
-        Self::delete(self, name, 0).map_err(modelled::Refusal::code)
+    async fn delete(&mut self, name: &str, grace: u32) -> Result<(), u16> {
+        self.delete_with_grace(name, 0, grace.into()).map_err(modelled::Refusal::code)
     }
 
     async fn remove_finalizer(&mut self, name: &str) {
@@ -140,7 +150,7 @@ impl Subject for Real<'_> {
         self.api
             .create(
                 &self.pods,
-                json!({"metadata": metadata, "spec": {"containers": [{"name": "c", "image": "x"}]}}),
+                json!({"metadata": metadata, "spec": {"nodeName": "n1", "containers": [{"name": "c", "image": "x"}]}}),
             )
             .await;
     }
@@ -157,8 +167,8 @@ impl Subject for Real<'_> {
             .map_err(|(code, _)| code)
     }
 
-    async fn delete(&mut self, name: &str) -> Result<(), u16> {
-        self.api.try_delete(&format!("{}/{name}", self.pods), 0).await.map(drop).map_err(|(code, _)| code)
+    async fn delete(&mut self, name: &str, grace: u32) -> Result<(), u16> {
+        self.api.try_delete(&format!("{}/{name}", self.pods), grace).await.map(drop).map_err(|(code, _)| code)
     }
 
     async fn remove_finalizer(&mut self, name: &str) {
@@ -246,7 +256,11 @@ async fn watch(subject: &mut impl Subject, from: u64) -> Result<String, u16> {
     let events = subject.watch(from).await?;
     assert!(events.is_sorted_by(|a, b| version(&a.0) < version(&b.0)));
     let events = events.iter().map(|(pod, gone)| {
-        let terminating = if pod["metadata"]["deletionTimestamp"].is_string() { " terminating" } else { "" };
+        let terminating = match pod["metadata"]["deletionGracePeriodSeconds"].as_u64() {
+            None => String::new(),
+            Some(0) => " terminating".to_owned(),
+            Some(grace) => format!(" terminating in {grace}"),
+        };
         let [name, phase] = [&pod["metadata"]["name"], &pod["status"]["phase"]].map(text);
         format!("{name} {phase}{terminating}{}", if *gone { " gone" } else { "" })
     });
@@ -283,7 +297,8 @@ async fn play(subject: &mut impl Subject, case: &[(Step, &str)], who: &str) {
                     write(subject, "marked", &[("/metadata/uid", metadata["uid"].clone()), running.clone()])
                         .await
             }
-            Delete(name) => answer = subject.delete(name).await.and(answer),
+            Delete(name) => answer = subject.delete(name, 0).await.and(answer),
+            Terminate(grace) => answer = subject.delete("a", grace).await.and(answer),
             RemoveFinalizer(name) => subject.remove_finalizer(name).await,
             Mark => marked = subject.get("a").await.unwrap(),
             WatchFromMark => answer = watch(subject, version(&marked)).await,

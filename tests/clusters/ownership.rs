@@ -2,7 +2,7 @@
 
 use crate::scene::*;
 
-const BUILT_IN: [&str; 8] = [
+const BUILT_IN: [&str; 9] = [
     "Ready",
     "ContainersReady",
     "Initialized",
@@ -10,6 +10,7 @@ const BUILT_IN: [&str; 8] = [
     "PodReadyToStartContainers",
     "PodResizePending",
     "PodResizeInProgress",
+    "PodResizePreemptionDisabled",
     "AllContainersRestarting",
 ];
 

@@ -5,7 +5,10 @@ use tonic_health::pb::{HealthCheckRequest, HealthCheckResponse};
 
 use crate::{
     scene::*,
-    support::plugin::{Mutate, Mutated, Plugin, Text},
+    support::{
+        plugin::{Mutate, Mutated, Plugin, Text},
+        process::{plugin_process, signal},
+    },
 };
 
 fn pod(uid: &str, version: u32) -> Value {
@@ -29,7 +32,7 @@ async fn it_registers_its_hooks_and_answers_the_probe() {
     assert_eq!(unknown.unwrap_err().code(), Code::Unimplemented);
 
     let Text(config) = plugin.call("/pluginv2.Plugin/GetPluginConfig", ()).await.unwrap();
-    let hooks = ["GetVirtual", "GetPhysical", "UpdateVirtual", "UpdatePhysical"];
+    let hooks = ["GetVirtual", "GetPhysical", "UpdateVirtual", "UpdatePhysical", "DeleteVirtual"];
     let expected = json!({"clientHooks": [{"apiVersion": "v1", "kind": "Pod", "types": hooks}],
         "interceptors": {"pod-status-syncer": [{"nonResourceURLs": ["/pod-status-syncer/handover"], "verbs": ["get"]}]}});
     assert_eq!(serde_json::from_str::<Value>(&config).unwrap(), expected);
@@ -138,7 +141,7 @@ async fn a_write_whose_true_status_is_unknown_fails() {
 }
 
 #[tokio::test]
-async fn malformed_input_fails_that_call_alone_and_is_never_quoted() {
+async fn malformed_input_fails_only_an_update_and_is_never_quoted() {
     let plugin = Plugin::start(BINARY).await;
     let mut numeric = pod("u", 1);
     numeric["status"] = SECRET.into();
@@ -151,9 +154,10 @@ async fn malformed_input_fails_that_call_alone_and_is_never_quoted() {
         pod("", 1).to_string(),
     ];
     for input in inputs {
-        for hook in ["GetVirtual", "UpdatePhysical"] {
-            let error = plugin.mutate(hook, input.clone()).await.unwrap_err();
-            assert!(error.code() == Code::InvalidArgument && !error.message().contains(SECRET), "{error}");
+        let error = plugin.mutate("UpdatePhysical", input.clone()).await.unwrap_err();
+        assert!(error.code() == Code::InvalidArgument && !error.message().contains(SECRET), "{error}");
+        for hook in ["GetVirtual", "GetPhysical", "DeleteVirtual"] {
+            assert_eq!(plugin.mutate(hook, input.clone()).await.unwrap().object, "{}");
         }
     }
     let error =
@@ -171,7 +175,8 @@ async fn malformed_input_fails_that_call_alone_and_is_never_quoted() {
     huge["status"]["message"] = "<".repeat(9 << 20).into();
     plugin.hook("GetVirtual", &huge).await.unwrap();
     assert_eq!(plugin.hook("UpdateVirtual", &pod("u", 2)).await.unwrap()["status"], huge["status"]);
-    assert_eq!(plugin.parent.log().lines().count(), 1);
+    assert_eq!(plugin.logged(""), plugin.logged("cannot read a pod"), "this plugin has no credentials");
+    assert!(!plugin.parent.log().contains(SECRET));
 }
 
 #[cfg(target_os = "linux")]
@@ -196,14 +201,53 @@ async fn memory_is_bounded_under_churn_and_what_it_forgot_fails() {
     assert!(plugin.mutate("UpdateVirtual", numbered(1199)).await.unwrap().mutated);
 }
 
+async fn spare_of(plugin: u32) -> u32 {
+    within(60 * SECOND, "a spare", async || plugin_process(plugin, "spare")).await
+}
+
+async fn ended(pid: u32) {
+    let command_line = || std::fs::read(format!("/proc/{pid}/cmdline")).unwrap_or_default();
+    eventually("a process to end", async || command_line().is_empty()).await;
+}
+
 #[tokio::test]
-async fn it_exits_with_vcluster_or_when_asked() {
-    let orphan = Plugin::start(BINARY).await;
+async fn it_exits_with_vcluster_or_when_asked_and_so_does_its_spare() {
+    let mut orphan = Plugin::start(BINARY).await;
+    let spare = spare_of(orphan.pid()).await;
     orphan.parent.signal(Signal::KILL);
-    eventually("the orphan to clean up and exit", async || !orphan.socket.exists()).await;
+    orphan.parent.exited().await;
+    tokio::join!(ended(orphan.pid()), ended(spare));
+    assert!(!orphan.socket.exists());
 
     let mut asked = Plugin::start(BINARY).await;
+    let spare = spare_of(asked.pid()).await;
     // Like go-plugin's own servers, it may be gone before it has answered.
     asked.call::<(), ()>("/plugin.GRPCController/Shutdown", ()).await.ok();
     assert!(asked.parent.exited().await.success() && !asked.socket.exists());
+    ended(spare).await;
+}
+
+#[tokio::test]
+async fn a_plugin_that_is_killed_or_hangs_is_replaced_however_often_and_so_is_its_spare() {
+    let plugin = Plugin::start(BINARY).await;
+    let probe = Api::plain(&format!("http://127.0.0.1:{}", plugin.port));
+    let mut serving = plugin.pid();
+    let lost_spare = spare_of(serving).await;
+    signal(lost_spare, Signal::KILL);
+    ended(lost_spare).await;
+    for (how, limit) in [(Signal::KILL, 30), (Signal::STOP, 60), (Signal::TERM, 30)] {
+        let spare = spare_of(serving).await;
+        // The spare must have been told where to serve.
+        sleep(SECOND).await;
+        signal(serving, how);
+        let replaced = async {
+            ended(serving).await;
+            eventually("a hook", async || plugin.hook("GetVirtual", &pod("u", 1)).await.is_ok()).await;
+            eventually("the probe", async || probe.try_get("/pod-status-syncer/handover").await.is_ok())
+                .await;
+        };
+        tokio::time::timeout(limit * SECOND, replaced).await.unwrap();
+        serving = spare;
+    }
+    assert_eq!(plugin.logged("the spare takes the plugin's place").len(), 3);
 }

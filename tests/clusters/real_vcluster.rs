@@ -6,7 +6,10 @@ use crate::{
     concurrency::simultaneous_writes,
     failover::LEASE_RIGHTS,
     scene::*,
-    support::vcluster::{Vcluster, secret, status_updates},
+    support::{
+        process::signal,
+        vcluster::{Vcluster, secret, status_updates},
+    },
 };
 
 fn plugin() -> Option<&'static Path> {
@@ -124,9 +127,8 @@ async fn with_the_plugin_nothing_is_lost_and_vcluster_does_the_rest_of_its_work(
     assert_eq!(pairs[1].v.status_of("host/only").await, None);
     assert!(pairs[1].h.status_of("host/only").await.is_some());
 
-    let plugin = rustix::process::Pid::from_raw(vcluster.plugin_pid() as i32).unwrap();
-    rustix::process::kill_process(plugin, Signal::KILL).unwrap();
-    daemon.summary(|summary| summary["reason"] == "PluginDead").await;
+    signal(vcluster.plugin_pid(), Signal::KILL);
+    round_trip(&vcluster.pair("after-the-plugins-death").await, "True").await;
 }
 
 #[tokio::test]

@@ -165,6 +165,8 @@ async fn a_change_does_not_wait_for_a_long_relist_of_its_target() {
         proxy.heal();
         proxy.cut();
         round_trip(&Pair { v: v.clone(), h: h.clone() }, "False").await;
+        // A pod does not become Ready while its gate is False.
+        v.set("tenant", GATE, "True").await;
     }
 }
 
@@ -196,7 +198,7 @@ async fn sync_and_sigterm_work_while_nobody_reads_the_log() {
 }
 
 #[tokio::test]
-async fn a_huge_pod_stays_when_it_changes_and_a_skipped_one_is_reported_and_comes_back() {
+async fn a_huge_pod_stays_when_it_changes_and_a_skipped_one_is_reported_is_synced_and_comes_back() {
     let mut scene = Scene::new().await;
     scene.spoil();
     let daemon = scene.daemon(&["--refresh-interval=3s"]).await;
@@ -209,24 +211,48 @@ async fn a_huge_pod_stays_when_it_changes_and_a_skipped_one_is_reported_and_come
                 json!({"conditions": [{"type": "huge", "status": "True", "message": noise(1 << 20)}]}),
             )
             .await;
-        if number < 32 {
-            pair.h.shows("huge", "True").await;
-        }
+        pair.h.shows("huge", "True").await;
         pairs.push(pair);
     }
     let (held, skipped) = (&pairs[0], &pairs[32]);
     let summary = daemon.summary(|summary| summary["skipped"] == 1).await;
     assert_eq!(
-        json!([summary["first_skipped"], summary["orphaned_on_host"], summary["pairs"]]),
-        json!([skipped.v.id(), 0, 32])
+        json!([summary["first_skipped"], summary["orphaned_on_host"], summary["pairs"], summary["reason"]]),
+        json!([skipped.v.id(), 0, 32, "PodsSkipped"])
     );
 
     held.v.api.merge(&held.v.path(), json!({"metadata": {"labels": {"new": "label"}}})).await;
     round_trip(held, "True").await;
-    assert_eq!((daemon.logged("skipping a pod").len(), skipped.h.status_of("huge").await), (1, None));
-    pairs[1].v.delete().await;
-    skipped.h.shows("huge", "True").await;
-    daemon.summary(|summary| summary["skipped"] == 0).await;
+    round_trip(skipped, "True").await;
+    assert_eq!(daemon.logged("skipping a pod").len(), 1);
+
+    // What is left of the budget goes to smaller pods, until an ordinary pod's termination messages do not fit.
+    for (number, kib) in [128, 64, 32, 16, 16, 12, 12, 10, 10, 9, 9].into_iter().enumerate() {
+        let (v, _) = scene.virtual_only(&small_pod(&format!("filler-{number}"))).await;
+        v.patch("tenant", json!({"message": noise(kib << 10)})).await;
+    }
+    for vanishes in [false, true] {
+        let Pair { v, h } = scene.synced(&format!("job-{vanishes}")).await;
+        let mut container = container_status("app");
+        for state in ["state", "lastState"] {
+            container[state] = json!({"terminated": {"exitCode": 0, "message": noise(12 << 10)}});
+        }
+        let end = json!({"phase": "Succeeded", "conditions": [condition("Ready", "Unknown")], "containerStatuses": [container]});
+        let on_h = h.patch("kubelet", end).await;
+        if vanishes {
+            h.delete().await;
+        }
+        v.until("the final status", |pod| pod["status"] == on_h["status"]).await;
+        assert!(daemon.logged("skipping a pod").iter().any(|line| line["pod"] == h.id()));
+    }
+    let writes = scene.at_rest().await;
+    daemon.refreshes(1).await;
+    assert_eq!(scene.writes(), writes);
+
+    for pair in &pairs[..2] {
+        pair.v.delete().await;
+    }
+    daemon.summary(|summary| summary["skipped"] == 0 && summary["reason"] == "InSync").await;
 }
 
 #[tokio::test]

@@ -117,6 +117,7 @@ impl Server {
                     status.conditions = serde_json::from_str(value.get()).unwrap()
                 }
                 ("add", "/status/phase") => status.phase = text(),
+                ("add", "/status/startTime") => status.start_time = text(),
                 other => panic!("the model has no {other:?}"),
             }
         }
@@ -131,12 +132,19 @@ impl Server {
 
     /// With no grace period. A finalizer keeps the pod.
     pub fn delete(&mut self, name: &str, second: i64) -> Result<(), Refusal> {
+        self.delete_with_grace(name, second, 0)
+    }
+
+    /// Only a pod that may be running gets a grace period, and a later deletion can only shorten that.
+    pub fn delete_with_grace(&mut self, name: &str, second: i64, grace: i64) -> Result<(), Refusal> {
         let mut pod = self.pod(name).ok_or(Refusal::NotFound)?.clone();
-        if pod.deleted_at.is_none() {
-            pod.deleted_at = Some(second);
+        let grace =
+            if pod.deleted_at.is_some() || (pod.bound && !pod.status.is_finished()) { grace } else { 0 };
+        if pod.deleted_at.is_none() || grace < pod.grace {
+            (pod.deleted_at, pod.grace) = (Some(second + grace), grace);
             self.store(pod.clone(), false);
         }
-        if !pod.finalizer {
+        if !pod.finalizer && pod.grace == 0 {
             self.store(pod, true);
         }
         Ok(())
@@ -144,7 +152,7 @@ impl Server {
 
     pub fn remove_finalizer(&mut self, name: &str) {
         let pod = Pod { finalizer: false, ..self.pod(name).unwrap().clone() };
-        let is_deleted = pod.deleted_at.is_some();
+        let is_deleted = pod.deleted_at.is_some() && pod.grace == 0;
         self.store(pod, is_deleted);
     }
 

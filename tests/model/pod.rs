@@ -23,6 +23,8 @@ pub struct Condition {
 pub struct Status {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub phase: Option<String>,
+    #[serde(rename = "startTime", skip_serializing_if = "Option::is_none")]
+    pub start_time: Option<String>,
     pub conditions: Vec<Condition>,
 }
 
@@ -49,7 +51,9 @@ pub struct Pod {
     pub uid: String,
     pub version: u64,
     pub created: i64,
+    /// When the grace period ends.
     pub deleted_at: Option<i64>,
+    pub grace: i64,
     pub finalizer: bool,
     pub bound: bool,
     pub gates: &'static [&'static str],
@@ -104,7 +108,8 @@ impl Pod {
         )?;
         write!(json, r#""creationTimestamp":"{}","#, time(self.created))?;
         if let Some(second) = self.deleted_at {
-            write!(json, r#""deletionTimestamp":"{}","deletionGracePeriodSeconds":0,"#, time(second))?;
+            let (time, grace) = (time(second), self.grace);
+            write!(json, r#""deletionTimestamp":"{time}","deletionGracePeriodSeconds":{grace},"#)?;
         }
         if let Some((name, uid)) = &self.runs {
             const KEY: &str = "vcluster.loft.sh/object";
@@ -135,7 +140,7 @@ impl Pod {
             }
             close(json, if self.phase_owner == Some(manager) { r#"},"f:phase":{}}}},"# } else { "}}}}," });
         }
-        close(json, r#"]},"spec":{"#);
+        close(json, r#"]},"spec":{"restartPolicy":"Never","#);
         json.push_str(if self.bound { r#""nodeName":"n1","# } else { "" });
         if let Some(name) = self.init_container {
             let args = if self.has_fallback { r#""--fallback""# } else { "" };

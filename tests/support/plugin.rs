@@ -18,7 +18,7 @@ use tonic::{Status, transport::Channel};
 
 use super::{
     SECOND,
-    process::{Process, free_port, scratch},
+    process::{Process, free_port, plugin_process, scratch},
     within,
 };
 
@@ -47,7 +47,7 @@ pub struct Mutated {
 }
 
 pub struct Plugin {
-    /// A shell that stands in for vcluster as the plugin's parent.
+    /// A shell that stands in for vcluster as the plugin's parent. It ends only with a plugin that has cleaned up.
     pub parent: Process,
     pub socket: PathBuf,
     pub port: u16,
@@ -94,7 +94,7 @@ impl Plugin {
         let mut shell = Command::new("sh");
         shell.args([
             "-c",
-            r#""$0" plugin install a/b $1 && { a/b/plugin & echo $! >pid; wait; }"#,
+            r#""$0" plugin install a/b $1 && { a/b/plugin & echo $! >pid; wait; [ ! -e pod-status-syncer* ] || sleep 600; }"#,
             binary,
             flag,
         ]);
@@ -130,8 +130,7 @@ impl Plugin {
 
     /// The fallback's process, while there is one.
     pub fn child(&self) -> Option<u32> {
-        let pid = self.pid();
-        std::fs::read_to_string(format!("/proc/{pid}/task/{pid}/children")).unwrap().trim().parse().ok()
+        plugin_process(self.pid(), "fallback")
     }
 
     /// The lines that vcluster would pass on, and that hold `part`.
@@ -169,9 +168,8 @@ impl Plugin {
     /// The pod as vcluster holds it after a hook.
     pub async fn hook(&self, hook: &str, pod: &Value) -> Result<Value, Status> {
         let (reply, mut pod) = (self.mutate(hook, pod.to_string()).await?, pod.clone());
-        if reply.mutated {
-            decode_over(&mut pod, "", serde_json::from_str(&reply.object).unwrap());
-        }
+        let reply = if reply.mutated { reply.object } else { pod.to_string() };
+        decode_over(&mut pod, "", serde_json::from_str(&reply).unwrap());
         Ok(pod)
     }
 }
@@ -208,8 +206,8 @@ impl<'de> Visitor<'de> for Members<'de> {
     }
 }
 
-/// Go's `json.Unmarshal` into a value that is in use, followed by `omitempty` for a status's own
-/// fields: what is left out stays, elements are merged into, and null clears no plain string or number.
+/// Go's `json.Unmarshal` into a value that is in use, followed by `omitempty` for the own fields
+/// of a status and of resources: what is left out stays, elements are merged into, and null clears no plain string or number.
 fn decode_over(target: &mut Value, name: &str, json: &RawValue) {
     match json.get().as_bytes()[0] {
         b'{' => {
@@ -219,7 +217,7 @@ fn decode_over(target: &mut Value, name: &str, json: &RawValue) {
             members
                 .into_iter()
                 .for_each(|(key, json)| decode_over(fields.entry(key.clone()).or_default(), &key, json));
-            if name == "status" {
+            if name == "status" || name == "resources" {
                 fields.retain(|_, value| !(value.is_null() || *value == "" || *value == 0));
             }
             *target = json!(fields);
@@ -234,7 +232,9 @@ fn decode_over(target: &mut Value, name: &str, json: &RawValue) {
         b'n' if (target.is_string() || target.is_number()) && !name.ends_with("Time") => {}
         _ => {
             *target = serde_json::from_str(json.get()).unwrap();
-            assert!(!(name.ends_with("Time") && *target == ""), "Go cannot parse an empty {name}");
+            let is_time = name.ends_with("Time") || name == "time";
+            let has_year = target.as_str().is_none_or(|time| time.find('-') == Some(4));
+            assert!(!is_time || has_year, "Go cannot parse the {name} {target}");
         }
     }
 }

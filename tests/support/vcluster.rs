@@ -16,7 +16,7 @@ use super::{
     binaries,
     lab::{Flavor, Server, kubeconfig, start_etcd},
     pods::{POD_RIGHTS, Pair, PodRef, Site, VCLUSTER, running, text, virtual_pod},
-    process::{Process, free_port},
+    process::{Process, free_port, plugin_process},
     within,
 };
 
@@ -145,7 +145,7 @@ impl Vcluster {
     }
 
     pub fn plugin_pid(&self) -> u32 {
-        child_of(self.process.as_ref().unwrap().id())
+        plugin_process(self.process.as_ref().unwrap().id(), "").unwrap()
     }
 
     pub fn command(&self, syncer: &Path, subcommand: &str) -> Command {
@@ -170,12 +170,6 @@ impl Vcluster {
     pub async fn pair(&self, name: &str) -> Pair {
         self.run(self.site.virtual_only(&virtual_pod(name)).await.0).await
     }
-}
-
-/// The plugin under vcluster, or the fallback under the plugin.
-pub fn child_of(parent: u32) -> u32 {
-    let found = Command::new("pgrep").args(["-P", &parent.to_string(), "-x", "plugin"]).output().unwrap();
-    String::from_utf8(found.stdout).unwrap().trim().parse().expect("one such process")
 }
 
 fn launch(host: &Server, syncer: Option<&Path>) -> Process {

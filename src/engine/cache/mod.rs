@@ -1,35 +1,26 @@
 //! Both clusters' pods, joined by virtual pod.
 
+mod budget;
 mod record;
 mod settled;
 #[cfg(test)]
 mod tests;
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    ops::Bound,
-    sync::Arc,
-    time::Duration,
-};
+use std::{collections::BTreeMap, ops::Bound, sync::Arc, time::Duration};
 
-use record::{Body, HostPod, excess};
+use budget::Budget;
+use record::HostPod;
 pub use record::{Cached, Record, Skip, State};
 pub use settled::{Ledger, Settled};
 
 use crate::{
     api::Now,
-    pod::{Packed, Pod, PodId, Side},
+    pod::{Pod, PodId, Side},
     watch::PodWatch,
 };
 
 /// How long vcluster has to create or delete a pod's counterpart before its absence is reported.
 const GRACE: Duration = Duration::from_secs(15);
-/// A tenant can give each of its pods a status of over a megabyte. Pods beyond the ordinary size
-/// share one budget, and those that do not fit are skipped, rather than end sync for all.
-const EXCESS_BUDGET_BYTES: usize = 32 << 20;
-/// Beyond the budget, for pods that are held already: a small change must not push one out.
-const EXCESS_RESERVE_BYTES: usize = 2 << 20;
-const SMALL_CHANGE_BYTES: usize = 16 << 10;
 
 /// The virtual pod, whether or not it exists.
 pub type Key = Arc<PodId>;
@@ -55,9 +46,7 @@ pub struct Put {
 pub struct Cache {
     records: BTreeMap<Key, Box<Record>>,
     keys_by_host_uid: BTreeMap<Box<str>, Key>,
-    /// The records with a pod that was skipped for lack of room, by how much it needs.
-    waiting_for_room: BTreeSet<(usize, Key)>,
-    excess: usize,
+    budget: Budget,
     last_statuses: usize,
     ledger: Ledger,
 }
@@ -112,6 +101,17 @@ impl Cache {
         }
     }
 
+    /// The version that is known of a pod, which may be that of its last status.
+    pub fn version(&self, side: Side, id: &PodId) -> Option<u64> {
+        let cached = match side {
+            Side::Virtual => self.get(side, id)?,
+            Side::Host => {
+                &self.record(self.key_of(side, id)?)?.hosts.iter().find(|host| *host.uid == id.uid)?.cached
+            }
+        };
+        Some(cached.version)
+    }
+
     pub fn put(&mut self, version: &Version, now: Now) -> Put {
         let &Version { watch, id, number, pod, deleted } = version;
         let known = self.key_of(watch.side(), id).cloned();
@@ -122,7 +122,8 @@ impl Cache {
             // An orphan, under a key that no virtual pod can have.
             _ => self.key_for(&PodId { uid: id.uid.clone(), ..PodId::default() }),
         };
-        let cached = Cached { body: self.admit(version), version: number, watch, unlisted: false };
+        let is_news = deleted || self.version(watch.side(), id) != Some(number);
+        let cached = Cached { body: self.admit(&key, version), version: number, watch, unlisted: false };
         let skip = cached.skip();
         let former = known.filter(|known| *known != key);
         if let Some(former) = &former {
@@ -166,32 +167,18 @@ impl Cache {
                     terminating,
                     gone: deleted,
                 });
-                record.history.host_pod_changed(&id.uid, || record.virtual_pod.as_ref()?.pod());
+                let Some(pod) = pod else { return };
+                record.history.host_pod_changed(pod, || record.virtual_pod.as_ref()?.pod());
             }
         });
+        if is_news {
+            self.invite_if_skipped(&key);
+        }
         Put { key, former, skip }
     }
 
     fn key_for(&self, id: &PodId) -> Key {
         self.key_of(Side::Virtual, id).cloned().unwrap_or_else(|| Arc::new(id.clone()))
-    }
-
-    fn admit(&self, version: &Version) -> Body {
-        let skipped = |skip| Body::Skipped(Box::new(version.id.clone()), skip);
-        let Some(packed) = version.pod.map(Packed::new) else { return skipped(Skip::Undecodable) };
-        let needed = excess(&packed);
-        if needed == 0 {
-            return Body::Held(packed);
-        }
-        let held = self.get(version.watch.side(), version.id).filter(|cached| cached.skip().is_none());
-        let grew_little = held.is_some_and(|held| needed <= held.excess() + SMALL_CHANGE_BYTES);
-        // A last status cannot be read again later.
-        let reserve = if grew_little || version.deleted { EXCESS_RESERVE_BYTES } else { 0 };
-        if self.excess - held.map_or(0, Cached::excess) + needed <= EXCESS_BUDGET_BYTES + reserve {
-            Body::Held(packed)
-        } else {
-            skipped(Skip::NoRoom(needed))
-        }
     }
 
     /// For a virtual pod, and for a host pod whose last status was not seen. What is cached of that is kept
@@ -209,6 +196,7 @@ impl Cache {
                 *host.uid != id.uid || host.cached.pod().is_some_and(|pod| pod.status.is_finished())
             });
         });
+        self.invite_if_skipped(&key);
         Some(key)
     }
 
@@ -229,33 +217,22 @@ impl Cache {
         let Some(record) = self.records.get_mut(key) else { return };
         self.ledger.set(key, record, None);
         self.last_statuses -= record.hosts.len() - record.live_hosts();
-        self.excess -= record.all().map(Cached::excess).sum::<usize>();
-        if let Some((needed, _)) = record.smallest_skipped() {
-            self.waiting_for_room.remove(&(needed, key.clone()));
-        }
+        self.budget.release(key, record);
         let before: Vec<_> = record.hosts.iter().map(|host| host.uid.clone()).collect();
         change(record);
         record.order_hosts();
         self.last_statuses += record.hosts.len() - record.live_hosts();
-        self.excess += record.all().map(Cached::excess).sum::<usize>();
+        self.budget.charge(key, record);
         for uid in before.iter().filter(|uid| !record.hosts.iter().any(|host| host.uid == **uid)) {
             self.keys_by_host_uid.remove(uid);
         }
         for host in record.hosts.iter().filter(|host| !before.contains(&host.uid)) {
             self.keys_by_host_uid.insert(host.uid.clone(), key.clone());
         }
-        self.waiting_for_room.extend(record.smallest_skipped().map(|(needed, _)| (needed, key.clone())));
         if record.all().next().is_none() {
             self.records.remove(key);
             self.ledger.unsettled.remove(key);
         }
-    }
-
-    /// A skipped pod that there is room for now.
-    pub fn readmissible(&self) -> Option<(&Key, &Cached)> {
-        let room = EXCESS_BUDGET_BYTES.saturating_sub(self.excess);
-        let (_, key) = self.waiting_for_room.first().filter(|(needed, _)| *needed <= room)?;
-        Some((key, self.record(key)?.smallest_skipped()?.1))
     }
 
     fn cached_from(&mut self, watch: PodWatch) -> impl Iterator<Item = &mut Cached> {

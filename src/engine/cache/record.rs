@@ -63,6 +63,17 @@ impl Cached {
         }
     }
 
+    /// Gives up the pod's body, and returns how much of the budget that frees.
+    pub(super) fn evict(&mut self) -> usize {
+        let needed = self.excess();
+        if needed > 0
+            && let Some(id) = self.id()
+        {
+            self.body = Body::Skipped(Box::new(id), Skip::NoRoom(needed));
+        }
+        needed
+    }
+
     pub(super) fn excess(&self) -> usize {
         self.packed().map_or(0, excess)
     }
@@ -158,12 +169,20 @@ impl Record {
         OVERHEAD_BYTES + self.all().filter_map(Cached::packed).map(Packed::bytes).sum::<usize>()
     }
 
+    pub fn has_finished_host_pod(&self) -> bool {
+        self.hosts.first().is_some_and(|host| self.history.has_finished_by_itself(&host.uid))
+    }
+
+    pub fn awaits_virtual_pod(&self) -> bool {
+        self.virtual_pod.is_none() && !self.virtual_deleted
+    }
+
     pub fn live_hosts(&self) -> usize {
         self.hosts.iter().filter(|host| !host.gone).count()
     }
 
-    /// `fresh` saves unpacking a pod that has just been put. `now` is in seconds since the Unix epoch.
-    pub fn state(&self, mut fresh: Option<(Side, Pod)>, now: i64) -> State {
+    /// `fresh` saves unpacking a pod that has just been put.
+    pub fn state(&self, mut fresh: Option<(Side, Pod)>, beside_vcluster: bool) -> State {
         let host = self.hosts.first();
         let mut pod = |side| {
             let cached = self.cached(side)?;
@@ -183,7 +202,8 @@ impl Record {
             (Some(Some(virtual_pod)), None) => State::VirtualOnly(Box::new(virtual_pod)),
             (Some(Some(virtual_pod)), Some(Some(host_pod))) => {
                 let (claims, history) = (self.claims.clone(), self.history.clone());
-                let pair = Box::new(Pair { virtual_pod, host_pod, host_gone, claims, history, now });
+                let pair =
+                    Box::new(Pair { virtual_pod, host_pod, host_gone, claims, history, beside_vcluster });
                 if pair.predates_restore() {
                     State::VirtualOnly(Box::new(pair.virtual_pod))
                 } else {
@@ -210,13 +230,16 @@ impl Record {
         }
     }
 
-    /// Of the pods that wait for room, with how much it needs.
-    pub(super) fn smallest_skipped(&self) -> Option<(usize, &Cached)> {
-        let waiting = self.all().filter_map(|cached| match cached.skip()? {
+    /// The pods that were skipped for lack of room, each with how much it needs.
+    pub fn waiting_for_room(&self) -> impl Iterator<Item = (usize, &Cached)> {
+        self.all().filter_map(|cached| match cached.skip()? {
             Skip::NoRoom(needed) => Some((needed, cached)),
             Skip::Undecodable => None,
-        });
-        waiting.min_by_key(|(needed, _)| *needed)
+        })
+    }
+
+    pub(super) fn smallest_skipped(&self) -> Option<(usize, &Cached)> {
+        self.waiting_for_room().min_by_key(|(needed, _)| *needed)
     }
 
     pub(super) fn all(&self) -> impl Iterator<Item = &Cached> {

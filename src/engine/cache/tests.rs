@@ -22,7 +22,7 @@ fn put(cache: &mut Cache, watch: PodWatch, pod: &Pod) -> Put {
 }
 
 fn followed(cache: &Cache) -> Option<(String, bool)> {
-    match cache.record(&Fixture::new().pod().id)?.state(None, 0) {
+    match cache.record(&Fixture::new().pod().id)?.state(None, true) {
         State::Pair(pair) => Some((pair.host_pod.id.uid, pair.host_gone)),
         _ => None,
     }
@@ -110,7 +110,7 @@ fn any_history_leaves_nothing_behind() {
         virtual_pods.iter().for_each(|pod| drop(cache.remove(Side::Virtual, &pod.id, now())));
         host_pods.iter().for_each(|pod| drop(cache.remove(Side::Host, &pod.id, now())));
         assert!(
-            cache.records.is_empty() && cache.keys_by_host_uid.is_empty() && cache.excess == 0,
+            cache.records.is_empty() && cache.keys_by_host_uid.is_empty() && cache.budget.used == 0,
             "seed {seed}"
         );
     }
@@ -129,5 +129,25 @@ fn huge_pods_share_a_budget_and_one_that_is_held_stays() {
     cache.remove(Side::Virtual, &numbered(0).id, now());
     assert_eq!(cache.readmissible().unwrap().1.id(), Some(numbered(32).id));
     assert_eq!(put(cache, VIRTUAL, &numbered(32)).skip, None);
-    assert!(cache.waiting_for_room.is_empty());
+    assert!(cache.budget.waiting_for_room.is_empty() && !cache.has_pods_to_invite());
+}
+
+#[test]
+fn skipped_pods_that_changed_are_guests_in_turn_and_leave_the_budget_as_it_was() {
+    let noise: String = std::iter::repeat_with(fastrand::alphanumeric).take(1 << 20).collect();
+    let huge = Fixture::new().field("message", json!(noise)).pod();
+    let numbered = |n: usize| Pod { id: PodId { uid: n.to_string(), ..PodId::default() }, ..huge.clone() };
+    let cache = &mut Cache::default();
+    (0..34).for_each(|n| drop(put(cache, VIRTUAL, &numbered(n))));
+    let used = cache.budget.used;
+    for (guest, needs_another_turn) in [(32, true), (33, false), (32, false)] {
+        assert_eq!(*cache.invite_guest().unwrap().0, numbered(guest).id);
+        assert_eq!(put(cache, VIRTUAL, &numbered(guest)).skip, None);
+        cache.dismiss_guest(needs_another_turn);
+        assert_eq!(cache.budget.used, used);
+    }
+    put(cache, VIRTUAL, &numbered(33));
+    assert!(!cache.has_pods_to_invite(), "a relist brings the same version");
+    put(cache, VIRTUAL, &Pod { resource_version: 2, ..numbered(33) });
+    assert!(cache.has_pods_to_invite());
 }

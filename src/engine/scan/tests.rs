@@ -62,8 +62,14 @@ impl Lab {
         let mut scan = Scan::new(&self.cache, PerSide::default());
         loop {
             let Self { cache, rules, now } = self;
-            let findings =
-                scan.step(&View { cache, writers: None, rules, virtual_scheduler: false, now: *now });
+            let findings = scan.step(&View {
+                cache,
+                writers: None,
+                rules,
+                beside_vcluster: true,
+                virtual_scheduler: false,
+                now: *now,
+            });
             scan.settled().iter().for_each(|(key, settled)| cache.settle(key, *settled));
             match findings {
                 Some(findings) => return findings,

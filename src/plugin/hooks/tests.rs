@@ -1,7 +1,11 @@
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures::FutureExt;
 use serde_json::{Value, json};
 
 use super::*;
-use crate::plugin::{memory::Version, turns::Turns};
+use crate::plugin::{deletions::Hold, servers::ServerError, turns::Turns};
 
 const V: Side = Side::Virtual;
 const H: Side = Side::Host;
@@ -24,63 +28,73 @@ fn with(mut pod: Value, key: &str, value: Value) -> Value {
     pod
 }
 
-fn hook(
-    pod: &Value,
-    act: impl FnOnce(&Object) -> Result<Option<String>, HookError>,
-) -> Result<Value, HookError> {
-    let reply = act(&Object::parse(&pod.to_string())?.unwrap())?;
-    Ok(reply.map_or_else(|| pod.clone(), |reply| serde_json::from_str(&reply).unwrap()))
+/// Each server has this one pod.
+struct Stored<'a>(Option<&'a Value>);
+
+impl Servers for Stored<'_> {
+    async fn get_pod(&self, _: Side, _: &PodId) -> Result<Option<Bytes>, ServerError> {
+        Ok(self.0.map(|pod| pod.to_string().into()))
+    }
+
+    async fn patch_virtual_status(&self, _: &PodId, patch: String) -> Result<(), ServerError> {
+        panic!("a write: {patch}")
+    }
+
+    fn host_pod_names(&self, virtual_pod: &PodId) -> Vec<PodId> {
+        vec![virtual_pod.clone()]
+    }
 }
 
-fn get(memory: &mut Memory, side: Side, pod: &Value) -> Value {
-    hook(pod, |pod| read(memory, side, pod).map(|shown| pod.reply(shown, &pod.resource_version)).transpose())
-        .unwrap()
+fn replied(pod: &Value, reply: Option<String>) -> Value {
+    reply.map_or_else(|| pod.clone(), |reply| reply.parse().unwrap())
 }
 
-fn put(memory: &mut Memory, side: Side, pod: &Value, stored: Option<&Value>) -> Result<Value, HookError> {
-    let stored = stored.map(Value::to_string);
-    let stored = stored.as_deref().map(|json| Object::parse(json).unwrap().unwrap());
-    hook(pod, |pod| update(memory, side, pod, stored.as_ref()))
+fn get(hooks: &Hooks, side: Side, pod: &Value) -> Value {
+    replied(pod, hooks.read(side, &pod.to_string(), Instant::now()).reply)
+}
+
+fn put(hooks: &Hooks, side: Side, pod: &Value, stored: Option<&Value>) -> Result<Value, HookError> {
+    Ok(replied(pod, hooks.update(side, &pod.to_string(), &Stored(stored)).now_or_never().unwrap()?))
 }
 
 #[test]
 fn only_the_status_of_a_tenants_host_pod_is_shown_falsely() {
-    let (memory, v, h) = (&mut Memory::default(), virtual_pod(1, "virtual"), host_pod(1, "host"));
-    assert_eq!(get(memory, H, &h), h, "no virtual pod was read");
-    assert_eq!(get(memory, V, &v), v);
+    let (hooks, v, h) = (&Hooks::default(), virtual_pod(1, "virtual"), host_pod(1, "host"));
+    assert_eq!(get(hooks, H, &h), h, "no virtual pod was read");
+    assert_eq!(get(hooks, V, &v), v);
     let mut shown = h.clone();
     shown["status"] = v["status"].clone();
-    assert_eq!(get(memory, H, &h), shown);
+    assert_eq!(get(hooks, H, &h), shown);
 
     let control_plane = with(host_pod(2, "host"), "annotations", Value::Null);
-    assert_eq!(get(memory, H, &control_plane), control_plane);
+    assert_eq!(get(hooks, H, &control_plane), control_plane);
     // As in a nested vcluster, or from a tenant who tries.
     let annotated = with(host_pod(3, "another virtual pod"), "uid", json!("other"));
-    assert_eq!(get(memory, V, &annotated), annotated);
+    assert_eq!(get(hooks, V, &annotated), annotated);
 }
 
 #[test]
 fn a_slow_list_does_not_bring_an_old_status_back_but_a_restore_does() {
-    let memory = &mut Memory::default();
-    get(memory, V, &virtual_pod(10, "new"));
-    get(memory, V, &virtual_pod(9, "old"));
-    assert_eq!(get(memory, H, &host_pod(1, "host"))["status"]["message"], "new");
-    put(memory, V, &virtual_pod(9, "new"), None).unwrap();
-    assert_eq!(get(memory, H, &host_pod(1, "host"))["status"]["message"], "old");
+    let hooks = &Hooks::default();
+    get(hooks, V, &virtual_pod(10, "new"));
+    get(hooks, V, &virtual_pod(9, "old"));
+    assert_eq!(get(hooks, H, &host_pod(1, "host"))["status"]["message"], "new");
+    put(hooks, V, &virtual_pod(9, "new"), None).unwrap();
+    assert_eq!(get(hooks, H, &host_pod(1, "host"))["status"]["message"], "old");
 }
 
 #[test]
 fn another_controllers_pod_is_read_and_written_as_it_is() {
     let marked = |pod| with(pod, "labels", json!({"vcluster.loft.sh/controlled-by": "other"}));
-    let memory = &mut Memory::default();
-    get(memory, V, &virtual_pod(1, "virtual"));
+    let hooks = &Hooks::default();
+    get(hooks, V, &virtual_pod(1, "virtual"));
     for (side, pod) in [(H, marked(host_pod(1, "host"))), (V, marked(virtual_pod(2, "virtual")))] {
-        assert_eq!(get(memory, side, &pod), pod);
+        assert_eq!(get(hooks, side, &pod), pod);
         let mut written = pod.clone();
         written["status"]["message"] = "by the other controller".into();
-        assert_eq!(put(memory, side, &written, Some(&pod)).unwrap(), written);
+        assert_eq!(put(hooks, side, &written, Some(&pod)).unwrap(), written);
     }
-    assert_eq!(get(memory, H, &host_pod(2, "host")), host_pod(2, "host"));
+    assert_eq!(get(hooks, H, &host_pod(2, "host")), host_pod(2, "host"));
 }
 
 #[test]
@@ -103,26 +117,26 @@ fn an_update_follows_status_writes_and_nothing_else() {
         (Some(bound), &unchanged),
     ] {
         for side in Side::BOTH {
-            let memory = &mut Memory::default();
-            let mut held = labelled(get(memory, side, &virtual_pod(1, "first")));
+            let hooks = &Hooks::default();
+            let mut held = labelled(get(hooks, side, &virtual_pod(1, "first")));
             held["status"]["message"] = "false".into();
-            assert_eq!(&put(memory, side, &held, stored.as_ref()).unwrap(), expected, "{stored:?}");
+            assert_eq!(&put(hooks, side, &held, stored.as_ref()).unwrap(), expected, "{stored:?}");
         }
     }
 }
 
 #[test]
 fn a_version_that_was_never_read_needs_the_server_to_vouch_for_it() {
-    let (memory, held) = (&mut Memory::default(), host_pod(5, "false"));
-    assert_eq!(put(memory, H, &held, None), Err(HookError::Forgotten));
-    assert_eq!(put(memory, H, &held, Some(&host_pod(6, "true"))), Err(HookError::Forgotten));
-    assert_eq!(put(memory, H, &held, Some(&host_pod(5, "true"))).unwrap()["status"]["message"], "true");
+    let (hooks, held) = (&Hooks::default(), host_pod(5, "false"));
+    assert_eq!(put(hooks, H, &held, None), Err(HookError::Forgotten));
+    assert_eq!(put(hooks, H, &held, Some(&host_pod(6, "true"))), Err(HookError::Forgotten));
+    assert_eq!(put(hooks, H, &held, Some(&host_pod(5, "true"))).unwrap()["status"]["message"], "true");
 }
 
 #[test]
 fn in_any_order_of_reads_an_update_carries_the_status_of_the_version_that_it_names() {
     for seed in 0..200 {
-        let (mut rng, memory) = (fastrand::Rng::with_seed(seed), &mut Memory::default());
+        let (mut rng, hooks) = (fastrand::Rng::with_seed(seed), &Hooks::default());
         let mut held = Vec::new();
         for _ in 0..40 {
             let side = rng.choice(Side::BOTH).unwrap();
@@ -130,21 +144,59 @@ fn in_any_order_of_reads_an_update_carries_the_status_of_the_version_that_it_nam
                 let pod = if side == V { virtual_pod } else { host_pod };
                 pod(version, &format!("{side} {version}"))
             };
-            held.push((side, get(memory, side, &at(side, rng.u32(1..12)))));
+            held.push((side, get(hooks, side, &at(side, rng.u32(1..12)))));
             let (side, pod) = rng.choice(&held).unwrap().clone();
             // Reading what we showed must not replace the truth.
-            get(memory, side, &pod);
+            get(hooks, side, &pod);
             let stored = rng.bool().then(|| at(side, rng.u32(1..12)));
-            let sent = put(memory, side, &pod, stored.as_ref()).unwrap();
+            let sent = put(hooks, side, &pod, stored.as_ref()).unwrap();
             let version = sent["metadata"]["resourceVersion"].as_str().unwrap();
             assert_eq!(sent["status"]["message"], format!("{side} {version}"), "seed {seed}");
         }
     }
 }
 
+#[test]
+fn a_deletion_waits_only_for_a_reason_and_only_until_its_deadline() {
+    let with_policy = |policy: &str| {
+        let mut v = virtual_pod(1, "");
+        v["spec"]["restartPolicy"] = policy.into();
+        v
+    };
+    let deleted = |pod| with(pod, "deletionTimestamp", json!("2030-01-01T00:00:00Z"));
+    let (server, job, h) = (with_policy("Always"), with_policy("Never"), host_pod(1, ""));
+    let mut anothers = h.clone();
+    anothers["metadata"]["annotations"]["vcluster.loft.sh/object-uid"] = "earlier".into();
+    // The virtual pod, the host pod that vcluster has read, and the one that the host has.
+    for case @ (v, read, on_host, expected) in [
+        (&server, None, Some(&h), Some((Hold::HostPodUnseen, 600))),
+        (&server, None, Some(&anothers), None),
+        (&server, None, None, None),
+        // vcluster found the two pods on different nodes.
+        (&server, Some(&h), Some(&h), None),
+        (&deleted(server.clone()), None, Some(&h), None),
+        (&job, Some(&h), None, Some((Hold::EndUnseen, 5))),
+        (&job, None, None, Some((Hold::EndUnseen, 5))),
+        (&job, Some(&deleted(h.clone())), Some(&h), None),
+        (&json!({"spec": 7}), None, Some(&h), None),
+    ] {
+        let (hooks, start) = (Hooks::default(), Instant::now());
+        get(&hooks, V, v);
+        read.inspect(|h| drop(get(&hooks, H, h)));
+        let hold_after = |seconds| {
+            let now = start + Duration::from_secs(seconds);
+            hooks.forget_old_holds(now);
+            hooks.delete_virtual(&v.to_string(), &Stored(on_host), now).now_or_never().unwrap().err()
+        };
+        assert_eq!(hold_after(0), expected.map(|(hold, _)| hold), "{case:?}");
+        if let Some((hold, deadline)) = expected {
+            assert_eq!([hold_after(deadline - 1), hold_after(deadline)], [Some(hold), None], "{case:?}");
+        }
+    }
+}
+
 #[tokio::test(start_paused = true)]
 async fn a_newer_virtual_pod_waits_for_the_read_of_the_host_pod_but_not_for_long() {
-    use futures::FutureExt;
     let [old, new] =
         [1, 2].map(|version| Version::of_virtual_pod(&virtual_pod(version, "").to_string()).unwrap());
     let turns = Turns::default();

@@ -7,7 +7,7 @@ mod takeover;
 use self::bench::*;
 use crate::{
     scene::*,
-    support::process::{free_port, proportional_kib},
+    support::process::{free_port, plugin_process, proportional_kib, signal},
 };
 
 const RESERVED: &str = "platform.example.com/approved";
@@ -61,9 +61,12 @@ async fn with_no_chart_it_is_the_whole_product() {
         None
     );
 
-    // It goes with its plugin, and leaves the Lease free.
-    crate::support::process::signal(bench.plugin.pid(), Signal::KILL);
-    eventually("the Lease to be free", async || bench.holder().await.is_empty()).await;
+    // It goes with its plugin, and the spare's fallback takes over.
+    let first = bench.holder().await;
+    signal(bench.plugin.pid(), Signal::KILL);
+    eventually("another fallback to lead", async || ![&*first, ""].contains(&&*bench.holder().await)).await;
+    round_trip(&bench.pair("later").await, "True").await;
+    assert!(std::fs::read(format!("/proc/{child}/cmdline")).unwrap_or_default().is_empty());
 }
 
 #[tokio::test]
@@ -110,10 +113,12 @@ async fn image_the_plugin_and_a_cold_fallback_take_25_mib_at_most() {
             (version.to_string().into(), "1".into());
         bench.plugin.mutate("GetVirtual", pod.to_string()).await.unwrap();
     }
-    // The two run the same file, whose pages are in memory once.
-    let [plugin, fallback] = [bench.plugin.pid(), bench.plugin.child().unwrap()].map(proportional_kib);
-    println!("the plugin takes {plugin} KiB, and the cold fallback {fallback} KiB");
-    assert!(plugin + fallback <= 25 << 10);
+    // The three run the same file, whose pages are in memory once.
+    let spare = plugin_process(bench.plugin.pid(), "spare").unwrap();
+    let [plugin, spare, fallback] =
+        [bench.plugin.pid(), spare, bench.plugin.child().unwrap()].map(proportional_kib);
+    println!("the plugin takes {plugin} KiB, the spare {spare} KiB, and the cold fallback {fallback} KiB");
+    assert!(plugin + spare + fallback <= 25 << 10);
 }
 
 #[tokio::test]
