@@ -24,7 +24,7 @@ pub use action::{Action, ClaimRead, Note, Read, Write};
 
 use self::{
     action::{Origin, Purpose},
-    cache::{Cache, Key, State, Version},
+    cache::{Cache, Key, Record, State, Version},
     recheck::Rechecks,
     scan::{Findings, Scan, View},
     work::Work,
@@ -137,13 +137,18 @@ impl Engine {
             Event::Connected(_) => self.writers[side].reset_backoff(),
             // The reply to our own write has usually brought this version already.
             Event::Changed(raw)
-                if self.cache.get(side, &raw.id).map(|cached| cached.version) >= raw.version() => {}
+                if self.cache.get(side, &raw.id).map(|cached| cached.version) >= raw.version() =>
+            {
+                self.learn_from_known_version(side, raw, context);
+            }
             Event::Changed(raw) => self.decode_and_put(watch, raw, false, context),
             // The pod left the watch's selector for a while. Only a list can say whether it is back.
             Event::Deleted(raw) if self.cache.version(side, &raw.id) > raw.version() => {
                 self.actions.push(Action::Relist(watch));
             }
-            Event::Replayed(raw) if self.cache.version(side, &raw.id) >= raw.version() => {}
+            Event::Replayed(raw) if self.cache.version(side, &raw.id) >= raw.version() => {
+                self.learn_from_known_version(side, raw, context);
+            }
             // The deletion that follows cannot show that the pod had finished before it.
             Event::Replayed(raw) => {
                 if raw.to_pod().is_ok_and(|pod| pod.has_finished_by_itself()) {
@@ -157,6 +162,20 @@ impl Engine {
                 }
             }
             Event::Undecodable | Event::Interrupted(_) => {}
+        }
+    }
+
+    /// The cache has this version or a later one. Only an earlier one shows that a deleted pod had finished first.
+    fn learn_from_known_version(&mut self, side: Side, raw: &RawObject, context: &Context) {
+        let Some(key) = self.cache.key_of(side, &raw.id).cloned() else { return };
+        if side == Side::Host
+            && self.cache.record(&key).is_some_and(Record::follows_terminating_host_pod)
+            && let Ok(pod) = raw.to_pod()
+            && pod.has_finished_by_itself()
+            && let Some(record) = self.cache.record_mut(&key)
+        {
+            record.history.host_pod_changed(&pod, || None);
+            self.review(&key, None, context);
         }
     }
 
@@ -315,9 +334,9 @@ impl Engine {
         match read.purpose {
             Purpose::Conflict | Purpose::Unlisted(_) => self.writers[read.side].read_done(read, taken, now),
             Purpose::Source(_) => self.writers[read.side.other()].read_done(read, taken, now),
-            Purpose::Readmit => self.rechecks.read_done(now),
+            Purpose::Readmit => self.rechecks.read_done(),
             Purpose::Recheck => {
-                self.rechecks.read_done(now);
+                self.rechecks.read_done();
                 // A claim may have been given its virtual name since.
                 let claims = self
                     .cache

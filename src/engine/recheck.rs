@@ -26,7 +26,8 @@ pub struct Rechecks {
     last: Option<Key>,
     pace: Pace,
     under_way: usize,
-    last_reply: Option<Instant>,
+    /// `None` until the guest has been read.
+    guest_leaves_at: Option<Instant>,
 }
 
 impl Rechecks {
@@ -57,9 +58,8 @@ impl Rechecks {
         self.under_way += reads;
     }
 
-    pub fn read_done(&mut self, now: Instant) {
+    pub fn read_done(&mut self) {
         self.under_way -= 1;
-        self.last_reply = Some(now);
     }
 }
 
@@ -70,22 +70,17 @@ impl Engine {
         let may_invite = matches!(context.permit, Permit::Granted { .. }) && context.watchers.all_live();
         loop {
             let ready_at = self.rechecks.ready_at(now)?.max(self.host_limiter.ready_at(now));
-            if let Some(guest) = self.cache.guest().cloned() {
-                let leaves_at = self.rechecks.last_reply.map_or(now, |reply| reply + GUEST_STAY);
-                if now < leaves_at {
-                    return Some(leaves_at);
-                }
-                self.cache.dismiss_guest(true);
-                self.review(&guest, None, context);
-            }
-            let invites = may_invite && self.cache.has_pods_to_invite();
+            let guest_leaves_at = self.end_overlong_stay(context);
+            let invites = may_invite && guest_leaves_at.is_none() && self.cache.has_pods_to_invite();
             if !invites && !self.rechecks.has_waiting() && self.cache.readmissible().is_none() {
-                return None;
+                return guest_leaves_at;
             }
             if ready_at > now {
-                return Some(ready_at);
+                return Some(guest_leaves_at.map_or(ready_at, |at| at.min(ready_at)));
             }
-            let reads = if invites { self.reads_of_next_guest(context) } else { self.next_reads(context)? };
+            let reads =
+                if invites { Some(self.reads_of_next_guest(context)) } else { self.next_reads(context) };
+            let Some(reads) = reads else { return guest_leaves_at };
             self.rechecks.started(reads.len(), now);
             if reads.iter().any(|read| read.side == Side::Host) {
                 self.host_limiter.take(now);
@@ -94,7 +89,20 @@ impl Engine {
         }
     }
 
+    /// Returns when the guest has to leave, if there still is one.
+    fn end_overlong_stay(&mut self, context: &Context) -> Option<Instant> {
+        let (guest, now) = (self.cache.guest()?.clone(), context.now.instant);
+        let leaves_at = *self.rechecks.guest_leaves_at.get_or_insert(now + GUEST_STAY);
+        if now < leaves_at {
+            return Some(leaves_at);
+        }
+        self.cache.dismiss_guest(true);
+        self.review(&guest, None, context);
+        None
+    }
+
     fn reads_of_next_guest(&mut self, context: &Context) -> Vec<Read> {
+        self.rechecks.guest_leaves_at = None;
         let Some((key, record)) = self.cache.invite_guest() else { return Vec::new() };
         let skipped = record.waiting_for_room().map(|(_, cached)| cached);
         skipped.filter_map(|cached| Read::of(&key, cached, Purpose::Readmit, context)).collect()

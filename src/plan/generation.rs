@@ -69,7 +69,8 @@ impl Edit {
     fn is_translated_to(&self, value: FieldValue, on_host: Option<FieldValue>) -> bool {
         let Some(name) = value.image_name else { return false };
         let has_name = |image: &Option<FieldValue>| image.and_then(|image| image.image_name) == Some(name);
-        let followed_the_only_edit = self.earlier.len() == 1 && on_host != self.on_host;
+        let followed_the_only_edit =
+            self.earlier.len() == 1 && self.on_host.is_some() && on_host != self.on_host;
         let has_the_new_name = has_name(&on_host) && !self.earlier.iter().any(has_name);
         followed_the_only_edit || has_the_new_name
     }

@@ -13,10 +13,13 @@ use lru::LruCache;
 use serde::Deserialize;
 use tracing::warn;
 
-use super::{hooks::Hooks, servers::Servers};
+use super::{
+    hooks::Hooks,
+    servers::{ServerError, Servers},
+};
 use crate::pod::{Pod, PodId, Side};
 
-/// A reconcile reads the host pod just before it deletes. For a pod that was forgotten, the host is asked.
+/// A reconcile reads the host pod just before it deletes.
 const HOST_PODS_REMEMBERED: NonZeroUsize = NonZeroUsize::new(4096).unwrap();
 /// vcluster's longest backoff is 1,000 s, so by then it no longer wants that deletion.
 const HOLDS_REMEMBERED_FOR: Duration = Duration::from_secs(1800);
@@ -42,9 +45,16 @@ impl Hold {
     }
 }
 
+/// A host pod, as vcluster last read it.
+#[derive(Clone, Copy)]
+pub struct LastRead {
+    pub is_terminating: bool,
+    pub is_finished: bool,
+}
+
 pub struct Deletions {
-    /// By the UID of each virtual pod whose host pod vcluster has read: whether that was terminating unfinished.
-    host_pods: LruCache<String, bool>,
+    /// By the UID of the virtual pod.
+    host_pods: LruCache<String, LastRead>,
     held_since: BTreeMap<(String, Hold), Instant>,
 }
 
@@ -55,11 +65,13 @@ impl Default for Deletions {
 }
 
 impl Deletions {
-    pub fn host_pod_read(&mut self, virtual_pod: &PodId, is_cut_short: bool) {
-        self.host_pods.put(virtual_pod.uid.clone(), is_cut_short);
+    pub fn host_pod_read(&mut self, virtual_pod: &PodId, read: LastRead) {
+        self.host_pods.put(virtual_pod.uid.clone(), read);
     }
 
     fn is_overdue(&mut self, pod: &PodId, hold: Hold, now: Instant) -> bool {
+        // Any wait gives a writer its time. After a long one, vcluster's next try would be as long in coming.
+        self.held_since.entry((pod.uid.clone(), Hold::EndUnseen)).or_insert(now);
         let since = *self.held_since.entry((pod.uid.clone(), hold)).or_insert(now);
         now - since >= hold.deadline()
     }
@@ -92,41 +104,49 @@ impl Hooks {
         if v.is_terminating() || v.controlled_by_another {
             return None;
         }
-        let host_pod_is_cut_short = self.deletions.lock().host_pods.get(&v.id.uid).copied();
-        if host_pod_is_cut_short.is_none() && may_have_host_pod(&v.id, servers).await {
-            return Some(Hold::HostPodUnseen);
+        let (spec, last_read) =
+            (Spec::of(json.as_bytes()), self.deletions.lock().host_pods.get(&v.id.uid).copied());
+        match last_read {
+            // vcluster is following the deletion of a pod that still runs.
+            Some(LastRead { is_terminating: true, is_finished: false }) => return None,
+            Some(LastRead { is_terminating: true, .. }) => {}
+            // A host pod that was read may have come into the cache only since this reconcile looked for it.
+            _ => match has_host_pod(&v.id, &spec, servers).await {
+                Ok(true) => return Some(Hold::HostPodUnseen),
+                Err(error) if last_read.is_none() && !error.is_lasting() => return Some(Hold::HostPodUnseen),
+                _ => {}
+            },
         }
         // A writer's watch sees every version of the host pod, where vcluster reads only the latest.
-        let may_have_finished = host_pod_is_cut_short != Some(true) && can_finish(json);
-        (may_have_finished && !v.status.is_finished()).then_some(Hold::EndUnseen)
+        let can_finish = matches!(&*spec.restart_policy, "Never" | "OnFailure");
+        (can_finish && !v.status.is_finished()).then_some(Hold::EndUnseen)
     }
 }
 
-async fn may_have_host_pod(v: &PodId, servers: &impl Servers) -> bool {
+/// A host pod on another node does not count, as vcluster rightly deletes the virtual pod for that.
+async fn has_host_pod(v: &PodId, spec: &Spec, servers: &impl Servers) -> Result<bool, ServerError> {
     for name in servers.host_pod_names(v) {
-        match servers.get_pod(Side::Host, &name).await {
-            Ok(Some(json)) if belongs_to(&json).as_ref() == Some(v) => return true,
-            Err(error) if !error.is_lasting() => return true,
-            _ => {}
+        let Some(json) = servers.get_pod(Side::Host, &name).await? else { continue };
+        if Pod::decode(&json).is_ok_and(|h| h.belongs_to.as_ref() == Some(v)) {
+            return Ok(spec.node_name.is_empty() || spec.node_name == Spec::of(&json).node_name);
         }
     }
-    false
+    Ok(false)
 }
 
-fn belongs_to(host_pod: &[u8]) -> Option<PodId> {
-    Pod::decode(host_pod).ok()?.belongs_to
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Spec {
+    node_name: String,
+    restart_policy: String,
 }
 
-fn can_finish(pod: &str) -> bool {
-    #[derive(Deserialize)]
-    struct Wire<'a> {
-        #[serde(borrow)]
-        spec: Spec<'a>,
+impl Spec {
+    fn of(pod: &[u8]) -> Self {
+        #[derive(Deserialize)]
+        struct WirePod {
+            spec: Spec,
+        }
+        serde_json::from_slice(pod).map(|WirePod { spec }| spec).unwrap_or_default()
     }
-    #[derive(Deserialize)]
-    #[serde(rename_all = "camelCase")]
-    struct Spec<'a> {
-        restart_policy: &'a str,
-    }
-    serde_json::from_str::<Wire>(pod).is_ok_and(|pod| pod.spec.restart_policy != "Always")
 }

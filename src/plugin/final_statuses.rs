@@ -21,8 +21,9 @@ use crate::{
 };
 
 const WRITERS_TURN: Duration = Duration::from_secs(1);
-/// Thousands of ordinary pods. One that does not fit is offered again at vcluster's next read.
-const BUDGET_BYTES: usize = 4 << 20;
+/// Tens of thousands of ordinary pods, or 2,500 with the longest termination messages. Beyond that, a final
+/// status is left to the writer.
+const BUDGET_BYTES: usize = 32 << 20;
 const DELIVERIES_AT_ONCE: usize = 8;
 /// Each conflict means that someone else has just written the pod.
 const ATTEMPTS: u32 = 3;

@@ -9,7 +9,7 @@ use std::time::Instant;
 use parking_lot::Mutex;
 
 use super::{
-    deletions::Deletions,
+    deletions::{Deletions, LastRead},
     final_statuses::FinalStatuses,
     memory::{Memory, Version},
     object::{HookError, Object},
@@ -91,7 +91,7 @@ impl Hooks {
         }
 
         let id = pod.belongs_to.as_ref()?;
-        self.deletions.lock().host_pod_read(id, pod.is_terminating && !is_finished);
+        self.deletions.lock().host_pod_read(id, LastRead { is_terminating: pod.is_terminating, is_finished });
         let v = memory.newest_virtual_pod(&id.uid)?;
         // A host pod that was deleted may have been cut short. Stock vcluster too deletes the virtual pod first.
         if is_finished && !v.is_finished && (!pod.is_terminating || v.is_terminating) {

@@ -34,12 +34,9 @@ pub enum ServerError {
 }
 
 impl ServerError {
-    /// Waiting would not help.
+    /// Waiting would not help. A denial is not among these: a server that has just started may deny anyone.
     pub fn is_lasting(&self) -> bool {
-        match self {
-            Self::NoCredentials | Self::Config(_) => true,
-            Self::Api(error) => error.is_denied(),
-        }
+        matches!(self, Self::NoCredentials | Self::Config(_))
     }
 }
 

@@ -99,7 +99,9 @@ pub async fn supervise(child: Child) {
 /// Returns only once the process has ended.
 async fn run(child: &Child) -> Result<(), Failure> {
     let mut command = Command::new(std::env::current_exe()?);
-    command.args(["plugin", child.name()]).stdin(Stdio::piped()).stdout(Stdio::piped()).kill_on_drop(true);
+    command.args(["plugin", child.name()]).stdin(Stdio::piped()).stdout(Stdio::piped());
+    // The spare must outlive a plugin that fails.
+    command.kill_on_drop(matches!(child, Child::Fallback { .. }));
     let mut process = command.spawn()?;
     let watched = watch(&mut process, child).await;
     if watched.is_err() {

@@ -99,7 +99,10 @@ impl Servers for Direct<'_> {
             Ok(reply) => reply
                 .map(drop)
                 .map_err(|refusal| error(Side::Virtual, Verb::JsonPatch, refused(refusal)).into()),
-            Err(broken) => Ok(*self.verdict.borrow_mut() = Err(broken)),
+            Err(broken) => {
+                *self.verdict.borrow_mut() = Err(broken);
+                Ok(())
+            }
         }
     }
 

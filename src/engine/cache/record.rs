@@ -173,6 +173,10 @@ impl Record {
         self.hosts.first().is_some_and(|host| self.history.has_finished_by_itself(&host.uid))
     }
 
+    pub fn follows_terminating_host_pod(&self) -> bool {
+        self.hosts.first().is_some_and(|host| host.terminating)
+    }
+
     pub fn awaits_virtual_pod(&self) -> bool {
         self.virtual_pod.is_none() && !self.virtual_deleted
     }

@@ -55,6 +55,17 @@ fn edits_that_were_seen_decide() {
 }
 
 #[test]
+fn a_host_pod_that_is_first_seen_after_an_edit_may_still_be_behind() {
+    for (on_host, expected) in [("mirror/a", 1), ("mirror/b", 2)] {
+        let versions = [pod(1, 1, "a"), pod(2, 1, "b")];
+        let mut pair = pair(&versions[1], &pod(1, 1, on_host));
+        pair.history.virtual_pod_changed(&versions[0].pod(), || None, None, || None);
+        pair.history.virtual_pod_changed(&versions[1].pod(), || Some(versions[0].pod()), None, || None);
+        assert_eq!(shown(&pair), expected, "{on_host}");
+    }
+}
+
+#[test]
 fn after_a_restart_a_value_that_differs_is_held_only_if_vcluster_copied_every_generation() {
     // The host pod's generation, whether it is deleted, the managers of its spec, and the generation to show.
     for case @ (generation, deleted, managers, expected) in [

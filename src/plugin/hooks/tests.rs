@@ -165,6 +165,8 @@ fn a_deletion_waits_only_for_a_reason_and_only_until_its_deadline() {
     };
     let deleted = |pod| with(pod, "deletionTimestamp", json!("2030-01-01T00:00:00Z"));
     let (server, job, h) = (with_policy("Always"), with_policy("Never"), host_pod(1, ""));
+    let mut on_another_node = server.clone();
+    on_another_node["spec"]["nodeName"] = "n2".into();
     let mut anothers = h.clone();
     anothers["metadata"]["annotations"]["vcluster.loft.sh/object-uid"] = "earlier".into();
     // The virtual pod, the host pod that vcluster has read, and the one that the host has.
@@ -172,8 +174,8 @@ fn a_deletion_waits_only_for_a_reason_and_only_until_its_deadline() {
         (&server, None, Some(&h), Some((Hold::HostPodUnseen, 600))),
         (&server, None, Some(&anothers), None),
         (&server, None, None, None),
-        // vcluster found the two pods on different nodes.
-        (&server, Some(&h), Some(&h), None),
+        (&server, Some(&h), Some(&h), Some((Hold::HostPodUnseen, 600))),
+        (&on_another_node, Some(&h), Some(&h), None),
         (&deleted(server.clone()), None, Some(&h), None),
         (&job, Some(&h), None, Some((Hold::EndUnseen, 5))),
         (&job, None, None, Some((Hold::EndUnseen, 5))),

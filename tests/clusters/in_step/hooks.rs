@@ -39,8 +39,10 @@ async fn vcluster_cannot_delete_a_pod_whose_host_pod_it_has_yet_to_see() {
     assert!(!may_delete(&bench.plugin, &started).await);
 
     pair.h.delete().await;
-    bench.proxies[1].inject(|_| Some(Fault::Answer(503)));
-    assert!(!may_delete(&bench.plugin, &started).await, "the host cannot say");
+    for code in [503, 401, 403] {
+        bench.proxies[1].inject(move |_| Some(Fault::Answer(code)));
+        assert!(!may_delete(&bench.plugin, &started).await, "the host answers {code}");
+    }
     bench.proxies[1].heal();
     assert!(may_delete(&bench.plugin, &started).await);
 }

@@ -97,6 +97,21 @@ async fn a_host_pod_that_is_deleted_while_it_runs_is_a_disruption_unless_vcluste
 }
 
 #[tokio::test]
+async fn a_host_pod_that_finished_before_a_deletion_that_lingers_has_succeeded() {
+    let scene = Scene::new().await;
+    let _daemon = scene.daemon(&[]).await;
+    let linger = |h: &mut Value| h["metadata"]["finalizers"] = json!(["example.com/hold"]);
+    let Pair { v, h } = scene.custom_pair(&job_pod("job"), linger).await;
+    h.patch("kubelet", running("True")).await;
+    v.shows("Ready", "True").await;
+    take_watch_down(&scene.host_proxy).await;
+    h.patch("kubelet", success()).await;
+    h.delete().await;
+    scene.host_proxy.heal();
+    v.until("the final status", |pod| pod["status"]["phase"] == "Succeeded").await;
+}
+
+#[tokio::test]
 async fn ready_stays_false_from_the_write_that_closes_a_gate_until_the_kubelet_has_seen_that() {
     let scene = Scene::new().await;
     let _daemon = scene.daemon(&[]).await;
