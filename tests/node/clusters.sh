@@ -9,6 +9,7 @@ export KUBECONFIG=$LAB/host.kubeconfig KUBECACHEDIR=$LAB/cache
 
 # The last two are the addresses of the Services `kubernetes` and `demo`.
 NODE_IP=192.0.2.1 HOST_IP=203.0.113.1 VIRTUAL_IP=203.0.113.2
+API_SERVER=(kube-apiserver)
 
 step() { printf '\n== %s\n' "$*"; }
 fail() {
@@ -28,6 +29,19 @@ daemon() { # NAME COMMAND...
   "${@:2}" >"$LAB/$1.log" 2>&1 &
 }
 
+# A daemon that a test can take away: it creates $LAB/NAME.away, and kills the process in $LAB/NAME.pid.
+# The pid file goes once that process has ended, and COMMAND starts again once NAME.away is removed.
+restartable() { # NAME COMMAND...
+  while true; do
+    "${@:2}" &
+    echo $! >"$LAB/$1.pid"
+    wait $! || true
+    [ -e "$LAB/$1.away" ] || break
+    rm "$LAB/$1.pid"
+    while [ -e "$LAB/$1.away" ]; do sleep 0.1; done
+  done >"$LAB/$1.log" 2>&1 &
+}
+
 write_kubeconfig() { # FILE CLUSTER SERVER NAMESPACE
   local config=(kubectl config --kubeconfig "$LAB/$1.kubeconfig")
   "${config[@]}" set-cluster c --server "$3" --certificate-authority "$LAB/$2/ca.crt" --embed-certs
@@ -42,7 +56,7 @@ start_api_server() { # NAME IP NAMES FLAG...
   "${new[@]}" -subj /CN=ca -keyout "$pki/ca.key" -out "$pki/ca.crt" 2>/dev/null
   "${new[@]}" -subj /CN=api -keyout "$pki/tls.key" -out "$pki/tls.crt" -CA "$pki/ca.crt" -CAkey "$pki/ca.key" \
     -addext "subjectAltName=$3" -addext basicConstraints=CA:FALSE 2>/dev/null
-  daemon "$1" kube-apiserver --etcd-servers http://127.0.0.1:2379 --etcd-prefix "/$1" \
+  restartable "$1" "${API_SERVER[@]}" --etcd-servers http://127.0.0.1:2379 --etcd-prefix "/$1" \
     --bind-address "$2" --secure-port 443 \
     --tls-cert-file "$pki/tls.crt" --tls-private-key-file "$pki/tls.key" \
     --token-auth-file "$LAB/tokens" --authorization-mode RBAC --service-cluster-ip-range 203.0.113.0/24 \
@@ -68,9 +82,9 @@ start_host() { # IP CONTROLLERS FLAG...
   write_kubeconfig host host "https://$1" team
   within 90 kubectl get --raw /readyz
   kubectl create namespace team
-  daemon controllers kube-controller-manager --kubeconfig "$KUBECONFIG" --secure-port 0 --leader-elect=false \
+  restartable controllers kube-controller-manager --kubeconfig "$KUBECONFIG" --secure-port 0 --leader-elect=false \
     --root-ca-file "$LAB/host/ca.crt" --controllers "$2"
-  daemon scheduler kube-scheduler --kubeconfig "$KUBECONFIG" --secure-port 0 --leader-elect=false
+  restartable scheduler kube-scheduler --kubeconfig "$KUBECONFIG" --secure-port 0 --leader-elect=false
 }
 
 # The kubelet wants to set kernel options and make cgroups. It gets stand-ins, and read-only mounts.
@@ -123,7 +137,7 @@ END
     "evictionHard": {"nodefs.available": "0%", "imagefs.available": "0%"}, "syncFrequency": "5s",
     "authentication": {"anonymous": {"enabled": true}, "webhook": {"enabled": false}},
     "authorization": {"mode": "AlwaysAllow"}}' >"$LAB/kubelet.json"
-  daemon kubelet kubelet --config "$LAB/kubelet.json" --kubeconfig "$KUBECONFIG" --resolv-conf "$LAB/resolv.conf" \
+  restartable kubelet kubelet --config "$LAB/kubelet.json" --kubeconfig "$KUBECONFIG" --resolv-conf "$LAB/resolv.conf" \
     --hostname-override n1 --node-ip "$NODE_IP"
   within 90 kubectl wait node/n1 --for=condition=Ready --timeout 1s
 }

@@ -1,6 +1,8 @@
 #!/bin/bash
 # Usage: VCLUSTER_BIN=FILE VCLUSTER_CHART=DIR [LAST_RELEASE_BIN=FILE LAST_RELEASE_CHART=DIR] tests/stack/run.sh [TEST-FILTER]
 # Brings up a whole one-node cluster, and runs tests/clusters/whole_stack on it. See docs/testing.md.
+# HOST_CALLS_ITSELF=v1.35.0 makes the host report that version, which the filter `resizes` needs.
+# With neither that nor a filter, `resizes` gets a second cluster. FAULT_MINUTES and FAULT_SEED are for `fault_run`.
 set -euo pipefail
 VCLUSTER_BIN=$(realpath -e "${VCLUSTER_BIN:?name a vcluster server binary}")
 VCLUSTER_CHART=$(realpath -e "${VCLUSTER_CHART:?name its chart}")
@@ -11,7 +13,13 @@ if [ -z "${LAB_ISOLATED:-}" ]; then
   STACK_TESTS=$(cargo test --locked --test clusters --no-run --message-format json-render-diagnostics |
     sed -n 's|.*"executable":"\([^"]*/deps/clusters-[^"]*\)".*|\1|p')
   export STACK_TESTS
-  exec tests/isolated.sh tests/stack/run.sh "$@"
+  if [ -n "${1:-}${HOST_CALLS_ITSELF:-}" ]; then
+    exec tests/isolated.sh tests/stack/run.sh "whole_stack::${1:-}"
+  fi
+  status=0
+  tests/isolated.sh tests/stack/run.sh whole_stack:: --skip whole_stack::resizes || status=$?
+  HOST_CALLS_ITSELF=v1.35.0 tests/isolated.sh tests/stack/run.sh whole_stack::resizes || status=$?
+  exit "$status"
 fi
 
 # shellcheck source=tests/node/clusters.sh
@@ -30,6 +38,16 @@ pack_syncer() { # NAME PROGRAM IMAGE
   add_libraries "$1" "$2"
   pack_image "$1" "$3" 'ENV PATH=/' 'USER 65532:65532' 'ENTRYPOINT ["/pod-status-syncer"]'
 }
+# vcluster and its chart choose by the version that the host reports. A copy of the server gets another
+# version string, and still behaves as the release that it is.
+rename_api_server() { # VERSION
+  local real
+  real=$(kube-apiserver --version | cut -d' ' -f2)
+  [[ $1 =~ ^v[0-9.]+$ && ${#1} = "${#real}" ]] || fail "HOST_CALLS_ITSELF must be a version as long as $real"
+  LC_ALL=C sed "s/${real//./\\.}/$1/g" "$(command -v kube-apiserver)" | install /dev/stdin "$LAB/kube-apiserver"
+  real=${real#v}
+  API_SERVER=("$LAB/kube-apiserver" --emulated-version "${real%.*}")
+}
 report() {
   local namespace
   kubectl get pods,leases --all-namespaces
@@ -39,9 +57,11 @@ report() {
   done 2>/dev/null || true
 }
 
+[[ $("$STACK_TESTS" --ignored --list "$@") = *": test"* ]] || fail "no test matches $1"
+
 step "Packing the images"
 syncer=${SYNCER_UNDER_TEST:-${CARGO_TARGET_DIR:-target}/debug/pod-status-syncer}
-servers=("$(command -v kube-apiserver)" "$(command -v kube-controller-manager)")
+servers=("$(command -v kube-apiserver)" "$(command -v kube-controller-manager)" "$(command -v kube-scheduler)")
 build_sleep_image
 pack_syncer syncer "$syncer" "$SYNCER_IMAGE"
 [ -z "$LAST_RELEASE_BIN" ] || pack_syncer last "$LAST_RELEASE_BIN" "${SYNCER_IMAGE%:*}:$("$LAST_RELEASE_BIN" --version | cut -d' ' -f2)"
@@ -55,6 +75,7 @@ pack_image vcluster localhost/vcluster:test 'ENTRYPOINT ["/vcluster", "start"]'
 
 step "Starting the host cluster"
 start_network "$NODE_IP"
+[ -z "${HOST_CALLS_ITSELF:-}" ] || rename_api_server "$HOST_CALLS_ITSELF"
 start_host "$NODE_IP" '*' --advertise-address "$NODE_IP"
 trap '[ $? = 0 ] || report' EXIT
 start_node overlayfs
@@ -64,4 +85,4 @@ daemon proxy kube-proxy --kubeconfig "$KUBECONFIG" --hostname-override n1 --prox
   --oom-score-adj 0 --conntrack-max-per-core 0 --conntrack-tcp-timeout-established 0 --conntrack-tcp-timeout-close-wait 0
 
 step "Testing"
-STACK_PKI=$LAB/host "$STACK_TESTS" --ignored --nocapture --test-threads 1 "whole_stack::${1:-}"
+STACK_LAB=$LAB STACK_PKI=$LAB/host "$STACK_TESTS" --ignored --nocapture --test-threads 1 "$@"
