@@ -1,6 +1,10 @@
 //! The same scenario on stock vcluster and with this product, compared. Run it with tests/stack/run.sh.
 
+mod fault_run;
+mod faults;
+mod ledger;
 mod outages;
+mod processes;
 mod scenario;
 mod stack;
 mod upgrades;

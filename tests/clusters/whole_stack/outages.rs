@@ -244,7 +244,7 @@ async fn two_vcluster_replicas_with_no_chart_have_one_writer() {
     let stack = Stack::install("replicas", &lines).await;
     let pair = gated_pair(&stack).await;
     exchange(&pair).await;
-    let control_plane = stack.host.items(&format!("{}?labelSelector=app=vcluster", stack.host_pods())).await;
+    let control_plane = stack.control_plane_pods().await;
     let holder = stack.holder().await;
     let (leaders, others): (Vec<_>, Vec<_>) = control_plane
         .iter()

@@ -36,6 +36,16 @@ impl std::ops::Deref for Stack {
     }
 }
 
+/// Elsewhere, `KUBECONFIG` would name the cluster of whoever runs the test.
+fn assert_in_the_lab() {
+    assert!(env::var_os("STACK_PKI").is_some(), "run this through tests/stack/run.sh");
+}
+
+pub fn host() -> Api {
+    assert_in_the_lab();
+    Api::from_yaml(&fs::read_to_string(env::var("KUBECONFIG").unwrap()).unwrap())
+}
+
 pub async fn succeed(program: &str, args: &[&str]) -> String {
     let output = run_within(300 * SECOND, command(program, args)).await;
     assert_eq!(output.code, 0, "{program} {args:?}: {}", output.stderr);
@@ -61,7 +71,7 @@ impl Stack {
     /// vcluster alone, with these lines in its values besides the lab's.
     pub async fn install(namespace: &str, lines: &str) -> Self {
         let (pki, directory) = (setting("STACK_PKI"), scratch());
-        let host = Api::from_yaml(&fs::read_to_string(env::var("KUBECONFIG").unwrap()).unwrap());
+        let host = host();
         let last_byte = if namespace == "team" { 2 } else { NEXT_SERVICE_IP.fetch_add(1, Ordering::Relaxed) };
         let service_ip = format!("203.0.113.{last_byte}");
         let file = |name: &str| directory.path().join(name).display().to_string();
@@ -106,6 +116,17 @@ impl Stack {
         Self { site, service_ip, directory, _etcd: etcd }
     }
 
+    /// vcluster with the plugin and these further lines, and our chart, once a daemon leads.
+    pub async fn with_syncer(namespace: &str, lines: &str) -> Self {
+        assert_in_the_lab();
+        let flags = ["--dry-run=client", "-n", namespace, "--set=vcluster.name=demo"];
+        let notes = succeed("helm", &[&["install", "s", CHART][..], &flags].concat()).await;
+        let stack = Self::install(namespace, &(printed_lines(&notes) + lines)).await;
+        stack.release(CHART, namespace, "replicaCount=2").await;
+        stack.led_by(DAEMON).await;
+        stack
+    }
+
     pub async fn upgrade_vcluster(&self, lines: &str) {
         upgrade_vcluster(self.directory.path(), &self.host_namespace, lines).await;
     }
@@ -133,6 +154,15 @@ impl Stack {
         self.host.items(&format!("{}?labelSelector={selector}", self.host_pods())).await
     }
 
+    pub async fn control_plane_pods(&self) -> Vec<Value> {
+        self.host.items(&format!("{}?labelSelector=app=vcluster", self.host_pods())).await
+    }
+
+    /// The path of the host pods that vcluster made.
+    pub fn tenants_host_pods(&self) -> String {
+        format!("{}?labelSelector=vcluster.loft.sh/managed-by={VCLUSTER}", self.host_pods())
+    }
+
     pub async fn set_replicas(&self, deployment: &str, replicas: usize) {
         let path = format!("/apis/apps/v1/namespaces/{}/deployments/{deployment}", self.host_namespace);
         // Under Helm's name, or its next upgrade would conflict.
@@ -150,12 +180,17 @@ impl Stack {
         .await;
     }
 
-    pub async fn holder(&self) -> String {
+    /// The Lease's `spec`, or null.
+    pub async fn lease(&self) -> Value {
         let path = format!(
             "/apis/coordination.k8s.io/v1/namespaces/{}/leases/pod-status-syncer-demo",
             self.host_namespace
         );
-        text(&self.host.try_get(&path).await.unwrap_or_default()["spec"]["holderIdentity"]).to_owned()
+        self.host.try_get(&path).await.unwrap_or_default()["spec"].take()
+    }
+
+    pub async fn holder(&self) -> String {
+        text(&self.lease().await["holderIdentity"]).to_owned()
     }
 
     pub async fn led_by(&self, holder: &str) {
