@@ -2,6 +2,7 @@
 
 mod fault_run;
 mod faults;
+mod in_step;
 mod ledger;
 mod outages;
 mod processes;
