@@ -6,6 +6,7 @@ mod in_step;
 mod ledger;
 mod outages;
 mod processes;
+mod resizes;
 mod scenario;
 mod stack;
 mod upgrades;
