@@ -6,13 +6,16 @@ use std::{
     time::{Duration, Instant},
 };
 
-use crate::whole_stack::{
-    faults::{briefly, create_patiently, delete_gracefully, virtual_name},
-    ledger::Ledger,
-    scenario::pod,
-    stack::Stack,
+use crate::{
+    scene::*,
+    support::api::STRATEGIC,
+    whole_stack::{
+        faults::{briefly, create_patiently, delete_gracefully, virtual_name},
+        ledger::Ledger,
+        scenario::pod,
+        stack::Stack,
+    },
 };
-use crate::{scene::*, support::api::STRATEGIC};
 
 pub const DEPLOYMENTS: &str = "/apis/apps/v1/namespaces/default/deployments";
 pub const REPLICAS: usize = 3;

@@ -2,11 +2,11 @@
 
 use std::time::Instant;
 
-use super::{
-    super::{ledger::ending, scenario::JOBS},
-    side::{DEPLOYMENTS, REPLICAS, Side},
+use super::side::{DEPLOYMENTS, REPLICAS, Side};
+use crate::{
+    scene::*,
+    whole_stack::{ledger::ending, scenario::JOBS},
 };
-use crate::scene::*;
 
 /// The lists name each case, so that a failure can be traced.
 #[derive(Default)]

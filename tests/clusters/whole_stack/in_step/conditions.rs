@@ -4,17 +4,18 @@ use std::pin::pin;
 
 use futures::StreamExt;
 
-use super::{
-    super::{
+use super::{Stopped, a_daemon_writes};
+use crate::{
+    scene::*,
+    support::process::signal,
+    whole_stack::{
         faults::{delete_gracefully, is_gone, signal_daemons},
         outages::gated_pair,
         processes,
         scenario::pod,
         stack::Stack,
     },
-    Stopped, a_daemon_writes,
 };
-use crate::{scene::*, support::process::signal};
 
 /// An in-place updater takes a pod out of service in this way. A wrong `Ready` would last only until the
 /// kubelet has seen the gate, so a watch checks each version of the pod.

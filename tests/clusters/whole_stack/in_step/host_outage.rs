@@ -1,11 +1,13 @@
 //! After an outage of the host's API, vcluster's cache of the host is behind ours. vcluster deletes a pod
 //! that has a `startTime` and no host pod in that cache.
 
-use crate::scene::*;
-use crate::whole_stack::{
-    faults::{briefly, create_patiently, take_host_away},
-    scenario::pod,
-    stack::Stack,
+use crate::{
+    scene::*,
+    whole_stack::{
+        faults::{briefly, create_patiently, take_host_away},
+        scenario::pod,
+        stack::Stack,
+    },
 };
 
 const PODS: usize = 25;

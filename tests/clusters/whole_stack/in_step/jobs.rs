@@ -1,15 +1,15 @@
 //! A Job's outcome is that of its work, while no daemon writes and across a pause.
 
-use super::{
-    super::{
+use super::{Stopped, a_daemon_writes};
+use crate::{
+    scene::*,
+    whole_stack::{
         faults::{self, briefly, delete_gracefully, signal_daemons},
         ledger::{Ledger, ending},
         scenario::JOBS,
         stack::Stack,
     },
-    Stopped, a_daemon_writes,
 };
-use crate::scene::*;
 
 /// Starts a Job whose work ends when the ledger releases it.
 async fn start_held(stack: &Stack, ledger: &Ledger, name: &str, spec: Value) -> Pair {

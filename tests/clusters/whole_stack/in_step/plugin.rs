@@ -2,8 +2,11 @@
 
 use std::time::Instant;
 
-use crate::whole_stack::{processes, scenario::pod, stack::Stack};
-use crate::{scene::*, support::process::signal};
+use crate::{
+    scene::*,
+    support::process::signal,
+    whole_stack::{processes, scenario::pod, stack::Stack},
+};
 
 #[tokio::test]
 #[ignore = "needs root, VCLUSTER_BIN and VCLUSTER_CHART; run tests/stack/run.sh"]
