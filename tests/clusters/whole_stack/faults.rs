@@ -27,7 +27,7 @@ async fn restart(part: &str, away: Duration) {
 pub async fn take_host_away(host: &Api, away: Duration) {
     restart("host", away).await;
     within(120 * SECOND, "the host's API server", async || host.try_get("/readyz").await.ok()).await;
-    for part in ["kubelet", "scheduler", "controllers"] {
+    for part in ["kubelet", "scheduler", "controllers", "proxy"] {
         restart(part, Duration::ZERO).await;
     }
 }

@@ -8,7 +8,7 @@ use crate::{scene::*, support::process::scratch};
 /// `$0` is the Job's name, and `$1` how long its work takes. SIGTERM ends it with 0 only in a pause, for
 /// stock vcluster, like Kubernetes, may or may not complete a Job whose evicted pod exits 0.
 /// No work ends in a pause, so that some is under way when the pods are deleted.
-const WORK: &str = r#"trap '[ -e /ledger/pause ] && exit 0; exit 143' TERM
+const WORK: &str = r#"trap '[ -e /ledger/pause ] || exit 143; echo "$0" >>/ledger/quitters; exit 0' TERM
 echo "started $HOSTNAME" >>"/ledger/$0"
 sleep "$1" & wait
 while [ -e /ledger/pause ] || [ -e "/ledger/$0.held" ]; do sleep 0.2 & wait; done
@@ -77,6 +77,11 @@ impl Ledger {
         let result = pause.await;
         fs::remove_file(self.file("pause")).unwrap();
         result
+    }
+
+    /// How many pods have exited 0 in a pause.
+    pub fn quitters(&self) -> usize {
+        fs::read_to_string(self.file("quitters")).unwrap_or_default().lines().count()
     }
 
     pub fn record(&self, job: &str) -> Record {

@@ -16,7 +16,7 @@ use tally::Tally;
 use super::{faults, processes, scenario::JOBS, stack::Stack};
 use crate::{scene::*, support::process::signal};
 
-/// The default. A run of this length has every kind of fault.
+/// The default. A run of this length goes on, if need be, until it has had every kind of fault.
 const FULL_MINUTES: u64 = 10;
 /// Between two bare pods, and between two Jobs.
 const TRICKLE: Duration = Duration::from_secs(4);
@@ -127,7 +127,16 @@ impl Run {
             }
             Kind::Pause => {
                 self.on_both(async |side| {
-                    let pods = side.ledger.during(faults::pause(&side.stack)).await;
+                    let before = side.ledger.quitters();
+                    let pods = side
+                        .ledger
+                        .during(async {
+                            // No work ends from here on, so the Jobs that start now are running at the pause.
+                            sleep(3 * TRICKLE).await;
+                            faults::pause(&side.stack).await
+                        })
+                        .await;
+                    assert!(side.ledger.quitters() > before, "the pause interrupted no Job");
                     side.disrupted.borrow_mut().extend(pods);
                 })
                 .await;
@@ -161,8 +170,9 @@ impl Run {
         let (began, name) = (Instant::now(), format!("{kind:?} at {:.0?}", self.start.elapsed()));
         self.set_blind(kind.blinds_vcluster());
         self.inject(kind, random).await;
+        let lasted = began.elapsed();
         if self.recovers(&name).await {
-            println!("  {name}: pods start again after {:.0?}", began.elapsed());
+            println!("  {name}, for {lasted:.0?}: pods start again {:.0?} later", began.elapsed() - lasted);
             return;
         }
         // The run has failed. A restart lets the remaining faults show what else goes wrong.
@@ -172,21 +182,21 @@ impl Run {
         assert!(self.recovers(&name).await, "no pod starts even after a restart");
     }
 
-    /// One fault at a time, in rounds that have each kind once. Returns how many there were.
-    async fn faults(&self, length: Duration, mut random: fastrand::Rng) -> usize {
+    /// One fault at a time, in rounds that have each kind once.
+    async fn faults(&self, minutes: u64, mut random: fastrand::Rng) {
         assert!(self.recovers("the start").await, "no pod starts before the first fault");
-        let (mut round, mut count) = (Vec::new(), 0);
-        loop {
+        let least = if minutes >= FULL_MINUTES { Kind::ALL.len() } else { 1 };
+        let mut round = Vec::new();
+        for count in 0.. {
             sleep(SECOND * random.u32(5..=12)).await;
-            if self.start.elapsed() > length {
-                return count;
+            if count >= least && self.start.elapsed() > Duration::from_secs(60 * minutes) {
+                return;
             }
             if round.is_empty() {
                 round.extend(Kind::ALL);
                 random.shuffle(&mut round);
             }
             self.suffer(round.pop().unwrap(), &mut random).await;
-            count += 1;
         }
     }
 
@@ -217,25 +227,19 @@ async fn under_the_same_faults_we_lose_no_more_work_than_stock() {
 
     let controllers = run.on_both(async |side| tokio::join!(side.play_the_tenant(), side.play_the_cleaner()));
     let play = async {
-        let count = tokio::select! {
+        tokio::select! {
             () = run.trickle(random.fork()) => unreachable!(),
-            count = run.faults(Duration::from_secs(60 * minutes), random.fork()) => count,
-        };
-        run.settle().await;
-        count
+            () = run.faults(minutes, random.fork()) => run.settle().await,
+        }
     };
-    let count = tokio::select! {
+    tokio::select! {
         _ = controllers => unreachable!(),
-        count = play => count,
-    };
+        () = play => {}
+    }
 
     let (stock, ours) = run.tallies().await;
     tally::print_table(&stock, &ours);
-    let mut complaints = tally::complaints(&stock, &ours);
-    let least = if minutes >= FULL_MINUTES { Kind::ALL.len() } else { 1 };
-    if count < least {
-        complaints.push(format!("there was time for {count} faults, not for {least}"));
-    }
+    let complaints = tally::complaints(&stock, &ours);
     // After a failure the stacks stay, as tests/stack/run.sh then prints their logs.
     assert!(complaints.is_empty(), "{}", complaints.join("\n"));
     tokio::join!(run.stock.stack.uninstall(), run.ours.stack.uninstall());

@@ -24,6 +24,7 @@ pub struct Tally {
     /// The same, where the host pod went in a drain or while a vcluster could not see it.
     /// The count depends on how fast each vcluster came back, so it is shown and not compared.
     jobs_wasted_unseen: usize,
+    quitters: usize,
     jobs_hollow: Vec<String>,
     jobs_open: Vec<String>,
     /// Open Jobs that wait for a terminating pod. On stock vcluster that pod may never end.
@@ -38,6 +39,7 @@ impl Tally {
         let deployment = side.stack.virt.get(&format!("{DEPLOYMENTS}/gated")).await;
         let mut tally = Self {
             available: deployment["status"]["availableReplicas"].as_u64().unwrap_or(0) as usize,
+            quitters: side.ledger.quitters(),
             stalls: side.stalls.borrow().clone(),
             ..Self::default()
         };
@@ -99,7 +101,7 @@ impl Tally {
         self.has_nearly_settled() && self.jobs_open.is_empty()
     }
 
-    fn rows(&self) -> [(&'static str, usize); 13] {
+    fn rows(&self) -> [(&'static str, usize); 14] {
         [
             ("Pods that ran, Jobs' aside", self.pods_run),
             ("Pods deleted after a drain or a pause", self.pods_disrupted),
@@ -110,6 +112,7 @@ impl Tally {
             ("  and whose host pod was cleaned up in vcluster's sight", self.jobs_cleaned),
             ("  that failed or ran again", self.jobs_wasted.len()),
             ("  the same, drained or out of sight (not compared)", self.jobs_wasted_unseen),
+            ("Jobs' pods that exited 0 in a pause", self.quitters),
             ("Jobs that are Complete with their work undone", self.jobs_hollow.len()),
             ("Jobs that never ended", self.jobs_open.len()),
             ("Available replicas of the Deployment", self.available),

@@ -80,8 +80,8 @@ pub async fn paused_jobs_run_again(stack: &Stack) {
     for (name, policy) in jobs {
         start_held(stack, &ledger, name, json!({"backoffLimit": 1, "podReplacementPolicy": policy})).await;
     }
-    let deleted = ledger.during(faults::pause(stack)).await;
-    assert_eq!(deleted.iter().filter(|pod| pod.starts_with("paused-")).count(), jobs.len());
+    ledger.during(faults::pause(stack)).await;
+    assert_eq!(ledger.quitters(), jobs.len(), "pods that exited 0 on SIGTERM");
     faults::resume(stack).await;
 
     for (name, _) in jobs {
