@@ -140,6 +140,7 @@ impl Cache {
             self.ledger.unsettled.insert(key.clone());
             Box::new(Record::new(now.instant + GRACE.saturating_sub(age)))
         });
+        let placement = self.record(&key).map(Record::placement);
         self.change(&key, |record| {
             if deleted || pod.is_some_and(Pod::is_restored) {
                 record.alone_from = now.instant + GRACE;
@@ -171,6 +172,11 @@ impl Cache {
                 record.history.host_pod_changed(pod, || record.virtual_pod.as_ref()?.pod());
             }
         });
+        if let Some(record) = self.records.get_mut(&key)
+            && Some(record.placement()) != placement
+        {
+            record.expect_first_copy(now.instant);
+        }
         if is_news {
             self.invite_if_skipped(&key);
         }

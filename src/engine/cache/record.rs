@@ -234,6 +234,21 @@ impl Record {
         }
     }
 
+    /// vcluster copies what the host's admission added, such as a LimitRange's annotation, as soon as it has made
+    /// the host pod, or else once it has bound the virtual pod. That is just when the first statuses come.
+    pub(super) fn expect_first_copy(&mut self, now: Instant) {
+        if let [Some(on_virtual), Some(on_host)] = Side::BOTH.map(|side| self.metadata[side])
+            && on_virtual != on_host
+        {
+            self.copy_expected = Some((Side::Virtual, now + COPY_PATIENCE));
+        }
+    }
+
+    /// Whether there is a host pod, and whether the virtual pod has a node.
+    pub(super) fn placement(&self) -> (bool, bool) {
+        (!self.hosts.is_empty(), self.scheduling.is_some_and(|(_, bound)| bound))
+    }
+
     /// The pods that were skipped for lack of room, each with how much it needs.
     pub fn waiting_for_room(&self) -> impl Iterator<Item = (usize, &Cached)> {
         self.all().filter_map(|cached| match cached.skip()? {
