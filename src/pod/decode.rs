@@ -116,7 +116,7 @@ impl<'de> Members<'de> for Marks {
             Some(_) => drop(map.next_value::<IgnoredAny>()?),
             // vcluster sets these on host pods, and never copies them.
             None if key.starts_with("cluster-autoscaler.kubernetes.io/") => {
-                drop(map.next_value::<IgnoredAny>()?)
+                map.next_value::<IgnoredAny>()?;
             }
             None => self.others = Digest::of((self.others, key, map.next_value::<&RawValue>()?.get())),
         }

@@ -211,7 +211,7 @@ impl World {
         else {
             return Ok(());
         };
-        let is_due = value(source, kind).and_then(origin).is_some_and(|(_, current)| current == serial);
+        let is_due = value(source, kind).and_then(origin) == Some((virtual_uid(target), serial));
         let verdict = require(
             !is_due || self.checker.copied.get(&(virtual_uid(target).to_owned(), kind)) >= Some(&serial),
             || format!("5: one failing pod delays {}", describe(target)),
