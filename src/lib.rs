@@ -15,7 +15,7 @@
 //! cluster     clients, credentials, requests, connections
 //! report      log, metrics, Events, PodStatusSync
 //! runtime     the one task that drives a replica
-//! plugin      the vcluster hand-over, and the fallback's supervisor
+//! plugin      the hooks in vcluster, the spare, and the fallback's supervisor
 //! inspect     what `status`, `check` and `list` find out
 //! cli         flags, and one file a command
 //! ```

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::{
     actors::{EXTRA, GATE, HOST_GATE, HOST_ONLY, NAMES, READY, RESERVED, SLOTS, configured_rules, describe},
     model::Pod,
+    workloads::gates_are_met,
     world::{Process, Time, World},
 };
 use crate::{
@@ -248,7 +249,10 @@ impl World {
                 Some(format!("vcluster is not done with {}", describe(v)))
             }
             [Some(v), Some(h)] => {
-                let mut copied = Side::BOTH.into_iter().flat_map(|side| kinds(side)[0]);
+                // No kubelet looks at a finished pod's gates again, so its `Ready` may be held back for good.
+                let holds_ready = h.status.is_finished() && !gates_are_met(&h.status);
+                let copied = Side::BOTH.into_iter().flat_map(|side| kinds(side)[0]);
+                let mut copied = copied.filter(|kind| !holds_ready || **kind != READY);
                 let agree = (&v.status.phase, &v.status.start_time)
                     == (&h.status.phase, &h.status.start_time)
                     && copied.all(|kind| v.status.find(kind) == h.status.find(kind));
