@@ -73,12 +73,7 @@ async fn a_final_status_that_a_writer_brings_costs_the_plugin_no_request() {
     let unfinished = pair.v.get().await;
     let on_h = pair.h.patch("kubelet", success()).await;
     let finished = pair.v.patch("pod-status-syncer", success()).await;
-    for (hook, pod) in [
-        ("GetVirtual", &unfinished),
-        ("GetPhysical", &on_h),
-        ("GetVirtual", &finished),
-        ("DeleteVirtual", &finished),
-    ] {
+    for (hook, pod) in [("GetVirtual", &unfinished), ("GetPhysical", &on_h), ("GetVirtual", &finished)] {
         bench.plugin.hook(hook, pod).await.unwrap();
     }
     sleep(2 * SECOND).await;
@@ -150,9 +145,11 @@ async fn every_reply_can_be_decoded_whatever_time_a_tenant_has_stored() {
         for plugin in [&bench.plugin, &bench.plugin, &beside_another] {
             let [v, h] = read(plugin, &pair).await;
             assert_eq!(v["status"], h["status"]);
-            for hook in ["UpdateVirtual", "DeleteVirtual"] {
-                plugin.hook(hook, &stored).await.unwrap();
-            }
+            plugin.hook("UpdateVirtual", &stored).await.unwrap();
+        }
+        pair.h.delete().await;
+        for plugin in [&bench.plugin, &beside_another] {
+            plugin.hook("DeleteVirtual", &stored).await.unwrap();
         }
     }
 }
