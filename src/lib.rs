@@ -46,6 +46,7 @@ mod serve;
 #[cfg(test)]
 mod simulation;
 mod text;
+mod tuning;
 mod watch;
 
 pub use cli::main;

@@ -38,6 +38,7 @@ fallback:
 # The daemon's flags; see docs/flags.md.
 hostConditions: []
 reservedConditions: []
+tenantConditions: []
 # Needs no rights on pods/status on the host. Tenants' readiness gates then never pass.
 upwardOnly: false
 soleWriter: false

@@ -124,7 +124,7 @@ impl ApiError {
     }
 
     pub fn is_write(&self) -> bool {
-        self.verb == Verb::JsonPatch
+        matches!(self.verb, Verb::JsonPatch | Verb::Apply)
     }
 
     /// The object changed, was recreated or went away since it was read.

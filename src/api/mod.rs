@@ -34,6 +34,8 @@ pub enum Verb {
     Create,
     Update,
     JsonPatch,
+    /// A server-side apply.
+    Apply,
 }
 
 impl Verb {
@@ -45,7 +47,7 @@ impl Verb {
             Self::Watch => "watch",
             Self::Create => "create",
             Self::Update => "update",
-            Self::JsonPatch => "patch",
+            Self::JsonPatch | Self::Apply => "patch",
         }
     }
 }

@@ -24,6 +24,8 @@ use crate::{
     pod::Json,
 };
 
+const PODS_SHOWN: usize = 20;
+
 #[derive(Args)]
 pub struct Check {
     #[command(flatten)]
@@ -116,11 +118,7 @@ impl Check {
         {
             Ok(snapshot) => {
                 snapshot.check_match(&clusters).await?;
-                let (mut findings, values) = census.judge(&clusters.rules);
-                let skipped = snapshot.summary.skipped;
-                findings.extend((skipped > 0).then(|| {
-                    Finding::unchecked(format!("{skipped} pods are too large, or cannot be decoded"))
-                }));
+                let (findings, values) = census.judge(&clusters.rules, snapshot.summary.skipped);
                 report.add("conditions", Ok(findings));
                 (report.conditions, report.values) = (census.into_usages(), Some(values));
             }
@@ -159,12 +157,21 @@ impl Report {
                 self.conditions.iter().map(cells),
             )? + "\n";
         }
-        let rows = self.findings.iter().flat_map(|Named { check, finding }| {
-            let row = [(*check).to_owned(), <&str>::from(finding.result).to_owned(), finding.message.clone()];
-            std::iter::once(row).chain(
-                finding.cure.iter().map(|cure| [String::new(), String::new(), format!("cure: {cure}")]),
-            )
-        });
+        let mut rows = Vec::new();
+        for Named { check, finding } in &self.findings {
+            rows.push([
+                (*check).to_owned(),
+                <&str>::from(finding.result).to_owned(),
+                finding.message.clone(),
+            ]);
+            let mut details: Vec<_> =
+                finding.pods.iter().take(PODS_SHOWN).map(|pod| format!("pod: {pod}")).collect();
+            if finding.pods.len() > PODS_SHOWN {
+                details.push("... and more, which -o json lists".to_owned());
+            }
+            details.extend(finding.cure.iter().map(|cure| format!("cure: {cure}")));
+            rows.extend(details.into_iter().map(|detail| [String::new(), String::new(), detail]));
+        }
         text += &table(["CHECK", "RESULT", "FINDING"], rows)?;
         text += if self.safe { "\nThis is safe.\n" } else { "\nThis needs attention.\n" };
         if let Some(values) = &self.values {
@@ -174,6 +181,9 @@ impl Report {
                 host.text(),
                 reserved.text()
             );
+            if !values.tenant_conditions.is_empty() {
+                text += &format!("tenantConditions: {}\n", Json::of(&values.tenant_conditions).text());
+            }
             text += if values.upward_only { "upwardOnly: true\n" } else { "" };
         }
         Ok(text)

@@ -4,7 +4,7 @@ use std::{env, str::FromStr};
 
 use clap::error::{ContextKind, ContextValue};
 
-use crate::names::variable;
+use crate::{names::variable, tuning};
 
 /// An empty variable counts as unset, since templates leave those behind.
 pub fn attach(command: clap::Command) -> clap::Command {
@@ -30,18 +30,13 @@ pub fn blame(mut error: clap::Error) -> clap::Error {
     error
 }
 
-/// One value of a repeatable flag: items with commas between them, and perhaps spaces and a last comma.
+/// One value of a repeatable flag.
 #[derive(Clone)]
 pub struct List<T>(Vec<T>);
 
 impl<T: Clone> List<T> {
     pub fn parse<E>(text: &str, item: fn(&str) -> Result<T, E>) -> Result<Self, E> {
-        text.split(',')
-            .map(str::trim)
-            .filter(|part| !part.is_empty())
-            .map(item)
-            .collect::<Result<_, _>>()
-            .map(Self)
+        tuning::list(text, item).map(Self)
     }
 
     /// `None` if the flag was not given at all.

@@ -2,7 +2,6 @@
 
 use std::{
     net::{Ipv6Addr, SocketAddr},
-    num::{NonZeroU16, NonZeroU32},
     process::ExitCode,
     sync::Arc,
 };
@@ -30,7 +29,7 @@ use crate::{
 
 pub async fn execute() -> Result<ExitCode, Fatal> {
     // The plugin has said what is wrong with it.
-    let (config, _) = Config::from_environment();
+    let config = Config::from_environment();
     let metrics = Arc::new(Metrics::new(LogFlags::in_vcluster(config.log_level).start_without_blocking()));
     // Where the kernel kills a single process for memory, let it be this one.
     std::fs::write("/proc/self/oom_score_adj", "1000").ok();
@@ -68,7 +67,6 @@ async fn prepare(
 ) -> Result<(Clusters, Settings), Fatal> {
     let open =
         async |side| Ok::<_, Fatal>(Cluster::new(credentials.source(side).ok_or("no credentials")?).await?);
-    let or = |value: Option<NonZeroU32>, default| value.map_or(default, NonZeroU32::get);
     let settings = Settings {
         identity,
         sole_writer: false,
@@ -78,14 +76,17 @@ async fn prepare(
         refresh_interval: config
             .refresh_interval
             .map_or_else(|| duration::parse(run::REFRESH_INTERVAL), Ok)?,
-        workers: config.workers.map_or(run::WORKERS, NonZeroU16::get),
-        host_rate: Rate::new(or(config.host_qps, run::HOST_QPS), or(config.host_burst, run::HOST_BURST)),
+        workers: config.workers.unwrap_or(run::WORKERS),
+        host_rate: Rate::new(
+            config.host_qps.unwrap_or(run::HOST_QPS),
+            config.host_burst.unwrap_or(run::HOST_BURST),
+        ),
         status_resource: config.status_resource(),
         home_namespace: site.namespace.clone(),
         control_plane_scopes: vec![Scope::Namespace(site.namespace.clone())],
         control_plane_selector: control_plane::selector(
             &site.vcluster,
-            config.control_plane.selector.as_deref(),
+            config.control_plane_selector.as_deref(),
         ),
         control_plane_workload: Workload::any(&site.vcluster),
     };
@@ -96,7 +97,7 @@ async fn prepare(
             vcluster: site.vcluster,
             namespace: site.namespace,
             host_scopes: site.host_scopes,
-            rules: config.rules(),
+            rules: config.rules.clone(),
         },
         settings,
     ))

@@ -21,9 +21,13 @@ pub struct RuleFlags {
     #[arg(long, value_name = "PATTERN")]
     host_condition: Vec<List<Pattern>>,
 
-    /// A host condition that tenants can neither see nor set; a type or a glob; repeatable
+    /// A condition that tenants can neither see nor set, even before the host has written it; a type or a glob; repeatable
     #[arg(long, value_name = "PATTERN")]
     reserved_condition: Vec<List<Pattern>>,
+
+    /// A condition that tenants may set even over a host controller's value; a type or a glob; repeatable
+    #[arg(long, value_name = "PATTERN")]
+    tenant_condition: Vec<List<Pattern>>,
 
     /// Write no host pod, so that tenants' conditions stay in the virtual cluster
     #[arg(long, value_parser = BoolishValueParser::new())]
@@ -40,6 +44,7 @@ impl RuleFlags {
         Rules {
             host_conditions: List::join(&self.host_condition).unwrap_or(rules.host_conditions),
             reserved_conditions: List::join(&self.reserved_condition).unwrap_or(rules.reserved_conditions),
+            tenant_conditions: List::join(&self.tenant_condition).unwrap_or(rules.tenant_conditions),
             upward_only: self.upward_only || rules.upward_only,
             unknown: false,
         }
@@ -146,7 +151,7 @@ impl CommonFlags {
 pub struct ControlPlaneFlags {
     /// Where vcluster runs, and our Lease and PodStatusSync are; by default the first host namespace
     #[arg(long, value_name = "NAME", value_parser = values::namespace)]
-    control_plane_namespace: Option<String>,
+    pub control_plane_namespace: Option<String>,
 
     /// Its workload: NAME, statefulset/NAME or deployment/NAME; by default the vcluster's name
     #[arg(long, value_name = "WORKLOAD", value_parser = values::workload)]

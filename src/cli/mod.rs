@@ -2,6 +2,7 @@
 
 mod admin;
 mod check;
+mod deployed;
 mod environment;
 mod fallback;
 mod flags;

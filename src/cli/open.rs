@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tracing::warn;
 
-use super::{Fatal, flags::CommonFlags};
+use super::{Fatal, deployed::daemon_flags, flags::CommonFlags};
 use crate::{
     cluster::{
         Cluster, Inline, Scope, Source,
@@ -125,7 +125,7 @@ impl CommonFlags {
         if let Err(cause) = installation.rules() {
             warn!(
                 cause,
-                "the rules in force cannot be read; give them with --host-condition and --reserved-condition"
+                "the rules in force cannot be read; give them with --host-condition, --reserved-condition and --tenant-condition"
             );
         }
         let virtual_cluster = self.open_virtual(&target, absent).await?;
@@ -141,7 +141,14 @@ impl CommonFlags {
         let namespace = namespace.map(str::to_owned).or_else(|| self.host_namespaces().into_iter().next());
         let namespace = namespace.unwrap_or_else(|| host.namespace.clone());
         let read = async || {
-            Installation::read(&host, &namespace, self.vcluster_name.as_deref(), self.is_explicit()).await
+            Installation::read(
+                &host,
+                &namespace,
+                self.vcluster_name.as_deref(),
+                self.is_explicit(),
+                daemon_flags,
+            )
+            .await
         };
         let installation = absent.retry("waiting for the host", read).await?;
         let target = Target {

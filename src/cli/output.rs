@@ -6,7 +6,7 @@ use clap::{Args, ValueEnum};
 use serde::Serialize;
 
 use super::{Fatal, print};
-use crate::{inspect::memory, quantity};
+use crate::{inspect::memory, tuning};
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Format {
@@ -37,15 +37,8 @@ impl OutputFlag {
 #[derive(Args)]
 pub struct MemoryFlag {
     /// Hold this much of pods at once, and list again for the rest; by default half of what its container has left
-    #[arg(long, value_name = "SIZE", value_parser = size)]
+    #[arg(long, value_name = "SIZE", value_parser = tuning::size)]
     max_memory: Option<usize>,
-}
-
-fn size(text: &str) -> Result<usize, &'static str> {
-    quantity::parse(text)
-        .filter(|bytes| *bytes >= 65536.0)
-        .map(|bytes| bytes as usize)
-        .ok_or("write a size of 64Ki or more, such as 32Mi")
 }
 
 impl MemoryFlag {

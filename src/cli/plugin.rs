@@ -71,6 +71,10 @@ impl Values {
         let [image, host, reserved] =
             [Json::of(&self.image), Json::of(&rules.host_conditions), Json::of(&rules.reserved_conditions)];
         let (image, host, reserved) = (image.text(), host.text(), reserved.text());
+        let tenant = match rules.tenant_conditions.is_empty() {
+            true => String::new(),
+            false => format!("      tenantConditions: {}\n", Json::of(&rules.tenant_conditions).text()),
+        };
         let upward_only = if rules.upward_only { "      upwardOnly: true\n" } else { "" };
         format!(
             r#"plugins:
@@ -91,7 +95,7 @@ impl Values {
     config:
       hostConditions: {host}
       reservedConditions: {reserved}
-{upward_only}    rbac:
+{tenant}{upward_only}    rbac:
       role:
         extraRules:
           - {{apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create, get, list, watch, update]}}

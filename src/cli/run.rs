@@ -2,7 +2,7 @@
 
 use std::{net::SocketAddr, process::ExitCode, sync::Arc, time::Duration};
 
-use clap::{Args, builder::BoolishValueParser, value_parser};
+use clap::{Args, builder::BoolishValueParser};
 use futures::StreamExt;
 use tokio::{
     signal::unix::{SignalKind, signal},
@@ -22,11 +22,14 @@ use crate::{
     api::pace::Rate,
     duration,
     health::State,
+    inspect::DaemonFlags,
     permission::Identity,
+    plan::Rules,
     pod::Side,
     report::metrics::Metrics,
     runtime::{self, Clusters, Settings},
     serve::serve,
+    tuning,
 };
 
 const CONTROL_PLANE_POLL: Duration = Duration::from_secs(2);
@@ -61,15 +64,15 @@ pub struct Run {
     refresh_interval: Duration,
 
     /// Writes under way at once, in each direction
-    #[arg(long, value_name = "N", default_value_t = WORKERS, value_parser = value_parser!(u16).range(1..=1024))]
+    #[arg(long, value_name = "N", default_value_t = WORKERS, value_parser = tuning::workers)]
     workers: u16,
 
     /// Requests a second to the host about single pods
-    #[arg(long, value_name = "N", default_value_t = HOST_QPS, value_parser = value_parser!(u32).range(1..=1_000_000))]
+    #[arg(long, value_name = "N", default_value_t = HOST_QPS, value_parser = tuning::requests)]
     host_qps: u32,
 
     /// How many of those may go at once after a quiet spell
-    #[arg(long, value_name = "N", default_value_t = HOST_BURST, value_parser = value_parser!(u32).range(1..=1_000_000))]
+    #[arg(long, value_name = "N", default_value_t = HOST_BURST, value_parser = tuning::requests)]
     host_burst: u32,
 
     /// Where /healthz, /readyz and /metrics are served
@@ -88,6 +91,17 @@ pub struct Run {
 }
 
 impl Run {
+    pub fn into_daemon_flags(self) -> DaemonFlags {
+        DaemonFlags {
+            watched_scopes: self.common.host_scopes().unwrap_or_default(),
+            rules: self.common.rules.over(Rules::default()),
+            vcluster: self.common.vcluster_name,
+            control_plane_namespace: self.control_plane.control_plane_namespace,
+            is_sole_writer: self.sole_writer && !self.dry_run,
+            leader_elect: self.leader_elect,
+        }
+    }
+
     pub async fn execute(self) -> Result<ExitCode, Fatal> {
         let [terminate, interrupt] = [SignalKind::terminate(), SignalKind::interrupt()].map(signal);
         let mut signals =

@@ -76,7 +76,11 @@ impl Call {
 
     pub fn write_text(verb: Verb, resource: &'static str, path: &str, body: String) -> Self {
         // Unknown fields are expected, and checking for them costs the server a second decode.
-        let path = format!("{path}?fieldManager={FIELD_MANAGER}&fieldValidation=Ignore");
+        let mut path = format!("{path}?fieldManager={FIELD_MANAGER}&fieldValidation=Ignore");
+        // Our own patches, and merged records, count as other managers.
+        if verb == Verb::Apply {
+            path += "&force=true";
+        }
         Self { body: body.into(), ..Self::read(verb, resource, path) }
     }
 
@@ -90,6 +94,7 @@ impl Call {
             Verb::Create => (Method::POST, "application/json"),
             Verb::Update => (Method::PUT, "application/json"),
             Verb::JsonPatch => (Method::PATCH, "application/json-patch+json"),
+            Verb::Apply => (Method::PATCH, "application/apply-patch+yaml"),
         };
         http::Request::builder()
             .method(method)

@@ -6,9 +6,10 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use super::{ApiError, Call, Cluster, Failure, Verb, watch::Collection};
+use super::{ApiError, Call, Cluster, Failure, watch::Collection};
 use crate::{
     permission::DaemonPod,
+    plan::Patch,
     pod::{MANAGED_BY, OBJECT_NAME, Pod, PodId, RawObject},
 };
 
@@ -79,8 +80,8 @@ impl Cluster {
     }
 
     /// Returns the pod as the server stored it.
-    pub async fn patch_status(&self, id: &PodId, patch: String, deadline: Duration) -> Result<Pod, ApiError> {
-        let call = Call::write_text(Verb::JsonPatch, "pods/status", &format!("{}/status", path(id)), patch);
+    pub async fn patch_status(&self, id: &PodId, patch: Patch, deadline: Duration) -> Result<Pod, ApiError> {
+        let call = Call::write_text(patch.verb, "pods/status", &format!("{}/status", path(id)), patch.body);
         self.fetch_pod(&call.within(deadline)).await
     }
 

@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     api::ApiError,
-    plan::{Update, Withheld},
+    plan::{Patch, Refusal, Update, Withheld},
     pod::{Pod, PodId, Side},
     watch::PodWatch,
 };
@@ -46,7 +46,7 @@ impl Write {
         self.work.target(self.side)
     }
 
-    pub fn patch(&self) -> String {
+    pub fn patch(&self) -> Patch {
         self.update.patch(self.target())
     }
 }
@@ -137,6 +137,18 @@ pub enum Note {
     OverLimits {
         key: Key,
         withheld: Withheld,
+    },
+    /// Once for each pod and type.
+    ConditionsRefused {
+        key: Key,
+        host_pod: PodId,
+        refusals: Vec<Refusal>,
+    },
+    /// The host pod's records do not say who wrote this condition.
+    Untraced {
+        key: Key,
+        host_pod: PodId,
+        kind: String,
     },
     Skipped {
         side: Side,

@@ -148,6 +148,8 @@ impl Case<'_> {
     fn class_of_write(&self, update: &Update) -> Class {
         if self.record.is_huge() {
             Class::Huge
+        } else if update.is_pin() {
+            Class::Pin
         } else if update.subjects.is_empty() {
             Class::Trial
         } else if self.state.failed_slowly {

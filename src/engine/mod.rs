@@ -7,6 +7,7 @@
 //! ```
 
 mod action;
+mod authors;
 pub mod cache;
 mod decide;
 mod queue;
@@ -180,7 +181,7 @@ impl Engine {
     }
 
     fn decode_and_put(&mut self, watch: PodWatch, raw: &RawObject, deleted: bool, context: &Context) {
-        let pod = raw.to_pod().ok();
+        let pod = raw.to_pod().ok().map(|pod| self.with_recalled_authors(watch.side(), pod));
         let number = raw.version().unwrap_or_default();
         let key = self.put(&Version { watch, id: &raw.id, number, pod: pod.as_ref(), deleted }, context);
         self.review(&key, pod.map(|pod| (watch.side(), pod)), context);
@@ -213,6 +214,11 @@ impl Engine {
         };
         let now = context.now.wall.as_second();
         let state = record.state(fresh, context.beside_vcluster);
+        if let State::Pair(pair) = &state {
+            record.history.pair_changed(pair);
+            authors::report_untraced(key, pair, context, &mut self.actions);
+            authors::report_refusals(key, pair, &mut record.history, context, &mut self.actions);
+        }
         match &state {
             State::Pair(pair) if !record.over_limits && pair.may_exceed_limits() => {
                 let withheld = pair.withheld(context.rules);
@@ -282,13 +288,18 @@ impl Engine {
         }
         let Some(key) = writer.queue.next(may_ask_host, now.instant) else { return false };
         let second = now.wall.as_second();
-        let found = self.cache.record(&key).and_then(|record| {
-            Some((record, Work::of(record.state(None, context.beside_vcluster), second)?))
+        let found = self.cache.record_mut(&key).and_then(|record| {
+            let work = Work::of(record.state(None, context.beside_vcluster), second)?;
+            Some((record, work))
         });
         let Some((record, work)) = found else {
             self.review(&key, None, context);
             return true;
         };
+        // The tenant may have written while nobody led, and this turn may overwrite that.
+        if let Some(pair) = work.pair().filter(|_| side == Side::Virtual) {
+            authors::report_refusals(&key, pair, &mut record.history, context, &mut self.actions);
+        }
         let is_last_status = side == Side::Virtual && work.pair().is_some_and(|pair| pair.host_gone);
         match writer.take_turn(&key, (record, work), may_ask_host, context, &mut self.actions) {
             Turn::Done if is_last_status => self.delivered_last_status(&key, context),
@@ -380,6 +391,7 @@ impl Engine {
         if is_known && !cached.unlisted {
             return Absorbed::Known;
         }
+        let pod = self.with_recalled_authors(watch.side(), pod);
         let key = self.put(&Version { watch, id: &pod.id, number, pod: Some(&pod), deleted: false }, context);
         self.review(&key, Some((watch.side(), pod)), context);
         Absorbed::Newer

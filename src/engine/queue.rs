@@ -13,7 +13,7 @@ use super::cache::Key;
 const OUTAGE_AFTER: u32 = 32;
 const RETRY_SPACING_IN_OUTAGE: Duration = Duration::from_millis(100);
 
-/// A kind of request. All but the last are limited, so that none takes every worker or all memory.
+/// A kind of request. All but `Ordinary` are limited, so that none takes every worker or all memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, VariantArray)]
 pub enum Class {
     /// A write that only finds out whether the server stores a field. One pod finds out for all.
@@ -25,6 +25,8 @@ pub enum Class {
     /// A read from the host, on a worker that is meant for the virtual cluster.
     HostRead,
     Ordinary,
+    /// A write that changes no status. It comes last, so that it holds no change up.
+    Pin,
 }
 
 /// Where a pod waits.
@@ -69,7 +71,7 @@ impl WorkQueue {
     pub fn add(&mut self, key: &Key) {
         if let Some(running) = self.running.get_mut(key) {
             running.dirty = true;
-        } else if !matches!(self.places.get(key), Some((Place::Ready(_), _))) {
+        } else if !matches!(self.places.get(key), Some((Place::Ready(class), _)) if *class != Class::Pin) {
             self.place(key, Place::Ready(Class::Ordinary));
         }
     }
@@ -120,7 +122,7 @@ impl WorkQueue {
     pub fn has_room(&self, class: Class, may_ask_host: bool) -> bool {
         let limit = match class {
             Class::HostRead if !may_ask_host => 0,
-            Class::Trial | Class::Huge => 1,
+            Class::Trial | Class::Huge | Class::Pin => 1,
             Class::Slow | Class::HostRead => self.workers.div_ceil(4),
             Class::Ordinary => return self.running.len() < self.workers,
         };

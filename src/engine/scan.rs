@@ -28,7 +28,7 @@ pub struct Findings {
     pub notices: Vec<(Key, Notice)>,
     /// Pairs to read from the servers again, in order.
     pub(super) doubtful: Vec<Key>,
-    /// Pairs that need a write and that nothing has queued.
+    /// Pairs that need a write and that nothing has queued, or with a refusal that nothing has reported.
     pub(super) overlooked: Vec<Key>,
     /// Last statuses of host pods whose virtual pod never appeared.
     pub(super) undeliverable: Vec<Key>,
@@ -230,8 +230,12 @@ impl Findings {
         if withheld.hit_a_limit() {
             self.notices.push((key.clone(), Notice::ConditionsLimited));
         }
-        if !withheld.reserved.is_empty() {
-            self.notices.push((key.clone(), Notice::ConditionsReserved(withheld.reserved)));
+        let refused: Vec<_> = pair.refusals(rules).into_iter().map(|refusal| refusal.kind).collect();
+        if refused.iter().any(|kind| pair.history.is_refusal_news(kind)) {
+            self.overlooked.push(key.clone());
+        }
+        if !refused.is_empty() {
+            self.notices.push((key.clone(), Notice::ConditionsRefused(refused)));
         }
         sound.filter(|_| self.notices.len() == notices)
     }

@@ -10,6 +10,7 @@ use crate::{
         pace::{Pace, Rate},
         retry,
     },
+    plan::Sent,
     pod::Digest,
 };
 
@@ -58,6 +59,7 @@ pub struct WriteState {
     pub stranded_since: Option<Instant>,
     /// A write that ends it has been sent.
     pub ending: bool,
+    pub sent: Sent,
     /// Failed reads of claims in a row, and when to try again.
     pub claims_retry: Option<(u32, Instant)>,
     deadline_step: usize,

@@ -18,7 +18,7 @@ use super::{
 };
 use crate::{
     api::{ApiError, Failure},
-    plan::{History, Rules, Storable, Update},
+    plan::{History, Rules, Sent, Storable, Update},
     pod::{Digest, Pod, Side},
 };
 
@@ -203,6 +203,7 @@ impl Writer {
             }
             Step::Write(_, planned) => {
                 state.begin(planned.attempt, now);
+                state.sent = Sent::of(&planned.update);
                 state.ending |= work.pair().is_none();
                 self.sent.insert(key.clone(), now);
                 actions.extend(write(work, planned).map(Action::Write));
@@ -251,7 +252,10 @@ impl Writer {
         let state = self.states.entry(write.key.clone()).or_default();
         let recovered = state.failure().map(|(error, _)| error.clone());
         state.wrote(write.attempt, write.origin.sent, now, &mut self.rng);
-        if let Some(lost) = lost {
+        if write.update.is_pin() {
+            // Admission control may wipe the record again.
+            state.futile(Attempt { version: stored.resource_version, ..write.attempt });
+        } else if let Some(lost) = lost {
             if !lost_values {
                 self.learn_fields(&write.update, lost, actions);
             }
@@ -281,7 +285,7 @@ impl Writer {
         let before = std::mem::replace(write.work.target_mut(self.side), stored.clone());
         let leftover = write.work.plan(self.side, rules, &self.storable);
         *write.work.target_mut(self.side) = before;
-        if let Some(leftover) = leftover {
+        if let Some(leftover) = leftover.filter(|leftover| !leftover.is_pin()) {
             let attempt = Attempt { intent: leftover.intent, version: stored.resource_version };
             self.states.entry(write.key.clone()).or_default().futile(attempt);
             let (side, key) = (self.side, write.key.clone());

@@ -2,7 +2,11 @@
 
 use serde::Deserialize;
 
-use crate::{plan::Pair, pod::Pod, text::printable};
+use crate::{
+    plan::Pair,
+    pod::{Author, Pod, Side},
+    text::printable,
+};
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -67,7 +71,9 @@ pub fn why_unscheduled(v: &Pod, virtual_scheduler: bool) -> Option<String> {
     }
     // The server's own note on gates outlasts them, and a copy from the host says nothing of this cluster.
     let verdict = v.status.condition("PodScheduled").filter(|condition| {
-        !condition.is_true() && condition.reason != GATED && !v.authors.only_syncers_wrote(&condition.kind)
+        !condition.is_true()
+            && condition.reason != GATED
+            && v.authors.of(&condition.kind, Side::Virtual) != Author::Syncer
     });
     let Some(verdict) = verdict else {
         return virtual_scheduler.then(|| "not scheduled: no scheduler has looked at it yet".to_owned());

@@ -17,7 +17,7 @@ use crate::pod::Side;
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Notice {
     SyncFailing(Side),
-    ConditionsReserved(Vec<String>),
+    ConditionsRefused(Vec<String>),
     ConditionsLimited,
     HostPodMissing,
     Stranded,

@@ -93,48 +93,30 @@ impl Workload {
     pub fn has_fallback(&self) -> bool {
         self.plugin().iter().flat_map(|plugin| plugin.args.iter().flatten()).any(|arg| arg == FALLBACK_FLAG)
     }
-
-    /// The items of one of the daemon's flags. The command line wins over the environment.
-    pub fn flag(&self, flag: &str) -> Vec<&str> {
-        let Some(daemon) = self.pod().and_then(|pod| pod.containers.first()) else { return Vec::new() };
-        let (args, long) = (daemon.args.as_deref().unwrap_or_default(), format!("--{flag}"));
-        let given = args.iter().enumerate().filter_map(|(index, arg)| match arg.strip_prefix(&long)? {
-            "" => {
-                Some(args.get(index + 1).filter(|next| !next.starts_with('-')).map_or("true", String::as_str))
-            }
-            rest => rest.strip_prefix('='),
-        });
-        let mut values: Vec<_> = given.collect();
-        if values.is_empty() {
-            let variable =
-                daemon.env.iter().flatten().rfind(|variable| variable.name == names::variable(flag));
-            values.extend(variable.and_then(|variable| variable.value.as_deref()));
-        }
-        values
-            .into_iter()
-            .flat_map(|value| value.split(','))
-            .map(str::trim)
-            .filter(|item| !item.is_empty())
-            .collect()
-    }
-
-    pub fn is_on(&self, flag: &str) -> bool {
-        self.flag(flag) == ["true"]
-    }
-
-    pub fn watched_scopes(&self) -> Vec<Scope> {
-        let listed = self.flag("host-namespace").into_iter().map(|name| Scope::Namespace(name.to_owned()));
-        if self.is_on("all-host-namespaces") { vec![Scope::All] } else { listed.collect() }
-    }
 }
+
+/// What a deployed daemon has been told.
+pub struct DaemonFlags {
+    pub vcluster: Option<String>,
+    pub control_plane_namespace: Option<String>,
+    pub watched_scopes: Vec<Scope>,
+    pub rules: Rules,
+    /// It writes without the hand-over.
+    pub is_sole_writer: bool,
+    pub leader_elect: bool,
+}
+
+/// The daemon's own parser, which is the command line's.
+pub type FlagParser = fn(&PodSpec) -> Read<DaemonFlags>;
 
 pub struct Installation {
     pub vcluster: String,
     pub namespace: String,
     pub workload: Read<Workload>,
     pub values: Read<Values>,
-    /// The Deployment of our chart, wherever it is.
+    /// The daemon's Deployment, wherever it is.
     pub daemon: Read<Option<Workload>>,
+    pub daemon_flags: Read<Option<DaemonFlags>>,
     lease: Read<Option<Arc<Lease>>>,
 }
 
@@ -145,6 +127,7 @@ impl Installation {
         namespace: &str,
         name: Option<&str>,
         may_be_absent: bool,
+        parse: FlagParser,
     ) -> Result<Self, Inactive> {
         let found = Workload::of_vclusters(host, &Scope::Namespace(namespace.to_owned())).await;
         let (vcluster, workload) = match (found, name) {
@@ -167,26 +150,30 @@ impl Installation {
         let lease_name = lease_name(&vcluster);
         let (values, daemon, lease) = tokio::join!(
             read_values(host, namespace, &vcluster),
-            read_daemon(host, namespace, &vcluster),
+            read_daemon(host, namespace, &vcluster, parse),
             host.lease(namespace, &lease_name, LeaseRequest::Get)
         );
         let (daemon, lease) =
             (daemon.map_err(|error| error.to_string()), lease.map_err(|error| error.to_string()));
-        Ok(Self { vcluster, namespace: namespace.to_owned(), workload, values, daemon, lease })
+        let daemon_flags = match &daemon {
+            Ok(daemon) => daemon.as_ref().and_then(Workload::pod).map(parse).transpose(),
+            Err(cause) => Err(cause.clone()),
+        };
+        Ok(Self { vcluster, namespace: namespace.to_owned(), workload, values, daemon, daemon_flags, lease })
     }
 
     /// Where vcluster puts its pods.
     pub fn host_scopes(&self) -> Vec<Scope> {
-        let scopes = match (&self.values, &self.daemon) {
+        let scopes = match (&self.values, &self.daemon_flags) {
             (Ok(values), _) => values.host_scopes(&self.vcluster, &self.namespace),
-            (_, Ok(Some(daemon))) => daemon.watched_scopes(),
+            (_, Ok(Some(daemon))) => daemon.watched_scopes.clone(),
             _ => Vec::new(),
         };
         if scopes.is_empty() { vec![Scope::Namespace(self.namespace.clone())] } else { scopes }
     }
 
-    /// The plugin's `config`, with what is wrong with it.
-    pub fn config(&self) -> Read<Option<(Config, Option<String>)>> {
+    /// The plugin's `config`.
+    pub fn config(&self) -> Read<Option<Config>> {
         let plugin = self.values.as_ref()?.plugins.as_ref().and_then(|plugins| plugins.get(PLUGIN_NAME));
         Ok(plugin.map(|plugin| Config::parse(&plugin.config.to_string())))
     }
@@ -196,22 +183,15 @@ impl Installation {
         let recorded = self.lease.iter().flatten().map(|lease| lease.last_rules()).next();
         match (&self.daemon, recorded) {
             (Ok(None), _) => match self.config()? {
-                Some((_, Some(problem))) => Err(format!("the plugin's config is bad: {problem}")),
-                config => Ok(config.map(|(config, _)| config.rules()).unwrap_or_default()),
+                Some(config) if config.rules.unknown => {
+                    Err(format!("the plugin's config is bad: {}", config.problems.join("; ")))
+                }
+                config => Ok(config.map(|config| config.rules).unwrap_or_default()),
             },
             (_, Some(LastRules::Known(rules))) => Ok(rules),
-            (Ok(Some(daemon)), _) => {
-                let patterns = |flag| daemon.flag(flag).into_iter().map(str::parse).collect::<Result<_, _>>();
-                let (host_conditions, reserved_conditions) =
-                    (patterns("host-condition")?, patterns("reserved-condition")?);
-                Ok(Rules {
-                    host_conditions,
-                    reserved_conditions,
-                    upward_only: daemon.is_on("upward-only"),
-                    unknown: false,
-                })
+            _ => {
+                Ok(self.daemon_flags.as_ref()?.as_ref().map(|flags| flags.rules.clone()).unwrap_or_default())
             }
-            (Err(cause), _) => Err(cause.clone()),
         }
     }
 }
@@ -248,15 +228,31 @@ async fn read_values(host: &Cluster, namespace: &str, vcluster: &str) -> Read<Va
         .map_err(|_| format!("the values in the Secret {namespace}/{name} cannot be read"))
 }
 
-async fn read_daemon(host: &Cluster, namespace: &str, vcluster: &str) -> Result<Option<Workload>, ApiError> {
+async fn read_daemon(
+    host: &Cluster,
+    namespace: &str,
+    vcluster: &str,
+    parse: FlagParser,
+) -> Result<Option<Workload>, ApiError> {
+    let flags = |workload: &Workload| parse(workload.pod()?).ok();
+    // One that the chart did not make has only its flags to say which vcluster it serves.
     let read = async |namespace: &str| {
-        let (scope, labels) =
-            (Scope::Namespace(namespace.to_owned()), format!("release={}", chart_release(vcluster)));
-        host.items::<Workload>(&Collection::of("apis/apps/v1", "deployments", &scope, Some(labels))).await
+        let scope = Scope::Namespace(namespace.to_owned());
+        let mut daemons: Vec<Workload> =
+            host.items(&Collection::of("apis/apps/v1", "deployments", &scope, None)).await?;
+        daemons.retain(|workload| {
+            workload.release() == chart_release(vcluster)
+                || flags(workload).is_some_and(|flags| flags.vcluster.as_deref() == Some(vcluster))
+        });
+        // Of several, the one that can do harm is the one to judge.
+        daemons.sort_by_key(|daemon| flags(daemon).is_some_and(|flags| !flags.is_sole_writer));
+        Ok::<_, ApiError>(daemons)
     };
     // A namespace of the platform's may have daemons for several vclusters of one name.
-    let is_ours = |daemon: &Workload| daemon.flag("control-plane-namespace") == [namespace];
-    if let Some(daemon) = read(namespace).await?.pop() {
+    let is_ours = |daemon: &Workload| {
+        flags(daemon).is_none_or(|flags| flags.control_plane_namespace.as_deref() == Some(namespace))
+    };
+    if let Some(daemon) = read(namespace).await?.into_iter().next() {
         return Ok(Some(daemon));
     }
     // A release in another namespace has left that namespace's name here.

@@ -5,6 +5,7 @@
 //!              └─▶ setup, rights, quota, network ───────────────────┴─▶ Findings
 //! ```
 
+mod advice;
 pub mod conditions;
 mod installation;
 pub mod memory;
@@ -19,7 +20,7 @@ pub mod snapshot;
 use serde::Serialize;
 use strum::IntoStaticStr;
 
-pub use installation::Installation;
+pub use installation::{DaemonFlags, Installation};
 pub use reach::reach;
 
 use crate::{
@@ -48,20 +49,28 @@ pub struct Finding {
     pub result: Outcome,
     pub message: String,
     pub cure: Option<String>,
+    /// The virtual pods that it is about, where those matter.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub pods: Vec<String>,
 }
 
 impl Finding {
     pub fn ok(message: impl Into<String>) -> Self {
-        Self { result: Outcome::Ok, message: message.into(), cure: None }
+        Self { result: Outcome::Ok, message: message.into(), cure: None, pods: Vec::new() }
     }
 
     pub fn attention(message: impl Into<String>, cure: impl Into<String>) -> Self {
-        Self { result: Outcome::Attention, message: message.into(), cure: Some(cure.into()) }
+        Self {
+            result: Outcome::Attention,
+            message: message.into(),
+            cure: Some(cure.into()),
+            pods: Vec::new(),
+        }
     }
 
     pub fn unchecked(cause: impl ToString) -> Self {
         let cure = "check this by hand, or run check again as a user who can read that".to_owned();
-        Self { result: Outcome::Unchecked, message: cause.to_string(), cure: Some(cure) }
+        Self { result: Outcome::Unchecked, message: cause.to_string(), cure: Some(cure), pods: Vec::new() }
     }
 }
 

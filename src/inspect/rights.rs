@@ -104,7 +104,8 @@ pub async fn check(host: &Cluster, installation: &Installation, upward_only: boo
 
     let mut subjects = Vec::new();
     if let Some(daemon) = daemon {
-        let needed = to_sync(daemon.is_on("leader-elect") || workload.has_fallback());
+        let leader_elect = installation.daemon_flags.iter().flatten().any(|flags| flags.leader_elect);
+        let needed = to_sync(leader_elect || workload.has_fallback());
         subjects.push((
             "the daemon",
             Some(daemon.service_account()),

@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 
 use super::{
     Checked, Finding, Installation,
-    installation::{Workload, label},
+    installation::label,
     overview::{self, Handover},
 };
 use crate::{
@@ -78,7 +78,7 @@ pub fn namespaces(installation: &Installation) -> Checked {
     installation.values.as_ref()?;
     let names = |scopes: &[Scope]| printable(&scopes.iter().map(Scope::name).collect::<Vec<_>>().join(", "));
     let mut needed = installation.host_scopes();
-    let Some(daemon) = installation.daemon.as_ref()? else {
+    let Some(daemon) = installation.daemon_flags.as_ref()? else {
         let advice = if needed == [Scope::Namespace(installation.namespace.clone())] {
             ""
         } else {
@@ -87,7 +87,7 @@ pub fn namespaces(installation: &Installation) -> Checked {
         return Ok(vec![Finding::ok(format!("vcluster puts pods in {}{advice}", names(&needed)))]);
     };
     let all = names(&needed);
-    needed.retain(|scope| !scope.is_within(&daemon.watched_scopes()));
+    needed.retain(|scope| !scope.is_within(&daemon.watched_scopes));
     let message = format!("vcluster puts pods in {}, which the daemon does not watch", names(&needed));
     Ok(vec![match &needed[..] {
         [] => Finding::ok(format!("the daemon watches {all}")),
@@ -97,15 +97,16 @@ pub fn namespaces(installation: &Installation) -> Checked {
 }
 
 pub fn plugin(installation: &Installation) -> Checked {
-    let (workload, config) = (installation.workload.as_ref()?, installation.config()?);
-    let is_sole_writer = |daemon: &Workload| daemon.is_on("sole-writer") && !daemon.is_on("dry-run");
-    let finding = match (workload.plugin(), config) {
-        (None, _) if installation.daemon.as_ref()?.as_ref().is_some_and(is_sole_writer) => {
-            Finding::attention(
-                "the daemon is the sole writer beside vcluster's own sync, which deletes from the host each condition that it hides",
-                "set soleWriter=false at once",
-            )
-        }
+    let workload = installation.workload.as_ref()?;
+    if workload.plugin().is_none()
+        && installation.daemon_flags.as_ref()?.iter().any(|flags| flags.is_sole_writer)
+    {
+        return Ok(vec![Finding::attention(
+            "the daemon is the sole writer beside vcluster's own sync, which deletes from the host each condition that it hides",
+            "set soleWriter=false at once, and take --sole-writer and its variable out of extraArgs and extraEnv",
+        )]);
+    }
+    let finding = match (workload.plugin(), installation.config()?) {
         (None, None) => Finding::ok("vcluster has no plugin yet, and syncs status itself"),
         (None, Some(_)) => Finding::attention(
             format!("vcluster's pods have no init container called {PLUGIN_NAME}, so no daemon would write"),
@@ -121,12 +122,12 @@ pub fn plugin(installation: &Installation) -> Checked {
             "the plugin has no fallback, so status stands still while no daemon runs",
             NEW_LINES,
         ),
-        (_, Some((_, Some(problem)))) => Finding::attention(
-            format!("the plugin's config is bad: {problem}"),
+        (_, Some(config)) if !config.problems.is_empty() => Finding::attention(
+            format!("the plugin's config is bad: {}", config.problems.join("; ")),
             "correct it in vcluster's values",
         ),
         (_, config)
-            if config.as_ref().map(|(config, _)| config.rules()).unwrap_or_default()
+            if config.as_ref().map(|config| config.rules.clone()).unwrap_or_default()
                 != installation.rules()? =>
         {
             Finding::attention(

@@ -2,29 +2,38 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Owner, Pair, Rules, distinct, ownership::Owners};
-use crate::pod::{Condition, Pod, Status};
+use super::{Owner, Pair, Rules, Storable, Update, apply, distinct, ownership::Owners};
+use crate::pod::{Author, Condition, Pod, Side, Status};
 
 /// With [`MAX_TEXT_BYTES`], keeps a tenant from filling the host pod until the kubelet cannot write.
 pub const MAX_CONDITIONS: usize = 64;
 pub const MAX_TEXT_BYTES: usize = 4096;
 
-/// What a tenant wrote that does not reach the host as written.
+/// What the limits keep of a tenant's own conditions from reaching the host as written.
 #[derive(Debug, Default, PartialEq)]
 pub struct Withheld {
-    pub reserved: Vec<String>,
     pub over_limit: usize,
     pub text_cut: bool,
 }
 
-pub(super) fn status(pair: &Pair, rules: &Rules) -> Status {
-    let owners = pair.owners(rules);
+pub(super) fn update(pair: &Pair, rules: &Rules, storable: &Storable) -> Option<Update> {
+    let (host, owners) = (&pair.host_pod, pair.owners(rules));
+    match Update::between(&host.status, status(pair, &owners), storable) {
+        Some(update) => Some(Update { applied: apply::conditions(host, &update.wanted, &owners), ..update }),
+        None if host.status.is_finished() => None,
+        None => Some(Update::pin(&host.status, apply::conditions(host, &host.status, &owners)?)),
+    }
+}
+
+pub(super) fn status(pair: &Pair, owners: &Owners) -> Status {
     let host = &pair.host_pod;
-    let copies = tenant_conditions(pair, &owners).into_iter().take(MAX_CONDITIONS).map(cut).collect();
+    let copies = tenant_conditions(pair, owners).into_iter().take(MAX_CONDITIONS).map(cut).collect();
     let conditions = merge_conditions(host, copies, |kind| match owners.get(kind) {
-        Some(Owner::Withdrawn) => true,
+        Some(Owner::Withdrawn | Owner::Revoked) => true,
         // Not among the copies, so it has fallen over the limit.
-        Some(Owner::Tenant) => host.authors.syncer_created(kind),
+        Some(Owner::Tenant) => {
+            host.authors.syncer_created(kind) || host.authors.of(kind, Side::Host) == Author::Syncer
+        }
         _ => false,
     });
     Status { conditions, fields: host.status.fields.clone() }
@@ -58,24 +67,19 @@ fn merge_conditions(host: &Pod, copies: Vec<Condition>, removed: impl Fn(&str) -
 /// Readiness gates first, then in the virtual pod's order.
 fn tenant_conditions<'a>(pair: &'a Pair, owners: &Owners) -> Vec<&'a Condition> {
     let gates: BTreeSet<_> = pair.virtual_pod.declared.readiness_gates.iter().collect();
-    let mut conditions: Vec<_> = owned_on_virtual(pair, owners, Owner::Tenant).collect();
+    let mut conditions: Vec<_> = distinct(&pair.virtual_pod.status)
+        .filter(|condition| owners.get(condition.kind.as_str()) == Some(&Owner::Tenant))
+        .collect();
     conditions.sort_by_key(|condition| !gates.contains(&condition.kind));
     conditions
-}
-
-fn owned_on_virtual<'a>(
-    pair: &'a Pair,
-    owners: &Owners,
-    owner: Owner,
-) -> impl Iterator<Item = &'a Condition> {
-    distinct(&pair.virtual_pod.status).filter(move |c| owners.get(c.kind.as_str()) == Some(&owner))
 }
 
 /// Most control characters count as the six bytes that they take in a request, which has a limit too.
 fn cut_at(text: &str) -> Option<usize> {
     let mut bytes = 0;
     let mut over = |c: char| {
-        bytes += if c < ' ' && !"\n\r\t".contains(c) { 6 } else { c.len_utf8() };
+        let is_escaped = (c < ' ' && !"\n\r\t".contains(c)) || apply::needs_yaml_escape(c);
+        bytes += if is_escaped { 6 } else { c.len_utf8() };
         bytes > MAX_TEXT_BYTES
     };
     text.char_indices().find(|(_, c)| over(*c)).map(|(at, _)| at)
@@ -110,7 +114,6 @@ impl Pair {
         let owners = self.owners(rules);
         let conditions = tenant_conditions(self, &owners);
         Withheld {
-            reserved: owned_on_virtual(self, &owners, Owner::Reserved).map(|c| c.kind.clone()).collect(),
             over_limit: conditions.len().saturating_sub(MAX_CONDITIONS),
             text_cut: conditions.iter().take(MAX_CONDITIONS).any(|condition| too_long(condition)),
         }

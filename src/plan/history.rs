@@ -1,7 +1,7 @@
 //! What the two pods' current versions do not tell. A restart loses it, and each use is safe without.
 
-use super::{Pair, containers::Refusal, generation::Edits};
-use crate::pod::{Digest, Pod, Status};
+use super::{MAX_CONDITIONS, Pair, containers::Refusal, generation::Edits, ownership};
+use crate::pod::{Author, Digest, Pod, Side, Status};
 
 #[derive(Clone, Debug, Default)]
 pub struct History {
@@ -14,6 +14,16 @@ pub struct History {
     finished_by_itself: Option<Digest>,
     /// The virtual pod's deletion began with a grace period. vcluster gives none where it has no host pod.
     deleted_with_grace: bool,
+    /// Boxed, since few pods have any.
+    types: Option<Box<Types>>,
+}
+
+#[derive(Clone, Debug, Default)]
+struct Types {
+    /// vcluster wrote them on the virtual pod, and the host pod was seen with its own.
+    stock_copies: Vec<String>,
+    /// The tenant and the log have been told that they were refused.
+    reported: Vec<Digest>,
 }
 
 impl History {
@@ -43,6 +53,36 @@ impl History {
         if self.ran_as.is_none() && v().is_some_and(|v| v.status.fields.contains_key("startTime")) {
             self.ran_as = Some(Digest::of(uid));
         }
+    }
+
+    /// Call it with each new version of either pod.
+    pub fn pair_changed(&mut self, Pair { virtual_pod: v, host_pod: h, .. }: &Pair) {
+        if let Some(types) = &mut self.types {
+            types.stock_copies.retain(|kind| v.authors.vcluster_is_the_syncer_of(kind));
+        }
+        for kind in h.status.conditions.iter().map(|condition| &condition.kind) {
+            if ownership::is_custom(kind)
+                && v.authors.vcluster_is_the_syncer_of(kind)
+                && h.authors.of(kind, Side::Host) != Author::Syncer
+                && !self.is_stock_copy(kind)
+            {
+                self.types.get_or_insert_default().stock_copies.push(kind.clone());
+            }
+        }
+    }
+
+    pub(super) fn is_stock_copy(&self, kind: &str) -> bool {
+        self.types.as_ref().is_some_and(|types| types.stock_copies.iter().any(|copy| copy == kind))
+    }
+
+    /// A tenant can make up types without end, so only so many are reported for one pod.
+    pub fn is_refusal_news(&self, kind: &str) -> bool {
+        let reported = self.types.as_ref().map_or(&[][..], |types| &types.reported);
+        reported.len() < MAX_CONDITIONS && !reported.contains(&Digest::of(kind))
+    }
+
+    pub fn refusal_reported(&mut self, kind: &str) {
+        self.types.get_or_insert_default().reported.push(Digest::of(kind));
     }
 
     pub fn has_finished_by_itself(&self, host_uid: &str) -> bool {

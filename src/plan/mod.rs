@@ -4,6 +4,7 @@
 //! Pair ─▶ ownership ─▶ up / down ─▶ wanted Status ─▶ Update (what differs) ─▶ patch
 //! ```
 
+mod apply;
 mod claims;
 mod containers;
 mod down;
@@ -14,7 +15,13 @@ mod history;
 mod in_step_tests;
 mod ownership;
 #[cfg(test)]
+mod ownership_tests;
+#[cfg(test)]
 mod properties;
+mod ready_message;
+mod recall;
+mod refusals;
+mod rules;
 mod storable;
 pub mod stranded;
 #[cfg(test)]
@@ -28,9 +35,12 @@ use serde::Serialize;
 
 pub use down::{MAX_CONDITIONS, MAX_TEXT_BYTES, Withheld};
 pub use history::History;
-pub use ownership::{Owner, Pattern, Rules};
+pub use ownership::Owner;
+pub use recall::{Sent, recall_authors};
+pub use refusals::Refusal;
+pub use rules::{Pattern, Rule, Rules};
 pub use storable::Storable;
-pub use update::{Subject, Update};
+pub use update::{Patch, Subject, Update};
 
 use crate::pod::{Condition, Json, Pod, Side, Status};
 
@@ -67,13 +77,12 @@ impl Pair {
 
     /// The write that `target` needs, if any.
     pub fn plan(&self, target: Side, rules: &Rules, storable: &Storable) -> Option<Update> {
-        let wanted = match target {
-            Side::Virtual if self.end_is_a_disruption() => return None,
-            Side::Virtual => up::status(self, rules),
-            Side::Host if self.host_gone || rules.upward_only => return None,
-            Side::Host => down::status(self, rules),
-        };
-        Update::between(&self.pod(target).status, wanted, storable)
+        match target {
+            Side::Virtual if self.end_is_a_disruption() => None,
+            Side::Virtual => Update::between(&self.virtual_pod.status, up::status(self, rules), storable),
+            Side::Host if self.host_gone || rules.upward_only => None,
+            Side::Host => down::update(self, rules, storable),
+        }
     }
 }
 

@@ -1,15 +1,12 @@
 //! Who owns a condition. docs/ownership.md has the same table.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    str::FromStr,
-};
+use std::collections::{BTreeMap, BTreeSet};
 
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 use strum::IntoStaticStr;
-use wildmatch::WildMatch;
 
-use super::Pair;
+use super::{Pair, Rule, Rules};
+use crate::pod::{Author, Pod, Side};
 
 const BUILT_IN: [&str; 9] = [
     "Ready",
@@ -24,80 +21,32 @@ const BUILT_IN: [&str; 9] = [
 ];
 const DISRUPTION: &str = "DisruptionTarget";
 
+pub(super) fn is_built_in(kind: &str) -> bool {
+    BUILT_IN.contains(&kind)
+}
+
 pub(super) fn is_custom(kind: &str) -> bool {
-    kind != DISRUPTION && !BUILT_IN.contains(&kind)
+    kind != DISRUPTION && !is_built_in(kind)
 }
 
-/// A condition type, or a glob over types.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(try_from = "String", into = "String")]
-pub struct Pattern(WildMatch);
-
-impl Pattern {
-    pub fn matches(&self, kind: &str) -> bool {
-        self.0.matches(kind)
-    }
-}
-
-impl From<Pattern> for String {
-    fn from(pattern: Pattern) -> Self {
-        pattern.0.to_string()
-    }
-}
-
-impl TryFrom<String> for Pattern {
-    type Error = &'static str;
-
-    fn try_from(text: String) -> Result<Self, Self::Error> {
-        text.parse()
-    }
-}
-
-impl FromStr for Pattern {
-    type Err = &'static str;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let allowed = |c: char| c.is_ascii_alphanumeric() || "-_./*?".contains(c);
-        if text.is_empty() || !text.chars().all(allowed) || text.matches('/').count() > 1 {
-            return Err("write a condition type such as example.com/ready, or a glob with * and ? \
-                        such as 'example.com/*'");
-        }
-        Ok(Self(WildMatch::new(text)))
-    }
-}
-
-/// Stored on the Lease. A rule that a later release adds makes the whole unreadable here, as it should.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
-pub struct Rules {
-    pub host_conditions: Vec<Pattern>,
-    pub reserved_conditions: Vec<Pattern>,
-    pub upward_only: bool,
-    /// The others are not known, so only what none of them affects is copied.
-    #[serde(skip)]
-    pub unknown: bool,
-}
-
-impl Rules {
-    pub fn unknown() -> Self {
-        Self { unknown: true, ..Self::default() }
-    }
-}
-
-/// The rows of the ownership table, in order.
+/// The rows of the ownership table.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, IntoStaticStr)]
 #[strum(serialize_all = "kebab-case")]
 #[serde(rename_all = "kebab-case")]
 pub enum Owner {
     BuiltIn,
     Disruption,
+    /// The rules are not known.
     Undecided,
+    Revoked,
     HostShared,
-    HostGate,
     Leaked,
     Reserved,
     Tenant,
     Withdrawn,
+    Untraced,
+    HostGate,
+    Refused,
     HostOnly,
 }
 
@@ -109,6 +58,40 @@ impl Owner {
 
 pub type Owners<'a> = BTreeMap<&'a str, Owner>;
 
+/// What one pod has of a type.
+#[derive(Clone, Copy)]
+struct Standing {
+    /// `None` if the pod has no such condition.
+    author: Option<Author>,
+    is_gate: bool,
+}
+
+/// Sets, because a tenant can have thousands of conditions and gates.
+struct Types<'a> {
+    pod: &'a Pod,
+    side: Side,
+    conditions: BTreeSet<&'a str>,
+    gates: BTreeSet<&'a str>,
+}
+
+impl<'a> Types<'a> {
+    fn of(pair: &'a Pair, side: Side) -> Self {
+        let pod = pair.pod(side);
+        let conditions = pod.status.conditions.iter().map(|condition| condition.kind.as_str()).collect();
+        Self {
+            pod,
+            side,
+            conditions,
+            gates: pod.declared.readiness_gates.iter().map(String::as_str).collect(),
+        }
+    }
+
+    fn standing(&self, kind: &str) -> Standing {
+        let author = self.conditions.contains(kind).then(|| self.pod.authors.of(kind, self.side));
+        Standing { author, is_gate: self.gates.contains(kind) }
+    }
+}
+
 impl Pair {
     /// For people: a gate that nobody has set yet is the tenant's to set.
     pub fn shown_owner(&self, kind: &str, owner: Owner) -> Owner {
@@ -118,49 +101,71 @@ impl Pair {
 
     /// The owner of every condition type on either pod, and of every readiness gate.
     pub fn owners(&self, rules: &Rules) -> Owners<'_> {
-        let (v, h) = (&self.virtual_pod, &self.host_pod);
-        // Sets, because a tenant can have thousands of conditions.
-        let on_virtual: BTreeSet<_> = v.status.conditions.iter().map(|c| c.kind.as_str()).collect();
-        let [virtual_gates, host_gates] = [v, h]
-            .map(|pod| pod.declared.readiness_gates.iter().map(String::as_str).collect::<BTreeSet<_>>());
-        let matches = |patterns: &[Pattern], kind| patterns.iter().any(|pattern| pattern.matches(kind));
-
-        let owner = |kind| {
-            if BUILT_IN.contains(&kind) {
-                return Owner::BuiltIn;
-            }
-            let pushed = h.authors.syncer_created(kind);
-            let present = on_virtual.contains(kind);
-            let mere_copy = present && !pushed && v.authors.only_syncers_wrote(kind);
-            let only_the_hosts = !present && !pushed && h.status.condition(kind).is_some();
-            let reserved = || matches(&rules.reserved_conditions, kind);
-            if kind == DISRUPTION {
-                Owner::Disruption
-            } else if rules.unknown {
-                Owner::Undecided
-            } else if matches(&rules.host_conditions, kind) {
-                Owner::HostShared
-            } else if virtual_gates.contains(kind) && (mere_copy || only_the_hosts) && !reserved() {
-                Owner::HostGate
-            } else if mere_copy {
-                Owner::Leaked
-            } else if reserved() || (host_gates.contains(kind) && !virtual_gates.contains(kind)) {
-                Owner::Reserved
-            } else if present {
-                Owner::Tenant
-            } else if pushed {
-                Owner::Withdrawn
-            } else {
-                Owner::HostOnly
-            }
-        };
-
-        let conditions = v.status.conditions.iter().chain(&h.status.conditions);
-        let gates = virtual_gates.iter().chain(&host_gates).copied();
+        let [v, h] = Side::BOTH.map(|side| Types::of(self, side));
         let mut owners = Owners::new();
-        for kind in conditions.map(|condition| condition.kind.as_str()).chain(gates) {
-            owners.entry(kind).or_insert_with(|| owner(kind));
+        for kind in [&v.conditions, &h.conditions, &v.gates, &h.gates].into_iter().flatten() {
+            owners.entry(kind).or_insert_with(|| match *kind {
+                DISRUPTION => Owner::Disruption,
+                _ if is_built_in(kind) => Owner::BuiltIn,
+                _ if rules.unknown => Owner::Undecided,
+                _ => self.custom_owner(kind, rules.rule_for(kind), v.standing(kind), h.standing(kind)),
+            });
         }
         owners
+    }
+
+    /// Only the rule and the host pod's records decide whether the host pod may change. The virtual pod's records,
+    /// which a tenant can forge, decide no more than what becomes of the virtual pod's own condition.
+    fn custom_owner(&self, kind: &str, rule: Option<Rule>, v: Standing, h: Standing) -> Owner {
+        let host_authors = &self.host_pod.authors;
+        let is_reserved = rule == Some(Rule::Reserved) || (h.is_gate && !v.is_gate);
+        let is_copy = v.author == Some(Author::Syncer)
+            && (h.author.is_some() || !self.is_from_an_inner_vcluster(kind, v.is_gate));
+
+        if is_reserved || rule == Some(Rule::Host) {
+            let holds_tenants_value = h.author == Some(Author::Syncer)
+                || (h.author.is_some() && host_authors.syncer_overwrote(kind));
+            return if holds_tenants_value {
+                Owner::Revoked
+            } else if rule == Some(Rule::Host) {
+                Owner::HostShared
+            } else if is_copy {
+                Owner::Leaked
+            } else {
+                Owner::Reserved
+            };
+        }
+
+        let tenant_wins = rule == Some(Rule::Tenant);
+        let is_pushed = h.author == Some(Author::Syncer)
+            || (tenant_wins && h.author.is_some() && host_authors.syncer_created(kind));
+        let is_set_by_tenant = v.author.is_some() && !is_copy;
+        if is_pushed {
+            if v.author.is_some() { Owner::Tenant } else { Owner::Withdrawn }
+        } else if is_set_by_tenant {
+            match h.author {
+                None => Owner::Tenant,
+                Some(_) if tenant_wins => Owner::Tenant,
+                // It may be our own push, so the tenant's value must not be overwritten either.
+                Some(Author::Unknown) => Owner::Untraced,
+                Some(_) if v.is_gate => Owner::HostGate,
+                Some(_) => Owner::Refused,
+            }
+        } else if v.is_gate && (is_copy || h.author.is_some()) {
+            Owner::HostGate
+        } else if is_copy {
+            Owner::Leaked
+        } else {
+            Owner::HostOnly
+        }
+    }
+
+    /// For a condition that a syncer wrote on the virtual pod, and that the host pod lacks. A vcluster inside this
+    /// one writes its tenant's conditions under the same manager as stock vcluster wrote its copies of the host's.
+    fn is_from_an_inner_vcluster(&self, kind: &str, is_gate: bool) -> bool {
+        let authors = &self.virtual_pod.authors;
+        authors.vcluster_is_the_syncer_of(kind)
+            && (is_gate || !authors.vcluster_set_a_field)
+            && !self.history.is_stock_copy(kind)
     }
 }

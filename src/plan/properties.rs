@@ -11,7 +11,7 @@ use crate::pod::{FIELD_MANAGER, fixture::Fixture};
 
 const FROM_HOST: [&str; 4] = ["Ready", "PodScheduled", "DisruptionTarget", "shared/a"];
 const CUSTOM: [&str; 4] = ["reserved/a", "a", "b", "c"];
-const MANAGERS: [&str; 4] = [FIELD_MANAGER, "vcluster", "kubelet", "controller"];
+const MANAGERS: [&str; 5] = [FIELD_MANAGER, "vcluster", "kubelet", "controller", "ancient-changes"];
 
 /// Every text on the pod holds `mark`, so that it can be traced to the other pod.
 fn random_pod(rng: &mut Rng, mark: &str) -> Fixture {
@@ -29,9 +29,13 @@ fn random_pod(rng: &mut Rng, mark: &str) -> Fixture {
     }
     rng.shuffle(&mut kinds);
     for kind in kinds {
-        if rng.u8(..5) == 0 {
+        let is_gate = rng.u8(..5) == 0;
+        if is_gate {
             pod = pod.gate(&kind);
         }
+        // A syncer's value of such a type is revoked first, which takes a round of its own.
+        let may_be_kept_for_host = mark == "secret" && (is_gate || kind.contains('/'));
+        let managers = if may_be_kept_for_host { &MANAGERS[2..] } else { &MANAGERS };
         let copies = rng.choice([0, 0, 1, 1, 1, 1, 2]).unwrap();
         for _ in 0..copies {
             let message = format!("{mark}:{kind};").repeat(if rng.u8(..50) == 0 { 900 } else { 1 });
@@ -39,7 +43,7 @@ fn random_pod(rng: &mut Rng, mark: &str) -> Fixture {
                 "message": message, "observedGeneration": rng.i64(0..4)}));
         }
         if copies > 0 {
-            pod = pod.created_by(&kind, rng.choice(MANAGERS).unwrap());
+            pod = pod.created_by(&kind, rng.choice(managers).unwrap());
         }
     }
     pod
@@ -77,7 +81,9 @@ fn for_random_pairs(check: impl Fn(u64, &Pair, &Pair)) {
 fn one_write_to_each_side_converges() {
     for_random_pairs(|seed, _, after| {
         for side in Side::BOTH {
-            assert_eq!(plan(after, side).map(|update| update.describe()), None, "seed {seed}, {side}");
+            // `written` leaves no record of an apply, so a pin may still be due.
+            let change = plan(after, side).filter(|update| !update.is_pin());
+            assert_eq!(change.map(|update| update.describe()), None, "seed {seed}, {side}");
         }
     });
 }
@@ -92,7 +98,7 @@ fn planning_is_idempotent() {
                 status
             });
         assert_eq!(wanted, current, "seed {seed}");
-        assert_eq!(down::status(after, &rules()), after.host_pod.status, "seed {seed}");
+        assert_eq!(down::status(after, &after.owners(&rules())), after.host_pod.status, "seed {seed}");
     });
 }
 
@@ -142,8 +148,10 @@ fn no_write_loses_what_another_writer_created() {
         for side in Side::BOTH {
             let (old, new) = (before.pod(side), after.pod(side));
             for kind in CUSTOM.into_iter().filter(|kind| !old.authors.syncer_created(kind)) {
-                let overwritable = side == Side::Host && before.virtual_pod.status.condition(kind).is_some();
-                if old.status.condition(kind).is_some() && !overwritable {
+                let shows_the_hosts = side == Side::Virtual
+                    && old.has_gate(kind)
+                    && before.host_pod.authors.someone_else_wrote(kind);
+                if old.status.condition(kind).is_some() && !shows_the_hosts {
                     assert_eq!(old.status.condition(kind), new.status.condition(kind), "seed {seed}, {side}");
                 }
             }
@@ -165,4 +173,26 @@ fn what_is_copied_keeps_within_the_limits() {
             );
         }
     });
+}
+
+#[test]
+fn no_virtual_pod_changes_what_a_host_controller_has_written() {
+    for seed in 0..400 {
+        let rng = &mut Rng::with_seed(seed);
+        let (mut v, mut h) = (random_pod(rng, "tenant"), random_pod(rng, "host"));
+        let edited: Vec<_> = CUSTOM.into_iter().filter(|_| rng.bool()).collect();
+        for kind in &edited {
+            h = h.edited_by(kind, "controller");
+            v = if rng.bool() {
+                v.applied(kind, &["status"])
+            } else {
+                v.edited_by(kind, rng.choice(MANAGERS).unwrap())
+            };
+        }
+        let pair = pair(&v, &h);
+        let wanted = down::status(&pair, &pair.owners(&rules()));
+        for kind in edited.into_iter().filter(|kind| pair.host_pod.status.condition(kind).is_some()) {
+            assert_eq!(wanted.condition(kind), pair.host_pod.status.condition(kind), "seed {seed}");
+        }
+    }
 }

@@ -2,8 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Owner, Pair, Rules, claims, containers, distinct, generation::Generations, ownership::Owners};
-use crate::pod::{Condition, Json, Status};
+use super::{
+    Owner, Pair, Rules, claims, containers, distinct, generation::Generations, ownership::Owners,
+    ready_message,
+};
+use crate::pod::{Author, Condition, Json, Side, Status};
 
 pub(super) const OBSERVED_GENERATION: &str = "observedGeneration";
 const READY: &str = "Ready";
@@ -59,8 +62,10 @@ fn waits_for_a_gate(pair: &Pair, owners: &Owners, wanted: &Status) -> bool {
     for gate in v.declared.readiness_gates.iter().filter(|gate| host_gates.contains(gate)) {
         let is_unmet = match (owners.get(gate.as_str()), values.get(gate.as_str())) {
             // The kubelet reads a value that the virtual pod does not show.
-            (Some(Owner::Reserved | Owner::Leaked), _) => false,
-            (Some(Owner::Undecided), value) => value == Some(&false) && v.authors.someone_else_wrote(gate),
+            (Some(Owner::Reserved | Owner::Revoked | Owner::Leaked), _) => false,
+            (Some(Owner::Undecided), value) => {
+                value == Some(&false) && v.authors.of(gate, Side::Virtual) != Author::Syncer
+            }
             (Some(Owner::Withdrawn), _) => true,
             (_, Some(is_true)) => !is_true,
             // A virtual kubelet may ignore gates, and a pod whose gate nobody ever sets is Ready there.
@@ -90,6 +95,9 @@ fn conditions(pair: &Pair, owners: &Owners, generations: &Generations) -> Vec<Co
             // Controllers name load balancers, zones and accounts there.
             copy.message.clear();
         }
+        if source.kind == READY && !source.is_true() {
+            hide_host_gates(&mut copy, pair, owners);
+        }
         copy
     };
     let sources: Vec<_> =
@@ -98,10 +106,29 @@ fn conditions(pair: &Pair, owners: &Owners, generations: &Generations) -> Vec<Co
     let own = v.status.conditions.iter().filter(|condition| match owner(condition) {
         // A mere copy of the host's is not the virtual pod's own.
         Some(Owner::Disruption) => {
-            !copied.contains(&condition.kind) && !v.authors.only_syncers_wrote(&condition.kind)
+            !copied.contains(&condition.kind)
+                && v.authors.of(&condition.kind, Side::Virtual) != Author::Syncer
         }
         Some(Owner::BuiltIn | Owner::HostShared | Owner::HostGate | Owner::Leaked) => false,
         _ => true,
     });
     sources.iter().copied().map(copy).chain(own.cloned()).collect()
+}
+
+fn hide_host_gates(ready: &mut Condition, pair: &Pair, owners: &Owners) {
+    let h = &pair.host_pod;
+    let declared: BTreeSet<_> =
+        pair.virtual_pod.declared.readiness_gates.iter().map(String::as_str).collect();
+    let is_visible = |gate: &str| match owners.get(gate) {
+        Some(Owner::BuiltIn | Owner::Disruption | Owner::HostShared) => true,
+        Some(Owner::Reserved | Owner::Revoked | Owner::Leaked) => false,
+        // The gate may be reserved.
+        Some(Owner::Undecided) if h.status.condition(gate).is_some() => {
+            declared.contains(gate) && h.authors.of(gate, Side::Host) == Author::Syncer
+        }
+        _ => declared.contains(gate),
+    };
+    if !h.declared.readiness_gates.iter().all(|gate| is_visible(gate)) {
+        ready_message::redact(ready, is_visible);
+    }
 }

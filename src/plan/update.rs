@@ -8,8 +8,9 @@ use std::{
 
 use serde_json::Value;
 
-use super::Storable;
+use super::{Storable, apply};
 use crate::{
+    api::Verb,
     pod::{Condition, Json, Pod, Status},
     text::printable,
 };
@@ -32,12 +33,21 @@ impl fmt::Display for Subject {
 #[derive(Clone, Debug)]
 pub struct Update {
     pub wanted: Status,
-    /// What certainly differs. Empty if the write would only add `unproven` fields.
+    /// What certainly differs. Empty for a pin, and if the write would only add `unproven` fields.
     pub subjects: Vec<Subject>,
     /// Paths that the pod lacks, and that its server may or may not be able to store.
     pub unproven: BTreeSet<String>,
     /// Equal for two updates that set the same things to the same values.
     pub intent: u64,
+    /// The conditions to state, if the write is a [server-side apply](apply).
+    pub(super) applied: Option<Json>,
+}
+
+/// A request to `pods/status`.
+#[derive(Clone)]
+pub struct Patch {
+    pub verb: Verb,
+    pub body: String,
 }
 
 impl Update {
@@ -73,12 +83,39 @@ impl Update {
         let unproven = comparison.unproven;
         unproven.hash(&mut intent);
         let needed = !subjects.is_empty() || !unproven.is_empty();
-        needed.then(|| Self { wanted, subjects, unproven, intent: intent.finish() })
+        needed.then(|| Self { wanted, subjects, unproven, intent: intent.finish(), applied: None })
+    }
+
+    pub(super) fn pin(current: &Status, applied: Json) -> Self {
+        let mut intent = DefaultHasher::new();
+        applied.hash(&mut intent);
+        let (subjects, unproven) = Default::default();
+        Self { wanted: current.clone(), subjects, unproven, intent: intent.finish(), applied: Some(applied) }
+    }
+
+    /// The write changes nothing but the pod's records.
+    pub fn is_pin(&self) -> bool {
+        self.subjects.is_empty() && self.unproven.is_empty()
+    }
+
+    /// The types that the write changes or removes.
+    pub fn conditions(&self) -> impl Iterator<Item = &str> {
+        self.subjects.iter().filter_map(|subject| match subject {
+            Subject::Condition(kind) => Some(kind.as_str()),
+            Subject::Field(_) => None,
+        })
+    }
+
+    pub fn patch(&self, pod: &Pod) -> Patch {
+        match &self.applied {
+            Some(conditions) => Patch { verb: Verb::Apply, body: apply::body(pod, conditions) },
+            None => Patch { verb: Verb::JsonPatch, body: self.json_patch(pod) },
+        }
     }
 
     /// A JSON patch that replaces whole fields, and only on this very version of this very pod.
     /// Merging patches would keep cleared fields and join lists of addresses.
-    pub fn patch(&self, pod: &Pod) -> String {
+    fn json_patch(&self, pod: &Pod) -> String {
         let mut operations = Vec::new();
         let mut set = |path: &str, json: &str| {
             operations.push(format!(r#"{{"op":"add","path":{},"value":{json}}}"#, Json::of(&path).text()));

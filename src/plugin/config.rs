@@ -1,11 +1,9 @@
-//! `plugins.pod-status-syncer.config` in vcluster's values. Its keys are the chart's.
+//! `plugins.pod-status-syncer.config` in vcluster's values. Its keys are the chart's, and its values are read by the
+//! parsers of the daemon's flags.
 
-use std::{
-    num::{NonZeroU16, NonZeroU32},
-    time::Duration,
-};
+use std::{num::NonZeroU16, time::Duration};
 
-use serde::{Deserialize, Deserializer, de::Error};
+use clap::ValueEnum;
 use serde_json::{Map, Value};
 
 use crate::{
@@ -13,131 +11,133 @@ use crate::{
     plan::{Pattern, Rules},
     report::LogLevel,
     text::printable,
+    tuning,
 };
 
 const DEFAULT_MEMORY_LIMIT: u64 = 512 << 20;
+/// The keys that hold further keys.
+const SECTIONS: [&str; 4] = ["statusResource", "controlPlane", "resources", "resources.limits"];
+/// Each rule's key has one of these, and no other key has.
+const MARKS_OF_A_RULE: [&str; 5] = ["condi", "reser", "tenant", "upward", "only"];
 
-/// What is not given has the default of the daemon's flag.
-#[derive(Debug, Default, Deserialize)]
-#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+/// What is not given, or is bad, has the default of the daemon's flag.
+#[derive(Debug, Default, PartialEq)]
 pub struct Config {
-    host_conditions: Vec<Pattern>,
-    reserved_conditions: Vec<Pattern>,
-    upward_only: bool,
-    #[serde(deserialize_with = "interval")]
+    /// Unknown if one of them is bad: to go on without it could drop a guard.
+    pub rules: Rules,
     pub refresh_interval: Option<Duration>,
-    pub workers: Option<NonZeroU16>,
-    pub host_qps: Option<NonZeroU32>,
-    pub host_burst: Option<NonZeroU32>,
+    pub workers: Option<u16>,
+    pub host_qps: Option<u32>,
+    pub host_burst: Option<u32>,
     pub log_level: LogLevel,
     pub admin_port: Option<NonZeroU16>,
-    status_resource: StatusResource,
-    pub control_plane: ControlPlane,
-    resources: Resources,
-    #[serde(skip)]
-    is_bad: bool,
+    pub control_plane_selector: Option<String>,
+    has_status_resource: bool,
+    status_resource_name: Option<String>,
+    memory_limit: Option<usize>,
+    /// Each names its key.
+    pub problems: Vec<String>,
 }
 
-#[derive(Debug, Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-struct StatusResource {
-    enabled: bool,
-    #[serde(deserialize_with = "name")]
-    name: Option<String>,
+/// As it would stand on a command line.
+fn text(value: &Value) -> Result<String, &'static str> {
+    match value {
+        Value::String(text) => Ok(text.clone()),
+        Value::Bool(_) | Value::Number(_) => Ok(value.to_string()),
+        _ => Err("write a single value"),
+    }
 }
 
-#[derive(Debug, Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct ControlPlane {
-    #[serde(deserialize_with = "selector")]
-    pub selector: Option<String>,
+fn patterns(value: &Value) -> Result<Vec<Pattern>, &'static str> {
+    let mut patterns = Vec::new();
+    for item in value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice) {
+        patterns
+            .extend(tuning::list(&text(item).map_err(|_| "write a list of condition types")?, str::parse)?);
+    }
+    Ok(patterns)
 }
 
-#[derive(Debug, Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-struct Resources {
-    limits: Limits,
-}
-
-#[derive(Debug, Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-struct Limits {
-    #[serde(deserialize_with = "bytes")]
-    memory: Option<u64>,
-}
-
-/// As in the chart, an empty string is no value.
-fn parsed<'de, D: Deserializer<'de>, T, E: std::fmt::Display>(
-    input: D,
-    parse: fn(&str) -> Result<T, E>,
-) -> Result<Option<T>, D::Error> {
-    let text = String::deserialize(input)?;
-    (!text.is_empty()).then(|| parse(&text).map_err(D::Error::custom)).transpose()
-}
-
-fn interval<'de, D: Deserializer<'de>>(input: D) -> Result<Option<Duration>, D::Error> {
-    parsed(input, duration::parse)
-}
-
-fn name<'de, D: Deserializer<'de>>(input: D) -> Result<Option<String>, D::Error> {
-    parsed(input, names::name)
-}
-
-fn selector<'de, D: Deserializer<'de>>(input: D) -> Result<Option<String>, D::Error> {
-    parsed(input, names::selector)
-}
-
-fn bytes<'de, D: Deserializer<'de>>(input: D) -> Result<Option<u64>, D::Error> {
-    parsed(input, |text| {
-        let mut units = [("Mi", 20), ("Gi", 30)].into_iter();
-        let bytes = units.find_map(|(unit, shift)| {
-            Some(u64::from(text.strip_suffix(unit)?.parse::<u32>().ok()?) << shift)
-        });
-        bytes.filter(|bytes| *bytes > 0).ok_or("write a whole number of Mi or Gi, such as 512Mi")
-    })
+/// Also true of a rule that is misspelled, or that a later release adds.
+fn may_be_a_rule(key: &str, value: &Value) -> bool {
+    let is_marked = MARKS_OF_A_RULE.iter().any(|mark| key.to_lowercase().contains(mark));
+    is_marked
+        || value.as_object().is_some_and(|keys| keys.iter().any(|(key, value)| may_be_a_rule(key, value)))
 }
 
 impl Config {
-    /// With what is wrong with it. What is right in a bad one still applies, but for the rules.
-    pub fn from_environment() -> (Self, Option<String>) {
+    pub fn from_environment() -> Self {
         Self::parse(&std::env::var_os("PLUGIN_CONFIG").unwrap_or_default().to_string_lossy())
     }
 
-    pub fn parse(yaml: &str) -> (Self, Option<String>) {
-        let mut problems = Vec::new();
-        let mut keys = serde_saphyr::from_str::<Option<Map<String, Value>>>(yaml)
-            .map_err(|_| problems.push("it is not a YAML map".to_owned()))
-            .unwrap_or_default()
-            .unwrap_or_default();
-        // One at a time, so that each error can name its key.
-        keys.retain(|key, value| {
-            let alone = Value::Object(Map::from_iter([(key.clone(), value.clone())]));
-            !value.is_null()
-                && Self::deserialize(alone).map_err(|error| problems.push(format!("{key}: {error}"))).is_ok()
-        });
-        let config = Self {
-            is_bad: !problems.is_empty(),
-            ..Self::deserialize(Value::Object(keys)).unwrap_or_default()
-        };
-        (config, problems.first().map(|problem| printable(problem)))
+    pub fn parse(yaml: &str) -> Self {
+        let mut config = Self::default();
+        match serde_saphyr::from_str::<Option<Map<String, Value>>>(yaml) {
+            Ok(keys) => config.set_all("", &keys.unwrap_or_default()),
+            Err(_) => {
+                config.problems.push("it is not a YAML map".to_owned());
+                config.rules.unknown = true;
+            }
+        }
+        if config.rules.unknown {
+            config.rules = Rules::unknown();
+        }
+        config
     }
 
-    pub fn rules(&self) -> Rules {
-        if self.is_bad {
-            return Rules::unknown();
+    fn set_all(&mut self, prefix: &str, keys: &Map<String, Value>) {
+        for (key, value) in keys {
+            let key = format!("{prefix}{key}");
+            // As in the chart, an empty string is no value.
+            if value.is_null() || value == "" {
+                continue;
+            }
+            if let Some(keys) = value.as_object().filter(|_| SECTIONS.contains(&key.as_str())) {
+                self.set_all(&format!("{key}."), keys);
+            } else if let Err(problem) = self.set(&key, value) {
+                self.problems.push(printable(&format!("{key}: {problem}")));
+                self.rules.unknown |= may_be_a_rule(&key, value);
+            }
         }
-        let (host_conditions, reserved_conditions) =
-            (self.host_conditions.clone(), self.reserved_conditions.clone());
-        Rules { host_conditions, reserved_conditions, upward_only: self.upward_only, unknown: false }
+    }
+
+    fn set(&mut self, key: &str, value: &Value) -> Result<(), String> {
+        match key {
+            "hostConditions" => self.rules.host_conditions = patterns(value)?,
+            "reservedConditions" => self.rules.reserved_conditions = patterns(value)?,
+            "tenantConditions" => self.rules.tenant_conditions = patterns(value)?,
+            "upwardOnly" => self.rules.upward_only = tuning::switch(&text(value)?)?,
+            "refreshInterval" => self.refresh_interval = Some(duration::parse(&text(value)?)?),
+            "workers" => self.workers = Some(tuning::workers(&text(value)?)?),
+            "hostQps" => self.host_qps = Some(tuning::requests(&text(value)?)?),
+            "hostBurst" => self.host_burst = Some(tuning::requests(&text(value)?)?),
+            "logLevel" => {
+                self.log_level = LogLevel::from_str(&text(value)?, true)
+                    .map_err(|_| "write error, warn, info, debug or trace")?;
+            }
+            "adminPort" => {
+                self.admin_port = Some(text(value)?.parse().map_err(|_| "write a port from 1 to 65535")?);
+            }
+            "statusResource.enabled" => self.has_status_resource = tuning::switch(&text(value)?)?,
+            "statusResource.name" => self.status_resource_name = Some(names::name(&text(value)?)?),
+            "controlPlane.selector" => self.control_plane_selector = Some(names::selector(&text(value)?)?),
+            "resources.limits.memory" => self.memory_limit = Some(tuning::size(&text(value)?)?),
+            _ if SECTIONS.contains(&key) => return Err("write a map of further keys".to_owned()),
+            _ => {
+                // Only rules are lists.
+                self.rules.unknown |= value.is_array();
+                return Err("there is no such key; docs/fallback.md lists them".to_owned());
+            }
+        }
+        Ok(())
     }
 
     pub fn status_resource(&self) -> Option<String> {
-        let StatusResource { enabled, name } = &self.status_resource;
-        enabled.then(|| name.clone().unwrap_or_else(|| env!("CARGO_PKG_NAME").to_owned()))
+        let name = self.status_resource_name.as_deref().unwrap_or(env!("CARGO_PKG_NAME"));
+        self.has_status_resource.then(|| name.to_owned())
     }
 
     pub fn memory_limit(&self) -> u64 {
-        self.resources.limits.memory.unwrap_or(DEFAULT_MEMORY_LIMIT)
+        self.memory_limit.map_or(DEFAULT_MEMORY_LIMIT, |bytes| bytes as u64)
     }
 }
 
@@ -148,30 +148,59 @@ mod tests {
     #[test]
     fn no_config_is_no_rules() {
         for yaml in ["", "null\n", "{}\n", "hostConditions: null\nstatusResource: {name: ''}"] {
-            let (config, problem) = Config::parse(yaml);
-            assert_eq!(
-                (config.rules(), config.status_resource(), problem),
-                (Rules::default(), None, None),
-                "{yaml}"
-            );
+            assert_eq!(Config::parse(yaml), Config::default(), "{yaml}");
         }
     }
 
     #[test]
-    fn a_mistake_is_named_and_leaves_the_rules_unknown_but_the_rest_in_force() {
-        for (yaml, named) in [
-            ("reservedCondition: [a]", "reservedCondition: unknown field"),
-            ("reservedConditions: a", "reservedConditions: invalid type"),
-            ("reservedConditions: [a b]", "reservedConditions: write a condition type"),
-            ("refreshInterval: 0s", "refreshInterval: write a duration"),
-            ("workers: 0", "workers: invalid value"),
-            ("statusResource: {name: ../x}", "statusResource: use lower-case"),
-            ("resources: {limits: {memory: 1GB}}", "resources: write a whole number"),
+    fn what_a_flag_takes_is_taken() {
+        for (as_a_flag, plain) in [
+            ("resources: {limits: {memory: 1G}}", "resources: {limits: {memory: 1000000000}}"),
+            ("resources: {limits: {memory: 0.5Gi}}", "resources: {limits: {memory: 512Mi}}"),
+            ("logLevel: DEBUG", "logLevel: debug"),
+            ("workers: '4'\nhostQps: '5'\nadminPort: '9000'", "workers: 4\nhostQps: 5\nadminPort: 9000"),
+            (
+                "upwardOnly: 'On'\nstatusResource: {enabled: 1}",
+                "upwardOnly: true\nstatusResource: {enabled: true}",
+            ),
+            (
+                "reservedConditions: 'a, b,'\ntenantConditions: c",
+                "reservedConditions: [a, b]\ntenantConditions: [c]",
+            ),
         ] {
-            let (config, problem) = Config::parse(&format!("adminPort: 9000\nhostConditions: [b]\n{yaml}"));
-            assert!(problem.as_ref().unwrap().starts_with(named), "{problem:?}");
-            assert_eq!((config.rules(), config.admin_port), (Rules::unknown(), NonZeroU16::new(9000)));
+            let config = Config::parse(as_a_flag);
+            assert!(config.problems.is_empty() && config != Config::default(), "{config:?}");
+            assert_eq!(config, Config::parse(plain));
         }
-        assert_eq!(Config::parse("[a").0.rules(), Rules::unknown());
+    }
+
+    #[test]
+    fn a_bad_rule_costs_the_rules_and_any_other_mistake_only_its_key() {
+        let rest = "adminPort: 9000\nhostConditions: [b]\n";
+        for (yaml, named, costs_the_rules) in [
+            ("reservedCondition: [a]", "reservedCondition: there is no such key", true),
+            ("ReserverdTypes: [a]", "ReserverdTypes: there is no such key", true),
+            ("hostCondtions: [a]", "hostCondtions: there is no such key", true),
+            ("rules: {reservedConditions: [a]}", "rules: there is no such key", true),
+            ("reservedConditions: {a: b}", "reservedConditions: write a list", true),
+            ("tenantConditions: [a b]", "tenantConditions: write a condition type", true),
+            ("upwardOnly: maybe", "upwardOnly: write true or false", true),
+            ("worker: 4", "worker: there is no such key", false),
+            ("refreshIntervalSeconds: 4", "refreshIntervalSeconds: there is no such key", false),
+            ("refreshInterval: 0s", "refreshInterval: write a duration", false),
+            ("workers: 0", "workers: write a number", false),
+            ("logLevel: [loud]", "logLevel: write a single value", false),
+            ("statusResource: {name: ../x}", "statusResource.name: use lower-case", false),
+            ("statusResource: true", "statusResource: write a map", false),
+            ("resources: {limits: {memory: 1GB}}", "resources.limits.memory: write a size", false),
+        ] {
+            let config = Config::parse(&format!("{rest}{yaml}"));
+            assert!(config.problems.len() == 1 && config.problems[0].starts_with(named), "{config:?}");
+            let without = Config::parse(rest);
+            let rules = if costs_the_rules { Rules::unknown() } else { without.rules.clone() };
+            assert_eq!(config, Config { rules, problems: config.problems.clone(), ..without }, "{yaml}");
+        }
+        assert_eq!(Config::parse("[a").rules, Rules::unknown());
+        assert_eq!(Config::parse("resources: {limits: {cpu: 1, memory: 1Gi}}").memory_limit(), 1 << 30);
     }
 }

@@ -16,6 +16,7 @@ use super::init::Credentials;
 use crate::{
     api::ApiError,
     cluster::{Cluster, ConfigError, Source, values::Site},
+    plan::Patch,
     pod::{PerSide, PodId, Side},
 };
 
@@ -44,7 +45,7 @@ impl ServerError {
 pub trait Servers {
     /// Whichever pod has that name now.
     async fn get_pod(&self, side: Side, pod: &PodId) -> Result<Option<Bytes>, ServerError>;
-    async fn patch_virtual_status(&self, pod: &PodId, patch: String) -> Result<(), ServerError>;
+    async fn patch_virtual_status(&self, pod: &PodId, patch: Patch) -> Result<(), ServerError>;
     fn host_pod_names(&self, virtual_pod: &PodId) -> Vec<PodId>;
 }
 
@@ -77,7 +78,7 @@ impl Servers for Clients {
         result
     }
 
-    async fn patch_virtual_status(&self, pod: &PodId, patch: String) -> Result<(), ServerError> {
+    async fn patch_virtual_status(&self, pod: &PodId, patch: Patch) -> Result<(), ServerError> {
         let patch = &patch;
         let send = |cluster: Arc<Cluster>| async move {
             cluster.patch_status(pod, patch.clone(), WRITE_DEADLINE).await

@@ -222,12 +222,13 @@ fn launch(site: Option<Site>, credentials: &Credentials) -> Option<Launch> {
 }
 
 fn start_fallback(launch: Launch) {
-    let (config, problem) = config::Config::from_environment();
-    if let Some(problem) = problem {
-        error!(
-            problem,
-            "plugins.pod-status-syncer.config is bad; correct it in vcluster's values. Until then the fallback \
-             copies no custom condition, unless it has a daemon's rules"
+    let config = config::Config::from_environment();
+    for problem in &config.problems {
+        error!(problem, "plugins.pod-status-syncer.config is bad; correct it in vcluster's values");
+    }
+    if config.rules.unknown {
+        warn!(
+            "the rules in that config cannot be read, so the fallback copies no custom condition unless it has a daemon's rules"
         );
     }
     tokio::spawn(supervise(Child::Fallback { launch, memory_limit: config.memory_limit() }));

@@ -1,4 +1,8 @@
 //! Who wrote which part of a status, boiled down from `managedFields`.
+//!
+//! A server keeps one record for each field manager. A change moves the changed fields to the writer's record.
+//! Beyond ten records of updates, the server merges the oldest into one that names nobody. It never merges
+//! the record of a server-side apply.
 
 use std::{borrow::Cow, collections::BTreeMap};
 
@@ -7,26 +11,54 @@ use serde::{
     de::{IgnoredAny, MapAccess},
 };
 
-use super::members::{Members, Object};
+use super::{
+    Parts, Side,
+    members::{Members, Object},
+};
 
 /// Stored on users' pods, and read back to tell what we created: it can never change.
 pub const FIELD_MANAGER: &str = "pod-status-syncer";
 const VCLUSTER_MANAGER: &str = "vcluster";
+/// The server's own names for merged records, and for what a pod held when its records had been wiped.
+const ANONYMOUS_MANAGERS: [&str; 2] = ["ancient-changes", "before-first-apply"];
+/// With so many records of updates, three more managers make the server merge some.
+const CROWDED: usize = 8;
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Authors {
-    conditions: BTreeMap<String, ConditionAuthors>,
-    pub syncer_set_phase: bool,
-    /// The last manager, ours aside, to set a status field other than a condition.
-    pub field_editor: Option<String>,
-    /// vcluster is the only manager of the spec.
-    pub vcluster_alone_wrote_spec: bool,
+/// Whose a condition is.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Author {
+    /// vcluster or we copied it from the other pod.
+    Syncer,
+    /// A host controller on the host pod, and the tenant on the virtual one.
+    Other,
+    /// Its records were merged or wiped.
+    Unknown,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-struct ConditionAuthors {
-    syncer_created: bool,
-    other_wrote: bool,
+pub struct Authors {
+    conditions: BTreeMap<String, Records>,
+    pub syncer_set_phase: bool,
+    /// The last manager, ours aside, to set a status field other than a condition.
+    pub field_editor: Option<String>,
+    /// Stock vcluster has copied status to this pod at some time.
+    pub vcluster_set_a_field: bool,
+    /// vcluster is the only manager of the spec.
+    pub vcluster_alone_wrote_spec: bool,
+    /// The server may soon merge records.
+    pub are_crowded: bool,
+}
+
+/// The parts of one condition that each kind of record holds.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+struct Records {
+    patched_by_us: Parts,
+    applied_by_us: Parts,
+    vcluster: Parts,
+    others: Parts,
+    anonymous: Parts,
+    /// From an earlier version of the pod, where the records no longer tell.
+    recalled: Option<Author>,
     editor: Option<String>,
 }
 
@@ -36,6 +68,8 @@ struct ConditionAuthors {
 pub(super) struct Entry<'a> {
     #[serde(borrow)]
     manager: Cow<'a, str>,
+    #[serde(borrow)]
+    operation: Cow<'a, str>,
     #[serde(borrow)]
     time: Cow<'a, str>,
     #[serde(rename = "fieldsV1")]
@@ -57,15 +91,8 @@ struct OwnedStatus {
     any_field: bool,
 }
 
-/// Each type, and whether the entry owns its `f:type`.
 #[derive(Default)]
-struct OwnedConditions(Vec<(String, bool)>);
-
-#[derive(Deserialize)]
-struct OwnedCondition {
-    #[serde(rename = "f:type")]
-    kind: Option<IgnoredAny>,
-}
+struct OwnedConditions(Vec<(String, Parts)>);
 
 impl<'de> Members<'de> for OwnedStatus {
     fn read<A: MapAccess<'de>>(&mut self, key: &str, map: &mut A) -> Result<(), A::Error> {
@@ -86,10 +113,18 @@ impl<'de> Members<'de> for OwnedConditions {
         struct Key {
             r#type: String,
         }
-        let owned: OwnedCondition = map.next_value()?;
-        let key = key.strip_prefix("k:").and_then(|key| serde_json::from_str::<Key>(key).ok());
-        self.0.extend(key.map(|key| (key.r#type, owned.kind.is_some())));
+        let Object::<Parts>(parts) = map.next_value()?;
+        if let Some(key) = key.strip_prefix("k:").and_then(|key| serde_json::from_str::<Key>(key).ok()) {
+            // A record names no part of a type that stands twice in the list.
+            self.0.push((key.r#type, if parts.is_empty() { Parts::ENTRY } else { parts }));
+        }
         Ok(())
+    }
+}
+
+impl Entry<'_> {
+    fn is_apply(&self) -> bool {
+        self.operation == "Apply"
     }
 }
 
@@ -97,40 +132,134 @@ impl From<Vec<Entry<'_>>> for Authors {
     fn from(mut entries: Vec<Entry<'_>>) -> Self {
         entries.sort_by(|a, b| a.time.cmp(&b.time));
         let mut spec_managers = entries.iter().filter(|entry| entry.fields.spec.is_some()).peekable();
-        let vcluster_alone_wrote_spec =
-            spec_managers.peek().is_some() && spec_managers.all(|entry| entry.manager == VCLUSTER_MANAGER);
-        let mut authors = Self { vcluster_alone_wrote_spec, ..Self::default() };
-        for Entry { manager, fields: Owned { status: Object(status), .. }, .. } in entries {
-            let syncer = manager == FIELD_MANAGER || manager == VCLUSTER_MANAGER;
-            let foreign = (manager != FIELD_MANAGER).then_some(&*manager);
-            for (kind, created) in status.conditions.0 {
-                let condition = authors.conditions.entry(kind).or_default();
-                condition.syncer_created |= syncer && created;
-                condition.other_wrote |= !syncer;
-                if foreign.is_some() && (condition.editor.is_none() || !created) {
-                    condition.editor = foreign.map(str::to_owned);
+        let mut authors = Self {
+            vcluster_alone_wrote_spec: spec_managers.peek().is_some()
+                && spec_managers.all(|entry| entry.manager == VCLUSTER_MANAGER),
+            are_crowded: entries.iter().filter(|entry| !entry.is_apply()).count() >= CROWDED,
+            ..Self::default()
+        };
+        for entry in entries {
+            let is_apply = entry.is_apply();
+            let Entry { manager, fields: Owned { status: Object(status), .. }, .. } = entry;
+            let is_ours = manager == FIELD_MANAGER;
+            for (kind, parts) in status.conditions.0 {
+                let records = authors.conditions.entry(kind).or_default();
+                *records.of_manager(&manager, is_apply) |= parts;
+                if !is_ours && (records.editor.is_none() || !parts.contains(Parts::TYPE)) {
+                    records.editor = Some(manager.to_string());
                 }
             }
-            authors.syncer_set_phase |= syncer && status.phase;
-            if foreign.is_some() && status.any_field {
-                authors.field_editor = foreign.map(str::to_owned);
+            authors.syncer_set_phase |= status.phase && (is_ours || manager == VCLUSTER_MANAGER);
+            authors.vcluster_set_a_field |= status.any_field && manager == VCLUSTER_MANAGER;
+            if !is_ours && status.any_field {
+                authors.field_editor = Some(manager.to_string());
             }
         }
         authors
     }
 }
 
-impl Authors {
-    pub fn syncer_created(&self, kind: &str) -> bool {
-        self.conditions.get(kind).is_some_and(|authors| authors.syncer_created)
+impl Records {
+    fn of_manager(&mut self, manager: &str, is_apply: bool) -> &mut Parts {
+        match manager {
+            FIELD_MANAGER if is_apply => &mut self.applied_by_us,
+            FIELD_MANAGER => &mut self.patched_by_us,
+            VCLUSTER_MANAGER => &mut self.vcluster,
+            _ if ANONYMOUS_MANAGERS.contains(&manager) => &mut self.anonymous,
+            _ => &mut self.others,
+        }
     }
 
-    pub fn only_syncers_wrote(&self, kind: &str) -> bool {
-        self.conditions.get(kind).is_some_and(|authors| authors.syncer_created && !authors.other_wrote)
+    fn syncers(&self) -> Parts {
+        self.patched_by_us | self.applied_by_us | self.vcluster
+    }
+
+    /// Any part that a host controller has written makes the condition the host's.
+    fn author_on_host(&self) -> Author {
+        if !self.others.is_empty() {
+            Author::Other
+        } else if !self.syncers().is_empty() && self.syncers().contains(self.anonymous) {
+            Author::Syncer
+        } else {
+            self.recalled.unwrap_or(Author::Unknown)
+        }
+    }
+
+    /// The value decides: our copy of a gate may have replaced one that the tenant had created.
+    /// We never apply to a virtual pod, so such a record is from a vcluster inside this one.
+    fn author_on_virtual(&self) -> Author {
+        if self.others.intersects(Parts::VALUE) || !self.applied_by_us.is_empty() {
+            Author::Other
+        } else if !self.syncers().is_empty() {
+            Author::Syncer
+        } else if self.anonymous.is_empty() && !self.others.is_empty() {
+            Author::Other
+        } else {
+            self.recalled.unwrap_or(Author::Unknown)
+        }
+    }
+}
+
+impl Authors {
+    fn holds(&self, kind: &str, test: impl FnOnce(&Records) -> bool) -> bool {
+        self.conditions.get(kind).is_some_and(test)
+    }
+
+    /// For a condition that the pod has.
+    pub fn of(&self, kind: &str, side: Side) -> Author {
+        match (self.conditions.get(kind), side) {
+            (None, _) => Author::Unknown,
+            (Some(records), Side::Host) => records.author_on_host(),
+            (Some(records), Side::Virtual) => records.author_on_virtual(),
+        }
+    }
+
+    pub fn recall(&mut self, kind: &str, author: Author) {
+        self.conditions.entry(kind.to_owned()).or_default().recalled = Some(author);
+    }
+
+    /// Only this process knows the author, and a restart would lose that.
+    pub fn is_recalled(&self, kind: &str) -> bool {
+        self.holds(kind, |records| records.recalled.is_some())
+    }
+
+    pub fn syncer_created(&self, kind: &str) -> bool {
+        self.holds(kind, |records| records.syncers().contains(Parts::TYPE))
+    }
+
+    pub fn syncer_wrote(&self, kind: &str) -> bool {
+        self.holds(kind, |records| !records.syncers().is_empty())
+    }
+
+    /// Someone else created the condition, and a syncer has replaced its status since.
+    pub fn syncer_overwrote(&self, kind: &str) -> bool {
+        self.holds(kind, |records| {
+            records.syncers().contains(Parts::STATUS)
+                && !records.syncers().contains(Parts::TYPE)
+                && !records.others.contains(Parts::STATUS)
+        })
+    }
+
+    /// vcluster has written the condition, and we have not.
+    pub fn vcluster_is_the_syncer_of(&self, kind: &str) -> bool {
+        self.holds(kind, |records| !records.vcluster.is_empty() && records.patched_by_us.is_empty())
     }
 
     pub fn someone_else_wrote(&self, kind: &str) -> bool {
-        self.conditions.get(kind).is_some_and(|authors| authors.other_wrote)
+        self.holds(kind, |records| !records.others.is_empty())
+    }
+
+    /// The parts that the record of our server-side apply holds.
+    pub fn applied(&self, kind: &str) -> Parts {
+        self.conditions.get(kind).map(|records| records.applied_by_us).unwrap_or_default()
+    }
+
+    /// No merge of records could hide that the condition is ours.
+    pub fn is_pinned(&self, kind: &str) -> bool {
+        self.holds(kind, |records| {
+            !records.applied_by_us.is_empty()
+                && records.applied_by_us.contains(records.syncers() | records.anonymous)
+        })
     }
 
     /// The last manager, ours aside, to edit a condition, or else to create it.

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::Pod;
+use super::{FIELD_MANAGER, Pod};
 
 #[derive(Clone)]
 pub struct Fixture(Value);
@@ -84,6 +84,16 @@ impl Fixture {
 
     pub fn edited_by(self, kind: &str, manager: &str) -> Self {
         self.condition_owned_by(manager, kind, json!({"f:status": {}}))
+    }
+
+    /// Our server-side apply holds the type and these other fields.
+    pub fn applied(self, kind: &str, fields: &[&str]) -> Self {
+        let fields = fields.iter().map(|field| format!("f:{field}")).chain([".".into(), "f:type".into()]);
+        let mut pod =
+            self.condition_owned_by(FIELD_MANAGER, kind, fields.map(|key| (key, json!({}))).collect());
+        let entries = pod.0["metadata"]["managedFields"].as_array_mut().unwrap();
+        entries.last_mut().unwrap()["operation"] = "Apply".into();
+        pod
     }
 
     pub fn pod(&self) -> Pod {

@@ -11,6 +11,7 @@ mod decode;
 pub mod fixture;
 mod members;
 mod packed;
+mod parts;
 mod spec;
 mod status;
 
@@ -18,9 +19,10 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-pub use authorship::{Authors, FIELD_MANAGER};
+pub use authorship::{Author, Authors, FIELD_MANAGER};
 pub use decode::{Marks, OBJECT_NAME, RawObject};
 pub use packed::Packed;
+pub use parts::Parts;
 pub use spec::{Declared, Digest, FieldValue};
 pub use status::{Condition, Json, Status};
 

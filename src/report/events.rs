@@ -37,7 +37,7 @@ impl Notice {
     fn reason(&self) -> &'static str {
         match self {
             Self::SyncFailing(_) => "StatusSyncFailing",
-            Self::ConditionsReserved(_) => "ConditionRefused",
+            Self::ConditionsRefused(_) => "ConditionRefused",
             Self::ConditionsLimited => "ConditionsLimited",
             Self::HostPodMissing => "HostPodMissing",
             Self::Stranded => stranded::REASON,
@@ -53,7 +53,7 @@ impl Notice {
             Self::SyncFailing(Side::Host) => {
                 "This pod's conditions cannot be delivered to its node. The sync keeps trying.".to_owned()
             }
-            Self::ConditionsReserved(kinds) => {
+            Self::ConditionsRefused(kinds) => {
                 format!(
                     "The platform reserves these condition types, so they have no effect: {}",
                     printable(&kinds.join(", "))
@@ -80,12 +80,10 @@ struct Pending {
 
 impl Pending {
     fn next(&mut self) -> Option<(Key, Notice)> {
-        if let Some(next) = self.once.pop_front() {
-            return Some(next);
-        }
         let is_due =
             |(pod, notice): &(Key, Notice)| !self.quiet_until.contains_key(&(pod.clone(), notice.reason()));
-        let (pod, notice) = std::iter::from_fn(|| self.lasting.pop_front()).find(is_due)?;
+        let next = self.once.pop_front();
+        let (pod, notice) = next.or_else(|| std::iter::from_fn(|| self.lasting.pop_front()).find(is_due))?;
         self.quiet_until.insert((pod.clone(), notice.reason()), Instant::now() + self.quiet_for);
         Some((pod, notice))
     }

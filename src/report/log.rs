@@ -149,8 +149,7 @@ fn cooling(cause: Cause) -> &'static str {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, clap::ValueEnum, serde::Deserialize)]
-#[serde(rename_all = "lowercase")]
+#[derive(Clone, Copy, Debug, Default, PartialEq, clap::ValueEnum)]
 pub enum LogLevel {
     Error,
     Warn,

@@ -54,6 +54,7 @@ pub struct Metrics {
     writes: Labelled<Counter, 2>,
     watch_restarts: Labelled<Counter>,
     stranded: Counter,
+    refused: Counter,
     queue_depth: PerSide<Gauge>,
     last_contact: Labelled<Gauge>,
     mode: Labelled<Gauge>,
@@ -101,6 +102,11 @@ impl Metrics {
                 r,
                 "stranded_pods_ended",
                 "Deleted virtual pods that were failed for lack of a host pod",
+            ),
+            refused: add(
+                r,
+                "conditions_refused",
+                "Conditions that a tenant wrote under a type that is not its own, once for each pod and type",
             ),
             queue_depth: PerSide::new(|side| {
                 queue_depth.get_or_create_owned(&[("direction", side.direction())])
@@ -164,6 +170,9 @@ impl Metrics {
                 self.writes(*side, outcome).inc();
             }
             News::Pod(Note::StrandedPodEnded(_)) => drop(self.stranded.inc()),
+            News::Pod(Note::ConditionsRefused { refusals, .. }) => {
+                self.refused.inc_by(refusals.len() as u64);
+            }
             News::WatchInterrupted(WatchId::Pods(watch), _) => {
                 self.watch_restarts.get_or_create(&[("cluster", watch.side().name())]).inc();
             }

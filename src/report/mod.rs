@@ -84,6 +84,10 @@ impl<'a> Reporter<'a> {
         .write(&news);
         match news {
             News::Pod(Note::StrandedPodEnded(pod)) => self.events.once(pod, Notice::Stranded),
+            News::Pod(Note::ConditionsRefused { key, refusals, .. }) => {
+                let kinds = refusals.into_iter().map(|refusal| refusal.kind).collect();
+                self.events.once(key, Notice::ConditionsRefused(kinds));
+            }
             News::Warming(rules, _) => {
                 self.rules.replace(rules);
                 self.warming.notify_one();

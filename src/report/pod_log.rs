@@ -6,7 +6,7 @@ use super::repeats::Repeats;
 use crate::{
     api::ApiError,
     engine::{Note, Write, cache::Skip},
-    plan::{MAX_CONDITIONS, MAX_TEXT_BYTES, Owner, Pair, Rules, Subject, Update},
+    plan::{MAX_CONDITIONS, MAX_TEXT_BYTES, Owner, Pair, Refusal, Rules, Subject, Update},
     pod::{PodId, Side, Status},
     text::printable,
 };
@@ -18,7 +18,7 @@ pub fn write(note: &Note, rules: &Rules, repeats: &Repeats) {
     match note {
         Note::Wrote { write, recovered, .. } => {
             recovered.as_ref().inspect(|error| repeats.recovered(error));
-            write.work.pair().inspect(|pair| wrote(write.side, pair, &write.update, rules, repeats));
+            write.work.pair().inspect(|pair| wrote(write.side, pair, &write.update, rules));
         }
         Note::WouldWrite(write) => would_write(write),
         Note::WriteRejected { side, key, error, lasting: true } => write_failed(*side, key, error, repeats),
@@ -52,6 +52,20 @@ pub fn write(note: &Note, rules: &Rules, repeats: &Repeats) {
             "this pod is over the limit of {MAX_CONDITIONS} conditions, \
              or of {MAX_TEXT_BYTES} bytes for a reason or message"
         ),
+        Note::ConditionsRefused { key, host_pod, refusals } => {
+            refusals.iter().for_each(|refusal| refused(key, host_pod, refusal));
+        }
+        Note::Untraced { key, host_pod, kind } => {
+            if repeats.is_first(format!("untraced {}", printable(kind))) {
+                warn!(
+                    pod = %key,
+                    %host_pod,
+                    "type" = printable(kind),
+                    "the host pod's managedFields no longer say who wrote a condition, so it keeps its value; \
+                     name the type in --tenant-condition or in --reserved-condition"
+                );
+            }
+        }
         Note::Skipped { side, pod, why } => {
             if repeats.is_first(format!("skipped {side} pod {pod}")) {
                 skipped(*side, pod, *why);
@@ -79,6 +93,19 @@ pub fn skipped(side: Side, pod: &PodId, why: Skip) {
     warn!(cluster = side.name(), %pod, "{message}");
 }
 
+fn refused(pod: &PodId, host_pod: &PodId, refusal: &Refusal) {
+    info!(
+        event = "condition_refused",
+        %pod,
+        uid = pod.uid,
+        %host_pod,
+        "type" = printable(&refusal.kind),
+        writer = printable(refusal.writer.as_deref().unwrap_or("<unknown>")),
+        rule = <&str>::from(refusal.owner),
+        "refused a tenant's condition: the type is the host's"
+    );
+}
+
 fn write_failed(side: Side, pod: &PodId, error: &ApiError, repeats: &Repeats) {
     // Anything but a verdict on this very pod is one problem, however many pods it stops.
     let pod_specific = error.is_refusal() && !error.is_denied();
@@ -92,11 +119,7 @@ fn state(status: &Status, kind: &str) -> String {
 }
 
 fn conditions(update: &Update) -> impl Iterator<Item = &str> {
-    let kinds = update.subjects.iter().filter_map(|subject| match subject {
-        Subject::Condition(kind) => Some(kind.as_str()),
-        Subject::Field(_) => None,
-    });
-    kinds.take(LINES_PER_WRITE)
+    update.conditions().take(LINES_PER_WRITE)
 }
 
 fn condition_line(side: Side, pair: &Pair, update: &Update, kind: &str, message: &str) {
@@ -111,7 +134,7 @@ fn condition_line(side: Side, pair: &Pair, update: &Update, kind: &str, message:
     );
 }
 
-fn wrote(side: Side, pair: &Pair, update: &Update, rules: &Rules, repeats: &Repeats) {
+fn wrote(side: Side, pair: &Pair, update: &Update, rules: &Rules) {
     let (pod, host) = (&pair.virtual_pod.id, &pair.host_pod);
     if side == Side::Virtual {
         debug!(%pod, host_pod = %host.id, fields = update.describe(), "copied status up");
@@ -131,16 +154,6 @@ fn wrote(side: Side, pair: &Pair, update: &Update, rules: &Rules, repeats: &Repe
             kind,
             if pushed { "pushed a condition" } else { "removed a condition" },
         );
-        let overwritten = host.status.condition(kind).is_some() && !host.authors.syncer_created(kind);
-        if overwritten && repeats.is_first(format!("overwrote {}", printable(kind))) {
-            warn!(
-                %pod,
-                host_pod = %host.id,
-                "type" = printable(kind),
-                "a tenant overwrote a host controller's condition; if it guards something, \
-                 name it in --reserved-condition"
-            );
-        }
     }
 }
 

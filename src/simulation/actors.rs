@@ -4,6 +4,7 @@
 
 use super::{
     checker::Verdict,
+    contest::{self, CONTESTED_GATE},
     faults::Target,
     model::{Condition, Pod, Status},
     vcluster::GRACE,
@@ -31,6 +32,8 @@ const VCLUSTER_STARTS_IN: u64 = 3000;
 #[derive(Debug)]
 pub enum Act {
     Random,
+    /// A move in the contest for this pod's conditions.
+    Contest(usize),
     /// By the Job controller or the kubelet.
     Tend(Side, usize),
     /// The host removes the pod with this UID, which has succeeded.
@@ -102,6 +105,7 @@ pub fn set_condition(status: &mut Status, kind: &str, is_true: bool, reason: Str
 pub fn plan(world: &mut World) {
     world.actors.plugin_answers = true;
     world.create_control_plane_pod("vcluster", PLUGIN);
+    contest::plan(world);
     // Half of the acts follow another closely, while its copy is still under way.
     let mut at = 1000;
     while at < BUSY_UNTIL {
@@ -153,6 +157,7 @@ impl World {
     pub fn act(&mut self, act: Act) -> Verdict {
         match act {
             Act::Random => self.act_randomly(),
+            Act::Contest(slot) => self.contest(slot),
             Act::Tend(side, slot) => return self.tend(side, slot),
             Act::ExpectFinalStatus(slot, uid) => return self.check_final_status_is_prompt(slot, &uid),
             Act::ExpectCopied { side, slot, kind, serial } => {
@@ -174,7 +179,7 @@ impl World {
         self.actors.serial += 1;
         let serial = self.actors.serial;
         if self.servers[Side::Virtual].pod(name).is_none() && self.is_up(Side::Virtual) {
-            let (uid, gates, status) = (format!("v{serial}"), &[GATE, HOST_GATE], pending());
+            let (uid, gates, status) = (format!("v{serial}"), &[GATE, HOST_GATE, CONTESTED_GATE], pending());
             let pod = Pod {
                 name: name.to_owned(),
                 uid,

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
     actors::{EXTRA, GATE, HOST_GATE, HOST_ONLY, NAMES, READY, RESERVED, SLOTS, configured_rules, describe},
+    contest,
     model::Pod,
     workloads::gates_are_met,
     world::{Process, Time, World},
@@ -24,7 +25,7 @@ pub type Verdict = Result<(), String>;
 pub struct Counts(pub BTreeMap<&'static str, u64>);
 
 impl Counts {
-    pub const KINDS: usize = 18;
+    pub const KINDS: usize = 20;
 
     pub fn note(&mut self, what: &'static str) {
         *self.0.entry(what).or_default() += 1;
@@ -176,8 +177,9 @@ impl World {
             let is_stranded = before.deleted_at.is_some() && (!has_host || came_later);
             return require(is_stranded, || format!("4: a pod was ended that is not stranded: {}", change()));
         }
-        if side == Side::Virtual {
-            self.check_write_is_in_step(before, after)?;
+        match side {
+            Side::Virtual => self.check_write_is_in_step(before, after)?,
+            Side::Host => self.check_hosts_conditions(before, after)?,
         }
         if before.status.phase.is_none() && before.deleted_at.is_none() {
             let from_before = after.status.is_finished() && !self.checker.succeeded.contains(uid);
@@ -252,10 +254,15 @@ impl World {
                 // No kubelet looks at a finished pod's gates again, so its `Ready` may be held back for good.
                 let holds_ready = h.status.is_finished() && !gates_are_met(&h.status);
                 let copied = Side::BOTH.into_iter().flat_map(|side| kinds(side)[0]);
-                let mut copied = copied.filter(|kind| !holds_ready || **kind != READY);
+                let mut copied = copied.filter(|kind| match **kind {
+                    READY => !holds_ready,
+                    // The host pod then keeps its value, unless a replica saw how it came about.
+                    kind => !h.records.have_lost_track_of(kind),
+                });
                 let agree = (&v.status.phase, &v.status.start_time)
                     == (&h.status.phase, &h.status.start_time)
-                    && copied.all(|kind| v.status.find(kind) == h.status.find(kind));
+                    && copied.all(|kind| v.status.find(kind) == h.status.find(kind))
+                    && contest::unsettled(v, h).is_none();
                 // A host that is restored brings pods back whose end is final on the virtual side.
                 (!agree && (!v.status.is_finished() || h.status.is_finished()))
                     .then(|| format!("{} against {}", describe(v), describe(h)))

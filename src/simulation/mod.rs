@@ -7,6 +7,7 @@
 
 mod actors;
 mod checker;
+mod contest;
 mod faults;
 mod herd;
 mod in_step;

@@ -11,6 +11,7 @@ use super::{
 use crate::{
     api::{ApiError, Failure, Verb},
     permission::{Answer, LeaseRequest, Probe},
+    plan::Patch,
     pod::{self, FIELD_MANAGER, Side},
     replica::{Effect, Input, Lookout, WatchId},
     watch::{self, Frame},
@@ -32,7 +33,7 @@ enum What {
     /// The server acts on it, and the replica has been given an error.
     UnansweredWrite {
         pod: String,
-        patch: String,
+        patch: Patch,
     },
     UnansweredLease(LeaseRequest),
     Connect(WatchId, watch::Request, u64),
@@ -220,11 +221,14 @@ impl World {
         slot: Option<usize>,
         side: Side,
         name: &str,
-        patch: &str,
+        patch: &Patch,
     ) -> Result<Result<Rc<Stored>, Refusal>, String> {
         let writer = || slot.map_or("the plugin".to_owned(), |slot| format!("r{slot}"));
         let before = self.servers[side].get(name).cloned();
-        let result = self.servers[side].patch_status(name, FIELD_MANAGER, patch);
+        let result = match patch.verb {
+            Verb::Apply => self.servers[side].apply_status(name, FIELD_MANAGER, &patch.body),
+            _ => self.servers[side].patch_status(name, FIELD_MANAGER, &patch.body),
+        };
         match (&result, before) {
             (Ok(after), Some(before)) => {
                 self.log(|| format!("{} writes {side} {}", writer(), super::actors::describe(&after.pod)));

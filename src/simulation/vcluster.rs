@@ -7,7 +7,7 @@ use bytes::Bytes;
 use futures::FutureExt;
 
 use super::{
-    actors::{NAMES, SLOTS, pending},
+    actors::{GATE, HOST_GATE, NAMES, SLOTS, pending},
     checker::Verdict,
     model::{Pod, Stored},
     network::{error, refused, unreachable},
@@ -15,6 +15,7 @@ use super::{
 };
 use crate::{
     api::Verb,
+    plan::Patch,
     plugin::{
         hooks::Hooks,
         servers::{ServerError, Servers},
@@ -91,7 +92,7 @@ impl Servers for Direct<'_> {
         Ok(self.world.borrow().servers[side].get(&pod.name).map(|stored| stored.json.clone()))
     }
 
-    async fn patch_virtual_status(&self, pod: &PodId, patch: String) -> Result<(), ServerError> {
+    async fn patch_virtual_status(&self, pod: &PodId, patch: Patch) -> Result<(), ServerError> {
         self.reach(Side::Virtual)?;
         let mut world = self.world.borrow_mut();
         world.checker.counts.note("final statuses from the plugin");
@@ -305,7 +306,7 @@ impl World {
             uid: format!("h{}", self.actors.serial),
             created: self.second(),
             bound: true,
-            gates: v.gates,
+            gates: &[GATE, HOST_GATE],
             runs: Some((v.name.clone(), v.uid.clone())),
             status: pending(),
             ..Pod::default()

@@ -15,6 +15,12 @@ enum Step {
     CreateWithFinalizer(&'static str),
     /// A manager replaces the conditions of `a` with these types and reasons.
     Write(&'static str, &'static [(&'static str, &'static str)]),
+    /// One manager applies these types to `a`, each with a status and a reason, or with neither.
+    Apply(&'static [(&'static str, Option<&'static str>)]),
+    ApplyMarkedVersion,
+    /// Ten managers annotate `a`.
+    Merge,
+    Wipe,
     Phase(&'static str, &'static str),
     /// Writes `a` with the version, or the UID, that it had at the mark.
     WriteMarkedVersion,
@@ -48,6 +54,18 @@ const CASES: &[&[(Step, &str)]] = &[
       (Phase("two", "Running"), "stored Running by two x=3 by two,two")],
     &[(Create("a"), ""), (Mark, ""), (WriteMarkedVersion, "stored Running by marked"), (WriteMarkedVersion, "409"),
       (Delete("a"), ""), (WriteMarkedVersion, "404"), (Create("a"), ""), (WriteMarkedUid, "422"), (WriteMarkedVersion, "409")],
+    // An apply shares what it leaves as it was, and its record outlasts a merge.
+    &[(Create("a"), ""), (Write("one", &[("x", "1")]), "stored Pending x=1 by one,one"), (Mark, ""),
+      (Apply(&[("x", Some("1")), ("y", Some("1"))]), "stored Pending x=1 by applier+one,applier+one y=1 by applier,applier"),
+      (Apply(&[("x", Some("1")), ("y", Some("1"))]), "same Pending x=1 by applier+one,applier+one y=1 by applier,applier"),
+      (ApplyMarkedVersion, "409"), (Merge, ""),
+      (Write("two", &[("x", "1"), ("y", "2")]), "stored Pending x=1 by ancient-changes+applier,ancient-changes+applier y=2 by applier,two"),
+      (Apply(&[("x", Some("2")), ("y", None)]), "stored Pending x=2 by ancient-changes+applier,applier y=2 by applier,two"),
+      (Apply(&[("x", Some("2"))]), "stored Pending x=2 by ancient-changes+applier,applier")],
+    // Wiped records start again only with an apply.
+    &[(Create("a"), ""), (Apply(&[("x", Some("1"))]), "stored Pending x=1 by applier,applier"), (Wipe, ""),
+      (Write("one", &[("x", "2")]), "stored Pending x=2 by ,"),
+      (Apply(&[("y", Some("1"))]), "stored Pending by before-first-apply x=2 by before-first-apply,before-first-apply y=1 by applier,applier")],
     // A deletion carries the last status, under a version of its own.
     &[(Create("a"), ""), (Mark, ""), (Phase("one", "Failed"), "stored Failed by one"), (Delete("a"), ""), (Delete("a"), "404"),
       (WatchFromMark, "a Failed; a Failed terminating; a Failed terminating gone")],
@@ -70,6 +88,9 @@ trait Subject {
     async fn create(&mut self, name: &str, finalizer: bool);
     async fn get(&mut self, name: &str) -> Option<Value>;
     async fn patch(&mut self, manager: &'static str, patch: Value) -> Result<Value, u16>;
+    async fn apply(&mut self, body: Value) -> Result<Value, u16>;
+    async fn merge_records(&mut self);
+    async fn wipe_records(&mut self);
     async fn delete(&mut self, name: &str, grace: u32) -> Result<(), u16>;
     async fn remove_finalizer(&mut self, name: &str);
     /// Each pod, with whether it is gone.
@@ -102,6 +123,19 @@ impl Subject for modelled::Server {
         self.patch_status("a", manager, &patch.to_string())
             .map(|stored| json_of(&stored))
             .map_err(modelled::Refusal::code)
+    }
+
+    async fn apply(&mut self, body: Value) -> Result<Value, u16> {
+        let stored = self.apply_status("a", "applier", &body.to_string());
+        stored.map(|stored| json_of(&stored)).map_err(modelled::Refusal::code)
+    }
+
+    async fn merge_records(&mut self) {
+        self.change_records("a", modelled::Records::merge).unwrap();
+    }
+
+    async fn wipe_records(&mut self) {
+        self.change_records("a", modelled::Records::wipe).unwrap();
     }
 
     async fn delete(&mut self, name: &str, grace: u32) -> Result<(), u16> {
@@ -167,6 +201,19 @@ impl Subject for Real<'_> {
             .map_err(|(code, _)| code)
     }
 
+    async fn apply(&mut self, body: Value) -> Result<Value, u16> {
+        let path = format!("{}/a/status?fieldManager=applier&force=true", self.pods);
+        self.api.call(Method::PATCH, &path, APPLY, &body).await.map_err(|(code, _)| code)
+    }
+
+    async fn merge_records(&mut self) {
+        PodRef::of(&self.api.clone(), &self.get("a").await.unwrap()).merge_records().await;
+    }
+
+    async fn wipe_records(&mut self) {
+        PodRef::of(&self.api.clone(), &self.get("a").await.unwrap()).wipe_records().await;
+    }
+
     async fn delete(&mut self, name: &str, grace: u32) -> Result<(), u16> {
         self.api.try_delete(&format!("{}/{name}", self.pods), grace).await.map(drop).map_err(|(code, _)| code)
     }
@@ -224,17 +271,20 @@ fn version(object: &Value) -> u64 {
 /// The phase and each condition, with the owners of the phase, and of each type and reason.
 fn describe(pod: &Value) -> String {
     let owner = |pointer: String| {
-        let mut entries = pod["metadata"]["managedFields"].as_array().unwrap().iter();
-        entries
-            .find(|entry| entry["fieldsV1"]["f:status"].pointer(&pointer).is_some())
-            .map(|entry| text(&entry["manager"]))
+        let entries = pod["metadata"]["managedFields"].as_array().into_iter().flatten();
+        let holding = entries.filter(|entry| entry["fieldsV1"]["f:status"].pointer(&pointer).is_some());
+        let mut managers: Vec<_> = holding.map(|entry| text(&entry["manager"])).collect();
+        managers.sort_unstable();
+        managers.join("+")
     };
     let mut words = vec![text(&pod["status"]["phase"]).to_owned()];
-    words.extend(owner("/f:phase".into()).map(|owner| format!("by {owner}")));
+    words.extend(
+        Some(owner("/f:phase".into())).filter(|owner| !owner.is_empty()).map(|owner| format!("by {owner}")),
+    );
     for condition in pod["status"]["conditions"].as_array().into_iter().flatten() {
         let kind = text(&condition["type"]);
         let owners = ["type", "reason"]
-            .map(|field| owner(format!(r#"/f:conditions/k:{{"type":"{kind}"}}/f:{field}"#)).unwrap());
+            .map(|field| owner(format!(r#"/f:conditions/k:{{"type":"{kind}"}}/f:{field}"#)));
         words.push(format!("{kind}={} by {}", text(&condition["reason"]), owners.join(",")));
     }
     words.join(" ")
@@ -248,8 +298,27 @@ async fn write(
     let before = subject.get("a").await.as_ref().map(version);
     let patch =
         fields.iter().map(|(path, value)| json!({"op": "add", "path": path, "value": value})).collect();
-    let stored = subject.patch(manager, patch).await?;
-    Ok(format!("{} {}", if Some(version(&stored)) == before { "same" } else { "stored" }, describe(&stored)))
+    Ok(outcome(before, &subject.patch(manager, patch).await?))
+}
+
+fn outcome(before: Option<u64>, stored: &Value) -> String {
+    format!("{} {}", if Some(version(stored)) == before { "same" } else { "stored" }, describe(stored))
+}
+
+async fn apply(
+    subject: &mut impl Subject,
+    stated: &[(&str, Option<&str>)],
+    on: &Value,
+) -> Result<String, u16> {
+    let state = |(kind, reason): &(&str, Option<&str>)| match reason {
+        Some(reason) => json!({"type": kind, "status": "True", "reason": reason}),
+        None => json!({"type": kind}),
+    };
+    let metadata =
+        json!({"name": "a", "uid": on["metadata"]["uid"], "resourceVersion": version(on).to_string()});
+    let status = json!({"conditions": stated.iter().map(state).collect::<Value>()});
+    let body = json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "status": status});
+    Ok(outcome(Some(version(on)), &subject.apply(body).await?))
 }
 
 async fn watch(subject: &mut impl Subject, from: u64) -> Result<String, u16> {
@@ -282,6 +351,13 @@ async fn play(subject: &mut impl Subject, case: &[(Step, &str)], who: &str) {
                     .map(|(kind, reason)| json!({"type": kind, "status": "True", "reason": reason}));
                 answer = write(subject, manager, &[("/status/conditions", list.collect())]).await;
             }
+            Apply(stated) => {
+                let current = subject.get("a").await.unwrap();
+                answer = apply(subject, stated, &current).await;
+            }
+            ApplyMarkedVersion => answer = apply(subject, &[], &marked).await,
+            Merge => subject.merge_records().await,
+            Wipe => subject.wipe_records().await,
             Phase(manager, phase) => {
                 answer = write(subject, manager, &[("/status/phase", json!(phase))]).await
             }

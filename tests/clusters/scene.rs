@@ -16,7 +16,7 @@ pub use tokio::time::sleep;
 
 pub use crate::support::{
     SECOND,
-    api::{Api, MERGE},
+    api::{APPLY, Api, MERGE},
     daemon::Daemon,
     eventually,
     lab::Flavor,

@@ -3,12 +3,14 @@
 #![allow(dead_code, unused_imports)]
 
 mod pod;
+mod records;
 
 use std::{collections::BTreeMap, rc::Rc, sync::Arc};
 
 use bytes::Bytes;
 use k8s_openapi::api::coordination::v1::Lease;
 pub use pod::{Condition, Pod, Status};
+pub use records::Records;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
@@ -55,6 +57,16 @@ pub struct Server {
     lease: Option<Arc<Lease>>,
 }
 
+fn check_guards(pod: &Pod, uid: Option<String>, version: Option<String>) -> Result<(), Refusal> {
+    if version.is_some_and(|version| version != pod.version.to_string()) {
+        return Err(Refusal::Conflict);
+    }
+    if uid.is_some_and(|uid| uid != pod.uid) {
+        return Err(Refusal::OtherUid);
+    }
+    Ok(())
+}
+
 impl Server {
     pub fn get(&self, name: &str) -> Option<&Rc<Stored>> {
         self.pods.get(name)
@@ -90,7 +102,38 @@ impl Server {
         if status == current.pod.status {
             return Ok(current.clone());
         }
-        Ok(self.store(current.pod.with_status(status, manager), false))
+        Ok(self.store(current.pod.updated(status, manager), false))
+    }
+
+    /// What other managers do to a pod's records when they annotate it.
+    pub fn change_records(
+        &mut self,
+        name: &str,
+        change: impl FnOnce(&mut Records),
+    ) -> Result<Rc<Stored>, Refusal> {
+        let mut pod = self.pod(name).ok_or(Refusal::NotFound)?.clone();
+        change(&mut pod.records);
+        Ok(self.store(pod, false))
+    }
+
+    /// A forced server-side apply of conditions to `pods/status`.
+    pub fn apply_status(
+        &mut self,
+        name: &str,
+        manager: &'static str,
+        body: &str,
+    ) -> Result<Rc<Stored>, Refusal> {
+        let mut body: serde_json::Value = serde_json::from_str(body).unwrap();
+        let current = self.get(name).ok_or(Refusal::NotFound)?;
+        let [uid, version] =
+            ["uid", "resourceVersion"].map(|key| body["metadata"][key].as_str().map(str::to_owned));
+        check_guards(&current.pod, uid, version)?;
+        let stated: Vec<_> = serde_json::from_value(body["status"]["conditions"].take()).unwrap();
+        let pod = current.pod.applied(&stated, manager);
+        if (&pod.status, &pod.records) == (&current.pod.status, &current.pod.records) {
+            return Ok(current.clone());
+        }
+        Ok(self.store(pod, false))
     }
 
     /// A JSON patch of `pods/status` that adds whole fields.
@@ -121,12 +164,7 @@ impl Server {
                 other => panic!("the model has no {other:?}"),
             }
         }
-        if version.is_some_and(|version| version != current.version.to_string()) {
-            return Err(Refusal::Conflict);
-        }
-        if uid.is_some_and(|uid| uid != current.uid) {
-            return Err(Refusal::OtherUid);
-        }
+        check_guards(current, uid, version)?;
         self.update_status(name, manager, |current| *current = status)
     }
 

@@ -1,9 +1,11 @@
-//! A pod in the model, with the record of which manager set which part of its status.
+//! A pod in the model.
 
 use std::fmt::Write;
 
 use k8s_openapi::jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+
+use super::records::{Records, Stated};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -38,13 +40,6 @@ impl Status {
     }
 }
 
-/// Who last set a condition's type, status and reason.
-#[derive(Clone, Debug)]
-pub struct Owners {
-    kind: String,
-    managers: [Option<&'static str>; 3],
-}
-
 #[derive(Clone, Debug, Default)]
 pub struct Pod {
     pub name: String,
@@ -62,35 +57,22 @@ pub struct Pod {
     pub runs: Option<(String, String)>,
     pub status: Status,
     pub has_fallback: bool,
-    pub owners: Vec<Owners>,
-    pub phase_owner: Option<&'static str>,
+    pub records: Records,
 }
 
 impl Pod {
-    /// A manager comes to own what it changes, and nothing that it leaves as it was.
-    pub fn with_status(&self, status: Status, manager: &'static str) -> Self {
-        let owners = status.conditions.iter().map(|new| {
-            let old =
-                self.status.find(&new.kind).zip(self.owners.iter().find(|owners| owners.kind == new.kind));
-            let owner = |index: usize, value: fn(&Condition) -> &String| match old {
-                _ if value(new).is_empty() => None,
-                Some((old, owners)) if value(old) == value(new) => owners.managers[index],
-                _ => Some(manager),
-            };
-            let managers = [owner(0, |c| &c.kind), owner(1, |c| &c.status), owner(2, |c| &c.reason)];
-            Owners { kind: new.kind.clone(), managers }
-        });
-        let phase_owner = if status.phase == self.status.phase { self.phase_owner } else { Some(manager) };
+    pub fn updated(&self, status: Status, manager: &'static str) -> Self {
+        self.with(self.records.after_update(&self.status, &status, manager), status)
+    }
+
+    pub fn applied(&self, stated: &[Stated], manager: &'static str) -> Self {
+        let (records, status) = self.records.after_apply(&self.status, stated, manager);
+        self.with(records, status)
+    }
+
+    fn with(&self, records: Records, status: Status) -> Self {
         let Self { name, uid, runs, .. } = self;
-        Self {
-            name: name.clone(),
-            uid: uid.clone(),
-            runs: runs.clone(),
-            owners: owners.collect(),
-            phase_owner,
-            status,
-            ..*self
-        }
+        Self { name: name.clone(), uid: uid.clone(), runs: runs.clone(), records, status, ..*self }
     }
 
     pub fn json(&self) -> String {
@@ -119,27 +101,7 @@ impl Pod {
             )?;
         }
         json.push_str(r#""managedFields":["#);
-        let mut managers: Vec<_> = self
-            .owners
-            .iter()
-            .flat_map(|owners| owners.managers)
-            .chain([self.phase_owner])
-            .flatten()
-            .collect();
-        managers.sort_unstable();
-        managers.dedup();
-        for manager in managers {
-            write!(json, r#"{{"manager":"{manager}","fieldsV1":{{"f:status":{{"f:conditions":{{"#)?;
-            for owners in self.owners.iter().filter(|owners| owners.managers.contains(&Some(manager))) {
-                write!(json, r#""k:{{\"type\":\"{}\"}}":{{"#, owners.kind)?;
-                let fields = [r#""f:type":{},"#, r#""f:status":{},"#, r#""f:reason":{},"#]
-                    .into_iter()
-                    .zip(owners.managers);
-                json.extend(fields.filter(|(_, owner)| *owner == Some(manager)).map(|(field, _)| field));
-                close(json, "},");
-            }
-            close(json, if self.phase_owner == Some(manager) { r#"},"f:phase":{}}}},"# } else { "}}}}," });
-        }
+        self.records.write_json(json)?;
         close(json, r#"]},"spec":{"restartPolicy":"Never","#);
         json.push_str(if self.bound { r#""nodeName":"n1","# } else { "" });
         if let Some(name) = self.init_container {
@@ -154,7 +116,7 @@ impl Pod {
 }
 
 /// Ends a list whose members each wrote a comma.
-fn close(json: &mut String, end: &str) {
+pub fn close(json: &mut String, end: &str) {
     json.truncate(json.trim_end_matches(',').len());
     json.push_str(end);
 }

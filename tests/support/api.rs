@@ -14,6 +14,7 @@ use kube::{
 use serde_json::{Value, json};
 
 pub const STRATEGIC: &str = "application/strategic-merge-patch+json";
+pub const APPLY: &str = "application/apply-patch+yaml";
 pub const MERGE: &str = "application/merge-patch+json";
 
 /// The status code, or 0 where there was no answer, and the text.
@@ -90,7 +91,7 @@ impl Api {
 
     pub async fn apply(&self, path: &str, object: Value) -> Value {
         let path = format!("{path}?fieldManager=test&force=true");
-        self.call(Method::PATCH, &path, "application/apply-patch+yaml", &object).await.unwrap()
+        self.call(Method::PATCH, &path, APPLY, &object).await.unwrap()
     }
 
     pub async fn try_delete(&self, path: &str, grace: u32) -> Result<Value, Refusal> {

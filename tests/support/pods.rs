@@ -177,6 +177,26 @@ impl PodRef {
         self.patch(manager, json!({"conditions": [{"type": kind, "$patch": "delete"}]})).await
     }
 
+    /// So many new managers annotate the pod. Their names sort last, which decides among records of one second.
+    pub async fn annotate(&self, managers: usize) -> Value {
+        for _ in 0..managers {
+            let manager = format!("zz-tool-{}", fastrand::u32(..));
+            let patch = json!({"metadata": {"annotations": {&manager: "here"}}});
+            self.api.merge(&format!("{}?fieldManager={manager}", self.path()), patch).await;
+        }
+        self.get().await
+    }
+
+    /// Makes the server merge every record of an update that the pod has.
+    pub async fn merge_records(&self) {
+        assert!(self.annotate(10).await["metadata"]["managedFields"].to_string().contains("ancient-changes"));
+    }
+
+    pub async fn wipe_records(&self) {
+        let pod = self.api.merge(&self.path(), json!({"metadata": {"managedFields": [{}]}})).await;
+        assert_eq!(pod["metadata"]["managedFields"], Value::Null);
+    }
+
     pub async fn status_of(&self, kind: &str) -> Option<String> {
         status_of(&self.get().await, kind).map(str::to_owned)
     }

@@ -21,6 +21,9 @@ plugins:
     config:
       hostConditions: {{ toJson $v.hostConditions }}
       reservedConditions: {{ toJson $v.reservedConditions }}
+      {{- with $v.tenantConditions }}
+      tenantConditions: {{ toJson . }}
+      {{- end }}
       {{- if $v.upwardOnly }}
       upwardOnly: true
       {{- end }}

@@ -17,6 +17,7 @@
   "ALL_HOST_NAMESPACES" $v.allHostNamespaces
   "HOST_CONDITION" (join "," $v.hostConditions)
   "RESERVED_CONDITION" (join "," $v.reservedConditions)
+  "TENANT_CONDITION" (join "," $v.tenantConditions)
   "UPWARD_ONLY" $v.upwardOnly
   "CONTROL_PLANE_NAMESPACE" $home
   "CONTROL_PLANE_WORKLOAD" $v.controlPlane.workload

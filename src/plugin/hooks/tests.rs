@@ -5,6 +5,7 @@ use futures::FutureExt;
 use serde_json::{Value, json};
 
 use super::*;
+use crate::plan::Patch;
 use crate::plugin::{deletions::Hold, servers::ServerError, turns::Turns};
 
 const V: Side = Side::Virtual;
@@ -36,7 +37,11 @@ impl Servers for Stored<'_> {
         Ok(self.0.map(|pod| pod.to_string().into()))
     }
 
-    async fn patch_virtual_status(&self, _: &PodId, patch: String) -> Result<(), ServerError> {
+    async fn patch_virtual_status(
+        &self,
+        _: &PodId,
+        Patch { body: patch, .. }: Patch,
+    ) -> Result<(), ServerError> {
         panic!("a write: {patch}")
     }
 

@@ -1,0 +1,133 @@
+//! What the operator says about condition types.
+
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+use wildmatch::WildMatch;
+
+/// A condition type, or a glob over types.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct Pattern(WildMatch);
+
+impl Pattern {
+    pub fn matches(&self, kind: &str) -> bool {
+        self.0.matches(kind)
+    }
+
+    fn literal_characters(&self) -> usize {
+        self.0.pattern_chars().iter().filter(|character| !matches!(character, '*' | '?')).count()
+    }
+}
+
+impl From<Pattern> for String {
+    fn from(pattern: Pattern) -> Self {
+        pattern.0.to_string()
+    }
+}
+
+impl TryFrom<String> for Pattern {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        text.parse()
+    }
+}
+
+impl FromStr for Pattern {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let allowed = |c: char| c.is_ascii_alphanumeric() || "-_./*?".contains(c);
+        if text.is_empty() || !text.chars().all(allowed) || text.matches('/').count() > 1 {
+            return Err("write a condition type such as example.com/ready, or a glob with * and ? \
+                        such as 'example.com/*'");
+        }
+        Ok(Self(WildMatch::new(text)))
+    }
+}
+
+/// Stored on the Lease. A rule that a later release adds makes the whole unreadable here, as it should.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct Rules {
+    pub host_conditions: Vec<Pattern>,
+    pub reserved_conditions: Vec<Pattern>,
+    /// Left out while it is empty, so that a fallback of 0.2.0 can read the other rules.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub tenant_conditions: Vec<Pattern>,
+    pub upward_only: bool,
+    /// The others are not known, so only what none of them affects is copied.
+    #[serde(skip)]
+    pub unknown: bool,
+}
+
+/// The list that decides a type.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Rule {
+    Host,
+    Reserved,
+    Tenant,
+}
+
+impl Rules {
+    pub fn unknown() -> Self {
+        Self { unknown: true, ..Self::default() }
+    }
+
+    /// `None` if no list names the type.
+    pub fn rule_for(&self, kind: &str) -> Option<Rule> {
+        let closest = |patterns: &[Pattern]| {
+            patterns.iter().filter(|pattern| pattern.matches(kind)).map(Pattern::literal_characters).max()
+        };
+        if closest(&self.host_conditions).is_some() {
+            return Some(Rule::Host);
+        }
+        let reserved = closest(&self.reserved_conditions);
+        if closest(&self.tenant_conditions) > reserved {
+            Some(Rule::Tenant)
+        } else {
+            reserved.and(Some(Rule::Reserved))
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_pattern_with_more_literal_characters_wins_and_a_tie_is_reserved() {
+        let list = |text: &str| text.split_whitespace().map(|item| item.parse().unwrap()).collect();
+        for case @ (host, reserved, tenant, expected) in [
+            ("", "", "", None),
+            ("", "b.io/*", "b.io/*", None),
+            ("", "", "*", Some(Rule::Tenant)),
+            ("", "*", "", Some(Rule::Reserved)),
+            ("", "*", "*", Some(Rule::Reserved)),
+            ("", "*", "a.io/*", Some(Rule::Tenant)),
+            ("", "* a.io/gate", "a.io/*", Some(Rule::Reserved)),
+            ("", "a.io/*", "* a.io/g*", Some(Rule::Tenant)),
+            ("", "a.io/*", "a.io/????", Some(Rule::Reserved)),
+            ("", "a.io/gate", "a.io/gate", Some(Rule::Reserved)),
+            ("*", "a.io/*", "a.io/gate", Some(Rule::Host)),
+        ] {
+            let rules = Rules {
+                host_conditions: list(host),
+                reserved_conditions: list(reserved),
+                tenant_conditions: list(tenant),
+                ..Rules::default()
+            };
+            assert_eq!(rules.rule_for("a.io/gate"), expected, "{case:?}");
+        }
+    }
+
+    #[test]
+    fn patterns_take_types_and_globs_only() {
+        for (text, valid) in
+            [("a.io/b", true), ("*.io/?", true), ("", false), ("[ab]", false), ("a/b/c", false)]
+        {
+            assert_eq!(text.parse::<Pattern>().is_ok(), valid, "{text}");
+        }
+    }
+}
