@@ -229,7 +229,8 @@ impl Engine {
             }
             // Noted when it shows and not on the reply, which can be lost.
             State::VirtualOnly(pod) if pod.status.is_finished() => {
-                let ended = self.writers[Side::Virtual].take_ending(key) && pod.authors.syncer_set_phase;
+                let ended =
+                    self.writers[Side::Virtual].take_ending(key) && !pod.authors.someone_else_set_phase;
                 self.actions.extend(ended.then(|| Action::Note(Note::StrandedPodEnded(key.clone()))));
             }
             _ => {}

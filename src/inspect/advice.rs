@@ -29,8 +29,10 @@ impl Census {
         for (kind, usage) in &self.types {
             advice.name_pods(usage);
             advice.find_stuck_gates(kind, usage);
-            if rules.rule_for(kind).is_none() {
-                advice.propose_guard(kind, usage);
+            match rules.rule_for(kind) {
+                None => advice.propose_guard(kind, usage),
+                Some(Rule::Tenant) => advice.find_exposed_guard(kind, usage),
+                Some(Rule::Host | Rule::Reserved) => {}
             }
         }
         let Advice { mut findings, advised, .. } = advice;
@@ -121,6 +123,21 @@ impl Advice<'_> {
             "{cause} keeps tenants from setting the readiness gate {shown}, which would leave {stuck} pods unready"
         );
         self.findings.push(Finding::attention(message, cure));
+    }
+
+    /// An operator who names the very type means it. A glob may have caught it by chance.
+    fn find_exposed_guard(&mut self, kind: &str, usage: &Usage) {
+        let Ok(exact) = kind.parse::<Pattern>() else { return };
+        if usage.is_the_hosts() && !self.rules.tenant_conditions.contains(&exact) {
+            self.findings.push(Finding::attention(
+                format!(
+                    "tenantConditions lets a tenant overrule {}, which the host writes or injects",
+                    usage.r#type
+                ),
+                "reserve it, as in the values below; or name this very type in tenantConditions",
+            ));
+            self.advised.reserved_conditions.push(exact);
+        }
     }
 
     /// For a type that no rule names.

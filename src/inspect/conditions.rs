@@ -128,16 +128,22 @@ impl Usage {
         if v.has_gate(kind) && (is_kept_for_host || rules.upward_only) && host.is_none() {
             *if tenant.is_some() { &mut self.blocked } else { &mut self.unset } += 1;
         }
-        let is_the_hosts = matches!(owner, Owner::HostGate | Owner::Refused | Owner::Untraced);
-        if owner == Owner::Revoked
-            || (is_kept_for_host && may_be_a_push && tenants_value_got_through(pair, kind))
-        {
-            self.forged.add(v);
-        } else if is_the_hosts
-            && rules.rule_for(kind) != Some(Rule::Tenant)
-            && tenants_value_got_through(pair, kind)
-        {
-            self.changing_hands.add(v);
+        let got_through = tenants_value_got_through(pair, kind);
+        match owner {
+            Owner::Revoked => self.forged.add(v),
+            Owner::Reserved | Owner::HostShared => {
+                if (may_be_a_push && got_through) || (host.is_some() && h.authors.syncer_set_status(kind)) {
+                    self.forged.add(v);
+                }
+            }
+            Owner::HostGate | Owner::Refused | Owner::Untraced | Owner::Leaked | Owner::HostOnly => {
+                if rules.rule_for(kind) != Some(Rule::Tenant)
+                    && (got_through || h.authors.syncer_overwrote(kind))
+                {
+                    self.changing_hands.add(v);
+                }
+            }
+            _ => {}
         }
     }
 }

@@ -90,6 +90,13 @@ impl Workload {
         self.pod()?.init_containers.iter().flatten().find(|container| container.name == PLUGIN_NAME)
     }
 
+    fn seems_to_be_a_daemon(&self) -> bool {
+        self.pod().iter().flat_map(|pod| &pod.containers).any(|container| {
+            container.image.iter().any(|image| image.contains(env!("CARGO_PKG_NAME")))
+                || container.env.iter().flatten().any(|set| set.name.starts_with(&names::variable("")))
+        })
+    }
+
     pub fn has_fallback(&self) -> bool {
         self.plugin().iter().flat_map(|plugin| plugin.args.iter().flatten()).any(|arg| arg == FALLBACK_FLAG)
     }
@@ -240,12 +247,17 @@ async fn read_daemon(
         let scope = Scope::Namespace(namespace.to_owned());
         let mut daemons: Vec<Workload> =
             host.items(&Collection::of("apis/apps/v1", "deployments", &scope, None)).await?;
-        daemons.retain(|workload| {
-            workload.release() == chart_release(vcluster)
-                || flags(workload).is_some_and(|flags| flags.vcluster.as_deref() == Some(vcluster))
+        daemons.retain(|workload| match flags(workload) {
+            _ if workload.release() == chart_release(vcluster) => true,
+            Some(flags) => flags.vcluster.as_deref() == Some(vcluster),
+            None => workload.seems_to_be_a_daemon() && !workload.release().ends_with(&chart_release("")),
         });
-        // Of several, the one that can do harm is the one to judge.
-        daemons.sort_by_key(|daemon| flags(daemon).is_some_and(|flags| !flags.is_sole_writer));
+        // Of several, the one that does harm is the one to judge, and then one that may.
+        daemons.sort_by_key(|daemon| match flags(daemon) {
+            Some(flags) if flags.is_sole_writer => 0,
+            None => 1,
+            Some(_) => 2,
+        });
         Ok::<_, ApiError>(daemons)
     };
     // A namespace of the platform's may have daemons for several vclusters of one name.

@@ -11,7 +11,8 @@ use serde::Serialize;
 use super::{Owner, ownership::Owners};
 use crate::pod::{Author, Condition, Json, Parts, Pod, Side, Status};
 
-/// An empty field is stated too, or another manager's record would keep its old value alive.
+/// An empty reason or message is not stated. Our record would hold that field even after the condition's removal,
+/// and a host controller's apply would conflict with it.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 struct Stated<'a> {
@@ -38,8 +39,8 @@ impl<'a> Stated<'a> {
         Self {
             r#type: &condition.kind,
             status: has(Parts::STATUS).then_some(&condition.status),
-            reason: has(Parts::REASON).then_some(&condition.reason),
-            message: has(Parts::MESSAGE).then_some(&condition.message),
+            reason: (has(Parts::REASON) && !condition.reason.is_empty()).then_some(&condition.reason),
+            message: (has(Parts::MESSAGE) && !condition.message.is_empty()).then_some(&condition.message),
             last_probe_time: has(Parts::LAST_PROBE_TIME).then_some(condition.last_probe_time.as_deref()),
             last_transition_time: has(Parts::LAST_TRANSITION_TIME)
                 .then_some(condition.last_transition_time.as_deref()),
@@ -64,14 +65,19 @@ pub(super) fn conditions(host: &Pod, wanted: &Status, owners: &Owners) -> Option
         let is_ours = owners.get(kind.as_str()) == Some(&Owner::Tenant)
             && (current.is_none() || authors.of(kind, Side::Host) == Author::Syncer);
         let has_unknown_fields = condition.unknown.is_some() || current.is_some_and(|c| c.unknown.is_some());
-        if is_changed && (!is_ours || has_unknown_fields) {
+        let cannot_clear = |part, text: &str| text.is_empty() && authors.updated(kind).contains(part);
+        let needs_patch = !is_ours
+            || has_unknown_fields
+            || cannot_clear(Parts::REASON, &condition.reason)
+            || cannot_clear(Parts::MESSAGE, &condition.message);
+        if is_changed && needs_patch {
             return None;
         }
         if is_ours {
             let is_at_risk = authors.are_crowded || authors.is_recalled(kind);
             is_needed |= current.is_none() || (is_at_risk && (is_changed || !authors.is_pinned(kind)));
             stated.push(Stated::of(condition, Parts::ALL));
-        } else if !authors.applied(kind).is_empty() {
+        } else if authors.applied(kind).contains(Parts::TYPE) {
             // The server removes what an apply no longer states, even a condition that the host has taken over.
             // To state more than our record holds would hide the host's part in it.
             stated.push(Stated::of(condition, authors.applied(kind)));

@@ -20,10 +20,16 @@ pub struct History {
 
 #[derive(Clone, Debug, Default)]
 struct Types {
-    /// vcluster wrote them on the virtual pod, and the host pod was seen with its own.
-    stock_copies: Vec<String>,
+    /// Values on the virtual pod that were seen to be copies of the host's, where its records leave that open.
+    copies: Vec<(String, Digest)>,
     /// The tenant and the log have been told that they were refused.
     reported: Vec<Digest>,
+}
+
+/// What a copy has in common with the host's condition.
+fn value(pod: &Pod, kind: &str) -> Option<Digest> {
+    let condition = pod.status.condition(kind)?;
+    Some(Digest::of((&condition.status, &condition.reason, &condition.last_transition_time)))
 }
 
 impl History {
@@ -58,21 +64,35 @@ impl History {
     /// Call it with each new version of either pod.
     pub fn pair_changed(&mut self, Pair { virtual_pod: v, host_pod: h, .. }: &Pair) {
         if let Some(types) = &mut self.types {
-            types.stock_copies.retain(|kind| v.authors.vcluster_is_the_syncer_of(kind));
+            types.copies.retain(|(kind, copy)| value(v, kind) == Some(*copy));
         }
-        for kind in h.status.conditions.iter().map(|condition| &condition.kind) {
-            if ownership::is_custom(kind)
-                && v.authors.vcluster_is_the_syncer_of(kind)
-                && h.authors.of(kind, Side::Host) != Author::Syncer
-                && !self.is_stock_copy(kind)
+        for kind in h
+            .status
+            .conditions
+            .iter()
+            .map(|condition| &condition.kind)
+            .filter(|kind| ownership::is_custom(kind))
+        {
+            let is_copy = match h.authors.of(kind, Side::Host) {
+                Author::Syncer => false,
+                _ if v.authors.vcluster_is_the_syncer_of(kind) => true,
+                Author::Other => {
+                    v.authors.of(kind, Side::Virtual) == Author::Unknown && value(v, kind) == value(h, kind)
+                }
+                Author::Unknown => false,
+            };
+            if is_copy
+                && !self.is_known_copy(v, kind)
+                && let Some(copy) = value(v, kind)
             {
-                self.types.get_or_insert_default().stock_copies.push(kind.clone());
+                self.types.get_or_insert_default().copies.push((kind.clone(), copy));
             }
         }
     }
 
-    pub(super) fn is_stock_copy(&self, kind: &str) -> bool {
-        self.types.as_ref().is_some_and(|types| types.stock_copies.iter().any(|copy| copy == kind))
+    pub(super) fn is_known_copy(&self, v: &Pod, kind: &str) -> bool {
+        let mut copies = self.types.iter().flat_map(|types| &types.copies);
+        copies.any(|(known, copy)| known == kind && value(v, kind) == Some(*copy))
     }
 
     /// A tenant can make up types without end, so only so many are reported for one pod.

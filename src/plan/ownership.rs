@@ -119,12 +119,22 @@ impl Pair {
     fn custom_owner(&self, kind: &str, rule: Option<Rule>, v: Standing, h: Standing) -> Owner {
         let host_authors = &self.host_pod.authors;
         let is_reserved = rule == Some(Rule::Reserved) || (h.is_gate && !v.is_gate);
-        let is_copy = v.author == Some(Author::Syncer)
-            && (h.author.is_some() || !self.is_from_an_inner_vcluster(kind, v.is_gate));
+        let is_known_copy = || self.history.is_known_copy(&self.virtual_pod, kind);
+        let is_copy = match (v.author, h.author) {
+            (Some(Author::Syncer), Some(_)) => true,
+            (Some(Author::Syncer), None) => {
+                !self.may_be_from_an_inner_vcluster(kind, v.is_gate) || is_known_copy()
+            }
+            (Some(Author::Unknown), None) => v.is_gate && !is_reserved && is_known_copy(),
+            _ => false,
+        };
 
         if is_reserved || rule == Some(Rule::Host) {
-            let holds_tenants_value = h.author == Some(Author::Syncer)
-                || (h.author.is_some() && host_authors.syncer_overwrote(kind));
+            // Where the host is a vcluster too, its syncer brings the real host's conditions under the same managers.
+            let may_be_from_above = host_authors.syncer_set_phase && host_authors.applied(kind).is_empty();
+            let holds_tenants_value = h.author.is_some()
+                && !may_be_from_above
+                && (h.author == Some(Author::Syncer) || host_authors.syncer_overwrote(kind));
             return if holds_tenants_value {
                 Owner::Revoked
             } else if rule == Some(Rule::Host) {
@@ -162,10 +172,8 @@ impl Pair {
 
     /// For a condition that a syncer wrote on the virtual pod, and that the host pod lacks. A vcluster inside this
     /// one writes its tenant's conditions under the same manager as stock vcluster wrote its copies of the host's.
-    fn is_from_an_inner_vcluster(&self, kind: &str, is_gate: bool) -> bool {
+    fn may_be_from_an_inner_vcluster(&self, kind: &str, is_gate: bool) -> bool {
         let authors = &self.virtual_pod.authors;
-        authors.vcluster_is_the_syncer_of(kind)
-            && (is_gate || !authors.vcluster_set_a_field)
-            && !self.history.is_stock_copy(kind)
+        authors.vcluster_is_the_syncer_of(kind) && (is_gate || !authors.vcluster_set_a_field)
     }
 }

@@ -95,13 +95,35 @@ fn each_row_decides_what_both_pods_end_with() {
 }
 
 #[test]
-fn a_copy_by_stock_vcluster_does_not_go_down_once_the_host_has_removed_its_own() {
-    let stock = Fixture::new().gate("gate").phase("Running", "vcluster");
-    let v = with(with(stock, "gate", "True", "vcluster"), "a", "True", "vcluster");
-    let mut removed = pair(&v, &Fixture::new());
-    assert_eq!(["gate", "a"].map(|kind| removed.owners(&rules())[kind]), [Owner::Tenant, Owner::Leaked]);
-    removed.history.pair_changed(&pair(&v, &with(Fixture::new(), "gate", "True", "lb")));
-    assert_eq!(removed.owners(&rules())["gate"], Owner::HostGate);
+fn a_copy_that_was_seen_beside_the_hosts_own_does_not_go_down_once_the_host_has_removed_that() {
+    for case @ (history, on_host, expected) in [
+        ("vcluster", "True", Owner::HostGate),
+        (MERGED, "True", Owner::HostGate),
+        ("-", "True", Owner::HostGate),
+        (MERGED, "False", Owner::Tenant),
+        ("tenant", "True", Owner::Tenant),
+    ] {
+        let v = |value| with(Fixture::new().gate("gate"), "gate", value, history);
+        let mut removed = pair(&v("True"), &Fixture::new());
+        assert_eq!(removed.owners(&rules())["gate"], Owner::Tenant, "{case:?}");
+        removed.history.pair_changed(&pair(&v("True"), &with(Fixture::new(), "gate", on_host, "lb")));
+        assert_eq!(removed.owners(&rules())["gate"], expected, "{case:?}");
+        removed.virtual_pod = v("Changed").pod();
+        assert_eq!(removed.owners(&rules())["gate"], Owner::Tenant, "{case:?}");
+    }
+}
+
+#[test]
+fn what_an_outer_syncer_copied_is_not_taken_for_a_tenants() {
+    let synced = || Fixture::new().phase("Running", "vcluster");
+    let outer = pair(&with(synced(), "a", "True", "vcluster"), &Fixture::new());
+    assert_eq!(outer.owners(&rules())["a"], Owner::Leaked);
+    for (history, expected) in
+        [("vcluster", Owner::HostShared), ("us", Owner::HostShared), ("applied", Owner::Revoked)]
+    {
+        let inner = pair(&Fixture::new(), &with(synced(), "shared/a", "True", history));
+        assert_eq!(inner.owners(&rules())["shared/a"], expected, "{history}");
+    }
 }
 
 #[test]
@@ -162,8 +184,8 @@ fn an_apply_states_no_more_of_the_hosts_condition_than_our_record_holds() {
     let h = Fixture::new().raw_condition(taken).applied("taken", &["reason"]).edited_by("taken", "lb");
     let pair = pair(&with(Fixture::new(), "a", "\u{85}", "tenant"), &with(h, "own", "True", "lb"));
     let body = pair.plan(Side::Host, &rules(), &Storable::default()).unwrap().patch(&pair.host_pod).body;
-    let expected = json!([{"type": "taken", "reason": "Mine"}, {"type": "a", "status": "\u{85}", "reason": "",
-        "message": "", "lastProbeTime": null, "lastTransitionTime": null}]);
+    let expected = json!([{"type": "taken", "reason": "Mine"}, {"type": "a", "status": "\u{85}",
+        "lastProbeTime": null, "lastTransitionTime": null}]);
     assert_eq!(serde_json::from_str::<Value>(&body).unwrap()["status"]["conditions"], expected);
     assert!(body.is_ascii(), "{body}");
 }

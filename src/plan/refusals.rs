@@ -25,9 +25,7 @@ impl Pair {
             let differs = on_host.get(kind) != Some(&(&condition.status, &condition.reason));
             let is_refused = match owner {
                 // Whatever the host's value is, or a tenant could find it out by guessing.
-                Owner::Reserved | Owner::Refused => true,
-                // It may well be our own push of this very value.
-                Owner::Untraced => differs,
+                Owner::Reserved | Owner::Refused | Owner::Untraced => true,
                 // The virtual pod's may be a mere copy that is about to be brought up to date.
                 Owner::HostShared | Owner::HostGate => {
                     differs && v.authors.of(kind, Side::Virtual) == Author::Other

@@ -112,6 +112,7 @@ fn only_a_syncers_final_phase_is_final() {
     for (on_v, by, on_h, expected) in [
         ("Failed", US, "Running", "Failed"),
         ("Succeeded", "vcluster", "Pending", "Succeeded"),
+        ("Succeeded", "ancient-changes", "Running", "Succeeded"),
         ("Succeeded", US, "Failed", "Failed"),
         ("Failed", "tenant", "Running", "Running"),
     ] {

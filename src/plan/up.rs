@@ -16,7 +16,7 @@ pub(super) fn status(pair: &Pair, rules: &Rules) -> Status {
     let owners = pair.owners(rules);
 
     // Controllers have acted on the end of this pod, so it must not come back to life.
-    let ended = v.status.is_finished() && (v.authors.syncer_set_phase || v.is_terminating());
+    let ended = v.status.is_finished() && (!v.authors.someone_else_set_phase || v.is_terminating());
     if ended && !h.status.is_finished() {
         let mut status = v.status.clone();
         status.conditions.retain(|condition| owners.get(condition.kind.as_str()) != Some(&Owner::Leaked));

@@ -38,6 +38,9 @@ pub enum Author {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Authors {
     conditions: BTreeMap<String, Records>,
+    /// A record names a manager of the phase that is no syncer.
+    pub someone_else_set_phase: bool,
+    /// On a host pod, the host is itself a vcluster.
     pub syncer_set_phase: bool,
     /// The last manager, ours aside, to set a status field other than a condition.
     pub field_editor: Option<String>,
@@ -149,7 +152,11 @@ impl From<Vec<Entry<'_>>> for Authors {
                     records.editor = Some(manager.to_string());
                 }
             }
-            authors.syncer_set_phase |= status.phase && (is_ours || manager == VCLUSTER_MANAGER);
+            if is_ours || manager == VCLUSTER_MANAGER {
+                authors.syncer_set_phase |= status.phase;
+            } else if !ANONYMOUS_MANAGERS.contains(&&*manager) {
+                authors.someone_else_set_phase |= status.phase;
+            }
             authors.vcluster_set_a_field |= status.any_field && manager == VCLUSTER_MANAGER;
             if !is_ours && status.any_field {
                 authors.field_editor = Some(manager.to_string());
@@ -178,7 +185,7 @@ impl Records {
     fn author_on_host(&self) -> Author {
         if !self.others.is_empty() {
             Author::Other
-        } else if !self.syncers().is_empty() && self.syncers().contains(self.anonymous) {
+        } else if !self.syncers().is_empty() && self.syncers().covers(self.anonymous) {
             Author::Syncer
         } else {
             self.recalled.unwrap_or(Author::Unknown)
@@ -231,13 +238,16 @@ impl Authors {
         self.holds(kind, |records| !records.syncers().is_empty())
     }
 
+    /// No host controller has stated the status that a syncer set, whatever else it has written.
+    pub fn syncer_set_status(&self, kind: &str) -> bool {
+        self.holds(kind, |records| {
+            records.syncers().contains(Parts::STATUS) && !records.others.contains(Parts::STATUS)
+        })
+    }
+
     /// Someone else created the condition, and a syncer has replaced its status since.
     pub fn syncer_overwrote(&self, kind: &str) -> bool {
-        self.holds(kind, |records| {
-            records.syncers().contains(Parts::STATUS)
-                && !records.syncers().contains(Parts::TYPE)
-                && !records.others.contains(Parts::STATUS)
-        })
+        self.syncer_set_status(kind) && !self.syncer_created(kind)
     }
 
     /// vcluster has written the condition, and we have not.
@@ -254,11 +264,17 @@ impl Authors {
         self.conditions.get(kind).map(|records| records.applied_by_us).unwrap_or_default()
     }
 
+    /// The parts that any record of an update holds. They stay when our apply no longer states them.
+    pub fn updated(&self, kind: &str) -> Parts {
+        let records = self.conditions.get(kind);
+        records.map(|r| r.patched_by_us | r.vcluster | r.others | r.anonymous).unwrap_or_default()
+    }
+
     /// No merge of records could hide that the condition is ours.
     pub fn is_pinned(&self, kind: &str) -> bool {
         self.holds(kind, |records| {
             !records.applied_by_us.is_empty()
-                && records.applied_by_us.contains(records.syncers() | records.anonymous)
+                && records.applied_by_us.covers(records.syncers() | records.anonymous)
         })
     }
 

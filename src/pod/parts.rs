@@ -33,6 +33,11 @@ impl Parts {
         self.0 & other.0 == other.0
     }
 
+    /// But for the generation: a server that drops that field still records it.
+    pub fn covers(self, other: Self) -> bool {
+        (self | Self::OBSERVED_GENERATION).contains(other)
+    }
+
     pub fn intersects(self, other: Self) -> bool {
         self.0 & other.0 != 0
     }

@@ -95,7 +95,7 @@ async fn tools_no_tenant_pod_can_match_a_selector() {
 #[tokio::test]
 #[ignore = "needs helm; .ci/run runs it"]
 async fn tools_every_flag_has_a_value_that_the_binary_accepts() {
-    let values = "vcluster.tlsServerName=x,vcluster.kubeconfig.context=lab,hostConditions={a/*,b},reservedConditions={c},\
+    let values = "vcluster.tlsServerName=x,vcluster.kubeconfig.context=lab,hostConditions={a/*,b},reservedConditions={c},tenantConditions={d},\
         soleWriter=true,dryRun=true,waitForControlPlane=true,allHostNamespaces=true,extraHostNamespaces={more},hostQps=1000000,\
         controlPlane.workload=deployment/d,controlPlane.selector=a=b,controlPlane.lease=n/l,controlPlane.skipLease=true,\
         statusResource.enabled=true,upwardOnly=true";
@@ -210,8 +210,7 @@ async fn tools_the_notes_fit_the_state_and_their_lines_suit_the_plugin_and_a_cpu
     let (mut scene, workload) = crate::wait::with_workload("statefulsets", VCLUSTER, 1).await;
     let namespace = scene.host_namespace.clone();
     scene.host.grant("other", Some(&namespace), &[("*", "*", "*")]).await;
-    let values =
-        "reservedConditions={a/*},fallback.memoryLimit=1Gi,upwardOnly=true,controlPlane.selector=a=b";
+    let values = "reservedConditions={a/*},tenantConditions={a/b},fallback.memoryLimit=1Gi,upwardOnly=true,controlPlane.selector=a=b";
     let notes = release(&mut scene, &namespace, values).await.stdout;
     assert!(notes.contains("only observes"), "{notes}");
     let mut lines = printed_lines(&notes);

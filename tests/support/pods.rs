@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::{
     SECOND,
-    api::{Api, Refusal, STRATEGIC},
+    api::{APPLY, Api, Refusal, STRATEGIC},
 };
 
 pub const VCLUSTER: &str = "demo";
@@ -171,6 +171,14 @@ impl PodRef {
 
     pub async fn set(&self, manager: &str, kind: &str, status: &str) -> Value {
         self.patch(manager, json!({"conditions": [condition(kind, status)]})).await
+    }
+
+    /// By a server-side apply.
+    pub async fn apply(&self, manager: &str, kind: &str, status: &str) -> Value {
+        let body = json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": self.name},
+            "status": {"conditions": [condition(kind, status)]}});
+        let path = format!("{}/status?fieldManager={manager}&force=true", self.path());
+        self.api.call(Method::PATCH, &path, APPLY, &body).await.unwrap()
     }
 
     pub async fn unset(&self, manager: &str, kind: &str) -> Value {

@@ -65,14 +65,14 @@ async fn a_probe_alone_stops_no_fallback_but_a_daemons_pod_does() {
 }
 
 #[tokio::test]
-#[ignore = "needs LAST_RELEASE_BIN; see docs/testing.md"]
-async fn the_last_release_never_writes_beside_the_fallback() {
+#[ignore = "needs FIRST_RELEASE_BIN; see docs/testing.md"]
+async fn the_real_first_release_never_writes_beside_the_fallback() {
     for leader_elect in [true, false] {
         let bench = Bench::start(scene().await, "").await;
         let pair = bench.synced("web").await;
         let changes = async {
             let mut command = daemon::command(
-                setting("LAST_RELEASE_BIN"),
+                setting("FIRST_RELEASE_BIN"),
                 "run",
                 &bench.file("virtual"),
                 &bench.file("host"),

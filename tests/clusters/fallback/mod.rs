@@ -2,7 +2,7 @@
 
 pub mod bench;
 mod first_release;
-mod takeover;
+pub mod takeover;
 
 use self::bench::*;
 use crate::{
@@ -70,7 +70,7 @@ async fn with_no_chart_it_is_the_whole_product() {
 }
 
 #[tokio::test]
-async fn with_the_lines_of_the_last_release_there_is_none() {
+async fn without_its_argument_there_is_none() {
     let bench = Bench::with(scene().await, "", json!({}), "workers: 2").await;
     assert_eq!(bench.probe("").await, 200);
     let _daemon = bench.leading_daemon(&[]).await;
@@ -167,7 +167,22 @@ async fn a_bad_config_gets_one_message_and_stops_custom_conditions_alone() {
     assert_eq!([status_of(&v, GATE), status_of(&v, RESERVED)], [None, Some("True")]);
     assert_eq!(bench.proxies[1].pod_writes(), 0);
     let errors = bench.plugin.logged("[ERROR]");
-    assert!(errors.len() == 1 && errors[0].contains("reservedCondition: unknown field"), "{errors:?}");
+    assert!(errors.len() == 1 && errors[0].contains("reservedCondition: there is no such key"), "{errors:?}");
+}
+
+#[tokio::test]
+async fn the_config_takes_what_the_flags_take_and_a_bad_tuning_key_costs_only_that_key() {
+    let config = "reservedConditions: '*'\ntenantConditions: [example.com/*]\nlogLevel: DEBUG\n\
+        resources: {limits: {memory: 1G}}\nworkers: many\nhostQSP: 5";
+    let bench = Bench::start(scene().await, config).await;
+    let pair = bench.synced("web").await;
+    assert!(!goes_down(&pair, RESERVED).await && goes_down(&pair, "example.com/other").await);
+    bench.plugin.logs_once("copied status up").await;
+    let errors = bench.plugin.logged("[ERROR]");
+    assert!(
+        errors.len() == 2 && errors[0].contains("hostQSP") && errors[1].contains("workers"),
+        "{errors:?}"
+    );
 }
 
 #[tokio::test]
@@ -232,6 +247,9 @@ async fn plugin_values_are_valid_and_bad_ones_are_refused() {
         serde_saphyr::from_str::<Value>(&output.stdout).unwrap()["plugins"]["pod-status-syncer"].take();
     assert_eq!((output.code, &lines["image"]), (0, &json!("r.example:5000/s:1")));
     assert_eq!(lines["config"], json!({"hostConditions": ["c"], "reservedConditions": ["*.io/*", "b"]}));
+    let lines: Value =
+        serde_saphyr::from_str(&values(&["--image=a", "--tenant-condition=*"]).await.stdout).unwrap();
+    assert_eq!(lines["plugins"]["pod-status-syncer"]["config"]["tenantConditions"], json!(["*"]));
     for (flags, named) in [
         (&[][..], "--image"),
         (&["--image=a b"], "write an image"),

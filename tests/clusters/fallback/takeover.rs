@@ -55,7 +55,7 @@ async fn it_writes_within_5s_of_a_stop_by_the_daemons_rules_and_yields_within_10
     let scene = scene().await;
     let release = mark_release(&scene).await;
     let bench = Bench::start(scene, "reservedConditions: [older]").await;
-    let flags = ["--leader-elect", "--reserved-condition", RESERVED];
+    let flags = ["--leader-elect", "--reserved-condition=*", "--tenant-condition=older,example.com/*"];
     let daemons = [bench.leading_daemon(&flags).await, bench.spawn(&flags)];
     daemons[1].in_mode("standby").await;
     let (pair, busy) = (bench.synced("web").await, bench.synced("busy").await);

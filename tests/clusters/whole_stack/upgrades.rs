@@ -4,7 +4,7 @@ use std::cell::Cell;
 
 use super::{
     outages::{SHARED, exchange, gated_pair, install_crd, status_path},
-    stack::{CHART, DAEMON, NODE_IP, Stack, printed_lines, succeed},
+    stack::{CHART, DAEMON, Stack, printed_lines, succeed},
 };
 use crate::{scene::*, support::vcluster::setting};
 
@@ -18,9 +18,7 @@ async fn upgrade(namespace: &str, values: &str, chart_first: bool) {
         let flags = ["--dry-run=client", "-n", namespace, "--set=vcluster.name=demo", "--set", &values];
         printed_lines(&succeed("helm", &[&["install", "s", chart][..], &flags].concat()).await)
     };
-    // The last release's plugin drops the node's address from the certificate.
-    let address = format!("controlPlane: {{proxy: {{extraSANs: [{NODE_IP}]}}}}\n");
-    let (old_lines, new_lines) = (notes(&last).await + &address, notes(CHART).await + &address);
+    let (old_lines, new_lines) = (notes(&last).await, notes(CHART).await);
     let stack = Stack::install(namespace, &old_lines).await;
     stack.release(&last, namespace, &values).await;
     let pair = gated_pair(&stack).await;
@@ -62,9 +60,10 @@ async fn upgrade(namespace: &str, values: &str, chart_first: bool) {
     exchange(&pair).await;
 
     if chart_first {
-        // With the last release's lines there is no fallback.
+        // The last release's fallback takes over what this one has stored.
         stack.upgrade_vcluster(&old_lines).await;
-        assert!(!stack.helm_test_passes(namespace).await);
+        exchange(&pair).await;
+        assert!(stack.helm_test_passes(namespace).await);
     }
     stack.uninstall().await;
 }

@@ -1,12 +1,14 @@
 //! The `check` command.
 
+mod guards;
+
 use crate::{
     discovery::{from_laptop, install_daemon, install_vcluster, put, put_values, vcluster_workload},
     guard::answer_probe,
     scene::*,
 };
 
-async fn check_as(scene: &Scene, user: &str, flags: &[&str]) -> Value {
+pub async fn check_as(scene: &Scene, user: &str, flags: &[&str]) -> Value {
     let args = [&["check", "-n", &scene.host_namespace, "-o", "json"], flags].concat();
     let Output { code, stdout, stderr } = run(from_laptop(scene, user, &args)).await;
     let report: Value = serde_json::from_str(&stdout).expect(&stderr);
@@ -84,20 +86,25 @@ async fn it_lists_each_condition_type_and_warns_of_rules_that_would_leave_pods_u
             format!("{WARM} tenant/warmer 3 yes goes down")
         ]
     );
-    assert_eq!(table[table.len() - 3..], ["Values to set:", "hostConditions: []", "reservedConditions: []"]);
+    assert_eq!(
+        table[table.len() - 3..],
+        ["Values to set:", "hostConditions: []", &format!(r#"reservedConditions: ["{AUDIT}"]"#)]
+    );
 
+    let pushed =
+        ("conditions attention 3 host pods hold a tenant's value of shop.io/warm", "removes that value");
     for (flag, key) in
         [("--reserved-condition", "reservedConditions"), ("--host-condition", "hostConditions")]
     {
         let stuck =
             ("conditions attention the rule *.io/*", "shop.io/warm, which would leave 3 pods unready");
-        assert_eq!(expect(&scene, &[flag, "*.io/*"], &[stuck]).await["values"][key], json!([AUDIT]));
+        assert_eq!(expect(&scene, &[flag, "*.io/*"], &[pushed, stuck]).await["values"][key], json!([AUDIT]));
         expect(&scene, &[flag, AUDIT], &[]).await;
     }
     for guard in [WARM, "shop.io/*"] {
         let waiting = ("conditions attention 3 pods wait", "keep the rule");
-        let report = expect(&scene, &["--reserved-condition", guard], &[waiting]).await;
-        assert_eq!(report["values"]["reservedConditions"], json!([guard]));
+        let report = expect(&scene, &["--reserved-condition", guard], &[pushed, waiting]).await;
+        assert_eq!(report["values"]["reservedConditions"], json!([guard, AUDIT]));
     }
     expect(&scene, &["--upward-only"], &[("conditions attention upwardOnly", "3 pods unready")]).await;
 
@@ -105,7 +112,7 @@ async fn it_lists_each_condition_type_and_warns_of_rules_that_would_leave_pods_u
     scene.custom_pair(&virtual_pod("d"), inject).await;
     let report =
         expect(&scene, &[], &[("conditions attention lb.io/in is not reserved", "reserve it")]).await;
-    assert_eq!(report["values"]["reservedConditions"], json!(["lb.io/in"]));
+    assert_eq!(report["values"]["reservedConditions"], json!(["lb.io/in", AUDIT]));
     let mut forger = virtual_pod("e");
     forger["spec"]["readinessGates"] = json!([{"conditionType": "lb.io/in"}]);
     scene.custom_pair(&forger, |_| {}).await.v.set("tenant", "lb.io/in", "True").await;
@@ -115,7 +122,7 @@ async fn it_lists_each_condition_type_and_warns_of_rules_that_would_leave_pods_u
         &[("conditions attention 1 pods wait", "keep the rule")],
     )
     .await;
-    assert_eq!(report["values"]["reservedConditions"], json!(["lb.io/*"]));
+    assert_eq!(report["values"]["reservedConditions"], json!(["lb.io/*", AUDIT]));
     for proxy in [&scene.virt_proxy, &scene.host_proxy] {
         assert_eq!(
             proxy
@@ -170,7 +177,7 @@ async fn a_sole_writer_a_rollout_and_unreadable_rules_are_never_safe() {
     };
     put_values(
         &scene,
-        json!({"plugins": {"pod-status-syncer": {"config": {"reservedConditions": ["a"], "typo": 1}}}}),
+        json!({"plugins": {"pod-status-syncer": {"config": {"reservedConditions": ["a"], "hostCondition": ["b"]}}}}),
     )
     .await;
     assert_eq!(has("rules unchecked").await["values"], Value::Null);

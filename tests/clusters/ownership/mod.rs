@@ -1,6 +1,33 @@
 //! The rows of docs/ownership.md, and the limits.
 
+mod hosts;
+mod records;
+mod upgrade;
+
 use crate::scene::*;
+
+/// A running pair whose pods declare just these gates.
+async fn gated(scene: &Scene, name: &str, gates: &[&str]) -> Pair {
+    let pair = scene.custom_pair(&with_gates(name, gates), |_| {}).await;
+    pair.h.patch("kubelet", running("False")).await;
+    pair
+}
+
+pub fn with_gates(name: &str, gates: &[&str]) -> Value {
+    let mut pod = virtual_pod(name);
+    pod["spec"]["readinessGates"] = gates.iter().map(|kind| json!({"conditionType": kind})).collect();
+    pod
+}
+
+/// The status of a type on the virtual pod and on the host pod, once the daemon has seen all that was written.
+async fn at_rest(pair: &Pair, kind: &str) -> [String; 2] {
+    for _ in 0..2 {
+        let mark = fastrand::u32(..).to_string();
+        tokio::join!(pair.v.set("tenant", "mark", &mark), pair.h.set("kubelet", "Initialized", &mark));
+        tokio::join!(pair.h.shows("mark", &mark), pair.v.shows("Initialized", &mark));
+    }
+    [pair.v.status_of(kind).await, pair.h.status_of(kind).await].map(Option::unwrap_or_default)
+}
 
 const BUILT_IN: [&str; 9] = [
     "Ready",
@@ -15,7 +42,7 @@ const BUILT_IN: [&str; 9] = [
 ];
 
 #[tokio::test]
-async fn row_1_built_in_conditions_come_up_go_away_and_cannot_be_forged() {
+async fn built_in_conditions_come_up_go_away_and_cannot_be_forged() {
     let scene = Scene::new().await;
     let _daemon = scene.daemon(&[]).await;
     let Pair { v, h } = scene.synced("web").await;
@@ -33,7 +60,7 @@ async fn row_1_built_in_conditions_come_up_go_away_and_cannot_be_forged() {
 }
 
 #[tokio::test]
-async fn row_2_disruption_target_comes_up_and_never_goes_down() {
+async fn disruption_target_comes_up_and_never_goes_down() {
     let scene = Scene::new().await;
     let _daemon = scene.daemon(&[]).await;
     let (own, copied) = (scene.synced("own").await, scene.synced("copied").await);
@@ -51,7 +78,7 @@ async fn row_2_disruption_target_comes_up_and_never_goes_down() {
 }
 
 #[tokio::test]
-async fn row_3_shared_host_conditions_come_up() {
+async fn shared_host_conditions_come_up() {
     let scene = Scene::new().await;
     let _daemon = scene.daemon(&["--host-condition=lb.io/*", "--host-condition=Exact"]).await;
     let Pair { v, h } = scene.synced("web").await;
@@ -67,7 +94,7 @@ async fn row_3_shared_host_conditions_come_up() {
 }
 
 #[tokio::test]
-async fn row_4_a_declared_gate_that_the_host_sets_comes_up_until_the_tenant_writes_it() {
+async fn a_declared_gate_that_the_host_sets_comes_up_without_its_message() {
     let scene = Scene::new().await;
     let flags = ["--host-condition=shared", "--reserved-condition=reserved"];
     let _daemon = scene.daemon(&flags).await;
@@ -91,15 +118,10 @@ async fn row_4_a_declared_gate_that_the_host_sets_comes_up_until_the_tenant_writ
     h.set("lb", GATE, "False").await;
     v.shows(GATE, "False").await;
     assert_eq!(scene.at_rest().await[1], 0);
-
-    v.set("tenant", GATE, "True").await;
-    h.shows(GATE, "True").await;
-    h.set("lb", GATE, "False").await;
-    assert_eq!(status_of(&h.shows(GATE, "True").await, GATE), v.status_of(GATE).await.as_deref());
 }
 
 #[tokio::test]
-async fn row_5_what_vcluster_leaked_leaves_the_virtual_pod_only() {
+async fn what_vcluster_leaked_leaves_the_virtual_pod_only() {
     let scene = Scene::new().await;
     let Pair { v, h } = scene.pair("web").await;
     for kind in ["host/leaked", "reserved/leaked"] {
@@ -120,7 +142,7 @@ async fn row_5_what_vcluster_leaked_leaves_the_virtual_pod_only() {
 }
 
 #[tokio::test]
-async fn row_6_a_tenant_can_neither_read_nor_satisfy_the_hosts_own() {
+async fn a_tenant_can_neither_read_nor_satisfy_the_hosts_own() {
     let scene = Scene::new().await;
     let _daemon = scene.daemon(&["--reserved-condition=*.host/*"]).await;
     let mut pod = virtual_pod("web");
@@ -141,7 +163,7 @@ async fn row_6_a_tenant_can_neither_read_nor_satisfy_the_hosts_own() {
 }
 
 #[tokio::test]
-async fn row_7_tenant_conditions_go_down_whole_and_win() {
+async fn tenant_conditions_go_down_whole() {
     let scene = Scene::new().await;
     let daemon = scene.daemon(&[]).await;
     let Pair { v, h } = scene.synced("web").await;
@@ -156,23 +178,11 @@ async fn row_7_tenant_conditions_go_down_whole_and_win() {
     let line = within(SECOND * 9, "the line", async || daemon.logged("pushed").get(1).cloned()).await;
     let fields = ["pod", "host_pod", "type", "old", "new"].map(|field| text(&line[field]).to_owned());
     assert_eq!(fields, [&v.id(), &h.id(), GATE, "False", "True"]);
-
-    h.set("meddler", GATE, "False").await;
-    h.shows(GATE, "True").await;
     assert_eq!(daemon.warnings(), [] as [Value; 0]);
-
-    h.set("lb", "lb/own", "False").await;
-    v.set("tenant", "lb/own", "True").await;
-    h.shows("lb/own", "True").await;
-    assert_eq!(daemon.logs_once("--reserved-condition").await["type"], "lb/own");
-    // Its creator is still the host's controller.
-    v.unset("tenant", "lb/own").await;
-    scene.at_rest().await;
-    assert!(h.status_of("lb/own").await.is_some());
 }
 
 #[tokio::test]
-async fn row_8_what_left_the_virtual_pod_leaves_the_host_pod() {
+async fn what_left_the_virtual_pod_leaves_the_host_pod() {
     let scene = Scene::new().await;
     let daemon = scene.daemon(&[]).await;
     let Pair { v, h } = scene.synced("web").await;
@@ -186,7 +196,6 @@ async fn row_8_what_left_the_virtual_pod_leaves_the_host_pod() {
 
     drop(daemon);
     v.unset("tenant", "while-down").await;
-    h.set("editor", "while-down", "False").await;
     h.set("vcluster", "by-vcluster", "True").await;
     let _daemon = scene.daemon(&[]).await;
     h.loses("while-down").await;
@@ -194,7 +203,7 @@ async fn row_8_what_left_the_virtual_pod_leaves_the_host_pod() {
 }
 
 #[tokio::test]
-async fn row_9_host_conditions_stay_hidden_whoever_the_tenant_poses_as() {
+async fn host_conditions_stay_hidden_whoever_the_tenant_poses_as() {
     let scene = Scene::new().await;
     let _daemon = scene.daemon(&[]).await;
     let pair = scene.synced("web").await;
