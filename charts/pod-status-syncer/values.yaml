@@ -36,8 +36,11 @@ fallback:
   memoryLimit: 512Mi
 
 # The daemon's flags; see docs/flags.md.
+# Host conditions that tenants may see.
 hostConditions: []
+# Types that tenants can neither see nor set, even before a host controller has written them.
 reservedConditions: []
+# Types that tenants may set even over a host controller's value.
 tenantConditions: []
 # Needs no rights on pods/status on the host. Tenants' readiness gates then never pass.
 upwardOnly: false

@@ -74,7 +74,8 @@ pub(super) fn conditions(host: &Pod, wanted: &Status, owners: &Owners) -> Option
             return None;
         }
         if is_ours {
-            let is_at_risk = authors.are_crowded || authors.is_recalled(kind);
+            // Where the host is a vcluster too, only an apply tells our conditions from those of its syncer.
+            let is_at_risk = authors.are_crowded || authors.is_recalled(kind) || authors.syncer_set_phase;
             is_needed |= current.is_none() || (is_at_risk && (is_changed || !authors.is_pinned(kind)));
             stated.push(Stated::of(condition, Parts::ALL));
         } else if authors.applied(kind).contains(Parts::TYPE) {

@@ -122,6 +122,8 @@ impl Pair {
         let is_known_copy = || self.history.is_known_copy(&self.virtual_pod, kind);
         let is_copy = match (v.author, h.author) {
             (Some(Author::Syncer), Some(_)) => true,
+            // The same as if the host pod had it, or a tenant could find out whether it does.
+            (Some(Author::Syncer), None) if is_reserved => true,
             (Some(Author::Syncer), None) => {
                 !self.may_be_from_an_inner_vcluster(kind, v.is_gate) || is_known_copy()
             }
@@ -129,9 +131,10 @@ impl Pair {
             _ => false,
         };
 
+        // Where the host is a vcluster too, its syncer brings the real host's conditions under the same managers.
+        let may_be_from_above = host_authors.syncer_set_phase && host_authors.applied(kind).is_empty();
+
         if is_reserved || rule == Some(Rule::Host) {
-            // Where the host is a vcluster too, its syncer brings the real host's conditions under the same managers.
-            let may_be_from_above = host_authors.syncer_set_phase && host_authors.applied(kind).is_empty();
             let holds_tenants_value = h.author.is_some()
                 && !may_be_from_above
                 && (h.author == Some(Author::Syncer) || host_authors.syncer_overwrote(kind));
@@ -150,7 +153,7 @@ impl Pair {
         let is_pushed = h.author == Some(Author::Syncer)
             || (tenant_wins && h.author.is_some() && host_authors.syncer_created(kind));
         let is_set_by_tenant = v.author.is_some() && !is_copy;
-        if is_pushed {
+        if is_pushed && (is_set_by_tenant || !may_be_from_above) {
             if v.author.is_some() { Owner::Tenant } else { Owner::Withdrawn }
         } else if is_set_by_tenant {
             match h.author {

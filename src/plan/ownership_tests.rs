@@ -44,6 +44,7 @@ fn each_row_decides_what_both_pods_end_with() {
         ("shared/a", "tenant", "", Owner::HostShared, "", "", true),
         ("reserved/gate", "us", "lb", Owner::Leaked, "", "h", false),
         ("reserved/a", "vcluster", "lb", Owner::Leaked, "", "h", false),
+        ("reserved/gate", "vcluster", "", Owner::Leaked, "", "", false),
         ("a", "vcluster", "lb", Owner::Leaked, "", "h", false),
         ("a", "us", "", Owner::Leaked, "", "", false),
         ("reserved/gate", "", "lb", Owner::Reserved, "", "h", false),
@@ -123,6 +124,20 @@ fn what_an_outer_syncer_copied_is_not_taken_for_a_tenants() {
     {
         let inner = pair(&Fixture::new(), &with(synced(), "shared/a", "True", history));
         assert_eq!(inner.owners(&rules())["shared/a"], expected, "{history}");
+    }
+    for case @ (on_v, on_h, expected) in [
+        ("", "vcluster", Owner::HostGate),
+        ("us", "us", Owner::HostGate),
+        ("", "applied", Owner::Withdrawn),
+        ("tenant", "us", Owner::Tenant),
+    ] {
+        let inner = pair(
+            &with(Fixture::new().gate("gate"), "gate", "True", on_v),
+            &with(synced(), "gate", "True", on_h),
+        );
+        assert_eq!(inner.owners(&rules())["gate"], expected, "{case:?}");
+        let update = inner.plan(Side::Host, &rules(), &Storable::default());
+        assert_eq!(update.is_some_and(|update| update.is_pin()), expected == Owner::Tenant, "{case:?}");
     }
 }
 

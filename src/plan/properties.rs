@@ -19,7 +19,7 @@ fn random_pod(rng: &mut Rng, mark: &str) -> Fixture {
         .metadata("generation", json!(rng.i64(0..3)))
         .phase(
             rng.choice(["Pending", "Running", "Running", "Failed"]).unwrap(),
-            rng.choice(MANAGERS).unwrap(),
+            rng.choice(if mark == "tenant" { &MANAGERS[..] } else { &MANAGERS[2..] }).unwrap(),
         )
         .field("observedGeneration", json!(rng.bool().then(|| rng.i64(1..4))))
         .field("containerStatuses", json!([{"name": "app", "restartCount": rng.u8(..2)}, {"name": mark}]));

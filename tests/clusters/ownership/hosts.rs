@@ -215,3 +215,25 @@ async fn what_a_vcluster_inside_this_one_writes_goes_down() {
     pair.v.set("pod-status-syncer", GUARD, "False").await;
     assert_eq!(at_rest(&pair, GUARD).await, ["False"; 2]);
 }
+
+#[tokio::test]
+async fn inside_another_vcluster_what_its_syncer_brings_is_the_hosts() {
+    let scene = Scene::new().await;
+    let _daemon = scene.daemon(&[]).await;
+    for outer in ["vcluster", "pod-status-syncer"] {
+        let pair = scene.custom_pair(&with_gates(outer, &[GATE, GUARD]), |_| {}).await;
+        pair.h.patch(outer, running("False")).await;
+        for status in ["False", "True"] {
+            pair.h.set(outer, GUARD, status).await;
+            pair.v.set("tenant", GATE, status).await;
+            assert_eq!(
+                [at_rest(&pair, GUARD).await, at_rest(&pair, GATE).await],
+                [[status; 2]; 2],
+                "{outer}"
+            );
+        }
+        pair.h.unset(outer, GUARD).await;
+        pair.v.unset("tenant", GATE).await;
+        assert_eq!([at_rest(&pair, GUARD).await, at_rest(&pair, GATE).await], [[""; 2]; 2], "{outer}");
+    }
+}
