@@ -105,8 +105,8 @@ impl Engine {
     }
 
     /// Since when a server has let no write through, for lack of rights.
-    pub fn denied_since(&self) -> Option<Instant> {
-        Side::BOTH.into_iter().filter_map(|side| self.writers[side].denied_since()).min()
+    pub fn denied_since(&self, now: Instant) -> Option<Instant> {
+        Side::BOTH.into_iter().filter_map(|side| self.writers[side].denied_since(now)).min()
     }
 
     /// Whether a successor would have to replay the host's history from before now, to see how a pod ended.

@@ -223,6 +223,10 @@ impl WriteState {
         self.failure.as_ref().map(|failed| (&failed.error, failed.count))
     }
 
+    pub fn retry_at(&self) -> Option<Instant> {
+        self.failure.as_ref().map(|failed| failed.until)
+    }
+
     pub fn has_rival(&self, now: Instant) -> bool {
         self.contested(now).is_some()
     }

@@ -28,6 +28,9 @@ pub const SLOW_WRITE: Duration = Duration::from_secs(5);
 pub const LASTING_FAILURES: u32 = 3;
 /// How long one slow write counts, if no other follows it.
 const SLOW_WRITE_MEMORY: Duration = Duration::from_secs(120);
+/// How long a denial counts while the write is not tried again. A fallback that has taken over may never make that
+/// write, as it does not recall what this replica does.
+const DENIAL_MEMORY: Duration = Duration::from_secs(60);
 
 pub struct Writer {
     side: Side,
@@ -78,9 +81,12 @@ impl Writer {
     }
 
     /// Since when writes have lacked rights. That ends with a success, or with the need for the write.
-    pub fn denied_since(&self) -> Option<Instant> {
+    pub fn denied_since(&self, now: Instant) -> Option<Instant> {
         let (key, since) = self.denied.as_ref()?;
-        self.state(key)?.failure().filter(|(error, _)| error.lacks_rights()).map(|_| *since)
+        let state = self.state(key)?;
+        let lacks_rights = state.failure().is_some_and(|(error, _)| error.lacks_rights());
+        let is_recent = state.retry_at().is_some_and(|retry_at| now < retry_at + DENIAL_MEMORY);
+        (lacks_rights && is_recent).then_some(*since)
     }
 
     /// Plans one pod after a change, and queues it if it needs anything. Returns whether it does.
@@ -319,7 +325,7 @@ impl Writer {
             state.partly_invalid(attempt, error.clone());
         } else {
             lasting = true;
-            let since = self.denied_since().unwrap_or(now);
+            let since = self.denied_since(now).unwrap_or(now);
             self.failed(key, attempt, error.clone(), origin.sent, now);
             let failures = self.state(key).and_then(WriteState::failure).map_or(0, |(_, count)| count);
             if error.lacks_rights() && failures >= LASTING_FAILURES {
@@ -372,5 +378,22 @@ impl Writer {
         } else {
             state.claim_read_failed(now, &mut self.rng);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::api::Verb;
+
+    #[test]
+    fn a_denial_that_is_not_tried_again_is_forgotten() {
+        let (mut writer, key, now) =
+            (Writer::new(Side::Host, 1, Rng::with_seed(1)), Key::default(), Instant::now());
+        let error = ApiError::new(Side::Host, "", Verb::JsonPatch, "", Failure::from_status(403, None, b""));
+        writer.failed(&key, Attempt { intent: 1, version: 1 }, error, now, now);
+        writer.denied = Some((key, now));
+        let denied_after = |time| writer.denied_since(now + time);
+        assert_eq!([DENIAL_MEMORY, 2 * DENIAL_MEMORY].map(denied_after), [Some(now), None]);
     }
 }

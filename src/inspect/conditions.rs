@@ -129,21 +129,17 @@ impl Usage {
             *if tenant.is_some() { &mut self.blocked } else { &mut self.unset } += 1;
         }
         let got_through = tenants_value_got_through(pair, kind);
-        match owner {
-            Owner::Revoked => self.forged.add(v),
-            Owner::Reserved | Owner::HostShared => {
-                if (may_be_a_push && got_through) || (host.is_some() && h.authors.syncer_set_status(kind)) {
-                    self.forged.add(v);
-                }
+        if is_kept_for_host {
+            let may_hold_it =
+                (may_be_a_push && got_through) || (host.is_some() && h.authors.syncer_set_status(kind));
+            if owner == Owner::Revoked || may_hold_it {
+                self.forged.add(v);
             }
-            Owner::HostGate | Owner::Refused | Owner::Untraced | Owner::Leaked | Owner::HostOnly => {
-                if rules.rule_for(kind) != Some(Rule::Tenant)
-                    && (got_through || h.authors.syncer_overwrote(kind))
-                {
-                    self.changing_hands.add(v);
-                }
-            }
-            _ => {}
+        } else if !matches!(owner, Owner::Tenant | Owner::Withdrawn)
+            && rules.rule_for(kind) != Some(Rule::Tenant)
+            && (got_through || h.authors.syncer_overwrote(kind))
+        {
+            self.changing_hands.add(v);
         }
     }
 }

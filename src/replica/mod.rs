@@ -286,7 +286,7 @@ impl Replica {
 
         // A replica that is about to stop must not take a Lease that it would only hold up.
         let may_stand = self.life == Life::Running || (!is_leaving && permission.leads(now.instant));
-        let denied_since = self.engine.denied_since();
+        let denied_since = self.engine.denied_since(now.instant);
         let goal =
             if may_stand { permission.goal(&self.watchers, denied_since, now.instant) } else { Goal::Leave };
         let elector = &mut permission.elector;
@@ -321,7 +321,7 @@ impl Replica {
         if std::mem::replace(&mut self.seen.mode, mode) != mode {
             effects.push(Effect::Tell(News::Mode(mode)));
         }
-        let state = self.permission.state(&self.watchers, self.engine.denied_since(), now);
+        let state = self.permission.state(&self.watchers, self.engine.denied_since(now), now);
         if self.seen.state.replace(state) != Some(state) {
             effects.push(Effect::Tell(News::State(state)));
         }
@@ -349,7 +349,11 @@ impl Replica {
     fn headline(&self, now: Instant) -> Headline {
         let Self { permission, watchers, .. } = self;
         let reason = permission.obstacle(watchers).map(|obstacle| obstacle.reason());
-        (permission.mode(watchers, now), reason, permission.state(watchers, self.engine.denied_since(), now))
+        (
+            permission.mode(watchers, now),
+            reason,
+            permission.state(watchers, self.engine.denied_since(now), now),
+        )
     }
 
     fn advance_refresh(&mut self, now: Now, effects: &mut Vec<Effect>) {

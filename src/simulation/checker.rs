@@ -251,13 +251,16 @@ impl World {
                 Some(format!("vcluster is not done with {}", describe(v)))
             }
             [Some(v), Some(h)] => {
+                // The host pod then keeps its value, unless a replica saw how it came about.
+                let is_untraced =
+                    |kind| h.records.have_lost_track_of(kind) && v.status.find(kind) != h.status.find(kind);
                 // No kubelet looks at a finished pod's gates again, so its `Ready` may be held back for good.
-                let holds_ready = h.status.is_finished() && !gates_are_met(&h.status);
+                let holds_ready = (h.status.is_finished() && !gates_are_met(&h.status))
+                    || [GATE, HOST_GATE].into_iter().any(is_untraced);
                 let copied = Side::BOTH.into_iter().flat_map(|side| kinds(side)[0]);
                 let mut copied = copied.filter(|kind| match **kind {
                     READY => !holds_ready,
-                    // The host pod then keeps its value, unless a replica saw how it came about.
-                    kind => !h.records.have_lost_track_of(kind),
+                    kind => !is_untraced(kind),
                 });
                 let agree = (&v.status.phase, &v.status.start_time)
                     == (&h.status.phase, &h.status.start_time)
