@@ -74,17 +74,16 @@ struct Pending {
     once: VecDeque<(Key, Notice)>,
     /// What is left of the last refresh.
     lasting: VecDeque<(Key, Notice)>,
-    quiet_for: Duration,
-    quiet_until: HashMap<(Key, &'static str), Instant>,
+    /// What has been sent lately, and when.
+    sent: HashMap<(Key, &'static str), Instant>,
 }
 
 impl Pending {
     fn next(&mut self) -> Option<(Key, Notice)> {
-        let is_due =
-            |(pod, notice): &(Key, Notice)| !self.quiet_until.contains_key(&(pod.clone(), notice.reason()));
+        let is_due = |(pod, notice): &(Key, Notice)| !self.sent.contains_key(&(pod.clone(), notice.reason()));
         let next = self.once.pop_front();
         let (pod, notice) = next.or_else(|| std::iter::from_fn(|| self.lasting.pop_front()).find(is_due))?;
-        self.quiet_until.insert((pod.clone(), notice.reason()), Instant::now() + self.quiet_for);
+        self.sent.insert((pod.clone(), notice.reason()), Instant::now());
         Some((pod, notice))
     }
 }
@@ -106,8 +105,8 @@ impl Recorder {
     /// All that is worth saying after one refresh.
     pub fn lasting(&self, notices: Vec<(Key, Notice)>, refresh_interval: Duration) {
         let pending = &mut *self.pending.borrow_mut();
-        (pending.lasting, pending.quiet_for) = (notices.into(), refresh_interval * REFRESHES_BETWEEN_REPEATS);
-        pending.quiet_until.retain(|_, until| *until > Instant::now());
+        pending.lasting = notices.into();
+        pending.sent.retain(|_, sent| sent.elapsed() < refresh_interval * REFRESHES_BETWEEN_REPEATS);
         self.added.notify_one();
     }
 

@@ -22,8 +22,15 @@ use crate::{
 };
 
 const PODS: usize = 6;
-const FLAGS: [&str; 4] =
-    ["--sole-writer", "--leader-elect", "--refresh-interval=2s", "--reserved-condition=reserved"];
+/// The tenant wins the gate, so that a host controller can be a rival for it.
+const FLAGS: [&str; 6] = [
+    "--sole-writer",
+    "--leader-elect",
+    "--refresh-interval=2s",
+    "--reserved-condition=reserved",
+    "--tenant-condition",
+    GATE,
+];
 
 fn setting(name: &str, default: u64) -> u64 {
     std::env::var(name).map_or(default, |value| value.parse().expect(name))

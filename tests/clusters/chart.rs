@@ -248,7 +248,13 @@ async fn tools_the_notes_fit_the_state_and_their_lines_suit_the_plugin_and_a_cpu
     }
 
     let bench = crate::fallback::bench::Bench::start(scene, &lines["config"].take().to_string()).await;
-    assert!(bench.plugin.logs_once("the fallback starts").await.contains(r#"["a/*"],"upwardOnly":true"#));
+    assert!(
+        bench
+            .plugin
+            .logs_once("the fallback starts")
+            .await
+            .contains(r#"["a/*"],"tenantConditions":["a/b"],"upwardOnly":true"#)
+    );
     let alone = run(command(BINARY, &["plugin", "values", "--image", text(&lines["image"])])).await.stdout;
     let mut alone = printed_lines(&alone);
     (alone["config"], alone["rbac"]) = (Value::Null, lines["rbac"].clone());

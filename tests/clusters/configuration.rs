@@ -50,7 +50,7 @@ async fn bad_configuration_exits_2_with_the_flag_and_the_cure() {
         (good(), "--refresh-interval=60", "--refresh-interval", "1m30s"),
         (good(), "--reserved-condition=a/[b]", "--reserved-condition", "example.com/*"),
         (good(), "--host-namespace=Team", "--host-namespace", "lower-case"),
-        (good(), "--workers=0", "--workers", "1..=1024"),
+        (good(), "--workers=0", "--workers", "from 1 to 1024"),
         (good(), &taken, "--admin-address", "free port"),
     ];
     for (content, flag, named, cure) in cases {

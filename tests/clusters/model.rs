@@ -55,12 +55,13 @@ const CASES: &[&[(Step, &str)]] = &[
     &[(Create("a"), ""), (Mark, ""), (WriteMarkedVersion, "stored Running by marked"), (WriteMarkedVersion, "409"),
       (Delete("a"), ""), (WriteMarkedVersion, "404"), (Create("a"), ""), (WriteMarkedUid, "422"), (WriteMarkedVersion, "409")],
     // An apply shares what it leaves as it was, and its record outlasts a merge.
+    // Of records from one second a server merges by name, so `zzz` stays.
     &[(Create("a"), ""), (Write("one", &[("x", "1")]), "stored Pending x=1 by one,one"), (Mark, ""),
       (Apply(&[("x", Some("1")), ("y", Some("1"))]), "stored Pending x=1 by applier+one,applier+one y=1 by applier,applier"),
       (Apply(&[("x", Some("1")), ("y", Some("1"))]), "same Pending x=1 by applier+one,applier+one y=1 by applier,applier"),
       (ApplyMarkedVersion, "409"), (Merge, ""),
-      (Write("two", &[("x", "1"), ("y", "2")]), "stored Pending x=1 by ancient-changes+applier,ancient-changes+applier y=2 by applier,two"),
-      (Apply(&[("x", Some("2")), ("y", None)]), "stored Pending x=2 by ancient-changes+applier,applier y=2 by applier,two"),
+      (Write("zzz", &[("x", "1"), ("y", "2")]), "stored Pending x=1 by ancient-changes+applier,ancient-changes+applier y=2 by applier,zzz"),
+      (Apply(&[("x", Some("2")), ("y", None)]), "stored Pending x=2 by ancient-changes+applier,applier y=2 by applier,zzz"),
       (Apply(&[("x", Some("2"))]), "stored Pending x=2 by ancient-changes+applier,applier")],
     // Wiped records start again only with an apply.
     &[(Create("a"), ""), (Apply(&[("x", Some("1"))]), "stored Pending x=1 by applier,applier"), (Wipe, ""),

@@ -67,7 +67,7 @@ async fn a_write_whose_reply_is_lost_does_no_harm() {
 #[tokio::test]
 async fn a_rival_is_named_and_backed_off_from_but_a_flipping_tenant_is_not() {
     let scene = Scene::new().await;
-    let daemon = scene.daemon(&["--refresh-interval=200ms"]).await;
+    let daemon = scene.daemon(&["--refresh-interval=200ms", "--tenant-condition", GATE]).await;
     let (contested, calm) = (scene.synced("contested").await, scene.synced("calm").await);
     for status in ["True", "False"].repeat(15) {
         calm.v.set("tenant", GATE, status).await;
