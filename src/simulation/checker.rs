@@ -58,6 +58,8 @@ pub struct Checker {
     pub deleted_without_host_pod: BTreeSet<String>,
     /// The virtual pods for which vcluster, from a cache that lagged, made a host pod after their end or deletion.
     pub run_needlessly: BTreeSet<String>,
+    /// The virtual pods whose host pod's records ceased to show who wrote the gate.
+    pub lost_records: BTreeSet<String>,
     pub plugin_was_cut_off: bool,
     /// The serial at which each virtual pod got its latest host pod, which has none of the values from before.
     host_pod_since: BTreeMap<String, u64>,
@@ -162,7 +164,11 @@ impl World {
         let change = || format!("{side} {} became {}", describe(before), describe(after));
         require(before.version != after.version, || format!("3: a write changed nothing: {}", change()))?;
         let ([copied, own], uid) = (kinds(side), virtual_uid(after));
-        let mut lost = own.iter().filter(|kind| before.status.find(kind) != after.status.find(kind));
+        // A restore can take a gate away that nothing proves to be the tenant's. It then comes up as the host's.
+        let may_come_up =
+            side == Side::Virtual && self.checker.has_restored() && self.checker.lost_records.contains(uid);
+        let own = own.iter().filter(|kind| !may_come_up || **kind != GATE);
+        let mut lost = own.filter(|kind| before.status.find(kind) != after.status.find(kind));
         require(lost.next().is_none(), || format!("1: a write touched what is not ours: {}", change()))?;
         let may_change_phase =
             side == Side::Virtual && (!before.status.is_finished() || after.status.is_finished());

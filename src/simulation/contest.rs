@@ -2,8 +2,8 @@
 //! Invariant 18 says who wins.
 
 use super::{
-    actors::{Act, NAMES, SLOTS, describe, set_condition},
-    checker::{Verdict, require},
+    actors::{Act, GATE, NAMES, SLOTS, describe, set_condition},
+    checker::{Verdict, require, virtual_uid},
     model::{Pod, Records},
     world::{BUSY_UNTIL, Step, World},
 };
@@ -46,7 +46,10 @@ impl World {
             }
             _ => server.update_status(name, manager, |status| set_condition(status, kind, is_true, reason)),
         };
-        stored.unwrap();
+        let pod = &stored.unwrap().pod;
+        if side == Side::Host && pod.records.have_lost_track_of(GATE) {
+            self.checker.lost_records.insert(virtual_uid(pod).to_owned());
+        }
         self.acted(&format!("the contest, as {manager}"), side, name);
     }
 
