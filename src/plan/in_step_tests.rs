@@ -51,6 +51,22 @@ fn the_end_of_a_deleted_host_pod_goes_up_if_it_came_first_or_the_virtual_pod_fol
 }
 
 #[test]
+fn a_final_status_is_not_replaced_by_that_of_another_host_pod() {
+    let (first, second) = (json!("2030-01-01T00:00:00Z"), json!("2030-01-01T00:00:09Z"));
+    // V's phase, who set it, V's start time, and the phase that V should get from a host pod that has failed.
+    for case @ (phase, by, started, expected) in [
+        ("Succeeded", US, &second, "Succeeded"),
+        ("Succeeded", US, &first, "Failed"),
+        ("Succeeded", "tenant", &second, "Failed"),
+        ("Running", US, &second, "Failed"),
+    ] {
+        let v = Fixture::new().field("startTime", started.clone()).phase(phase, by);
+        let h = Fixture::new().field("startTime", first.clone()).phase("Failed", "kubelet");
+        assert_eq!(wanted(&pair(&v, &h), Side::Virtual).field("phase"), Some(expected), "{case:?}");
+    }
+}
+
+#[test]
 fn ready_does_not_turn_true_while_a_gate_is_unmet() {
     // The gate, its value and creator on V and on H, who set V's Ready to False, and what that becomes.
     for case @ (gate, on_v, on_h, by, expected) in [

@@ -10,14 +10,15 @@ use crate::pod::{Author, Condition, Json, Side, Status};
 
 pub(super) const OBSERVED_GENERATION: &str = "observedGeneration";
 const READY: &str = "Ready";
+const START_TIME: &str = "startTime";
 
 pub(super) fn status(pair: &Pair, rules: &Rules) -> Status {
     let (v, h) = (&pair.virtual_pod, &pair.host_pod);
     let owners = pair.owners(rules);
 
-    // Controllers have acted on the end of this pod, so it must not come back to life.
+    // Controllers have acted on the end of this pod, so it must neither come back to life nor get another end.
     let ended = v.status.is_finished() && (!v.authors.someone_else_set_phase || v.is_terminating());
-    if ended && !h.status.is_finished() {
+    if ended && (!h.status.is_finished() || is_another_run(pair)) {
         let mut status = v.status.clone();
         status.conditions.retain(|condition| owners.get(condition.kind.as_str()) != Some(&Owner::Leaked));
         return status;
@@ -36,7 +37,7 @@ pub(super) fn status(pair: &Pair, rules: &Rules) -> Status {
     // vcluster deletes a started pod that has no host pod in its cache, and that cache may lag behind ours.
     // A finished pod gets its start time all the same, or vcluster could run it again.
     if pair.beside_vcluster && !v.bound && !h.status.is_finished() {
-        keep("startTime");
+        keep(START_TIME);
     }
     if status.is_ready() && !v.status.is_ready() && waits_for_a_gate(pair, &owners, &status) {
         hold_ready(&mut status, &v.status);
@@ -50,6 +51,12 @@ pub(super) fn status(pair: &Pair, rules: &Rules) -> Status {
     containers::translate(pair, &mut status);
     claims::translate(pair, &mut status);
     status
+}
+
+/// Whether the virtual pod's status is from another host pod. vcluster makes a second one if its cache missed the first.
+fn is_another_run(pair: &Pair) -> bool {
+    let [v, h] = Side::BOTH.map(|side| pair.pod(side).status.fields.get(START_TIME));
+    v.is_some() && v != h
 }
 
 /// Whether the virtual pod, given `wanted`, would have an unmet readiness gate. The host's `Ready` is then from

@@ -217,7 +217,7 @@ impl World {
             }
             (Side::Host, 1..=3) if pod.deleted_at.is_none() => {
                 let succeed = |status: &mut Status| {
-                    workloads::report(status, format!("{uid}.{serial}"));
+                    workloads::report(status, &uid, serial);
                     status.phase = Some("Succeeded".to_owned());
                 };
                 server.update_status(name, who, succeed).unwrap();
@@ -240,7 +240,7 @@ impl World {
         let takes_ready_back = !is_true && self.rng.bool();
         let set = |status: &mut Status| {
             if (side, kind) == (Side::Host, READY) {
-                return workloads::report(status, reason);
+                return workloads::report(status, &uid, serial);
             }
             // As in-place updaters do.
             if takes_ready_back {

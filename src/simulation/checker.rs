@@ -273,8 +273,10 @@ impl World {
                     && copied.all(|kind| v.status.find(kind) == h.status.find(kind))
                     && contest::unsettled(v, h).is_none();
                 // A host that is restored brings pods back whose end is final on the virtual side.
-                (!agree && (!v.status.is_finished() || h.status.is_finished()))
-                    .then(|| format!("{} against {}", describe(v), describe(h)))
+                let ran_again = self.checker.has_restored() || self.checker.run_needlessly.contains(&v.uid);
+                let is_another_run = ran_again && v.status.start_time != h.status.start_time;
+                let keeps_its_end = v.status.is_finished() && (!h.status.is_finished() || is_another_run);
+                (!agree && !keeps_its_end).then(|| format!("{} against {}", describe(v), describe(h)))
             }
             [Some(pod), None] | [None, Some(pod)] => Some(format!("{} hangs", describe(pod))),
             [None, None] => None,

@@ -1,5 +1,7 @@
 //! The kubelet and the Job controller. Each looks at a pod soon after it has changed, and takes one step.
 
+use k8s_openapi::jiff::Timestamp;
+
 use super::{
     actors::{Act, GATE, HOST_GATE, NAMES, READY, set_condition},
     checker::Verdict,
@@ -7,8 +9,6 @@ use super::{
     world::{Step, World},
 };
 use crate::pod::Side;
-
-const START_TIME: &str = "2027-01-15T08:00:00Z";
 
 /// Half of the Jobs have `podReplacementPolicy: Failed`. The others count a terminating pod as failed.
 pub fn job_waits_for_the_end(v: &Pod) -> bool {
@@ -31,10 +31,11 @@ fn kubelet_has_work(h: &Pod) -> bool {
     h.deleted_at.is_some() || (!h.status.is_finished() && !shows_its_gates(&h.status))
 }
 
-/// The kubelet's report on a pod that runs.
-pub fn report(status: &mut Status, value: String) {
-    (status.phase, status.start_time) = (Some("Running".to_owned()), Some(START_TIME.to_owned()));
-    set_condition(status, READY, gates_are_met(status), value);
+/// The kubelet's report on a pod that runs. The serial gives each host pod a start time of its own.
+pub fn report(status: &mut Status, uid: &str, serial: u64) {
+    status.phase = Some("Running".to_owned());
+    status.start_time.get_or_insert_with(|| Timestamp::from_second(serial as i64).unwrap().to_string());
+    set_condition(status, READY, gates_are_met(status), format!("{uid}.{serial}"));
 }
 
 impl World {
@@ -76,7 +77,7 @@ impl World {
             return self.delete_pod("kubelet", Side::Host, h, 0);
         }
         self.actors.serial += 1;
-        let value = format!("{}.{}", h.runs.as_ref().unwrap().1, self.actors.serial);
+        let (uid, serial) = (&h.runs.as_ref().unwrap().1, self.actors.serial);
         // Many programs exit with 0 on SIGTERM.
         let end = self.rng.choice(["Succeeded", "Succeeded", "Failed"]).unwrap();
         let step = |status: &mut Status| {
@@ -85,9 +86,9 @@ impl World {
                 return;
             }
             if status.find(HOST_GATE).is_none() {
-                set_condition(status, HOST_GATE, true, value.clone());
+                set_condition(status, HOST_GATE, true, format!("{uid}.{serial}"));
             }
-            report(status, value);
+            report(status, uid, serial);
         };
         self.servers[Side::Host].update_status(&h.name, "host", step).unwrap();
         self.acted("kubelet", Side::Host, &h.name);
