@@ -13,7 +13,7 @@ const HOST_ONLY: &str = "audit.example.com/scanned";
 async fn upgrade(namespace: &str, values: &str, chart_first: bool) {
     println!("{namespace}:");
     let last = setting("LAST_RELEASE_CHART").display().to_string();
-    let values = format!("{values},hostConditions={{{SHARED}}},test.timeout=15s");
+    let values = format!("{values},hostConditions={{{SHARED}}}");
     let notes = async |chart: &str| {
         let flags = ["--dry-run=client", "-n", namespace, "--set=vcluster.name=demo", "--set", &values];
         printed_lines(&succeed("helm", &[&["install", "s", chart][..], &flags].concat()).await)
