@@ -159,15 +159,26 @@ impl World {
         })
     }
 
+    /// A restore can take a gate from its owner's pod, and leave a copy whose records do not show that it is one.
+    fn may_change_hands(&self, side: Side, target: &Pod, kind: &str) -> bool {
+        let is_untraced = match (side, kind) {
+            (Side::Virtual, GATE) => self.checker.lost_records.contains(virtual_uid(target)),
+            (Side::Host, HOST_GATE) => {
+                let virtual_pod = self.servers[Side::Virtual].pod(&target.name);
+                target.status.find(kind).is_none()
+                    && virtual_pod.is_some_and(|pod| pod.records.have_lost_track_of(kind))
+            }
+            _ => false,
+        };
+        is_untraced && self.checker.has_restored()
+    }
+
     pub fn check_write(&mut self, side: Side, before: &Pod, after: &Pod) -> Verdict {
         self.checker.counts.note("writes");
         let change = || format!("{side} {} became {}", describe(before), describe(after));
         require(before.version != after.version, || format!("3: a write changed nothing: {}", change()))?;
         let ([copied, own], uid) = (kinds(side), virtual_uid(after));
-        // A restore can take a gate away that nothing proves to be the tenant's. It then comes up as the host's.
-        let may_come_up =
-            side == Side::Virtual && self.checker.has_restored() && self.checker.lost_records.contains(uid);
-        let own = own.iter().filter(|kind| !may_come_up || **kind != GATE);
+        let own = own.iter().filter(|kind| !self.may_change_hands(side, before, kind));
         let mut lost = own.filter(|kind| before.status.find(kind) != after.status.find(kind));
         require(lost.next().is_none(), || format!("1: a write touched what is not ours: {}", change()))?;
         let may_change_phase =
