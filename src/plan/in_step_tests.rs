@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::{
-    Pair, final_status,
+    Pair, Rules, Storable, final_status,
     tests::{pair, wanted},
 };
 use crate::pod::{FIELD_MANAGER as US, Side, fixture::Fixture};
@@ -91,6 +91,18 @@ fn ready_does_not_turn_true_while_a_gate_is_unmet() {
             &pod(on_h).condition("Ready", "True", "kubelet"),
         );
         assert_eq!(wanted(&pair, Side::Virtual).condition("Ready").unwrap().status, expected, "{case:?}");
+    }
+}
+
+#[test]
+fn without_the_rules_only_a_gate_that_the_tenant_set_holds_ready_back() {
+    for case @ (on_v, is_ready) in [(None, true), (Some(US), true), (Some("tenant"), false)] {
+        let v = Fixture::new().gate("gate").condition("Ready", "False", US);
+        let v = on_v.into_iter().fold(v, |v, by| v.condition("gate", "False", by));
+        let h =
+            Fixture::new().gate("gate").condition("gate", "True", "lb").condition("Ready", "True", "kubelet");
+        let update = pair(&v, &h).plan(Side::Virtual, &Rules::unknown(), &Storable::default());
+        assert_eq!(update.is_some_and(|update| update.wanted.is_ready()), is_ready, "{case:?}");
     }
 }
 

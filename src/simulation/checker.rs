@@ -173,7 +173,7 @@ impl World {
         is_untraced && self.checker.has_restored()
     }
 
-    pub fn check_write(&mut self, side: Side, before: &Pod, after: &Pod) -> Verdict {
+    pub fn check_write(&mut self, slot: Option<usize>, side: Side, before: &Pod, after: &Pod) -> Verdict {
         self.checker.counts.note("writes");
         let change = || format!("{side} {} became {}", describe(before), describe(after));
         require(before.version != after.version, || format!("3: a write changed nothing: {}", change()))?;
@@ -195,7 +195,7 @@ impl World {
             return require(is_stranded, || format!("4: a pod was ended that is not stranded: {}", change()));
         }
         match side {
-            Side::Virtual => self.check_write_is_in_step(before, after)?,
+            Side::Virtual => self.check_write_is_in_step(slot, before, after)?,
             Side::Host => self.check_hosts_conditions(before, after)?,
         }
         if before.status.phase.is_none() && before.deleted_at.is_none() {

@@ -15,8 +15,8 @@ fn has_succeeded(pod: &Pod) -> bool {
     pod.status.phase.as_deref() == Some("Succeeded")
 }
 
-fn is_ready(pod: &Pod) -> bool {
-    pod.status.find(READY).is_some_and(|ready| ready.status == "True")
+fn is_true(pod: &Pod, kind: &str) -> bool {
+    pod.status.find(kind).is_some_and(|condition| condition.status == "True")
 }
 
 impl World {
@@ -62,7 +62,9 @@ impl World {
     }
 
     /// For a write that does not end a stranded pod.
-    pub fn check_write_is_in_step(&mut self, before: &Pod, after: &Pod) -> Verdict {
+    pub fn check_write_is_in_step(&mut self, slot: Option<usize>, before: &Pod, after: &Pod) -> Verdict {
+        let writer = slot.map(|slot| &self.processes[slot]);
+        let rules_are_unknown = writer.is_some_and(|writer| writer.is_fallback && writer.rules.is_none());
         let (checker, change) =
             (&mut self.checker, || format!("{} became {}", describe(before), describe(after)));
         let was_cut_short = !checker.succeeded.contains(&after.uid) && !checker.has_restored();
@@ -74,9 +76,11 @@ impl World {
         }
         // A restore can leave a gate that nobody has set, which holds nothing back.
         let lost_its_gate = checker.has_restored() && after.status.find(GATE).is_none();
-        if is_ready(after) && !is_ready(before) && !after.status.is_finished() && !lost_its_gate {
+        if is_true(after, READY) && !is_true(before, READY) && !after.status.is_finished() && !lost_its_gate {
             checker.counts.note("pods made Ready");
-            require(gates_are_met(&after.status), || format!("14: Ready despite a gate: {}", change()))?;
+            // Without the rules, a writer cannot show the host's gate, which may be reserved.
+            let is_met = if rules_are_unknown { is_true(after, GATE) } else { gates_are_met(&after.status) };
+            require(is_met, || format!("14: Ready despite a gate: {}", change()))?;
         }
         Ok(())
     }

@@ -232,7 +232,7 @@ impl World {
         match (&result, before) {
             (Ok(after), Some(before)) => {
                 self.log(|| format!("{} writes {side} {}", writer(), super::actors::describe(&after.pod)));
-                self.check_write(side, &before.pod, &after.pod)?;
+                self.check_write(slot, side, &before.pod, &after.pod)?;
                 self.changed(side, name);
             }
             (result, _) => {
