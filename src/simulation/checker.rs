@@ -83,6 +83,11 @@ impl Checker {
         self.host_pod_since.insert(uid.to_owned(), serial);
     }
 
+    /// The serial up to which a restore, or a new host pod, may have taken values away.
+    fn forgotten_until(&self, uid: &str) -> u64 {
+        self.restored_at.max(self.host_pod_since.get(uid).copied().unwrap_or(0))
+    }
+
     pub fn has_restored(&self) -> bool {
         self.restored_at > 0
     }
@@ -159,18 +164,19 @@ impl World {
         })
     }
 
-    /// A restore can take a gate from its owner's pod, and leave a copy whose records do not show that it is one.
+    /// A restore or a new host pod can take a gate from its owner's pod, and leave a copy whose records do not
+    /// show that it is one.
     fn may_change_hands(&self, side: Side, target: &Pod, kind: &str) -> bool {
-        let is_untraced = match (side, kind) {
-            (Side::Virtual, GATE) => self.checker.lost_records.contains(virtual_uid(target)),
-            (Side::Host, HOST_GATE) => {
-                let virtual_pod = self.servers[Side::Virtual].pod(&target.name);
-                target.status.find(kind).is_none()
-                    && virtual_pod.is_some_and(|pod| pod.records.have_lost_track_of(kind))
+        let (checker, uid) = (&self.checker, virtual_uid(target));
+        match (side, kind) {
+            (Side::Virtual, GATE) => checker.has_restored() && checker.lost_records.contains(uid),
+            (Side::Host, HOST_GATE) if target.status.find(kind).is_none() => {
+                let Some(v) = self.servers[Side::Virtual].pod(&target.name) else { return false };
+                let Some((_, serial)) = value(v, kind).and_then(origin) else { return false };
+                serial <= checker.forgotten_until(uid) && v.records.have_lost_track_of(kind)
             }
             _ => false,
-        };
-        is_untraced && self.checker.has_restored()
+        }
     }
 
     pub fn check_write(&mut self, slot: Option<usize>, side: Side, before: &Pod, after: &Pod) -> Verdict {
@@ -204,6 +210,7 @@ impl World {
         }
         for kind in copied.iter().filter(|kind| value(before, kind) != value(after, kind)) {
             let checker = &mut self.checker;
+            let forgotten = checker.forgotten_until(uid);
             let newest = checker.copied.entry((uid.to_owned(), kind)).or_default();
             let serial = match value(after, kind).and_then(origin) {
                 Some((of, _)) if of != uid => {
@@ -216,7 +223,6 @@ impl World {
                     later.next().filter(|_| *kind == EXTRA).map_or(0, |(_, serial)| *serial)
                 }
             };
-            let forgotten = checker.restored_at.max(checker.host_pod_since.get(uid).copied().unwrap_or(0));
             require(serial >= *newest || *newest <= forgotten, || {
                 format!("8: an older value was put back: {}", change())
             })?;
