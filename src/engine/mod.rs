@@ -10,8 +10,11 @@ mod action;
 mod authors;
 pub mod cache;
 mod decide;
+mod events;
 mod queue;
 mod recheck;
+mod refresh;
+mod replies;
 pub mod scan;
 mod work;
 mod write_state;
@@ -24,21 +27,19 @@ use fastrand::Rng;
 pub use action::{Action, ClaimRead, Note, Read, Write};
 
 use self::{
-    action::{Origin, Purpose},
-    cache::{Cache, Key, Record, State, Version},
+    cache::{Cache, Key, State, Version},
     recheck::Rechecks,
-    scan::{Findings, Scan, View},
     work::Work,
     writer::{Turn, Writer},
 };
 use crate::{
     api::{
-        ApiError, Now,
+        Now,
         pace::{Limiter, Rate},
     },
-    plan::{Rules, Storable},
-    pod::{PerSide, Pod, PodId, RawObject, Side},
-    watch::{Event, PodWatch, PodWatchers},
+    plan::Rules,
+    pod::{PerSide, Pod, PodId, Side},
+    watch::{PodWatch, PodWatchers},
 };
 
 /// A long run of pods that need no request must not hold up the watches.
@@ -112,79 +113,6 @@ impl Engine {
     /// Whether a successor would have to replay the host's history from before now, to see how a pod ended.
     pub fn has_undelivered_ends(&self) -> bool {
         self.cache.has_last_statuses() || !self.final_statuses_due.is_empty()
-    }
-
-    pub fn watched(&mut self, watch: PodWatch, event: &Event, context: &Context) {
-        let side = watch.side();
-        match event {
-            Event::ListStarted => {
-                self.cache.begin_list(watch);
-                // The server may have been upgraded meanwhile.
-                self.writers[side].storable = Storable::default();
-            }
-            // It was read or written since the list began.
-            Event::Listed(raw)
-                if self
-                    .cache
-                    .get(side, &raw.id)
-                    .is_some_and(|cached| !cached.unlisted && Some(cached.version) >= raw.version()) => {}
-            // Taken even if older than the cache: the server may have been restored.
-            Event::Listed(raw) => self.decode_and_put(watch, raw, false, context),
-            Event::ListDone => {
-                for key in self.cache.end_list(watch, context.now) {
-                    self.review(&key, None, context);
-                }
-            }
-            Event::Connected(_) => self.writers[side].reset_backoff(),
-            // The reply to our own write has usually brought this version already.
-            Event::Changed(raw)
-                if self.cache.get(side, &raw.id).map(|cached| cached.version) >= raw.version() =>
-            {
-                self.learn_from_known_version(side, raw, context);
-            }
-            Event::Changed(raw) => self.decode_and_put(watch, raw, false, context),
-            // The pod left the watch's selector for a while. Only a list can say whether it is back.
-            Event::Deleted(raw) if self.cache.version(side, &raw.id) > raw.version() => {
-                self.actions.push(Action::Relist(watch));
-            }
-            Event::Replayed(raw) if self.cache.version(side, &raw.id) >= raw.version() => {
-                self.learn_from_known_version(side, raw, context);
-            }
-            // The deletion that follows cannot show that the pod had finished before it.
-            Event::Replayed(raw) => {
-                if raw.to_pod().is_ok_and(|pod| pod.has_finished_by_itself()) {
-                    self.decode_and_put(watch, raw, true, context);
-                }
-            }
-            Event::Deleted(raw) if side == Side::Host => self.decode_and_put(watch, raw, true, context),
-            Event::Deleted(raw) => {
-                if let Some(key) = self.cache.remove(side, &raw.id, context.now) {
-                    self.review(&key, None, context);
-                }
-            }
-            Event::Undecodable | Event::Interrupted(_) => {}
-        }
-    }
-
-    /// The cache has this version or a later one. Only an earlier one shows that a deleted pod had finished first.
-    fn learn_from_known_version(&mut self, side: Side, raw: &RawObject, context: &Context) {
-        let Some(key) = self.cache.key_of(side, &raw.id).cloned() else { return };
-        if side == Side::Host
-            && self.cache.record(&key).is_some_and(Record::follows_terminating_host_pod)
-            && let Ok(pod) = raw.to_pod()
-            && pod.has_finished_by_itself()
-            && let Some(record) = self.cache.record_mut(&key)
-        {
-            record.history.host_pod_changed(&pod, || None);
-            self.review(&key, None, context);
-        }
-    }
-
-    fn decode_and_put(&mut self, watch: PodWatch, raw: &RawObject, deleted: bool, context: &Context) {
-        let pod = raw.to_pod().ok().map(|pod| self.with_recalled_authors(watch.side(), pod));
-        let number = raw.version().unwrap_or_default();
-        let key = self.put(&Version { watch, id: &raw.id, number, pod: pod.as_ref(), deleted }, context);
-        self.review(&key, pod.map(|pod| (watch.side(), pod)), context);
     }
 
     fn put(&mut self, version: &Version, context: &Context) -> Key {
@@ -309,149 +237,4 @@ impl Engine {
         }
         true
     }
-
-    pub fn written(&mut self, write: Box<Write>, result: Result<Pod, ApiError>, context: &Context) {
-        let (writer, key, origin) = (&mut self.writers[write.side], write.key.clone(), write.origin);
-        match result {
-            Ok(stored) => {
-                writer.wrote(write, &stored, context, &mut self.actions);
-                if self.absorb(origin, stored, context) != Absorbed::Newer {
-                    self.review(&key, None, context);
-                }
-            }
-            Err(error) => {
-                let history = self.cache.record_mut(&key).map(|record| &mut record.history);
-                writer.write_failed(&write, error, history, context.now.instant, &mut self.actions);
-            }
-        }
-    }
-
-    /// `None` means that the pod is gone.
-    pub fn read(&mut self, read: &Read, result: Result<Option<Pod>, ApiError>, context: &Context) {
-        let now = context.now.instant;
-        self.actions.extend(result.as_ref().err().map(|error| Action::Note(Note::ReadFailed(error.clone()))));
-        let taken = result.map(|pod| match pod {
-            Some(pod) => self.absorb(read.origin, pod, context) != Absorbed::Unusable,
-            None => {
-                // Its last status is the watch's to bring.
-                if self.cache.get(read.side, &read.pod).is_some()
-                    && !self.not_found.iter().any(|(_, pod, _)| *pod == read.pod)
-                {
-                    self.not_found.push((read.origin.watch, read.pod.clone(), now));
-                    self.actions.push(Action::CatchUp(read.side, now));
-                }
-                false
-            }
-        });
-        match read.purpose {
-            Purpose::Conflict | Purpose::Unlisted(_) => self.writers[read.side].read_done(read, taken, now),
-            Purpose::Source(_) => self.writers[read.side.other()].read_done(read, taken, now),
-            Purpose::Readmit => self.rechecks.read_done(),
-            Purpose::Recheck => {
-                self.rechecks.read_done();
-                // A claim may have been given its virtual name since.
-                let claims = self
-                    .cache
-                    .record_mut(&read.key)
-                    .filter(|_| read.side == Side::Host)
-                    .map(|record| &mut record.claims);
-                if claims.is_some_and(|claims| claims.extract_if(.., |_, name| name.is_none()).count() > 0) {
-                    self.review(&read.key, None, context);
-                }
-            }
-        }
-    }
-
-    pub fn claim_read(
-        &mut self,
-        read: ClaimRead,
-        result: Result<Option<String>, ApiError>,
-        context: &Context,
-    ) {
-        self.writers[Side::Virtual].claim_read_done(&read.key, result.is_ok(), context.now.instant);
-        match (result, self.cache.record_mut(&read.key)) {
-            (Ok(virtual_name), Some(record)) => drop(record.claims.insert(read.name, virtual_name)),
-            (Ok(_), None) => {}
-            (Err(error), _) => self.actions.push(Action::Note(Note::ClaimReadFailed(error))),
-        }
-        self.review(&read.key, None, context);
-    }
-
-    /// Takes a pod from a reply, unless the cache knows better.
-    fn absorb(&mut self, origin: Origin, pod: Pod, context: &Context) -> Absorbed {
-        let (watch, number) = (origin.watch, pod.resource_version);
-        // A list that began since may hold an older version, and would put that back.
-        let cached =
-            self.cache.get(watch.side(), &pod.id).filter(|_| context.watchers[watch].lists() == origin.lists);
-        let Some(cached) = cached else { return Absorbed::Unusable };
-        if number < origin.version {
-            self.actions.extend([Action::Note(Note::WentBackInTime(watch.side())), Action::Relist(watch)]);
-            return Absorbed::Unusable;
-        }
-        let is_known = number < cached.version || (number == cached.version && cached.skip().is_none());
-        if is_known && !cached.unlisted {
-            return Absorbed::Known;
-        }
-        let pod = self.with_recalled_authors(watch.side(), pod);
-        let key = self.put(&Version { watch, id: &pod.id, number, pod: Some(&pod), deleted: false }, context);
-        self.review(&key, Some((watch.side(), pod)), context);
-        Absorbed::Newer
-    }
-
-    pub fn begin_scan(&mut self) -> Scan {
-        let storable = PerSide::new(|side| self.writers[side].storable.clone());
-        let dropped = PerSide::new(|side| storable[side].dropped_paths().cloned().collect());
-        if std::mem::replace(&mut self.dropped_paths, dropped) != self.dropped_paths {
-            self.cache.unsettle_all();
-        }
-        Scan::new(&self.cache, storable)
-    }
-
-    /// Takes one stride, and returns the findings after the last.
-    pub fn step_scan(
-        &mut self,
-        scan: &mut Scan,
-        rules: &Rules,
-        beside_vcluster: bool,
-        virtual_scheduler: bool,
-        now: Now,
-    ) -> Option<Findings> {
-        let view = View {
-            cache: &self.cache,
-            writers: Some(&self.writers),
-            rules,
-            beside_vcluster,
-            virtual_scheduler,
-            now,
-        };
-        let findings = scan.step(&view);
-        scan.settled().iter().for_each(|(key, settled)| self.cache.settle(key, *settled));
-        findings
-    }
-
-    /// The refresher's healing: acts on what a scan found.
-    pub fn heal(&mut self, findings: &mut Findings, recheck: bool, context: &Context) {
-        findings.overlooked.iter().for_each(|key| self.review(key, None, context));
-        for key in &findings.undeliverable {
-            let Some(record) = self.cache.record(key).filter(|record| record.cached(Side::Virtual).is_none())
-            else {
-                continue;
-            };
-            // A pod that is missing from a cache that is not current may well exist.
-            if context.watchers.are_current(Side::Virtual, record.alone_from) {
-                self.delivered_last_status(key, context);
-            } else {
-                self.actions.push(Action::CatchUp(Side::Virtual, context.now.instant));
-            }
-        }
-        self.rechecks.replace(if recheck { std::mem::take(&mut findings.doubtful) } else { Vec::new() });
-        Side::BOTH.into_iter().for_each(|side| self.writers[side].drop_idle_states(context.now.instant));
-    }
-}
-
-#[derive(PartialEq)]
-enum Absorbed {
-    Newer,
-    Known,
-    Unusable,
 }
