@@ -88,6 +88,11 @@ impl Checker {
         self.restored_at.max(self.host_pod_since.get(uid).copied().unwrap_or(0))
     }
 
+    /// Whether a virtual pod may have got a host pod after its end, from a restore or from vcluster.
+    fn may_have_run_again(&self, uid: &str) -> bool {
+        self.has_restored() || self.run_needlessly.contains(uid)
+    }
+
     pub fn has_restored(&self) -> bool {
         self.restored_at > 0
     }
@@ -196,7 +201,7 @@ impl World {
         if is_ended_as_stranded(after) && !is_ended_as_stranded(before) {
             self.checker.counts.note("stranded pods");
             let has_host = self.servers[Side::Host].pod(&after.name).is_some_and(|h| virtual_uid(h) == uid);
-            let came_later = self.checker.has_restored() || self.checker.run_needlessly.contains(uid);
+            let came_later = self.checker.may_have_run_again(uid);
             let is_stranded = before.deleted_at.is_some() && (!has_host || came_later);
             return require(is_stranded, || format!("4: a pod was ended that is not stranded: {}", change()));
         }
@@ -290,7 +295,7 @@ impl World {
                     && copied.all(|kind| v.status.find(kind) == h.status.find(kind))
                     && contest::unsettled(v, h).is_none();
                 // A host that is restored brings pods back whose end is final on the virtual side.
-                let ran_again = self.checker.has_restored() || self.checker.run_needlessly.contains(&v.uid);
+                let ran_again = self.checker.may_have_run_again(&v.uid);
                 let is_another_run = ran_again && v.status.start_time != h.status.start_time;
                 let keeps_its_end = v.status.is_finished() && (!h.status.is_finished() || is_another_run);
                 (!agree && !keeps_its_end).then(|| format!("{} against {}", describe(v), describe(h)))

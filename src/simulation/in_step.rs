@@ -4,7 +4,7 @@ use super::{
     actors::{Act, GATE, NAMES, READY, describe},
     checker::{Verdict, require, virtual_uid},
     model::Pod,
-    workloads::{gates_are_met, job_waits_for_the_end},
+    workloads::{gates_are_met, is_true, job_waits_for_the_end},
     world::{Step, Time, World},
 };
 use crate::pod::Side;
@@ -13,10 +13,6 @@ const FINAL_STATUS_WITHIN: Time = 3000;
 
 fn has_succeeded(pod: &Pod) -> bool {
     pod.status.phase.as_deref() == Some("Succeeded")
-}
-
-fn is_true(pod: &Pod, kind: &str) -> bool {
-    pod.status.find(kind).is_some_and(|condition| condition.status == "True")
 }
 
 impl World {
@@ -76,10 +72,12 @@ impl World {
         }
         // A restore can leave a gate that nobody has set, which holds nothing back.
         let lost_its_gate = checker.has_restored() && after.status.find(GATE).is_none();
-        if is_true(after, READY) && !is_true(before, READY) && !after.status.is_finished() && !lost_its_gate {
+        let became_ready = is_true(&after.status, READY) && !is_true(&before.status, READY);
+        if became_ready && !after.status.is_finished() && !lost_its_gate {
             checker.counts.note("pods made Ready");
             // Without the rules, a writer cannot show the host's gate, which may be reserved.
-            let is_met = if rules_are_unknown { is_true(after, GATE) } else { gates_are_met(&after.status) };
+            let is_met =
+                if rules_are_unknown { is_true(&after.status, GATE) } else { gates_are_met(&after.status) };
             require(is_met, || format!("14: Ready despite a gate: {}", change()))?;
         }
         Ok(())

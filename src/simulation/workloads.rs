@@ -19,8 +19,12 @@ fn job_can_count(v: &Pod) -> bool {
     v.finalizer && (v.status.is_finished() || (v.deleted_at.is_some() && !job_waits_for_the_end(v)))
 }
 
+pub fn is_true(status: &Status, kind: &str) -> bool {
+    status.find(kind).is_some_and(|condition| condition.status == "True")
+}
+
 pub fn gates_are_met(status: &Status) -> bool {
-    [GATE, HOST_GATE].into_iter().all(|gate| status.find(gate).is_some_and(|gate| gate.status == "True"))
+    [GATE, HOST_GATE].into_iter().all(|gate| is_true(status, gate))
 }
 
 fn shows_its_gates(status: &Status) -> bool {
