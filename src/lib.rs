@@ -23,30 +23,16 @@
 #![cfg_attr(not(test), deny(clippy::unwrap_used, clippy::expect_used, clippy::panic))]
 #![cfg_attr(not(test), deny(clippy::print_stdout, clippy::print_stderr))]
 
-mod api;
 mod cli;
-mod cluster;
-#[cfg(test)]
-mod differential;
-mod duration;
-mod engine;
+mod client;
+mod controller;
 mod fallback;
-mod health;
 mod inspect;
-mod names;
-mod permission;
-mod plan;
+mod leadership;
 mod plugin;
-mod pod;
-mod quantity;
-mod replica;
 mod report;
-mod runtime;
-mod serve;
+mod sync;
 #[cfg(test)]
-mod simulation;
-mod text;
-mod tuning;
-mod watch;
+mod testing;
 
 pub use cli::main;

@@ -14,7 +14,7 @@ use tokio::{
     time::{Instant, sleep_until},
 };
 
-use crate::{health::Reason, report::metrics::Metrics, runtime::HEARTBEAT};
+use crate::{controller::task::HEARTBEAT, report::metrics::Metrics, sync::health::Reason};
 
 const STUCK_AFTER: Duration = HEARTBEAT.saturating_mul(6);
 /// Over all connections, since a client can open a new one for each request.

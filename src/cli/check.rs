@@ -13,15 +13,15 @@ use super::{
     table::table,
 };
 use crate::{
-    cluster::control_plane::Inactive,
+    client::control_plane::LookupError,
+    inspect,
     inspect::{
-        self, Checked, Finding, Outcome,
+        Checked, Finding, Outcome,
         conditions::{Census, Usage},
         network, quota, rights, setup,
         snapshot::Snapshot,
     },
-    plan::Rules,
-    pod::Json,
+    sync::{plan::Rules, pod::Json},
 };
 
 const PODS_SHOWN: usize = 20;
@@ -105,10 +105,10 @@ impl Check {
         };
         let writer = match inspect::writer(&clusters).await {
             Ok(writer) => Finding::ok(format!("pod status is written by {writer}")),
-            Err(Inactive::Yet(cause)) => {
+            Err(LookupError::Retryable(cause)) => {
                 Finding::attention(cause, "follow the runbook in docs/operations.md")
             }
-            Err(Inactive::Hopeless(cause)) => Finding::unchecked(cause),
+            Err(LookupError::Fatal(cause)) => Finding::unchecked(cause),
         };
         report.add("writer", Ok(vec![writer]));
 

@@ -4,7 +4,7 @@ use clap::{Args, Command, FromArgMatches};
 use k8s_openapi::api::core::v1::{Container, PodSpec};
 
 use super::run::Run;
-use crate::{inspect::DaemonFlags, names::variable, text::printable};
+use crate::{controller::parse::variable, inspect::DaemonFlags, sync::text::printable};
 
 /// Those behind [`DaemonFlags`]. Any other variable may have a value that only the kubelet can work out.
 const FLAGS_READ: [&str; 11] = [

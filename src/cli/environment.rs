@@ -4,7 +4,7 @@ use std::{env, str::FromStr};
 
 use clap::error::{ContextKind, ContextValue};
 
-use crate::{names::variable, tuning};
+use crate::controller::{parse, parse::variable};
 
 /// An empty variable counts as unset, since templates leave those behind.
 pub fn attach(command: clap::Command) -> clap::Command {
@@ -36,7 +36,7 @@ pub struct List<T>(Vec<T>);
 
 impl<T: Clone> List<T> {
     pub fn parse<E>(text: &str, item: fn(&str) -> Result<T, E>) -> Result<Self, E> {
-        tuning::list(text, item).map(Self)
+        parse::list(text, item).map(Self)
     }
 
     /// `None` if the flag was not given at all.

@@ -14,17 +14,18 @@ use tracing::warn;
 
 use super::{Fatal, admin, logging::LogFlags, run};
 use crate::{
-    api::pace::Rate,
-    cluster::{
-        Cluster, Scope,
-        control_plane::{self, Workload},
+    client::{Cluster, Scope, control_plane, control_plane::Workload},
+    controller::{
+        task,
+        task::{Clusters, Settings},
     },
-    duration,
     plugin::{Config, Launch, send_pulses},
-    pod::{PerSide, Side},
-    report::metrics::Metrics,
-    runtime::{self, Clusters, Settings},
-    serve::serve,
+    report::{metrics::Metrics, serve::serve},
+    sync::{
+        duration,
+        pod::{PerSide, Side},
+        rate_limit::Rate,
+    },
 };
 
 pub async fn execute() -> Result<ExitCode, Fatal> {
@@ -54,7 +55,7 @@ pub async fn execute() -> Result<ExitCode, Fatal> {
         }
     };
     tokio::select! {
-        () = runtime::run(&clusters, &settings, metrics, stop) => {}
+        () = task::run(&clusters, &settings, metrics, stop) => {}
         () = clusters.keep_clients_fresh() => {}
         () = send_pulses() => {}
     }

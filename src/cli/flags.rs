@@ -6,13 +6,15 @@ use clap::{Args, builder::BoolishValueParser};
 
 use super::{Fatal, environment::List, logging::LogFlags, values};
 use crate::{
-    cluster::{
-        Cluster, Scope, Source,
-        control_plane::{self, ControlPlane, Namespaced, Renewals, Workload},
+    client::{
+        Cluster, Scope, Source, control_plane,
+        control_plane::{ControlPlane, Namespaced, Renewals, Workload},
     },
-    plan::{Pattern, Rules},
-    pod::Side,
-    runtime::Clusters,
+    controller::task::Clusters,
+    sync::{
+        plan::{Pattern, Rules},
+        pod::Side,
+    },
 };
 
 #[derive(Args)]

@@ -7,9 +7,9 @@ use serde::Serialize;
 
 use super::{Fatal, flags::HostFlags, output::OutputFlag, table::table, values};
 use crate::{
-    cluster::{Scope, retry_if_shed},
-    health::State,
-    inspect::overview::{self, Row},
+    client::{Scope, retry_if_throttled},
+    inspect::{overview, overview::Row},
+    sync::health::State,
 };
 
 #[derive(Args)]
@@ -46,7 +46,7 @@ impl List {
         let host = self.host.open().await?;
         let namespace = self.namespace.unwrap_or_else(|| host.namespace.clone());
         let scope = if self.all_namespaces { Scope::All } else { Scope::Namespace(namespace) };
-        let (vclusters, now) = retry_if_shed(async || overview::rows(&host, &scope).await).await?;
+        let (vclusters, now) = retry_if_throttled(async || overview::rows(&host, &scope).await).await?;
         let cells = |row: &Row| {
             let since = row.since.map(|since| age(now.as_second() - since.as_second()));
             let [writer, since] =

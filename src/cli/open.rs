@@ -6,15 +6,17 @@ use tracing::warn;
 
 use super::{Fatal, deployed::daemon_flags, flags::CommonFlags};
 use crate::{
-    cluster::{
+    client::{
         Cluster, Inline, Scope, Source,
-        control_plane::{Inactive, Namespaced},
+        control_plane::{LookupError, Namespaced},
         secret::{SecretError, SecretKey},
     },
+    controller::task::Clusters,
     inspect::{Installation, reach},
-    plan::Rules,
-    pod::{PerSide, Side},
-    runtime::Clusters,
+    sync::{
+        plan::Rules,
+        pod::{PerSide, Side},
+    },
 };
 
 const POLL: Duration = Duration::from_secs(2);
@@ -30,19 +32,19 @@ impl Absent {
     async fn retry<T>(
         self,
         message: &str,
-        attempt: impl AsyncFn() -> Result<T, Inactive>,
+        attempt: impl AsyncFn() -> Result<T, LookupError>,
     ) -> Result<T, Fatal> {
         let mut told = String::new();
         loop {
             match attempt().await {
                 Ok(value) => return Ok(value),
-                Err(Inactive::Yet(error)) if self == Self::Wait => {
+                Err(LookupError::Retryable(error)) if self == Self::Wait => {
                     if std::mem::replace(&mut told, error) != told {
                         warn!(error = told, "{message}");
                     }
                     tokio::time::sleep(POLL).await;
                 }
-                Err(Inactive::Yet(error) | Inactive::Hopeless(error)) => return Err(error.into()),
+                Err(LookupError::Retryable(error) | LookupError::Fatal(error)) => return Err(error.into()),
             }
         }
     }
@@ -200,14 +202,14 @@ impl CommonFlags {
     async fn open_secret(
         &self,
         Target { host, vcluster, namespace, is_located, .. }: &Target,
-    ) -> Result<Cluster, Inactive> {
+    ) -> Result<Cluster, LookupError> {
         let vclusters = || Namespaced { namespace: namespace.clone(), name: format!("vc-{vcluster}") };
         let secret = self.virtual_kubeconfig_secret.clone().unwrap_or_else(vclusters);
         let secret = SecretKey { secret, key: self.virtual_kubeconfig_key.clone() };
         let text = host.read_secret(&secret).await.map_err(|error| match &error {
-            SecretError::Absent => Inactive::Yet(format!("{secret}: {error}")),
-            SecretError::Api(api) if !api.is_denied() => Inactive::Yet(format!("{secret}: {error}")),
-            _ => Inactive::Hopeless(format!("{secret}: {error}")),
+            SecretError::Absent => LookupError::Retryable(format!("{secret}: {error}")),
+            SecretError::Api(api) if !api.is_denied() => LookupError::Retryable(format!("{secret}: {error}")),
+            _ => LookupError::Fatal(format!("{secret}: {error}")),
         })?;
         let source =
             Source { inline: Some(Inline::new(text)), secret: Some(secret), ..self.virtual_source() };

@@ -6,7 +6,7 @@ use clap::{Args, ValueEnum};
 use serde::Serialize;
 
 use super::{Fatal, print};
-use crate::{inspect::memory, tuning};
+use crate::{controller::parse, inspect::memory};
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Format {
@@ -37,7 +37,7 @@ impl OutputFlag {
 #[derive(Args)]
 pub struct MemoryFlag {
     /// Hold this much of pods at once, and list again for the rest; by default half of what its container has left
-    #[arg(long, value_name = "SIZE", value_parser = tuning::size)]
+    #[arg(long, value_name = "SIZE", value_parser = parse::size)]
     max_memory: Option<usize>,
 }
 

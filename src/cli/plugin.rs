@@ -6,9 +6,9 @@ use clap::{Args, Subcommand};
 
 use super::{Fatal, block_on, fallback, flags::RuleFlags, print, serve_in_vcluster};
 use crate::{
-    permission::{FALLBACK_FLAG, PLUGIN_NAME},
+    leadership::{FALLBACK_FLAG, PLUGIN_NAME},
     plugin,
-    pod::Json,
+    sync::pod::Json,
 };
 
 #[derive(Subcommand)]

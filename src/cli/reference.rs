@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, fs};
 
 use strum::VariantArray;
 
-use crate::health::{Mode, Reason, State};
+use crate::sync::health::{Mode, Reason, State};
 
 const FLAGS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/docs/flags.md");
 const MARKER: &str = "<!-- Generated from the parser; see src/cli/reference.rs. -->\n";

@@ -19,17 +19,14 @@ use super::{
     values, wait,
 };
 use crate::{
-    api::pace::Rate,
-    duration,
-    health::State,
+    controller::{
+        parse, task,
+        task::{Clusters, Settings},
+    },
     inspect::DaemonFlags,
-    permission::Identity,
-    plan::Rules,
-    pod::Side,
-    report::metrics::Metrics,
-    runtime::{self, Clusters, Settings},
-    serve::serve,
-    tuning,
+    leadership::Identity,
+    report::{metrics::Metrics, serve::serve},
+    sync::{duration, health::State, plan::Rules, pod::Side, rate_limit::Rate},
 };
 
 const CONTROL_PLANE_POLL: Duration = Duration::from_secs(2);
@@ -64,15 +61,15 @@ pub struct Run {
     refresh_interval: Duration,
 
     /// Writes under way at once, in each direction
-    #[arg(long, value_name = "N", default_value_t = WORKERS, value_parser = tuning::workers)]
+    #[arg(long, value_name = "N", default_value_t = WORKERS, value_parser = parse::workers)]
     workers: u16,
 
     /// Requests a second to the host about single pods
-    #[arg(long, value_name = "N", default_value_t = HOST_QPS, value_parser = tuning::requests)]
+    #[arg(long, value_name = "N", default_value_t = HOST_QPS, value_parser = parse::requests)]
     host_qps: u32,
 
     /// How many of those may go at once after a quiet spell
-    #[arg(long, value_name = "N", default_value_t = HOST_BURST, value_parser = tuning::requests)]
+    #[arg(long, value_name = "N", default_value_t = HOST_BURST, value_parser = parse::requests)]
     host_burst: u32,
 
     /// Where /healthz, /readyz and /metrics are served
@@ -170,7 +167,7 @@ impl Run {
                     () = stop.notified() => return Ok(()),
                 }
             }
-            runtime::run(&clusters, &settings, metrics, stop.notified()).await;
+            task::run(&clusters, &settings, metrics, stop.notified()).await;
             info!("stopped");
             Ok(())
         };

@@ -14,15 +14,15 @@ use super::{
     values,
 };
 use crate::{
-    cluster::control_plane::{Inactive, Namespaced},
-    health::{NotReadyPod, Summary, explain},
-    inspect::{
-        self,
-        snapshot::{Found, Snapshot},
+    client::control_plane::{LookupError, Namespaced},
+    inspect,
+    inspect::snapshot::{Found, Snapshot},
+    sync::{
+        health::{NotReadyPod, Summary, explain},
+        plan::{Owner, Pair, Rules, Subject},
+        pod::Pod,
+        text::printable,
     },
-    plan::{Owner, Pair, Rules, Subject},
-    pod::Pod,
-    text::printable,
 };
 
 #[derive(Args)]
@@ -54,8 +54,8 @@ impl Status {
             matched?;
             let (writer, said) = match inspect::writer(&clusters).await {
                 Ok(writer) => (Some(writer.clone()), writer),
-                Err(Inactive::Yet(cause)) => (None, format!("none: {cause}")),
-                Err(Inactive::Hopeless(cause)) => (None, format!("not known: {cause}")),
+                Err(LookupError::Retryable(cause)) => (None, format!("none: {cause}")),
+                Err(LookupError::Fatal(cause)) => (None, format!("not known: {cause}")),
             };
             let overview =
                 Overview { in_sync: snapshot.summary.drifted == 0, writer, summary: &snapshot.summary };

@@ -2,8 +2,8 @@
 
 use std::net::SocketAddr;
 
-use crate::cluster::control_plane::{Namespaced, Workload};
-pub use crate::names::{name, namespace, selector, vcluster_name};
+use crate::client::control_plane::{Namespaced, Workload};
+pub use crate::controller::parse::{name, namespace, selector, vcluster_name};
 
 pub fn namespaced(text: &str) -> Result<Namespaced, &'static str> {
     let (first, second) = text.split_once('/').ok_or("write NAMESPACE/NAME")?;

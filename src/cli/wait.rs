@@ -12,13 +12,12 @@ use super::{
     open::Absent,
 };
 use crate::{
-    cluster::{
-        control_plane::{ControlPlane, Inactive, Renewals},
+    client::{
+        control_plane::{ControlPlane, LookupError, Renewals},
         writer::WriterCheck,
     },
-    duration,
-    pod::Side,
-    runtime::Clusters,
+    controller::task::Clusters,
+    sync::{duration, pod::Side},
 };
 
 #[derive(Args)]
@@ -87,15 +86,15 @@ pub async fn until_active(
 
 async fn until<T>(
     what: &str,
-    mut check: impl AsyncFnMut() -> Result<T, Inactive>,
+    mut check: impl AsyncFnMut() -> Result<T, LookupError>,
     poll: Duration,
     last_reason: &mut String,
 ) -> Result<T, Fatal> {
     loop {
         match check().await {
             Ok(found) => return Ok(found),
-            Err(Inactive::Hopeless(reason)) => return Err(reason.into()),
-            Err(Inactive::Yet(reason)) => *last_reason = reason,
+            Err(LookupError::Fatal(reason)) => return Err(reason.into()),
+            Err(LookupError::Retryable(reason)) => *last_reason = reason,
         }
         info!(reason = last_reason.as_str(), "waiting for {what}");
         sleep(poll).await;

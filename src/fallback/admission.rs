@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use k8s_openapi::api::coordination::v1::Lease;
 
-use crate::permission::{DaemonPod, LastRules, LeaseExt};
+use crate::leadership::{DaemonPod, LastRules, LeaseExt};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Admission {

@@ -9,10 +9,12 @@ use fastrand::Rng;
 use k8s_openapi::api::coordination::v1::Lease;
 
 use crate::{
-    api::ApiError,
-    permission::{DaemonPod, Identity, LeaseExt, TERM},
-    replica::{Effect, Lookout, News, WatchId},
-    watch::{Event, Frame, Store, Watcher},
+    controller::{Effect, Lookout, Report, WatchId},
+    leadership::{DaemonPod, Identity, LeaseExt, TERM},
+    sync::{
+        ApiError,
+        watch::{Event, Frame, Informer, Watcher},
+    },
 };
 
 /// A daemon's standby looks twice a second, and gets the Lease first.
@@ -35,10 +37,10 @@ pub enum Release {
 }
 
 pub struct Lookouts {
-    leases: Store<Option<Arc<Lease>>>,
-    pods: Store<Option<DaemonPod>>,
-    release: Store<()>,
-    first_release: Store<()>,
+    leases: Informer<Option<Arc<Lease>>>,
+    pods: Informer<Option<DaemonPod>>,
+    release: Informer<()>,
+    first_release: Informer<()>,
     /// The Lease, and since when it has been so. It stays if the Lease is deleted: its holder does not know.
     sighting: Option<(Arc<Lease>, Instant)>,
     started: Instant,
@@ -49,17 +51,17 @@ pub struct Lookouts {
 impl Lookouts {
     pub fn new(rng: &mut Rng, now: Instant) -> Self {
         Self {
-            leases: Store::new(rng),
-            pods: Store::new(rng),
-            release: Store::new(rng),
-            first_release: Store::new(rng),
+            leases: Informer::new(rng),
+            pods: Informer::new(rng),
+            release: Informer::new(rng),
+            first_release: Informer::new(rng),
             sighting: None,
             started: now,
             recovered: None,
         }
     }
 
-    pub fn receive(&mut self, lookout: Lookout, frame: &Frame, now: Instant) -> Option<News> {
+    pub fn receive(&mut self, lookout: Lookout, frame: &Frame, now: Instant) -> Option<Report> {
         let event = match lookout {
             Lookout::Lease => self.leases.receive(frame, now, |raw| serde_json::from_slice(raw.json).ok()),
             Lookout::Pods => self.pods.receive(frame, now, DaemonPod::of),
@@ -74,7 +76,7 @@ impl Lookouts {
         match event? {
             Event::Connected(Some(_)) if lookout == Lookout::Lease => self.recovered = Some(now),
             Event::Interrupted(error) => {
-                return Some(News::WatchInterrupted(WatchId::Lookout(lookout), error.cloned()));
+                return Some(Report::WatchInterrupted(WatchId::Lookout(lookout), error.cloned()));
             }
             _ => {}
         }
@@ -118,8 +120,8 @@ impl Lookouts {
             || self.pods.items.values().flatten().any(|daemon| daemon.ignores_lease && !daemon.ready)
     }
 
-    pub fn are_current(&self, time: Instant) -> bool {
-        self.leases.watcher.is_current(time) && self.pods.watcher.is_current(time)
+    pub fn are_caught_up(&self, time: Instant) -> bool {
+        self.leases.watcher.is_caught_up(time) && self.pods.watcher.is_caught_up(time)
     }
 
     pub fn lease(&self) -> Option<&Arc<Lease>> {
@@ -133,12 +135,12 @@ impl Lookouts {
     /// As of when no daemon writes without the Lease.
     pub fn cleared_as_of(&self) -> Option<Instant> {
         let is_clear = self.pods.is_reliable() && !self.sees_daemon_that_ignores_lease();
-        self.pods.watcher.current_as_of().filter(|_| is_clear)
+        self.pods.watcher.caught_up_as_of().filter(|_| is_clear)
     }
 
     /// `None` while that is not known yet.
     pub fn release(&self) -> Option<Release> {
-        let has_listed = |watcher: &Watcher| watcher.current_as_of().is_some();
+        let has_listed = |watcher: &Watcher| watcher.caught_up_as_of().is_some();
         let mut unlisted =
             [&self.release.watcher, &self.first_release.watcher].into_iter().filter(|w| !has_listed(w));
         match unlisted.next() {

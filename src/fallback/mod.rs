@@ -22,12 +22,14 @@ use k8s_openapi::api::coordination::v1::Lease;
 
 use self::lookout::{Lookouts, Release};
 use crate::{
-    api::Now,
-    health::{Mode, State},
-    permission::{Identity, LastRules, LeaseExt},
-    plan::Rules,
-    pod::Side,
-    replica::{Cause, Effect, Input, Machine, News, Origin, Replica, Settings, WatchId},
+    controller::{Cause, Effect, Input, Machine, Origin, Replica, Report, Settings, WatchId},
+    leadership::{Identity, LastRules, LeaseExt},
+    sync::{
+        Now,
+        health::{Mode, State},
+        plan::Rules,
+        pod::Side,
+    },
 };
 
 const IDLE: Duration = Duration::from_secs(60);
@@ -76,7 +78,7 @@ impl Machine for Fallback {
     fn handle(&mut self, input: Input, now: Now, effects: &mut Vec<Effect>) -> Instant {
         let input = match input {
             Input::Frame(WatchId::Lookout(lookout), frame) => {
-                effects.extend(self.lookouts.receive(lookout, &frame, now.instant).map(Effect::Tell));
+                effects.extend(self.lookouts.receive(lookout, &frame, now.instant).map(Effect::Report));
                 Input::Wake
             }
             input => input,
@@ -128,9 +130,9 @@ impl Fallback {
     /// Takes the next step towards a replica, if one is due. Returns `false` if it was taken in vain.
     fn warm_up(&mut self, now: Instant, effects: &mut Vec<Effect>) -> bool {
         let state = if self.lookouts.see_no_writer() { State::Frozen } else { State::Standby };
-        effects.extend(self.state.is_none().then_some(Effect::Tell(News::Mode(Mode::Cold))));
+        effects.extend(self.state.is_none().then_some(Effect::Report(Report::Mode(Mode::Cold))));
         if self.state.replace(state) != Some(state) {
-            effects.push(Effect::Tell(News::State(state)));
+            effects.push(Effect::Report(Report::State(state)));
         }
         let is_due = self.lookouts.due_at(self.identity()).is_some_and(|due| due <= now);
         match self.phase {
@@ -139,7 +141,7 @@ impl Fallback {
                 self.phase = Phase::Confirming(now);
             }
             Phase::Confirming(_) if !is_due => return false,
-            Phase::Confirming(since) if self.lookouts.are_current(since) => {
+            Phase::Confirming(since) if self.lookouts.are_caught_up(since) => {
                 if let Some(release) = self.lookouts.release() {
                     self.start_replica(release, now, effects);
                 }
@@ -163,7 +165,9 @@ impl Fallback {
         let candidate = &mut settings.permission.candidate;
         (candidate.rules, candidate.rival) = (last_rules.clone(), self.lookouts.rival(self.identity()));
         let replica = Replica::new(settings, self.rng.u64(..), now);
-        effects.extend([News::Warming(rules.clone(), origin), News::Mode(Mode::Starting)].map(Effect::Tell));
+        effects.extend(
+            [Report::Warming(rules.clone(), origin), Report::Mode(Mode::Starting)].map(Effect::Report),
+        );
         self.phase =
             Phase::Warm(Box::new(Warm { replica, rules, found, last_rules, term: None, is_leaving: false }));
     }
@@ -179,7 +183,7 @@ impl Warm {
         effects: &mut Vec<Effect>,
     ) -> Instant {
         if let Some(cause) = self.cause_to_leave(&input, lookouts, settings).filter(|_| !self.is_leaving) {
-            effects.push(Effect::Tell(News::Cooling(cause)));
+            effects.push(Effect::Report(Report::Cooling(cause)));
             self.is_leaving = true;
             self.replica.stop(now.instant);
         }

@@ -5,11 +5,9 @@ use super::{
     *,
 };
 use crate::{
-    api::{ApiError, Failure, Verb},
-    permission::DaemonPod,
-    pod::RawObject,
-    replica::Lookout,
-    watch::Frame,
+    controller::Lookout,
+    leadership::DaemonPod,
+    sync::{ApiError, Failure, Verb, pod::RawObject, watch::Frame},
 };
 
 const SECOND: Duration = Duration::from_secs(1);

@@ -4,7 +4,7 @@ use super::{
     Finding,
     conditions::{Census, MOST_TYPES, Usage},
 };
-use crate::plan::{Owner, Pattern, Rule, Rules};
+use crate::sync::plan::{Owner, Pattern, Rule, Rules};
 
 /// Such as `*.io/*`. A pattern within one domain was more likely meant for what it matches.
 fn spans_domains(pattern: &str) -> bool {

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 
-use crate::{
+use crate::sync::{
     plan::{Owner, Pair, Rule, Rules},
     pod::{Author, Pod, Side},
     text::printable,

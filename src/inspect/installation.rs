@@ -13,20 +13,18 @@ use secrecy::ExposeSecret;
 use serde::Deserialize;
 
 use crate::{
-    api::ApiError,
-    cluster::{
+    client::{
         Cluster, Scope, chart_release,
-        control_plane::{Inactive, Namespaced},
+        control_plane::{LookupError, Namespaced},
         lookout,
         secret::SecretKey,
         values::Values,
         watch::Collection,
     },
-    names,
-    permission::{FALLBACK_FLAG, LastRules, LeaseExt, LeaseRequest, PLUGIN_NAME, lease_name},
-    plan::Rules,
+    controller::{Lookout, parse},
+    leadership::{FALLBACK_FLAG, LastRules, LeaseExt, LeaseRequest, PLUGIN_NAME, lease_name},
     plugin::Config,
-    replica::Lookout,
+    sync::{ApiError, plan::Rules},
 };
 
 /// Or why it could not be read.
@@ -65,7 +63,7 @@ impl Workload {
         });
         let (mut all, more) = tokio::try_join!(host.items::<Self>(&sets), host.items::<Self>(&deployments))?;
         all.extend(more);
-        all.retain(|workload| names::vcluster_name(workload.release()).is_ok());
+        all.retain(|workload| parse::vcluster_name(workload.release()).is_ok());
         Ok(all)
     }
 
@@ -93,7 +91,7 @@ impl Workload {
     fn seems_to_be_a_daemon(&self) -> bool {
         self.pod().iter().flat_map(|pod| &pod.containers).any(|container| {
             container.image.iter().any(|image| image.contains(env!("CARGO_PKG_NAME")))
-                || container.env.iter().flatten().any(|set| set.name.starts_with(&names::variable("")))
+                || container.env.iter().flatten().any(|set| set.name.starts_with(&parse::variable("")))
         })
     }
 
@@ -135,14 +133,14 @@ impl Installation {
         name: Option<&str>,
         may_be_absent: bool,
         parse: FlagParser,
-    ) -> Result<Self, Inactive> {
+    ) -> Result<Self, LookupError> {
         let found = Workload::of_vclusters(host, &Scope::Namespace(namespace.to_owned())).await;
         let (vcluster, workload) = match (found, name) {
             (Err(error), Some(name)) if error.code() == Some(403) => {
                 (name.to_owned(), Err(error.to_string()))
             }
             (Err(error), None) if error.code() == Some(403) => {
-                return Err(Inactive::Hopeless(format!("{error}; or give --vcluster-name")));
+                return Err(LookupError::Fatal(format!("{error}; or give --vcluster-name")));
             }
             (Err(error), _) => return Err(error.into()),
             (Ok(found), Some(name)) if found.is_empty() && may_be_absent => (
@@ -150,7 +148,7 @@ impl Installation {
                 Err(format!("no workload in {namespace} has the labels app=vcluster,release={name}")),
             ),
             (Ok(found), name) => {
-                let workload = choose(found, namespace, name).map_err(Inactive::Hopeless)?;
+                let workload = choose(found, namespace, name).map_err(LookupError::Fatal)?;
                 (workload.release().to_owned(), Ok(workload))
             }
         };
@@ -270,7 +268,7 @@ async fn read_daemon(
     // A release in another namespace has left that namespace's name here.
     for marker in host.items::<Lease>(&lookout::collection(Lookout::Release, namespace, vcluster)).await? {
         let elsewhere =
-            marker.metadata.name.as_deref().and_then(|name| names::namespace(name.split('.').nth(1)?).ok());
+            marker.metadata.name.as_deref().and_then(|name| parse::namespace(name.split('.').nth(1)?).ok());
         if let Some(daemon) =
             read(&elsewhere.unwrap_or_else(|| namespace.to_owned())).await?.into_iter().find(is_ours)
         {

@@ -24,11 +24,11 @@ pub use installation::{DaemonFlags, Installation};
 pub use reach::reach;
 
 use crate::{
-    cluster::{
-        control_plane::{Inactive, Renewals},
+    client::{
+        control_plane::{LookupError, Renewals},
         writer::WriterCheck,
     },
-    runtime::Clusters,
+    controller::task::Clusters,
 };
 
 /// Longer than the time between two renewals of the Lease.
@@ -78,12 +78,12 @@ impl Finding {
 pub type Checked = Result<Vec<Finding>, String>;
 
 /// Who writes pod status, or why nothing does.
-pub async fn writer(clusters: &Clusters) -> Result<String, Inactive> {
+pub async fn writer(clusters: &Clusters) -> Result<String, LookupError> {
     let Clusters { api, vcluster, namespace, host_scopes, .. } = clusters;
     let mut check = WriterCheck { api, vcluster, namespace, host_scopes, renewals: Renewals::default() };
     match check.run().await {
         // This machine's clock may be off, and then only a renewal shows that the Lease is alive.
-        Err(Inactive::Yet(_)) => tokio::time::sleep(SECOND_LOOK).await,
+        Err(LookupError::Retryable(_)) => tokio::time::sleep(SECOND_LOOK).await,
         result => return result,
     }
     check.run().await

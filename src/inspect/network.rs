@@ -9,7 +9,7 @@ use k8s_openapi::{
 use kube::core::{Selector, SelectorExt};
 
 use super::{Checked, Finding, Installation, installation::Workload};
-use crate::cluster::{Cluster, Scope, chart_release, watch::Collection};
+use crate::client::{Cluster, Scope, chart_release, watch::Collection};
 
 const PORT: i32 = 8443;
 const PORT_NAME: &str = "https";

@@ -10,12 +10,14 @@ use serde_json::value::RawValue;
 
 use super::installation::{Workload, label};
 use crate::{
-    api::ApiError,
-    cluster::{Cluster, Scope, chart_release, watch::Collection},
-    health::State,
-    permission::{ControlPlanePod, DaemonPod, LeaseExt, lease_name},
-    pod::{MANAGED_BY, RawObject},
-    text::printable,
+    client::{Cluster, Scope, chart_release, watch::Collection},
+    leadership::{ControlPlanePod, DaemonPod, LeaseExt, lease_name},
+    sync::{
+        ApiError,
+        health::State,
+        pod::{MANAGED_BY, RawObject},
+        text::printable,
+    },
 };
 
 #[derive(Clone, Copy, PartialEq, Serialize, strum::IntoStaticStr)]

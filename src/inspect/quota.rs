@@ -4,8 +4,8 @@ use k8s_openapi::api::core::v1::ResourceQuota;
 
 use super::{Checked, Finding, Installation};
 use crate::{
-    cluster::{Cluster, Scope, watch::Collection},
-    quantity,
+    client::{Cluster, Scope, watch::Collection},
+    sync::quantity,
 };
 
 /// The chart's defaults.

@@ -4,10 +4,7 @@ use std::time::Duration;
 
 use k8s_openapi::api::core::v1::Service;
 
-use crate::cluster::{
-    Call, Cluster, Source,
-    control_plane::{self, Inactive},
-};
+use crate::client::{Call, Cluster, Source, control_plane, control_plane::LookupError};
 
 /// A Service's address usually swallows packets from outside the cluster.
 const PATIENCE: Duration = Duration::from_millis(1500);
@@ -26,7 +23,7 @@ pub async fn reach(
     namespace: &str,
     vcluster: &str,
     source: Source,
-) -> Result<Cluster, Inactive> {
+) -> Result<Cluster, LookupError> {
     // By default it names a port-forward that its user is to make. Some other program may have that port.
     let exported = Cluster::new(source.clone()).await?;
     if !exported.server.ends_with(&format!("://{NAME}:{PORT}")) && answers(&exported).await {
@@ -49,12 +46,14 @@ pub async fn reach(
     }
 
     let forward = host.forward(namespace, control_plane::selector(vcluster, None), PORT).await.map_err(|cause| {
-        Inactive::Hopeless(format!(
+        LookupError::Fatal(format!(
             "the vcluster cannot be reached directly, nor by a port-forward: {cause}. Or give --virtual-context or --virtual-server"
         ))
     })?;
     let address = forward.ok_or_else(|| {
-        Inactive::Yet(format!("the vcluster {namespace}/{vcluster} has no pod that is Ready; start it"))
+        LookupError::Retryable(format!(
+            "the vcluster {namespace}/{vcluster} has no pod that is Ready; start it"
+        ))
     })?;
     Ok(through(address.to_string(), format!("a port-forward to {namespace}/{vcluster}")).await?)
 }

@@ -7,9 +7,9 @@ use k8s_openapi::api::authorization::v1::{
 
 use super::{Checked, Finding, Installation};
 use crate::{
-    api::Verb,
-    cluster::{Call, Cluster, Scope},
-    permission::lease_name,
+    client::{Call, Cluster, Scope},
+    leadership::lease_name,
+    sync::Verb,
 };
 
 const GROUP: &str = "/apis/authorization.k8s.io/v1";

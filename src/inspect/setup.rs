@@ -8,9 +8,9 @@ use super::{
     overview::{self, Handover},
 };
 use crate::{
-    cluster::{Cluster, Scope},
-    permission::{FIRST_RELEASE, PLUGIN_NAME},
-    text::printable,
+    client::{Cluster, Scope},
+    leadership::{FIRST_RELEASE, PLUGIN_NAME},
+    sync::text::printable,
 };
 
 /// Minor versions of 0.x, as in docs/install.md.

@@ -12,20 +12,22 @@ use serde::Deserialize;
 
 use super::installation::label;
 use crate::{
-    api::ApiError,
-    cluster::{Scope, control_plane::Namespaced, retry_if_shed},
-    engine::{
-        cache::{Cache, Key, State, Version},
-        scan::{Scan, View},
-    },
-    health::{Summary, explain},
-    permission::Probe,
-    plan::{Pair, Storable, Subject},
-    pod::{MANAGED_BY, PerSide, Side},
+    client::{Scope, control_plane::Namespaced, retry_if_throttled},
+    controller::task::{Clusters, now},
+    leadership::Probe,
     report,
-    runtime::{Clusters, now},
-    text::printable,
-    watch::{Event, PodWatch},
+    sync::{
+        ApiError,
+        engine::{
+            cache::{Cache, Key, State, Version},
+            scan::{Scan, View},
+        },
+        health::{Summary, explain},
+        plan::{Pair, Storable, Subject},
+        pod::{MANAGED_BY, PerSide, Side},
+        text::printable,
+        watch::{Event, PodWatch},
+    },
 };
 
 pub enum Found {
@@ -116,7 +118,7 @@ impl Part {
                 let read = async || {
                     clusters.api[Side::Host].claim_virtual_name(&pair.host_pod.id.namespace, &name).await
                 };
-                let virtual_name = retry_if_shed(read).await?;
+                let virtual_name = retry_if_throttled(read).await?;
                 claims.push((key.clone(), name, virtual_name));
             }
         }

@@ -7,11 +7,13 @@ use clap::ValueEnum;
 use serde_json::{Map, Value};
 
 use crate::{
-    duration, names,
-    plan::{Pattern, Rules},
+    controller::parse,
     report::LogLevel,
-    text::printable,
-    tuning,
+    sync::{
+        duration,
+        plan::{Pattern, Rules},
+        text::printable,
+    },
 };
 
 const DEFAULT_MEMORY_LIMIT: u64 = 512 << 20;
@@ -52,7 +54,7 @@ fn patterns(value: &Value) -> Result<Vec<Pattern>, &'static str> {
     let mut patterns = Vec::new();
     for item in value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice) {
         patterns
-            .extend(tuning::list(&text(item).map_err(|_| "write a list of condition types")?, str::parse)?);
+            .extend(parse::list(&text(item).map_err(|_| "write a list of condition types")?, str::parse)?);
     }
     Ok(patterns)
 }
@@ -109,11 +111,11 @@ impl Config {
             "hostConditions" => self.rules.host_conditions = patterns(value)?,
             "reservedConditions" => self.rules.reserved_conditions = patterns(value)?,
             "tenantConditions" => self.rules.tenant_conditions = patterns(value)?,
-            "upwardOnly" => self.rules.upward_only = tuning::switch(&text(value)?)?,
+            "upwardOnly" => self.rules.upward_only = parse::switch(&text(value)?)?,
             "refreshInterval" => self.refresh_interval = Some(duration::parse(&text(value)?)?),
-            "workers" => self.workers = Some(tuning::workers(&text(value)?)?),
-            "hostQps" => self.host_qps = Some(tuning::requests(&text(value)?)?),
-            "hostBurst" => self.host_burst = Some(tuning::requests(&text(value)?)?),
+            "workers" => self.workers = Some(parse::workers(&text(value)?)?),
+            "hostQps" => self.host_qps = Some(parse::requests(&text(value)?)?),
+            "hostBurst" => self.host_burst = Some(parse::requests(&text(value)?)?),
             "logLevel" => {
                 self.log_level = LogLevel::from_str(&text(value)?, true)
                     .map_err(|_| "write error, warn, info, debug or trace")?;
@@ -121,10 +123,10 @@ impl Config {
             "adminPort" => {
                 self.admin_port = Some(text(value)?.parse().map_err(|_| "write a port from 1 to 65535")?);
             }
-            "statusResource.enabled" => self.has_status_resource = tuning::switch(&text(value)?)?,
-            "statusResource.name" => self.status_resource_name = Some(names::name(&text(value)?)?),
-            "controlPlane.selector" => self.control_plane_selector = Some(names::selector(&text(value)?)?),
-            "resources.limits.memory" => self.memory_limit = Some(tuning::size(&text(value)?)?),
+            "statusResource.enabled" => self.has_status_resource = parse::switch(&text(value)?)?,
+            "statusResource.name" => self.status_resource_name = Some(parse::name(&text(value)?)?),
+            "controlPlane.selector" => self.control_plane_selector = Some(parse::selector(&text(value)?)?),
+            "resources.limits.memory" => self.memory_limit = Some(parse::size(&text(value)?)?),
             _ if SECTIONS.contains(&key) => return Err("write a map of further keys".to_owned()),
             _ => return Err("there is no such key; docs/fallback.md lists them".to_owned()),
         }

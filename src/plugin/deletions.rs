@@ -17,7 +17,7 @@ use super::{
     hooks::Hooks,
     servers::{ServerError, Servers},
 };
-use crate::pod::{Pod, PodId, Side};
+use crate::sync::pod::{Pod, PodId, Side};
 
 /// A reconcile reads the host pod just before it deletes.
 const HOST_PODS_REMEMBERED: NonZeroUsize = NonZeroUsize::new(4096).unwrap();

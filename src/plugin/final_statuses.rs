@@ -14,10 +14,10 @@ use parking_lot::Mutex;
 use tracing::{info, warn};
 
 use super::servers::{ServerError, Servers};
-use crate::{
-    api::retry,
+use crate::sync::{
     plan::{Storable, final_status},
     pod::{Packed, Pod, PodId, Side},
+    retry,
 };
 
 const WRITERS_TURN: Duration = Duration::from_secs(1);

@@ -16,7 +16,7 @@ use super::{
     servers::Servers,
     times,
 };
-use crate::pod::{PodId, Side};
+use crate::sync::pod::{PodId, Side};
 
 pub const HOOKS: [(&str, Hook); 5] = [
     ("GetVirtual", Hook::Get(Side::Virtual)),

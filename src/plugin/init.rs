@@ -4,11 +4,11 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    cluster::{
+    client::{
         Inline, Source,
         values::{Site, Values},
     },
-    pod::Side,
+    sync::pod::Side,
 };
 
 #[derive(Clone, Serialize, Deserialize)]

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use lru::LruCache;
 
 use super::{object::Object, resources::Resources};
-use crate::pod::{RawObject, Side};
+use crate::sync::pod::{RawObject, Side};
 
 const BUDGET_BYTES: usize = 6 << 20;
 const ENTRY_OVERHEAD_BYTES: usize = 320;

@@ -13,7 +13,7 @@ use serde_json::{
 };
 
 use super::resources::Resources;
-use crate::pod::{Marks, PodId};
+use crate::sync::pod::{Marks, PodId};
 
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub enum HookError {

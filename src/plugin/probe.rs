@@ -16,14 +16,14 @@ use tokio::{sync::Mutex, time::sleep};
 
 use super::servers::{Server, ServerError};
 use crate::{
-    cluster::{
+    client::{
         handover::{PROBE_PATH, Query},
         values::Site,
     },
     fallback::admission::{Admission, Admissions},
-    permission::{Answer, FIRST_RELEASE, Identity, LeaseExt, LeaseRequest, lease_name},
-    pod::Json,
-    serve::serve,
+    leadership::{Answer, FIRST_RELEASE, Identity, LeaseExt, LeaseRequest, lease_name},
+    report::serve::serve,
+    sync::pod::Json,
 };
 
 /// How long what the host said is used for.

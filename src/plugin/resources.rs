@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::pod::Json;
+use crate::sync::pod::Json;
 
 /// By container. As text, because it is kept for each version that vcluster reads, and is mostly equal.
 #[derive(Clone, Debug, PartialEq)]

@@ -14,10 +14,12 @@ use tracing::warn;
 
 use super::init::Credentials;
 use crate::{
-    api::ApiError,
-    cluster::{Cluster, ConfigError, Source, values::Site},
-    plan::Patch,
-    pod::{PerSide, PodId, Side},
+    client::{Cluster, ConfigError, Source, values::Site},
+    sync::{
+        ApiError,
+        plan::Patch,
+        pod::{PerSide, PodId, Side},
+    },
 };
 
 /// A hook goes on without the answer after this long. vcluster gives a whole hook 10 s.

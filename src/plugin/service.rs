@@ -36,9 +36,9 @@ use super::{
     turns::Turns,
 };
 use crate::{
-    cluster::{handover::PROBE_PATH, values::Site},
-    permission::Identity,
-    pod::Side,
+    client::{handover::PROBE_PATH, values::Site},
+    leadership::Identity,
+    sync::pod::Side,
 };
 
 /// How often the final statuses are looked through for those that are due.

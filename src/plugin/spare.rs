@@ -1,6 +1,6 @@
 //! The spare: a second process that takes the plugin's place when that is killed or hangs.
 //!
-//! vcluster never notices a dead plugin, and syncs no pods without it. But it dials the same socket again, so
+//! vcluster never tenant_events a dead plugin, and syncs no pods without it. But it dials the same socket again, so
 //! whoever listens there is the plugin. The plugin restarts a spare that dies, and a spare that has taken over
 //! starts a spare of its own. So either of the two can be lost at any time.
 

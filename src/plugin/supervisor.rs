@@ -22,7 +22,11 @@ use tokio::{
 use tracing::error;
 
 use super::{init::Credentials, spare::Succession};
-use crate::{api::retry, cluster::values::Site, permission::Identity, pod::Json};
+use crate::{
+    client::values::Site,
+    leadership::Identity,
+    sync::{pod::Json, retry},
+};
 
 const PULSE: Duration = Duration::from_millis(500);
 const STUCK_AFTER: Duration = Duration::from_secs(15);

@@ -5,7 +5,7 @@ use k8s_openapi::{
     jiff::Timestamp,
 };
 
-use crate::health::Verdict;
+use crate::sync::health::Verdict;
 
 const READY: &str = "Ready";
 const RECONCILING: &str = "Reconciling";
@@ -60,7 +60,7 @@ impl Conditions<'_> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::health::Reason;
+    use crate::sync::health::Reason;
 
     #[test]
     fn the_transition_time_moves_only_with_the_status() {

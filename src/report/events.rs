@@ -16,16 +16,16 @@ use tokio::{sync::Notify, time::sleep_until};
 use tracing::warn;
 
 use crate::{
-    api::{
+    client::{Call, Cluster},
+    sync::{
         ApiError, Verb,
-        pace::{Limiter, Rate},
+        engine::cache::Key,
+        health::TenantEvent,
+        plan::{MAX_CONDITIONS, MAX_TEXT_BYTES, stranded},
+        pod::{FIELD_MANAGER, PodId, Side},
+        rate_limit::{Limiter, Rate},
+        text::printable,
     },
-    cluster::{Call, Cluster},
-    engine::cache::Key,
-    health::Notice,
-    plan::{MAX_CONDITIONS, MAX_TEXT_BYTES, stranded},
-    pod::{FIELD_MANAGER, PodId, Side},
-    text::printable,
 };
 
 const RATE: Rate = Rate::new(1, 25);
@@ -33,7 +33,7 @@ const REFRESHES_BETWEEN_REPEATS: u32 = 10;
 /// About what the rate can send in the hour for which a server keeps an Event.
 const BACKLOG: usize = 3600;
 
-impl Notice {
+impl TenantEvent {
     fn reason(&self) -> &'static str {
         match self {
             Self::SyncFailing(_) => "StatusSyncFailing",
@@ -71,16 +71,17 @@ impl Notice {
 
 #[derive(Default)]
 struct Pending {
-    once: VecDeque<(Key, Notice)>,
+    once: VecDeque<(Key, TenantEvent)>,
     /// What is left of the last refresh.
-    lasting: VecDeque<(Key, Notice)>,
+    lasting: VecDeque<(Key, TenantEvent)>,
     /// What has been sent lately, and when.
     sent: HashMap<(Key, &'static str), Instant>,
 }
 
 impl Pending {
-    fn next(&mut self) -> Option<(Key, Notice)> {
-        let is_due = |(pod, notice): &(Key, Notice)| !self.sent.contains_key(&(pod.clone(), notice.reason()));
+    fn next(&mut self) -> Option<(Key, TenantEvent)> {
+        let is_due =
+            |(pod, notice): &(Key, TenantEvent)| !self.sent.contains_key(&(pod.clone(), notice.reason()));
         let next = self.once.pop_front();
         let (pod, notice) = next.or_else(|| std::iter::from_fn(|| self.lasting.pop_front()).find(is_due))?;
         self.sent.insert((pod.clone(), notice.reason()), Instant::now());
@@ -96,16 +97,16 @@ pub struct Recorder {
 }
 
 impl Recorder {
-    pub fn once(&self, pod: Key, notice: Notice) {
+    pub fn once(&self, pod: Key, notice: TenantEvent) {
         let once = &mut self.pending.borrow_mut().once;
         once.extend((once.len() < BACKLOG).then_some((pod, notice)));
         self.added.notify_one();
     }
 
     /// All that is worth saying after one refresh.
-    pub fn lasting(&self, notices: Vec<(Key, Notice)>, refresh_interval: Duration) {
+    pub fn lasting(&self, tenant_events: Vec<(Key, TenantEvent)>, refresh_interval: Duration) {
         let pending = &mut *self.pending.borrow_mut();
-        pending.lasting = notices.into();
+        pending.lasting = tenant_events.into();
         pending.sent.retain(|_, sent| sent.elapsed() < refresh_interval * REFRESHES_BETWEEN_REPEATS);
         self.added.notify_one();
     }
@@ -133,12 +134,12 @@ impl Recorder {
 }
 
 /// The same after a restart, a failover or an upgrade, so that the count carries on.
-fn name(pod: &PodId, notice: &Notice) -> String {
+fn name(pod: &PodId, notice: &TenantEvent) -> String {
     let stem = pod.name[..pod.name.floor_char_boundary(180)].trim_end_matches(['.', '-']);
     format!("{stem}.{}.{}", pod.uid, notice.reason().to_ascii_lowercase())
 }
 
-async fn send(cluster: &Cluster, pod: &PodId, notice: &Notice) -> Result<(), ApiError> {
+async fn send(cluster: &Cluster, pod: &PodId, notice: &TenantEvent) -> Result<(), ApiError> {
     let name = name(pod, notice);
     let events = format!("/api/v1/namespaces/{}/events", pod.namespace);
     let now = Some(Time(Timestamp::now()));
@@ -185,8 +186,11 @@ mod tests {
     fn a_name_is_made_of_the_pod_and_the_reason_alone() {
         let uid = "0b9a3d52-7c1e-4f6a-9d20-5e8f1a2b3c4d";
         let pod = |name: String| PodId { namespace: "ns".into(), name, uid: uid.into() };
-        assert_eq!(name(&pod("web".into()), &Notice::HostPodMissing), format!("web.{uid}.hostpodmissing"));
-        let longest = name(&pod("a-".repeat(126) + "a"), &Notice::ConditionsLimited);
+        assert_eq!(
+            name(&pod("web".into()), &TenantEvent::HostPodMissing),
+            format!("web.{uid}.hostpodmissing")
+        );
+        let longest = name(&pod("a-".repeat(126) + "a"), &TenantEvent::ConditionsLimited);
         assert!(longest.len() <= 253 && !longest.contains("-."), "{longest}");
     }
 }

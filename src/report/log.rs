@@ -4,13 +4,15 @@ use tracing::{error, info, warn};
 
 use super::{Subjects, metrics::Metrics, pod_log, repeats::Repeats};
 use crate::{
-    api::ApiError,
-    health::Mode,
-    permission::{HandoverFault, LeaseOutcome, NAMESPACES_MISSING},
-    plan::Rules,
-    pod::{Json, Side},
-    replica::{Cause, News, Origin, Refresh},
-    watch::PodWatch,
+    controller::{Cause, Origin, Refresh, Report},
+    leadership::{HandoverFault, LeaseOutcome, NAMESPACES_MISSING},
+    sync::{
+        ApiError,
+        health::Mode,
+        plan::Rules,
+        pod::{Json, Side},
+        watch::PodWatch,
+    },
 };
 
 const FALLBACK_RIGHTS: &str = "the fallback lacks rights, so only a daemon can sync pod status; copy the rbac lines \
@@ -24,11 +26,11 @@ pub struct Log<'a> {
 }
 
 impl Log<'_> {
-    pub fn write(&self, news: &News) {
+    pub fn write(&self, news: &Report) {
         let Self { subjects, repeats, .. } = self;
         match news {
-            News::Pod(note) => pod_log::write(note, self.rules, repeats),
-            News::Connected(watch, earlier) => {
+            Report::Pod(note) => pod_log::write(note, self.rules, repeats),
+            Report::Connected(watch, earlier) => {
                 earlier.as_ref().inspect(|error| repeats.recovered(error));
                 let namespace = match watch {
                     PodWatch::Virtual => "*",
@@ -37,39 +39,39 @@ impl Log<'_> {
                 let side = watch.side();
                 info!(cluster = side.name(), server = subjects.api[side].server, namespace, "connected");
             }
-            News::WatchInterrupted(_, Some(error)) | News::Lease(LeaseOutcome::Failed(error))
+            Report::WatchInterrupted(_, Some(error)) | Report::Lease(LeaseOutcome::Failed(error))
                 if self.is_fallback_without_rights(error) =>
             {
                 repeats.warn(error, FALLBACK_RIGHTS);
             }
-            News::WatchInterrupted(_, Some(error)) => repeats.warn(error, "cannot watch; retrying"),
-            News::WatchInterrupted(_, None) => {}
-            News::UndecodableObject(side) => {
+            Report::WatchInterrupted(_, Some(error)) => repeats.warn(error, "cannot watch; retrying"),
+            Report::WatchInterrupted(_, None) => {}
+            Report::UndecodableObject(side) => {
                 warn!(cluster = side.name(), resource = "pods", "skipping an object that cannot be decoded");
             }
-            News::Mode(mode) => info!(mode = <&str>::from(mode), "{}", describe(*mode)),
-            News::State(_) => {}
-            News::NamespacesMissing => error!("{NAMESPACES_MISSING}"),
-            News::Warming(rules, origin) => warming(rules, *origin),
-            News::Cooling(cause) => info!(cause = cooling(*cause), "the fallback stands down"),
-            News::HandedBack => info!("the plugin has released the Lease for this replica"),
-            News::HandoverFault(fault @ HandoverFault::PluginDead) => error!("{fault}"),
-            News::HandoverFault(fault) => warn!("{fault}"),
-            News::ProbeFailed(error) => repeats.warn(error, "cannot confirm the hand-over; retrying"),
-            News::NoControlPlanePods => warn!(
+            Report::Mode(mode) => info!(mode = <&str>::from(mode), "{}", describe(*mode)),
+            Report::State(_) => {}
+            Report::NamespacesMissing => error!("{NAMESPACES_MISSING}"),
+            Report::Warming(rules, origin) => warming(rules, *origin),
+            Report::Cooling(cause) => info!(cause = cooling(*cause), "the fallback stands down"),
+            Report::HandedBack => info!("the plugin has released the Lease for this replica"),
+            Report::HandoverFault(fault @ HandoverFault::PluginDead) => error!("{fault}"),
+            Report::HandoverFault(fault) => warn!("{fault}"),
+            Report::ProbeFailed(error) => repeats.warn(error, "cannot confirm the hand-over; retrying"),
+            Report::NoControlPlanePods => warn!(
                 selector = subjects.control_plane_selector,
                 "no control-plane pod matches the selector, so a replica without the plugin would go unnoticed; \
                  check --control-plane-selector and --control-plane-namespace"
             ),
-            News::Lease(LeaseOutcome::Took) => info!(identity = subjects.identity.0, "took the Lease"),
-            News::Lease(LeaseOutcome::Failed(error)) => {
+            Report::Lease(LeaseOutcome::Took) => info!(identity = subjects.identity.0, "took the Lease"),
+            Report::Lease(LeaseOutcome::Failed(error)) => {
                 repeats.warn(error, "cannot take or renew the Lease; retrying")
             }
-            News::Lease(LeaseOutcome::NotReleased) => {
+            Report::Lease(LeaseOutcome::NotReleased) => {
                 warn!("could not release the Lease; a standby takes over when it runs out");
             }
-            News::Relisting => info!("relisting and syncing all pods, as requested"),
-            News::Refreshed(refresh) => self.summary(refresh),
+            Report::Relisting => info!("relisting and syncing all pods, as requested"),
+            Report::Refreshed(refresh) => self.summary(refresh),
         }
     }
 

@@ -23,11 +23,13 @@ use strum::{IntoStaticStr, VariantArray};
 use tracing_appender::non_blocking::ErrorCounter;
 
 use crate::{
-    engine::Note,
-    health::{Mode, Reason, State, Summary, Verdict},
-    permission::Identity,
-    pod::{PerSide, Side},
-    replica::{News, WatchId},
+    controller::{Report, WatchId},
+    leadership::Identity,
+    sync::{
+        engine::PodReport,
+        health::{Mode, Reason, State, Summary, Verdict},
+        pod::{PerSide, Side},
+    },
 };
 
 type Labelled<M, const N: usize = 1> = Family<[(&'static str, &'static str); N], M>;
@@ -154,14 +156,14 @@ impl Metrics {
         self.writes.get_or_create_owned(&[("direction", target.direction()), ("outcome", outcome.into())])
     }
 
-    pub fn count(&self, news: &News) {
+    pub fn count(&self, news: &Report) {
         match news {
-            News::Pod(Note::Wrote { write, lag, .. }) => {
+            Report::Pod(PodReport::Wrote { write, lag, .. }) => {
                 self.writes(write.side, Outcome::Success).inc();
                 let histogram = self.lag.get_or_create(&[("direction", write.side.direction())]);
                 lag.inspect(|lag| histogram.observe(lag.as_secs_f64()));
             }
-            News::Pod(Note::WriteRejected { side, error, .. }) => {
+            Report::Pod(PodReport::WriteRejected { side, error, .. }) => {
                 let outcome = match error {
                     _ if error.is_stale() => Outcome::Conflict,
                     _ if error.is_refusal() => Outcome::Refused,
@@ -169,16 +171,16 @@ impl Metrics {
                 };
                 self.writes(*side, outcome).inc();
             }
-            News::Pod(Note::StrandedPodEnded(_)) => drop(self.stranded.inc()),
-            News::Pod(Note::ConditionsRefused { refusals, .. }) => {
+            Report::Pod(PodReport::StrandedPodEnded(_)) => drop(self.stranded.inc()),
+            Report::Pod(PodReport::ConditionsRefused { refusals, .. }) => {
                 self.refused.inc_by(refusals.len() as u64);
             }
-            News::WatchInterrupted(WatchId::Pods(watch), _) => {
+            Report::WatchInterrupted(WatchId::Pods(watch), _) => {
                 self.watch_restarts.get_or_create(&[("cluster", watch.side().name())]).inc();
             }
-            News::Mode(mode) => set_one_of(&self.mode, "mode", *mode),
-            News::State(state) => self.set_state(*state),
-            News::Refreshed(refresh) => self.refreshed(&refresh.report.summary, &refresh.report.verdict),
+            Report::Mode(mode) => set_one_of(&self.mode, "mode", *mode),
+            Report::State(state) => self.set_state(*state),
+            Report::Refreshed(refresh) => self.refreshed(&refresh.report.summary, &refresh.report.verdict),
             _ => {}
         }
     }

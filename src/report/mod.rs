@@ -2,8 +2,8 @@
 //!
 //! ```text
 //!         ┌─▶ log, metrics
-//! News ───┼─▶ Events on virtual pods
-//!         └─▶ PodStatusSync (publisher) ─▶ Demand
+//! Report ───┼─▶ Events on virtual pods
+//!         └─▶ PodStatusSync (publisher) ─▶ ReconcileRequest
 //! ```
 
 mod conditions;
@@ -14,6 +14,7 @@ mod pod_log;
 mod publisher;
 mod repeats;
 pub mod resource;
+pub mod serve;
 
 use std::{
     cell::{Cell, RefCell},
@@ -27,14 +28,16 @@ pub use pod_log::skipped;
 
 use self::{events::Recorder, log::Log, metrics::Metrics, publisher::Publisher, repeats::Repeats};
 use crate::{
-    api::Now,
-    cluster::{Cluster, Scope},
-    engine::Note,
-    health::{Demand, Mode, Notice, Report},
-    permission::Identity,
-    plan::Rules,
-    pod::{PerSide, Side},
-    replica::News,
+    client::{Cluster, Scope},
+    controller::Report,
+    leadership::Identity,
+    sync::{
+        Now,
+        engine::PodReport,
+        health::{Mode, ReconcileRequest, RefreshResult, TenantEvent},
+        plan::Rules,
+        pod::{PerSide, Side},
+    },
 };
 
 /// What the reports speak of.
@@ -53,8 +56,8 @@ pub struct Reporter<'a> {
     metrics: Arc<Metrics>,
     repeats: Repeats,
     events: Recorder,
-    reports: watch::Sender<Option<Report>>,
-    demands: watch::Sender<Demand>,
+    reports: watch::Sender<Option<RefreshResult>>,
+    demands: watch::Sender<ReconcileRequest>,
     leads: Cell<bool>,
 }
 
@@ -64,7 +67,7 @@ impl<'a> Reporter<'a> {
         Self { subjects, rules: rules.into(), warming, metrics, repeats, events, reports, demands, leads }
     }
 
-    pub fn demands(&self) -> watch::Receiver<Demand> {
+    pub fn demands(&self) -> watch::Receiver<ReconcileRequest> {
         self.demands.subscribe()
     }
 
@@ -73,7 +76,7 @@ impl<'a> Reporter<'a> {
         self.metrics.observe(&queue_depth, now.instant);
     }
 
-    pub fn tell(&self, news: News) {
+    pub fn tell(&self, news: Report) {
         self.metrics.count(&news);
         Log {
             subjects: &self.subjects,
@@ -83,17 +86,17 @@ impl<'a> Reporter<'a> {
         }
         .write(&news);
         match news {
-            News::Pod(Note::StrandedPodEnded(pod)) => self.events.once(pod, Notice::Stranded),
-            News::Pod(Note::ConditionsRefused { key, refusals, .. }) => {
+            Report::Pod(PodReport::StrandedPodEnded(pod)) => self.events.once(pod, TenantEvent::Stranded),
+            Report::Pod(PodReport::ConditionsRefused { key, refusals, .. }) => {
                 let kinds = refusals.into_iter().map(|refusal| refusal.kind).collect();
-                self.events.once(key, Notice::ConditionsRefused(kinds));
+                self.events.once(key, TenantEvent::ConditionsRefused(kinds));
             }
-            News::Warming(rules, _) => {
+            Report::Warming(rules, _) => {
                 self.rules.replace(rules);
                 self.warming.notify_one();
             }
-            News::Refreshed(refresh) => {
-                self.events.lasting(refresh.notices, refresh.report.interval);
+            Report::Refreshed(refresh) => {
+                self.events.lasting(refresh.tenant_events, refresh.report.interval);
                 // What a standby found must not be published once it leads.
                 let is_ours = !matches!(refresh.mode, Mode::Starting | Mode::Standby);
                 self.reports.send_replace(is_ours.then_some(refresh.report));

@@ -3,9 +3,9 @@
 use tracing::{debug, info, warn};
 
 use super::repeats::Repeats;
-use crate::{
-    api::ApiError,
-    engine::{Note, Write, cache::Skip},
+use crate::sync::{
+    ApiError,
+    engine::{PodReport, Write, cache::Skip},
     plan::{MAX_CONDITIONS, MAX_TEXT_BYTES, Owner, Pair, Refusal, Rules, Subject, Update},
     pod::{PodId, Side, Status},
     text::printable,
@@ -14,48 +14,50 @@ use crate::{
 /// One write can remove thousands of conditions that a tenant forged.
 const LINES_PER_WRITE: usize = 2 * MAX_CONDITIONS;
 
-pub fn write(note: &Note, rules: &Rules, repeats: &Repeats) {
+pub fn write(note: &PodReport, rules: &Rules, repeats: &Repeats) {
     match note {
-        Note::Wrote { write, recovered, .. } => {
+        PodReport::Wrote { write, recovered, .. } => {
             recovered.as_ref().inspect(|error| repeats.recovered(error));
             write.work.pair().inspect(|pair| wrote(write.side, pair, &write.update, rules));
         }
-        Note::WouldWrite(write) => would_write(write),
-        Note::WriteRejected { side, key, error, lasting: true } => write_failed(*side, key, error, repeats),
-        Note::WriteRejected { .. } => {}
-        Note::FieldRefused { key, error } => {
+        PodReport::WouldWrite(write) => would_write(write),
+        PodReport::WriteRejected { side, key, error, lasting: true } => {
+            write_failed(*side, key, error, repeats)
+        }
+        PodReport::WriteRejected { .. } => {}
+        PodReport::FieldRefused { key, error } => {
             if repeats.is_first(format!("refused field of {key}")) {
                 warn!(pod = %key, error = error.to_string(), "leaving a refused field out of a container's status");
             }
         }
-        Note::Rewritten { side, key, leftover } => {
+        PodReport::Rewritten { side, key, leftover } => {
             if repeats.is_first(format!("{side} rewrites {key}")) {
                 let fields = leftover.describe();
                 warn!(cluster = side.name(), pod = %key, fields, "the server stored something else than it was sent");
             }
         }
-        Note::Unstorable { side, path } => {
+        PodReport::Unstorable { side, path } => {
             info!(
                 cluster = side.name(),
                 field = printable(path),
                 "this server does not store a status field; ignoring it"
             );
         }
-        Note::Rival(write) => rival(write, repeats),
-        Note::StrandedPodEnded(pod) => {
+        PodReport::Rival(write) => rival(write, repeats),
+        PodReport::StrandedPodEnded(pod) => {
             warn!(%pod, "ended a stranded pod: it is being deleted, and its host pod is gone")
         }
-        Note::OverLimits { key, withheld } => warn!(
+        PodReport::OverLimits { key, withheld } => warn!(
             pod = %key,
             left_out = withheld.over_limit,
             text_cut = withheld.text_cut,
             "this pod is over the limit of {MAX_CONDITIONS} conditions, \
              or of {MAX_TEXT_BYTES} bytes for a reason or message"
         ),
-        Note::ConditionsRefused { key, host_pod, refusals } => {
+        PodReport::ConditionsRefused { key, host_pod, refusals } => {
             refusals.iter().for_each(|refusal| refused(key, host_pod, refusal));
         }
-        Note::Untraced { key, host_pod, kind } => {
+        PodReport::Untraced { key, host_pod, kind } => {
             if repeats.is_first(format!("untraced {}", printable(kind))) {
                 warn!(
                     pod = %key,
@@ -66,20 +68,20 @@ pub fn write(note: &Note, rules: &Rules, repeats: &Repeats) {
                 );
             }
         }
-        Note::Skipped { side, pod, why } => {
+        PodReport::Skipped { side, pod, why } => {
             if repeats.is_first(format!("skipped {side} pod {pod}")) {
                 skipped(*side, pod, *why);
             }
         }
-        Note::DuplicateHost { key, host_pod, followed } => {
+        PodReport::DuplicateHost { key, host_pod, followed } => {
             let followed = followed.as_ref().map(PodId::to_string);
             warn!(pod = %key, %host_pod, followed, "more than one host pod claims this pod");
         }
-        Note::WentBackInTime(side) => {
+        PodReport::WentBackInTime(side) => {
             warn!(cluster = side.name(), "a pod went back in time, as after a restore; relisting")
         }
-        Note::ReadFailed(error) => repeats.warn(error, "cannot read a pod again"),
-        Note::ClaimReadFailed(error) => {
+        PodReport::ReadFailed(error) => repeats.warn(error, "cannot read a pod again"),
+        PodReport::ClaimReadFailed(error) => {
             repeats.warn(error, "cannot read a resource claim; its name stays off the virtual pod");
         }
     }

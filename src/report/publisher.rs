@@ -1,7 +1,7 @@
 //! Keeps one PodStatusSync's status current, and passes on what its spec and annotation ask for.
 //!
 //! ```text
-//! object ─▶ Reconciling ─▶ Demand ─▶ refresher ─▶ Report with the same Stamp ─▶ Ready
+//! object ─▶ Reconciling ─▶ ReconcileRequest ─▶ refresher ─▶ RefreshResult with the same RequestId ─▶ Ready
 //! ```
 
 use std::{ops::ControlFlow, time::Duration};
@@ -19,13 +19,15 @@ use super::{
     resource::{PodStatusSync, SyncSpec, SyncStatus},
 };
 use crate::{
-    api::{Verb, retry},
-    cluster::{Call, Cluster, watch::Collection},
-    duration,
-    health::{Demand, Reason, Report, Stamp, Verdict},
-    permission::Identity,
-    pod::RawObject,
-    watch::Event,
+    client::{Call, Cluster, watch::Collection},
+    leadership::Identity,
+    sync::{
+        Verb, duration,
+        health::{Reason, ReconcileRequest, RefreshResult, RequestId, Verdict},
+        pod::RawObject,
+        retry,
+        watch::Event,
+    },
 };
 
 /// However short the refresh interval is.
@@ -33,7 +35,7 @@ const HEARTBEAT_SECONDS: i64 = 30;
 
 #[derive(Clone, Debug)]
 struct Object {
-    stamp: Stamp,
+    stamp: RequestId,
     resource_version: String,
     interval: Option<Result<Duration, String>>,
     status: SyncStatus,
@@ -65,7 +67,7 @@ impl Object {
     fn read(raw: &RawObject) -> Self {
         let Stored { metadata, spec, status } = serde_json::from_slice(raw.json).unwrap_or_default();
         Self {
-            stamp: Stamp {
+            stamp: RequestId {
                 uid: raw.id.uid.clone(),
                 generation: metadata.generation,
                 request: metadata.annotations.requested_at,
@@ -80,13 +82,18 @@ impl Object {
         self.stamp.request.is_some() && self.stamp.request != self.status.last_handled_reconcile_at
     }
 
-    fn demand(&self) -> Demand {
+    fn demand(&self) -> ReconcileRequest {
         let interval = self.interval.clone().and_then(Result::ok);
-        Demand { stamp: self.stamp.clone(), relist: self.has_new_request(), interval }
+        ReconcileRequest { stamp: self.stamp.clone(), relist: self.has_new_request(), interval }
     }
 
     /// The status to write, if it differs. There is no report before the first sync.
-    fn next_status(&self, report: Option<&Report>, writer: &Identity, now: Timestamp) -> Option<SyncStatus> {
+    fn next_status(
+        &self,
+        report: Option<&RefreshResult>,
+        writer: &Identity,
+        now: Timestamp,
+    ) -> Option<SyncStatus> {
         let mut status = self.status.clone();
         let generation = self.stamp.generation;
         let observed = status.observed_generation.unwrap_or(0).max(0);
@@ -118,7 +125,7 @@ impl Object {
     }
 
     /// With any other change, or when it is due. It has the report's time, so one report is one write at most.
-    fn beat(&self, status: &mut SyncStatus, report: &Report) {
+    fn beat(&self, status: &mut SyncStatus, report: &RefreshResult) {
         let second = report.time.as_second();
         let interval = i64::try_from(report.interval.as_secs()).unwrap_or_default().max(HEARTBEAT_SECONDS);
         let last = self.status.heartbeat_time.as_ref().map(|time| time.0.as_second());
@@ -142,8 +149,8 @@ impl Publisher<'_> {
     /// Runs for ever.
     pub async fn run(
         &self,
-        demands: &watch::Sender<Demand>,
-        mut reports: watch::Receiver<Option<Report>>,
+        demands: &watch::Sender<ReconcileRequest>,
+        mut reports: watch::Receiver<Option<RefreshResult>>,
         may_write: impl Fn() -> bool,
     ) {
         let (seen, mut objects) = watch::channel(None::<Object>);
@@ -213,7 +220,7 @@ impl Publisher<'_> {
     async fn write(
         &self,
         object: &Object,
-        report: Option<&Report>,
+        report: Option<&RefreshResult>,
         last_written: &mut Option<SyncStatus>,
     ) -> bool {
         let status = object.next_status(report, self.identity, Timestamp::now());

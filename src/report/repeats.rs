@@ -6,7 +6,7 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 use tracing::{info, warn};
 
-use crate::api::ApiError;
+use crate::sync::ApiError;
 
 /// Longer than any backoff, so that the next retry still counts as a repeat.
 const QUIET: Duration = Duration::from_secs(90);

@@ -5,8 +5,10 @@ use futures::FutureExt;
 use serde_json::{Value, json};
 
 use super::*;
-use crate::plan::Patch;
-use crate::plugin::{deletions::Hold, servers::ServerError, turns::Turns};
+use crate::{
+    plugin::{deletions::Hold, servers::ServerError, turns::Turns},
+    sync::plan::Patch,
+};
 
 const V: Side = Side::Virtual;
 const H: Side = Side::Host;

@@ -1,0 +1,79 @@
+//! Parsers that the daemon's flags and the plugin's `config` share. Each error says what to write.
+
+use clap::builder::{BoolishValueParser, TypedValueParser};
+
+use crate::sync::quantity;
+
+/// The environment variable for a flag.
+pub fn variable(flag: &str) -> String {
+    format!("POD_STATUS_SYNCER_{}", flag.to_uppercase().replace('-', "_"))
+}
+
+fn is_name(text: &str, longest: usize, punctuation: &str) -> bool {
+    let plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
+    text.len() <= longest
+        && text.starts_with(plain)
+        && text.ends_with(plain)
+        && text.chars().all(|c| plain(c) || punctuation.contains(c))
+}
+
+pub fn namespace(text: &str) -> Result<String, &'static str> {
+    is_name(text, 63, "-")
+        .then(|| text.to_owned())
+        .ok_or("use at most 63 lower-case letters, digits and dashes")
+}
+
+pub fn name(text: &str) -> Result<String, &'static str> {
+    is_name(text, 253, "-.").then(|| text.to_owned()).ok_or("use lower-case letters, digits, dashes and dots")
+}
+
+/// It is also a label value.
+pub fn vcluster_name(text: &str) -> Result<String, &'static str> {
+    is_name(text, 63, "-.").then(|| text.to_owned()).ok_or("use the name of the vcluster's Helm release")
+}
+
+pub fn selector(text: &str) -> Result<String, &'static str> {
+    let allowed = |c: char| c.is_ascii_alphanumeric() || "-_./=!,() ".contains(c);
+    let valid = !text.trim().is_empty() && text.chars().all(allowed);
+    valid.then(|| text.to_owned()).ok_or("write a label selector such as app=vcluster,release=demo")
+}
+
+pub fn workers(text: &str) -> Result<u16, &'static str> {
+    text.parse().ok().filter(|count| (1..=1024).contains(count)).ok_or("write a number from 1 to 1024")
+}
+
+pub fn requests(text: &str) -> Result<u32, &'static str> {
+    let count = text.parse().ok().filter(|count| (1..=1_000_000).contains(count));
+    count.ok_or("write a number from 1 to 1000000")
+}
+
+pub fn size(text: &str) -> Result<usize, &'static str> {
+    let bytes = quantity::parse(text).filter(|bytes| *bytes >= 65536.0);
+    bytes.map(|bytes| bytes as usize).ok_or("write a size of 64Ki or more, such as 32Mi")
+}
+
+pub fn switch(text: &str) -> Result<bool, &'static str> {
+    let parsed = BoolishValueParser::new().parse_ref(&clap::Command::default(), None, text.as_ref());
+    parsed.map_err(|_| "write true or false")
+}
+
+/// Items with commas between them, and perhaps spaces and a last comma.
+pub fn list<T, E>(text: &str, item: fn(&str) -> Result<T, E>) -> Result<Vec<T>, E> {
+    text.split(',').map(str::trim).filter(|part| !part.is_empty()).map(item).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn nothing_that_could_change_a_path_is_a_name() {
+        for text in ["", "A", "a/b", "../a", "a?b", "a,b", "a b", "-a", "a."] {
+            assert!(
+                name(text).is_err() && namespace(text).is_err() && vcluster_name(text).is_err(),
+                "{text}"
+            );
+        }
+        assert_eq!(name("a.b-1").as_deref(), Ok("a.b-1"));
+    }
+}

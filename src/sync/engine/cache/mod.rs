@@ -1,0 +1,263 @@
+//! Both clusters' pods, joined by virtual pod.
+
+mod budget;
+mod record;
+mod settled;
+#[cfg(test)]
+mod tests;
+
+use std::{collections::BTreeMap, ops::Bound, sync::Arc, time::Duration};
+
+use budget::Budget;
+use record::HostPod;
+pub use record::{Cached, Record, Skip, State};
+pub use settled::{Ledger, Settled};
+
+use crate::sync::{
+    Now,
+    pod::{Pod, PodId, Side},
+    watch::PodWatch,
+};
+
+/// How long vcluster has to create or delete a pod's counterpart before its absence is reported.
+const GRACE: Duration = Duration::from_secs(15);
+
+/// The virtual pod, whether or not it exists.
+pub type Key = Arc<PodId>;
+
+/// One version of a pod, as a server gave it.
+pub struct Version<'a> {
+    pub watch: PodWatch,
+    pub id: &'a PodId,
+    pub number: u64,
+    /// `None` if it cannot be decoded.
+    pub pod: Option<&'a Pod>,
+    pub deleted: bool,
+}
+
+pub struct Put {
+    pub key: Key,
+    /// The host pod's former key, if its annotations now name another pod.
+    pub former: Option<Key>,
+    pub skip: Option<Skip>,
+}
+
+#[derive(Default)]
+pub struct Cache {
+    records: BTreeMap<Key, Box<Record>>,
+    keys_by_host_uid: BTreeMap<Box<str>, Key>,
+    budget: Budget,
+    last_statuses: usize,
+    ledger: Ledger,
+}
+
+impl Cache {
+    pub fn record(&self, key: &PodId) -> Option<&Record> {
+        self.records.get(key).map(|record| &**record)
+    }
+
+    pub fn record_mut(&mut self, key: &Key) -> Option<&mut Record> {
+        let record = self.records.get_mut(key)?;
+        self.ledger.set(key, record, None);
+        Some(record)
+    }
+
+    pub fn ledger(&self) -> &Ledger {
+        &self.ledger
+    }
+
+    /// Any change of the record undoes this.
+    pub fn settle(&mut self, key: &Key, settled: Settled) {
+        if let Some(record) = self.records.get_mut(key) {
+            self.ledger.set(key, record, Some(settled));
+        }
+    }
+
+    pub fn unsettle_all(&mut self) {
+        self.records.iter_mut().for_each(|(key, record)| self.ledger.set(key, record, None));
+    }
+
+    /// In order of namespace and name, so that a long walk can pause and resume.
+    pub fn records_after(&self, after: Option<&PodId>) -> impl Iterator<Item = (&Key, &Record)> + use<'_> {
+        let from = after.map_or(Bound::Unbounded, Bound::Excluded);
+        self.records.range::<PodId, _>((from, Bound::Unbounded)).map(|(key, record)| (key, &**record))
+    }
+
+    pub fn key_of(&self, side: Side, id: &PodId) -> Option<&Key> {
+        match side {
+            Side::Virtual => self.records.get_key_value(id).map(|(key, _)| key),
+            Side::Host => self.keys_by_host_uid.get(id.uid.as_str()),
+        }
+    }
+
+    /// A pod that is not known to be deleted.
+    pub fn get(&self, side: Side, id: &PodId) -> Option<&Cached> {
+        match side {
+            Side::Virtual => self.record(id)?.virtual_pod.as_ref(),
+            Side::Host => {
+                let hosts = &self.record(self.key_of(side, id)?)?.hosts;
+                hosts.iter().find(|host| *host.uid == id.uid && !host.gone).map(|host| &host.cached)
+            }
+        }
+    }
+
+    /// The version that is known of a pod, which may be that of its last status.
+    pub fn version(&self, side: Side, id: &PodId) -> Option<u64> {
+        let cached = match side {
+            Side::Virtual => self.get(side, id)?,
+            Side::Host => {
+                &self.record(self.key_of(side, id)?)?.hosts.iter().find(|host| *host.uid == id.uid)?.cached
+            }
+        };
+        Some(cached.version)
+    }
+
+    pub fn put(&mut self, version: &Version, now: Now) -> Put {
+        let &Version { watch, id, number, pod, deleted } = version;
+        let known = self.key_of(watch.side(), id).cloned();
+        let key = match (watch, pod.and_then(|pod| pod.belongs_to.as_ref()), &known) {
+            (PodWatch::Virtual, ..) => self.key_for(id),
+            (_, Some(virtual_pod), _) => self.key_for(virtual_pod),
+            (_, None, Some(known)) if pod.is_none() => known.clone(),
+            // An orphan, under a key that no virtual pod can have.
+            _ => self.key_for(&PodId { uid: id.uid.clone(), ..PodId::default() }),
+        };
+        let is_news = deleted || self.version(watch.side(), id) != Some(number);
+        let cached = Cached { body: self.admit(&key, version), version: number, watch, unlisted: false };
+        let skip = cached.skip();
+        let former = known.filter(|known| *known != key);
+        if let Some(former) = &former {
+            self.change(former, |record| {
+                record.hosts.retain(|host| *host.uid != id.uid);
+                record.alone_from = now.instant + GRACE;
+            });
+        }
+
+        let created = pod.map_or(0, |pod| pod.created);
+        self.records.entry(key.clone()).or_insert_with(|| {
+            let since = pod.filter(|_| watch == PodWatch::Virtual).map_or(created, Pod::schedulable_since);
+            let age = Duration::from_secs(now.wall.as_second().saturating_sub(since).max(0).unsigned_abs());
+            self.ledger.unsettled.insert(key.clone());
+            Box::new(Record::new(now.instant + GRACE.saturating_sub(age)))
+        });
+        let placement = self.record(&key).map(Record::placement);
+        self.change(&key, |record| {
+            if deleted || pod.is_some_and(Pod::is_restored) {
+                record.alone_from = now.instant + GRACE;
+            }
+            pod.inspect(|pod| record.note_metadata(watch.side(), pod, now.instant));
+            if watch == PodWatch::Virtual {
+                let (before, host) = (record.virtual_pod.replace(cached), record.hosts.first());
+                record.virtual_deleted = false;
+                let Some(pod) = pod else { return };
+                // vcluster may have been waiting for just that.
+                let scheduling = (pod.declared.has_scheduling_gates, pod.bound);
+                if record.scheduling.replace(scheduling).is_some_and(|before| before != scheduling) {
+                    record.alone_from = now.instant + GRACE;
+                }
+                let host_uid = host.map(|host| &*host.uid);
+                record.history.virtual_pod_changed(pod, || before?.pod(), host_uid, || host?.cached.pod());
+            } else {
+                let terminating = pod.is_some_and(Pod::is_terminating);
+                record.hosts.retain(|host| *host.uid != id.uid);
+                record.hosts.reserve_exact(1);
+                record.hosts.push(HostPod {
+                    cached,
+                    uid: id.uid.as_str().into(),
+                    created,
+                    terminating,
+                    gone: deleted,
+                });
+                let Some(pod) = pod else { return };
+                record.history.host_pod_changed(pod, || record.virtual_pod.as_ref()?.pod());
+            }
+        });
+        if let Some(record) = self.records.get_mut(&key)
+            && Some(record.placement()) != placement
+        {
+            record.expect_first_copy(now.instant);
+        }
+        if is_news {
+            self.invite_if_skipped(&key);
+        }
+        Put { key, former, skip }
+    }
+
+    fn key_for(&self, id: &PodId) -> Key {
+        self.key_of(Side::Virtual, id).cloned().unwrap_or_else(|| Arc::new(id.clone()))
+    }
+
+    /// For a virtual pod, and for a host pod whose last status was not seen. What is cached of that is kept
+    /// only if it is an end: anything else may be older than what another replica has written.
+    pub fn remove(&mut self, side: Side, id: &PodId, now: Now) -> Option<Key> {
+        let key = self.key_of(side, id)?.clone();
+        self.change(&key, |record| {
+            record.alone_from = now.instant + GRACE;
+            if side == Side::Virtual {
+                (record.virtual_pod, record.virtual_deleted) = (None, true);
+                return;
+            }
+            record.hosts.retain_mut(|host| {
+                host.gone |= *host.uid == id.uid;
+                *host.uid != id.uid || host.cached.pod().is_some_and(|pod| pod.status.is_finished())
+            });
+        });
+        self.invite_if_skipped(&key);
+        Some(key)
+    }
+
+    pub fn forget(&mut self, key: &Key) {
+        self.change(key, |record| (record.virtual_pod, record.hosts) = (None, Vec::new()));
+    }
+
+    pub fn has_last_statuses(&self) -> bool {
+        self.last_statuses > 0
+    }
+
+    pub fn forget_last_status(&mut self, key: &Key) {
+        self.change(key, |record| record.hosts.retain(|host| !host.gone));
+    }
+
+    /// Every change of a record's pods passes through here, which keeps the indexes and the budget true.
+    fn change(&mut self, key: &Key, change: impl FnOnce(&mut Record)) {
+        let Some(record) = self.records.get_mut(key) else { return };
+        self.ledger.set(key, record, None);
+        self.last_statuses -= record.hosts.len() - record.live_hosts();
+        self.budget.release(key, record);
+        let before: Vec<_> = record.hosts.iter().map(|host| host.uid.clone()).collect();
+        change(record);
+        record.order_hosts();
+        self.last_statuses += record.hosts.len() - record.live_hosts();
+        self.budget.charge(key, record);
+        for uid in before.iter().filter(|uid| !record.hosts.iter().any(|host| host.uid == **uid)) {
+            self.keys_by_host_uid.remove(uid);
+        }
+        for host in record.hosts.iter().filter(|host| !before.contains(&host.uid)) {
+            self.keys_by_host_uid.insert(host.uid.clone(), key.clone());
+        }
+        if record.all().next().is_none() {
+            self.records.remove(key);
+            self.ledger.unsettled.remove(key);
+        }
+    }
+
+    fn cached_from(&mut self, watch: PodWatch) -> impl Iterator<Item = &mut Cached> {
+        let all = self.records.values_mut().flat_map(|record| {
+            let hosts = record.hosts.iter_mut().filter(|host| !host.gone).map(|host| &mut host.cached);
+            record.virtual_pod.iter_mut().chain(hosts)
+        });
+        all.filter(move |cached| cached.watch == watch)
+    }
+
+    /// A list replaces pods in place, so that a relist needs no second cache.
+    pub fn begin_list(&mut self, watch: PodWatch) {
+        self.cached_from(watch).for_each(|cached| cached.unlisted = true);
+    }
+
+    /// Removes the pods that vanished while nobody was watching, and returns their keys.
+    pub fn end_list(&mut self, watch: PodWatch, now: Now) -> Vec<Key> {
+        let unlisted = self.cached_from(watch).filter(|cached| cached.unlisted);
+        let ids: Vec<_> = unlisted.filter_map(|cached| cached.id()).collect();
+        ids.iter().filter_map(|id| self.remove(watch.side(), id, now)).collect()
+    }
+}

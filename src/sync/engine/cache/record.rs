@@ -1,0 +1,288 @@
+//! One virtual pod, whether or not it exists, with the host pods that name it.
+
+use std::{
+    cmp::Reverse,
+    time::{Duration, Instant},
+};
+
+use super::Settled;
+use crate::sync::{
+    plan::{ClaimNames, History, Pair},
+    pod::{Digest, Packed, PerSide, Pod, PodId, Side},
+    watch::PodWatch,
+};
+
+/// What a pod may take in the cache without drawing on the budget for huge pods.
+const ORDINARY_BYTES: usize = 8 << 10;
+const OVERHEAD_BYTES: usize = 1536;
+const HUGE_UNPACKED_BYTES: usize = 128 << 10;
+/// vcluster normally copies a label or an annotation within tens of milliseconds.
+const COPY_PATIENCE: Duration = Duration::from_millis(250);
+
+/// Why a pod is known, but not held.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Skip {
+    Undecodable,
+    /// It needs this much of the budget.
+    NoRoom(usize),
+}
+
+pub(super) enum Body {
+    Held(Packed),
+    Skipped(Box<PodId>, Skip),
+}
+
+pub struct Cached {
+    pub(super) body: Body,
+    pub version: u64,
+    pub watch: PodWatch,
+    /// Neither the list under way nor a read has shown this pod yet. It may be from before a restore.
+    pub unlisted: bool,
+}
+
+pub(super) fn excess(packed: &Packed) -> usize {
+    packed.bytes().saturating_sub(ORDINARY_BYTES)
+}
+
+impl Cached {
+    pub fn pod(&self) -> Option<Pod> {
+        self.packed()?.unpack()
+    }
+
+    pub fn id(&self) -> Option<PodId> {
+        match &self.body {
+            Body::Held(packed) => packed.unpack().map(|pod| pod.id),
+            Body::Skipped(id, _) => Some(PodId::clone(id)),
+        }
+    }
+
+    pub fn skip(&self) -> Option<Skip> {
+        match self.body {
+            Body::Held(_) => None,
+            Body::Skipped(_, skip) => Some(skip),
+        }
+    }
+
+    /// Gives up the pod's body, and returns how much of the budget that frees.
+    pub(super) fn evict(&mut self) -> usize {
+        let needed = self.excess();
+        if needed > 0
+            && let Some(id) = self.id()
+        {
+            self.body = Body::Skipped(Box::new(id), Skip::NoRoom(needed));
+        }
+        needed
+    }
+
+    pub(super) fn excess(&self) -> usize {
+        self.packed().map_or(0, excess)
+    }
+
+    fn packed(&self) -> Option<&Packed> {
+        match &self.body {
+            Body::Held(packed) => Some(packed),
+            Body::Skipped(..) => None,
+        }
+    }
+}
+
+pub(super) struct HostPod {
+    pub cached: Cached,
+    pub uid: Box<str>,
+    pub created: i64,
+    pub terminating: bool,
+    /// Deleted, and kept until its last status has reached the virtual pod.
+    pub gone: bool,
+}
+
+pub struct Record {
+    pub(super) virtual_pod: Option<Cached>,
+    /// A virtual pod that is merely not cached yet may still need a last status.
+    pub(super) virtual_deleted: bool,
+    /// The one to follow comes first.
+    pub(super) hosts: Vec<HostPod>,
+    /// When the host pod that was last followed was created. An older one's last status is outdated.
+    followed_created: i64,
+    /// From when a pod without its counterpart is worth reporting.
+    pub alone_from: Instant,
+    /// Whether the virtual pod has scheduling gates, and whether it has a node.
+    pub(super) scheduling: Option<(bool, bool)>,
+    pub claims: ClaimNames,
+    pub history: History,
+    pub over_limits: bool,
+    pub(super) settled: Option<Settled>,
+    metadata: PerSide<Option<Digest>>,
+    /// The side that vcluster is about to copy labels or annotations to, and until when that is expected.
+    copy_expected: Option<(Side, Instant)>,
+}
+
+/// What a record amounts to.
+pub enum State {
+    Pair(Box<Pair>),
+    /// With no host pod, or none that it may follow.
+    VirtualOnly(Box<Pod>),
+    HostOnly {
+        terminating: bool,
+    },
+    /// Of a host pod whose virtual pod has not been seen.
+    LastStatusOnly,
+    AnotherControllers,
+    Skipped,
+}
+
+impl Record {
+    pub(super) fn new(alone_from: Instant) -> Self {
+        Self {
+            virtual_pod: None,
+            virtual_deleted: false,
+            hosts: Vec::new(),
+            followed_created: 0,
+            alone_from,
+            scheduling: None,
+            claims: ClaimNames::new(),
+            history: History::default(),
+            over_limits: false,
+            settled: None,
+            metadata: PerSide::default(),
+            copy_expected: None,
+        }
+    }
+
+    /// On the host, the pod that is followed.
+    pub fn cached(&self, side: Side) -> Option<&Cached> {
+        match side {
+            Side::Virtual => self.virtual_pod.as_ref(),
+            Side::Host => self.hosts.first().map(|host| &host.cached),
+        }
+    }
+
+    pub fn pod(&self, side: Side) -> Option<Pod> {
+        self.cached(side)?.pod()
+    }
+
+    pub fn is_huge(&self) -> bool {
+        self.all().filter_map(Cached::packed).any(|packed| packed.unpacked_bytes() > HUGE_UNPACKED_BYTES)
+    }
+
+    /// Roughly what it takes in memory, with its share of the indexes.
+    pub fn bytes(&self) -> usize {
+        OVERHEAD_BYTES + self.all().filter_map(Cached::packed).map(Packed::bytes).sum::<usize>()
+    }
+
+    pub fn has_finished_host_pod(&self) -> bool {
+        self.hosts.first().is_some_and(|host| self.history.has_finished_by_itself(&host.uid))
+    }
+
+    pub fn follows_terminating_host_pod(&self) -> bool {
+        self.hosts.first().is_some_and(|host| host.terminating)
+    }
+
+    pub fn awaits_virtual_pod(&self) -> bool {
+        self.virtual_pod.is_none() && !self.virtual_deleted
+    }
+
+    pub fn live_hosts(&self) -> usize {
+        self.hosts.iter().filter(|host| !host.gone).count()
+    }
+
+    /// `fresh` saves unpacking a pod that has just been put.
+    pub fn state(&self, mut fresh: Option<(Side, Pod)>, beside_vcluster: bool) -> State {
+        let host = self.hosts.first();
+        let mut pod = |side| {
+            let cached = self.cached(side)?;
+            let is_it = |(of, pod): &mut (Side, Pod)| {
+                *of == side && cached.skip().is_none() && pod.resource_version == cached.version
+            };
+            Some(fresh.take_if(is_it).map(|(_, pod)| pod).or_else(|| cached.pod()))
+        };
+        let host_gone = host.is_some_and(|host| host.gone);
+        match (pod(Side::Virtual), pod(Side::Host)) {
+            (Some(None), _) | (_, Some(None)) => State::Skipped,
+            (None, _) if host_gone => State::LastStatusOnly,
+            (Some(Some(pod)), _) | (_, Some(Some(pod))) if pod.controlled_by_another => {
+                State::AnotherControllers
+            }
+            (None, _) => State::HostOnly { terminating: host.is_some_and(|host| host.terminating) },
+            (Some(Some(virtual_pod)), None) => State::VirtualOnly(Box::new(virtual_pod)),
+            (Some(Some(virtual_pod)), Some(Some(host_pod))) => {
+                let (claims, history) = (self.claims.clone(), self.history.clone());
+                let pair =
+                    Box::new(Pair { virtual_pod, host_pod, host_gone, claims, history, beside_vcluster });
+                if pair.predates_restore() {
+                    State::VirtualOnly(Box::new(pair.virtual_pod))
+                } else {
+                    State::Pair(pair)
+                }
+            }
+        }
+    }
+
+    /// Our write could make vcluster's update conflict, and the tenant would get a Warning for that.
+    pub fn yields_to_vcluster_until(&self, side: Side, now: Instant) -> Option<Instant> {
+        self.copy_expected.filter(|(to, until)| *to == side && now < *until).map(|(_, until)| until)
+    }
+
+    pub(super) fn note_metadata(&mut self, side: Side, pod: &Pod, now: Instant) {
+        if self.metadata[side].replace(pod.metadata).is_none_or(|before| before == pod.metadata) {
+            return;
+        }
+        if self.yields_to_vcluster_until(side, now).is_some() {
+            self.copy_expected = None;
+        } else if self.copy_expected.is_none_or(|(_, until)| now >= until + COPY_PATIENCE) {
+            // Never back to back, so that a stream of such changes cannot hold writes up.
+            self.copy_expected = Some((side.other(), now + COPY_PATIENCE));
+        }
+    }
+
+    /// vcluster copies what the host's admission added, such as a LimitRange's annotation, as soon as it has made
+    /// the host pod, or else once it has bound the virtual pod. That is just when the first statuses come.
+    pub(super) fn expect_first_copy(&mut self, now: Instant) {
+        if let [Some(on_virtual), Some(on_host)] = Side::BOTH.map(|side| self.metadata[side])
+            && on_virtual != on_host
+        {
+            self.copy_expected = Some((Side::Virtual, now + COPY_PATIENCE));
+        }
+    }
+
+    /// Whether there is a host pod, and whether the virtual pod has a node.
+    pub(super) fn placement(&self) -> (bool, bool) {
+        (!self.hosts.is_empty(), self.scheduling.is_some_and(|(_, bound)| bound))
+    }
+
+    /// The pods that were skipped for lack of room, each with how much it needs.
+    pub fn waiting_for_room(&self) -> impl Iterator<Item = (usize, &Cached)> {
+        self.all().filter_map(|cached| match cached.skip()? {
+            Skip::NoRoom(needed) => Some((needed, cached)),
+            Skip::Undecodable => None,
+        })
+    }
+
+    pub(super) fn smallest_skipped(&self) -> Option<(usize, &Cached)> {
+        self.waiting_for_room().min_by_key(|(needed, _)| *needed)
+    }
+
+    pub(super) fn all(&self) -> impl Iterator<Item = &Cached> {
+        self.virtual_pod.iter().chain(self.hosts.iter().map(|host| &host.cached))
+    }
+
+    /// Puts the host pod to follow first, and drops each last status that is of no use.
+    pub(super) fn order_hosts(&mut self) {
+        self.hosts.sort_by_key(|host| {
+            (
+                host.gone,
+                host.terminating && !host.gone,
+                Reverse((host.created, host.gone.then_some(host.cached.version))),
+                host.uid.clone(),
+            )
+        });
+        let mut first = true;
+        self.hosts.retain(|host| {
+            let useful = std::mem::take(&mut first)
+                && !self.virtual_deleted
+                && host.created >= self.followed_created
+                && host.cached.skip().is_none();
+            !host.gone || useful
+        });
+        self.followed_created = self.hosts.first().map_or(self.followed_created, |host| host.created);
+    }
+}

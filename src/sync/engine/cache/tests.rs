@@ -1,0 +1,175 @@
+use std::time::Instant;
+
+use k8s_openapi::jiff::Timestamp;
+use serde_json::json;
+
+use super::*;
+use crate::testing::fixture::Fixture;
+
+const VIRTUAL: PodWatch = PodWatch::Virtual;
+const HOST: PodWatch = PodWatch::Host(0);
+
+fn now() -> Now {
+    Now { instant: Instant::now(), wall: Timestamp::now() }
+}
+
+fn change(cache: &mut Cache, watch: PodWatch, pod: &Pod, deleted: bool) -> Put {
+    cache.put(&Version { watch, id: &pod.id, number: pod.resource_version, pod: Some(pod), deleted }, now())
+}
+
+fn put(cache: &mut Cache, watch: PodWatch, pod: &Pod) -> Put {
+    change(cache, watch, pod, false)
+}
+
+fn followed(cache: &Cache) -> Option<(String, bool)> {
+    match cache.record(&Fixture::new().pod().id)?.state(None, true) {
+        State::Pair(pair) => Some((pair.host_pod.id.uid, pair.host_gone)),
+        _ => None,
+    }
+}
+
+fn host_from(year: u32, uid: &str) -> Fixture {
+    Fixture::host(uid).metadata("creationTimestamp", json!(format!("{year}-01-01T00:00:00Z")))
+}
+
+#[test]
+fn of_two_host_pods_the_living_and_then_the_newer_is_followed() {
+    for (other, expected) in [(host_from(2021, "new"), "new"), (host_from(2021, "new").deleted(30), "old")] {
+        for hosts in [[&host_from(2020, "old"), &other], [&other, &host_from(2020, "old")]] {
+            let cache = &mut Cache::default();
+            put(cache, VIRTUAL, &Fixture::new().pod());
+            hosts.iter().for_each(|host| drop(put(cache, HOST, &host.pod())));
+            assert_eq!(followed(cache), Some((expected.to_owned(), false)));
+        }
+    }
+}
+
+#[test]
+fn a_last_status_waits_for_a_virtual_pod_that_is_not_cached_yet() {
+    let cache = &mut Cache::default();
+    let key = change(cache, HOST, &Fixture::host("h").pod(), true).key;
+    put(cache, VIRTUAL, &Fixture::new().pod());
+    assert_eq!(followed(cache), Some(("h".to_owned(), true)));
+    cache.forget_last_status(&key);
+    assert_eq!(followed(cache), None);
+}
+
+#[test]
+fn a_replayed_last_status_does_not_follow_its_successors() {
+    let (cache, new) = (&mut Cache::default(), host_from(2021, "new").pod());
+    put(cache, VIRTUAL, &Fixture::new().pod());
+    put(cache, HOST, &new);
+    cache.remove(Side::Host, &new.id, now());
+    change(cache, HOST, &host_from(2020, "old").pod(), true);
+    assert_eq!(followed(cache), None);
+}
+
+#[test]
+fn a_list_finds_what_vanished_from_its_own_watch_and_keeps_only_an_end() {
+    for (phase, expected) in [("Running", None), ("Failed", Some(("vanishes".to_owned(), true)))] {
+        let (cache, orphan) = (&mut Cache::default(), |uid| Fixture::new().metadata("uid", json!(uid)).pod());
+        put(cache, VIRTUAL, &Fixture::new().pod());
+        put(cache, HOST, &Fixture::host("vanishes").phase(phase, "kubelet").pod());
+        put(cache, HOST, &orphan("stays"));
+        put(cache, PodWatch::Host(1), &orphan("elsewhere"));
+        cache.begin_list(HOST);
+        put(cache, HOST, &orphan("stays"));
+        assert_eq!(cache.end_list(HOST, now()), [Key::new(Fixture::new().pod().id)]);
+        assert_eq!(followed(cache), expected);
+    }
+}
+
+#[test]
+fn any_history_leaves_nothing_behind() {
+    let noise: String = std::iter::repeat_with(fastrand::alphanumeric).take(9 << 10).collect();
+    let virtual_pods = ["u1", "u2"].map(|uid| Fixture::new().metadata("uid", json!(uid)).pod());
+    let host_pods = ["a", "b", "c"].map(|uid| Fixture::host(uid).field("message", json!(noise)).pod());
+    for seed in 0..100 {
+        let (mut rng, cache) = (fastrand::Rng::with_seed(seed), &mut Cache::default());
+        for _ in 0..30 {
+            let v = rng.choice(&virtual_pods).unwrap();
+            let h = Pod {
+                belongs_to: rng.bool().then(|| v.id.clone()),
+                ..rng.choice(&host_pods).unwrap().clone()
+            };
+            match rng.u8(..6) {
+                0 => drop(put(cache, VIRTUAL, v)),
+                1 | 2 => drop(change(cache, HOST, &h, rng.u8(..3) == 0)),
+                3 => {
+                    drop(cache.put(
+                        &Version { watch: HOST, id: &h.id, number: 1, pod: None, deleted: false },
+                        now(),
+                    ))
+                }
+                4 => drop(cache.remove(Side::Virtual, &v.id, now())),
+                _ => drop(cache.remove(Side::Host, &h.id, now())),
+            }
+            let hosts: usize = cache.records.values().map(|record| record.hosts.len()).sum();
+            assert_eq!(hosts, cache.keys_by_host_uid.len(), "seed {seed}");
+        }
+        virtual_pods.iter().for_each(|pod| drop(cache.remove(Side::Virtual, &pod.id, now())));
+        host_pods.iter().for_each(|pod| drop(cache.remove(Side::Host, &pod.id, now())));
+        assert!(
+            cache.records.is_empty() && cache.keys_by_host_uid.is_empty() && cache.budget.used == 0,
+            "seed {seed}"
+        );
+    }
+}
+
+#[test]
+fn huge_pods_share_a_budget_and_one_that_is_held_stays() {
+    let noise: String = std::iter::repeat_with(fastrand::alphanumeric).take(1 << 20).collect();
+    let huge = Fixture::new().field("message", json!(noise)).pod();
+    let numbered = |n: usize| Pod { id: PodId { uid: n.to_string(), ..PodId::default() }, ..huge.clone() };
+    let cache = &mut Cache::default();
+    assert_eq!((0..40).take_while(|n| put(cache, VIRTUAL, &numbered(*n)).skip.is_none()).count(), 32);
+    assert_eq!(put(cache, VIRTUAL, &Fixture::new().pod()).skip, None);
+    assert_eq!(put(cache, VIRTUAL, &numbered(1)).skip, None);
+    assert!(cache.readmissible().is_none());
+    cache.remove(Side::Virtual, &numbered(0).id, now());
+    assert_eq!(cache.readmissible().unwrap().1.id(), Some(numbered(32).id));
+    assert_eq!(put(cache, VIRTUAL, &numbered(32)).skip, None);
+    assert!(cache.budget.waiting_for_room.is_empty() && !cache.has_pods_to_invite());
+}
+
+#[test]
+fn skipped_pods_that_changed_are_guests_in_turn_and_leave_the_budget_as_it_was() {
+    let noise: String = std::iter::repeat_with(fastrand::alphanumeric).take(1 << 20).collect();
+    let huge = Fixture::new().field("message", json!(noise)).pod();
+    let numbered = |n: usize| Pod { id: PodId { uid: n.to_string(), ..PodId::default() }, ..huge.clone() };
+    let cache = &mut Cache::default();
+    (0..34).for_each(|n| drop(put(cache, VIRTUAL, &numbered(n))));
+    let used = cache.budget.used;
+    for (guest, needs_another_turn) in [(32, true), (33, false), (32, false)] {
+        assert_eq!(*cache.invite_guest().unwrap().0, numbered(guest).id);
+        assert_eq!(put(cache, VIRTUAL, &numbered(guest)).skip, None);
+        cache.dismiss_guest(needs_another_turn);
+        assert_eq!(cache.budget.used, used);
+    }
+    put(cache, VIRTUAL, &numbered(33));
+    assert!(!cache.has_pods_to_invite(), "a relist brings the same version");
+    put(cache, VIRTUAL, &Pod { resource_version: 2, ..numbered(33) });
+    assert!(cache.has_pods_to_invite());
+}
+
+#[test]
+fn a_write_up_waits_for_vclusters_first_copy_only_if_the_host_added_something() {
+    for (added, waits) in
+        [("kubernetes.io/limit-ranger", true), ("cluster-autoscaler.kubernetes.io/safe-to-evict", false)]
+    {
+        let labelled = |pod: &Fixture| pod.clone().metadata("labels", json!({added: "x"})).pod();
+        let (cache, start) = (&mut Cache::default(), now());
+        let mut yields_after = |millis, watch, pod: Pod| {
+            let now = Now { instant: start.instant + Duration::from_millis(millis), ..start };
+            let put = cache
+                .put(&Version { watch, id: &pod.id, number: millis, pod: Some(&pod), deleted: false }, now);
+            cache.record(&put.key).unwrap().yields_to_vcluster_until(Side::Virtual, now.instant).is_some()
+        };
+        let (h, bound) = (labelled(&Fixture::host("h")), Fixture::new().spec("nodeName", json!("n1")));
+        assert!(!yields_after(0, VIRTUAL, Fixture::new().pod()));
+        assert_eq!(yields_after(10, HOST, h.clone()), waits, "{added}");
+        assert!(!yields_after(1000, HOST, h), "the wait is over");
+        assert_eq!(yields_after(1010, VIRTUAL, bound.pod()), waits, "{added}");
+        assert!(!yields_after(1020, VIRTUAL, labelled(&bound)), "the copy has come");
+    }
+}

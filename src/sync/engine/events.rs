@@ -1,0 +1,86 @@
+//! What the engine takes from the events of a pod watch.
+
+use super::{
+    Action, Context, Engine,
+    cache::{Record, Version},
+};
+use crate::sync::{
+    plan::Storable,
+    pod::{RawObject, Side},
+    watch::{Event, PodWatch},
+};
+
+impl Engine {
+    pub fn watched(&mut self, watch: PodWatch, event: &Event, context: &Context) {
+        let side = watch.side();
+        match event {
+            Event::ListStarted => {
+                self.cache.begin_list(watch);
+                // The server may have been upgraded meanwhile.
+                self.writers[side].storable = Storable::default();
+            }
+            // It was read or written since the list began.
+            Event::Listed(raw)
+                if self
+                    .cache
+                    .get(side, &raw.id)
+                    .is_some_and(|cached| !cached.unlisted && Some(cached.version) >= raw.version()) => {}
+            // Taken even if older than the cache: the server may have been restored.
+            Event::Listed(raw) => self.decode_and_put(watch, raw, false, context),
+            Event::ListDone => {
+                for key in self.cache.end_list(watch, context.now) {
+                    self.review(&key, None, context);
+                }
+            }
+            Event::Connected(_) => self.writers[side].reset_backoff(),
+            // The reply to our own write has usually brought this version already.
+            Event::Changed(raw)
+                if self.cache.get(side, &raw.id).map(|cached| cached.version) >= raw.version() =>
+            {
+                self.learn_from_known_version(side, raw, context);
+            }
+            Event::Changed(raw) => self.decode_and_put(watch, raw, false, context),
+            // The pod left the watch's selector for a while. Only a list can say whether it is back.
+            Event::Deleted(raw) if self.cache.version(side, &raw.id) > raw.version() => {
+                self.actions.push(Action::Relist(watch));
+            }
+            Event::Replayed(raw) if self.cache.version(side, &raw.id) >= raw.version() => {
+                self.learn_from_known_version(side, raw, context);
+            }
+            // The deletion that follows cannot show that the pod had finished before it.
+            Event::Replayed(raw) => {
+                if raw.to_pod().is_ok_and(|pod| pod.has_finished_by_itself()) {
+                    self.decode_and_put(watch, raw, true, context);
+                }
+            }
+            Event::Deleted(raw) if side == Side::Host => self.decode_and_put(watch, raw, true, context),
+            Event::Deleted(raw) => {
+                if let Some(key) = self.cache.remove(side, &raw.id, context.now) {
+                    self.review(&key, None, context);
+                }
+            }
+            Event::Undecodable | Event::Interrupted(_) => {}
+        }
+    }
+
+    /// The cache has this version or a later one. Only an earlier one shows that a deleted pod had finished first.
+    fn learn_from_known_version(&mut self, side: Side, raw: &RawObject, context: &Context) {
+        let Some(key) = self.cache.key_of(side, &raw.id).cloned() else { return };
+        if side == Side::Host
+            && self.cache.record(&key).is_some_and(Record::follows_terminating_host_pod)
+            && let Ok(pod) = raw.to_pod()
+            && pod.has_finished_by_itself()
+            && let Some(record) = self.cache.record_mut(&key)
+        {
+            record.history.host_pod_changed(&pod, || None);
+            self.review(&key, None, context);
+        }
+    }
+
+    fn decode_and_put(&mut self, watch: PodWatch, raw: &RawObject, deleted: bool, context: &Context) {
+        let pod = raw.to_pod().ok().map(|pod| self.with_recalled_authors(watch.side(), pod));
+        let number = raw.version().unwrap_or_default();
+        let key = self.put(&Version { watch, id: &raw.id, number, pod: pod.as_ref(), deleted }, context);
+        self.review(&key, pod.map(|pod| (watch.side(), pod)), context);
+    }
+}

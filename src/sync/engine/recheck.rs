@@ -1,0 +1,127 @@
+//! The reads that no write waits for: of skipped pods, and of pairs that the refresher doubts.
+
+use std::{
+    collections::VecDeque,
+    time::{Duration, Instant},
+};
+
+use super::{
+    Context, Engine, Permit,
+    action::{Action, Purpose, Read},
+    cache::{Cached, Key},
+};
+use crate::sync::{
+    pod::Side,
+    rate_limit::{Pace, Rate},
+};
+
+/// Pairs a second, each one request to either cluster.
+const RATE: Rate = Rate::new(10, 10);
+/// How long the cache's guest has for its writes, once it has been read.
+const GUEST_STAY: Duration = Duration::from_secs(2);
+
+#[derive(Default)]
+pub struct Rechecks {
+    keys: VecDeque<Key>,
+    last: Option<Key>,
+    pace: Pace,
+    under_way: usize,
+    /// `None` until the guest has been read.
+    guest_leaves_at: Option<Instant>,
+}
+
+impl Rechecks {
+    /// `keys` is sorted. It is taken up where the old list was left, so that every pair gets its turn
+    /// even when one refresh is too short for all.
+    pub fn replace(&mut self, mut keys: Vec<Key>) {
+        let done = keys.partition_point(|key| Some(key) <= self.last.as_ref());
+        keys.rotate_left(done);
+        self.keys = keys.into();
+    }
+
+    fn has_waiting(&self) -> bool {
+        !self.keys.is_empty()
+    }
+
+    /// When the next reads may start. `None` while some are under way.
+    fn ready_at(&self, now: Instant) -> Option<Instant> {
+        (self.under_way == 0).then(|| self.pace.next(RATE, now))
+    }
+
+    fn next(&mut self) -> Option<Key> {
+        self.last = Some(self.keys.pop_front()?);
+        self.last.clone()
+    }
+
+    fn started(&mut self, reads: usize, now: Instant) {
+        self.pace.take(RATE, now);
+        self.under_way += reads;
+    }
+
+    pub fn read_done(&mut self) {
+        self.under_way -= 1;
+    }
+}
+
+impl Engine {
+    /// Starts the next reads, and returns when to look for more.
+    pub(super) fn recheck(&mut self, context: &Context) -> Option<Instant> {
+        let now = context.now.instant;
+        let may_invite = matches!(context.permit, Permit::Granted { .. }) && context.watchers.all_live();
+        loop {
+            let ready_at = self.rechecks.ready_at(now)?.max(self.host_limiter.ready_at(now));
+            let guest_leaves_at = self.end_overlong_stay(context);
+            let invites = may_invite && guest_leaves_at.is_none() && self.cache.has_pods_to_invite();
+            if !invites && !self.rechecks.has_waiting() && self.cache.readmissible().is_none() {
+                return guest_leaves_at;
+            }
+            if ready_at > now {
+                return Some(guest_leaves_at.map_or(ready_at, |at| at.min(ready_at)));
+            }
+            let reads =
+                if invites { Some(self.reads_of_next_guest(context)) } else { self.next_reads(context) };
+            let Some(reads) = reads else { return guest_leaves_at };
+            self.rechecks.started(reads.len(), now);
+            if reads.iter().any(|read| read.side == Side::Host) {
+                self.host_limiter.take(now);
+            }
+            self.actions.extend(reads.into_iter().map(Action::Read));
+        }
+    }
+
+    /// Returns when the guest has to leave, if there still is one.
+    fn end_overlong_stay(&mut self, context: &Context) -> Option<Instant> {
+        let (guest, now) = (self.cache.guest()?.clone(), context.now.instant);
+        let leaves_at = *self.rechecks.guest_leaves_at.get_or_insert(now + GUEST_STAY);
+        if now < leaves_at {
+            return Some(leaves_at);
+        }
+        self.cache.dismiss_guest(true);
+        self.review(&guest, None, context);
+        None
+    }
+
+    fn reads_of_next_guest(&mut self, context: &Context) -> Vec<Read> {
+        self.rechecks.guest_leaves_at = None;
+        let Some((key, record)) = self.cache.invite_guest() else { return Vec::new() };
+        let skipped = record.waiting_for_room().map(|(_, cached)| cached);
+        skipped.filter_map(|cached| Read::of(&key, cached, Purpose::Readmit, context)).collect()
+    }
+
+    /// `None` if nothing that waits can be read now.
+    fn next_reads(&mut self, context: &Context) -> Option<Vec<Read>> {
+        let readable = |cached: &Cached| {
+            let is_paused = self.writers[cached.watch.side()].queue.is_paused(context.now.instant);
+            context.watchers[cached.watch].is_live() && !is_paused
+        };
+        if let Some((key, cached)) = self.cache.readmissible()
+            && readable(cached)
+        {
+            return Some(Read::of(key, cached, Purpose::Readmit, context).into_iter().collect());
+        }
+        let key = self.rechecks.next()?;
+        let pods = Side::BOTH.into_iter().filter_map(|side| self.cache.record(&key)?.cached(side));
+        let pods = pods.filter(|cached| readable(cached));
+        Some(pods.filter_map(|cached| Read::of(&key, cached, Purpose::Recheck, context)).collect())
+    }
+}

@@ -1,0 +1,63 @@
+//! The engine's part in a refresh: it runs a scan of the cache, and heals what that found.
+
+use super::{
+    Action, Context, Engine,
+    scan::{Findings, Scan, View},
+};
+use crate::sync::{
+    Now,
+    plan::Rules,
+    pod::{PerSide, Side},
+};
+
+impl Engine {
+    pub fn begin_scan(&mut self) -> Scan {
+        let storable = PerSide::new(|side| self.writers[side].storable.clone());
+        let dropped = PerSide::new(|side| storable[side].dropped_paths().cloned().collect());
+        if std::mem::replace(&mut self.dropped_paths, dropped) != self.dropped_paths {
+            self.cache.unsettle_all();
+        }
+        Scan::new(&self.cache, storable)
+    }
+
+    /// Takes one stride, and returns the findings after the last.
+    pub fn step_scan(
+        &mut self,
+        scan: &mut Scan,
+        rules: &Rules,
+        beside_vcluster: bool,
+        virtual_scheduler: bool,
+        now: Now,
+    ) -> Option<Findings> {
+        let view = View {
+            cache: &self.cache,
+            writers: Some(&self.writers),
+            rules,
+            beside_vcluster,
+            virtual_scheduler,
+            now,
+        };
+        let findings = scan.step(&view);
+        scan.settled().iter().for_each(|(key, settled)| self.cache.settle(key, *settled));
+        findings
+    }
+
+    /// The refresher's healing: acts on what a scan found.
+    pub fn heal(&mut self, findings: &mut Findings, recheck: bool, context: &Context) {
+        findings.overlooked.iter().for_each(|key| self.review(key, None, context));
+        for key in &findings.undeliverable {
+            let Some(record) = self.cache.record(key).filter(|record| record.cached(Side::Virtual).is_none())
+            else {
+                continue;
+            };
+            // A pod that is missing from a cache that is not current may well exist.
+            if context.watchers.are_caught_up(Side::Virtual, record.alone_from) {
+                self.delivered_last_status(key, context);
+            } else {
+                self.actions.push(Action::CatchUp(Side::Virtual, context.now.instant));
+            }
+        }
+        self.rechecks.replace(if recheck { std::mem::take(&mut findings.doubtful) } else { Vec::new() });
+        Side::BOTH.into_iter().for_each(|side| self.writers[side].drop_idle_states(context.now.instant));
+    }
+}

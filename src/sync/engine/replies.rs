@@ -1,0 +1,110 @@
+//! What the engine takes from the replies to its own writes and reads.
+
+use super::{
+    Action, ClaimRead, Context, Engine, PodReport, Read, Write,
+    action::{Origin, Purpose},
+    cache::Version,
+};
+use crate::sync::{
+    ApiError,
+    pod::{Pod, Side},
+};
+
+#[derive(PartialEq)]
+enum Absorbed {
+    Newer,
+    Known,
+    Unusable,
+}
+
+impl Engine {
+    pub fn written(&mut self, write: Box<Write>, result: Result<Pod, ApiError>, context: &Context) {
+        let (writer, key, origin) = (&mut self.writers[write.side], write.key.clone(), write.origin);
+        match result {
+            Ok(stored) => {
+                writer.wrote(write, &stored, context, &mut self.actions);
+                if self.absorb(origin, stored, context) != Absorbed::Newer {
+                    self.review(&key, None, context);
+                }
+            }
+            Err(error) => {
+                let history = self.cache.record_mut(&key).map(|record| &mut record.history);
+                writer.write_failed(&write, error, history, context.now.instant, &mut self.actions);
+            }
+        }
+    }
+
+    /// `None` means that the pod is gone.
+    pub fn read(&mut self, read: &Read, result: Result<Option<Pod>, ApiError>, context: &Context) {
+        let now = context.now.instant;
+        self.actions
+            .extend(result.as_ref().err().map(|error| Action::Report(PodReport::ReadFailed(error.clone()))));
+        let taken = result.map(|pod| match pod {
+            Some(pod) => self.absorb(read.origin, pod, context) != Absorbed::Unusable,
+            None => {
+                // Its last status is the watch's to bring.
+                if self.cache.get(read.side, &read.pod).is_some()
+                    && !self.not_found.iter().any(|(_, pod, _)| *pod == read.pod)
+                {
+                    self.not_found.push((read.origin.watch, read.pod.clone(), now));
+                    self.actions.push(Action::CatchUp(read.side, now));
+                }
+                false
+            }
+        });
+        match read.purpose {
+            Purpose::Conflict | Purpose::Unlisted(_) => self.writers[read.side].read_done(read, taken, now),
+            Purpose::Source(_) => self.writers[read.side.other()].read_done(read, taken, now),
+            Purpose::Readmit => self.rechecks.read_done(),
+            Purpose::Recheck => {
+                self.rechecks.read_done();
+                // A claim may have been given its virtual name since.
+                let claims = self
+                    .cache
+                    .record_mut(&read.key)
+                    .filter(|_| read.side == Side::Host)
+                    .map(|record| &mut record.claims);
+                if claims.is_some_and(|claims| claims.extract_if(.., |_, name| name.is_none()).count() > 0) {
+                    self.review(&read.key, None, context);
+                }
+            }
+        }
+    }
+
+    pub fn claim_read(
+        &mut self,
+        read: ClaimRead,
+        result: Result<Option<String>, ApiError>,
+        context: &Context,
+    ) {
+        self.writers[Side::Virtual].claim_read_done(&read.key, result.is_ok(), context.now.instant);
+        match (result, self.cache.record_mut(&read.key)) {
+            (Ok(virtual_name), Some(record)) => drop(record.claims.insert(read.name, virtual_name)),
+            (Ok(_), None) => {}
+            (Err(error), _) => self.actions.push(Action::Report(PodReport::ClaimReadFailed(error))),
+        }
+        self.review(&read.key, None, context);
+    }
+
+    /// Takes a pod from a reply, unless the cache knows better.
+    fn absorb(&mut self, origin: Origin, pod: Pod, context: &Context) -> Absorbed {
+        let (watch, number) = (origin.watch, pod.resource_version);
+        // A list that began since may hold an older version, and would put that back.
+        let cached =
+            self.cache.get(watch.side(), &pod.id).filter(|_| context.watchers[watch].lists() == origin.lists);
+        let Some(cached) = cached else { return Absorbed::Unusable };
+        if number < origin.version {
+            self.actions
+                .extend([Action::Report(PodReport::WentBackInTime(watch.side())), Action::Relist(watch)]);
+            return Absorbed::Unusable;
+        }
+        let is_known = number < cached.version || (number == cached.version && cached.skip().is_none());
+        if is_known && !cached.unlisted {
+            return Absorbed::Known;
+        }
+        let pod = self.with_recalled_authors(watch.side(), pod);
+        let key = self.put(&Version { watch, id: &pod.id, number, pod: Some(&pod), deleted: false }, context);
+        self.review(&key, Some((watch.side(), pod)), context);
+        Absorbed::Newer
+    }
+}

@@ -1,0 +1,400 @@
+//! The writes to one cluster: which pods wait, what was tried for each, and what its server stores.
+
+use std::{
+    collections::BTreeMap,
+    time::{Duration, Instant},
+};
+
+use fastrand::Rng;
+
+use super::{
+    Context,
+    action::{Action, ClaimRead, Origin, PodReport, Purpose, Read, Write},
+    cache::{Key, Record},
+    decide::{Case, Planned, Step},
+    queue::{Class, WorkQueue},
+    work::Work,
+    write_state::{Attempt, WriteState},
+};
+use crate::sync::{
+    ApiError, Failure,
+    plan::{History, Rules, Sent, Storable, Update},
+    pod::{Digest, Pod, Side},
+};
+
+/// A healthy server takes milliseconds.
+pub const SLOW_WRITE: Duration = Duration::from_secs(5);
+/// Single failures are normal, and the retry handles them.
+pub const LASTING_FAILURES: u32 = 3;
+/// How long one slow write counts, if no other follows it.
+const SLOW_WRITE_MEMORY: Duration = Duration::from_secs(120);
+/// How long a denial counts while the write is not tried again. A fallback that has taken over may never make that
+/// write, as it does not recall what this replica does.
+const DENIAL_MEMORY: Duration = Duration::from_secs(60);
+
+pub struct Writer {
+    side: Side,
+    pub queue: WorkQueue,
+    pub storable: Storable,
+    /// Only for pods that were written lately, or need a write.
+    states: BTreeMap<Key, WriteState>,
+    /// When each write that is under way was sent.
+    sent: BTreeMap<Key, Instant>,
+    /// When the last write ended, if it was slow.
+    slow_write: Option<Instant>,
+    /// The last pod whose writes keep failing for lack of rights, and when the first such was found.
+    denied: Option<(Key, Instant)>,
+    rng: Rng,
+}
+
+/// What became of a pod that had its turn.
+pub enum Turn {
+    /// Nothing more can be written.
+    Done,
+    Waiting,
+    /// It started a request to this cluster.
+    Asked(Side),
+}
+
+impl Writer {
+    pub fn new(side: Side, workers: u16, rng: Rng) -> Self {
+        let (states, sent) = Default::default();
+        Self {
+            side,
+            queue: WorkQueue::new(workers),
+            storable: Storable::default(),
+            states,
+            sent,
+            slow_write: None,
+            denied: None,
+            rng,
+        }
+    }
+
+    pub fn state(&self, key: &Key) -> Option<&WriteState> {
+        self.states.get(key)
+    }
+
+    pub fn is_slow(&self, now: Instant) -> bool {
+        self.slow_write.is_some_and(|ended| now - ended < SLOW_WRITE_MEMORY)
+            || self.sent.values().any(|sent| now - *sent >= SLOW_WRITE)
+    }
+
+    /// Since when writes have lacked rights. That ends with a success, or with the need for the write.
+    pub fn denied_since(&self, now: Instant) -> Option<Instant> {
+        let (key, since) = self.denied.as_ref()?;
+        let state = self.state(key)?;
+        let lacks_rights = state.failure().is_some_and(|(error, _)| error.lacks_rights());
+        let is_recent = state.retry_at().is_some_and(|retry_at| now < retry_at + DENIAL_MEMORY);
+        (lacks_rights && is_recent).then_some(*since)
+    }
+
+    /// Plans one pod after a change, and queues it if it needs anything. Returns whether it does.
+    pub fn review(&mut self, key: &Key, work: Option<&Work>, context: &Context) -> bool {
+        let update = work.and_then(|work| work.plan(self.side, context.rules, &self.storable));
+        let needs_claim = work.is_some_and(|work| work.unresolved_claim(self.side).is_some());
+        if let Some(state) = self.states.get_mut(key) {
+            state.claims_retry.take_if(|_| !needs_claim);
+            state.stranded_since.take_if(|_| !matches!(work, Some(Work::Stranded { .. })));
+        }
+        if update.is_none() && !needs_claim {
+            self.in_sync(key, work, context);
+            return false;
+        }
+        let state = self.states.entry(key.clone()).or_default();
+        match update {
+            Some(update) => state.mark(!update.subjects.is_empty(), context.now.instant),
+            None => state.in_sync(),
+        }
+        self.queue.add(key);
+        true
+    }
+
+    fn in_sync(&mut self, key: &Key, work: Option<&Work>, context: &Context) {
+        self.states.entry(key.clone()).and_modify(WriteState::in_sync);
+        self.denied.take_if(|(denied, _)| denied == key);
+        self.queue.forget(key);
+        if let Some(second) = work.and_then(|work| work.changes_at(self.side)) {
+            self.queue.add_at(key, context.now.at_second(second));
+        }
+    }
+
+    /// Whether a write that ends this stranded pod was sent. Answers so only once.
+    pub fn take_ending(&mut self, key: &Key) -> bool {
+        self.states.get_mut(key).is_some_and(|state| std::mem::take(&mut state.ending))
+    }
+
+    pub fn remove(&mut self, key: &Key) {
+        self.denied.take_if(|(denied, _)| denied == key);
+        self.states.remove(key);
+        self.queue.forget(key);
+    }
+
+    pub fn drop_idle_states(&mut self, now: Instant) {
+        self.states.retain(|key, state| !state.is_idle(now) || self.sent.contains_key(key));
+    }
+
+    /// What failed while the server was away need not sit out its backoff.
+    pub fn reset_backoff(&mut self) {
+        for (key, state) in &mut self.states {
+            if state.reset_backoff() {
+                self.queue.add(key);
+            }
+        }
+    }
+
+    /// Takes the next step for a pod that the queue has given. It is planned now, so changes coalesce.
+    pub fn take_turn(
+        &mut self,
+        key: &Key,
+        (record, work): (&Record, Work),
+        may_ask_host: bool,
+        context: &Context,
+        actions: &mut Vec<Action>,
+    ) -> Turn {
+        let (side, now) = (self.side, context.now.instant);
+        let state = self.states.entry(key.clone()).or_default();
+        if matches!(work, Work::Stranded { from, now, .. } if from <= now) {
+            state.stranded_since.get_or_insert(now);
+        }
+        let step = Case { side, work: &work, record, state, storable: &self.storable, context }.next_step();
+        let class = match step {
+            Step::Write(class, _) | Step::Read(class, ..) => Some(class),
+            Step::ReadClaim(_) => Some(Class::HostRead),
+            _ => None,
+        };
+        if let Some(class) = class {
+            if !self.queue.has_room(class, may_ask_host) {
+                self.queue.add_for(key, class);
+                return Turn::Waiting;
+            }
+            self.queue.start(key, class);
+        }
+
+        let (deadline, drifted_since) = (state.deadline(), state.drifted_since);
+        let write = |work, Planned { update, attempt, refusal }| {
+            let origin = Origin::of(record.cached(side)?, context);
+            Some(Box::new(Write {
+                side,
+                key: key.clone(),
+                work,
+                update,
+                deadline,
+                attempt,
+                refusal,
+                origin,
+                drifted_since,
+            }))
+        };
+        match step {
+            Step::InSync => {
+                self.in_sync(key, Some(&work), context);
+                return Turn::Done;
+            }
+            Step::NoOp => return Turn::Done,
+            Step::Park => self.queue.park(key),
+            Step::AwaitHost(since) => {
+                self.queue.park(key);
+                actions.push(Action::CatchUp(Side::Host, since));
+            }
+            Step::Wait(at) => self.queue.add_at(key, at),
+            Step::Retry(at) => self.queue.retry_at(key, at),
+            Step::BackOffFromRival(at, planned) => {
+                self.queue.add_at(key, at);
+                actions.extend(write(work, planned).map(|write| Action::Report(PodReport::Rival(write))));
+            }
+            Step::LogOnly(planned) => {
+                state.futile(planned.attempt);
+                actions
+                    .extend(write(work, planned).map(|write| Action::Report(PodReport::WouldWrite(write))));
+            }
+            Step::Write(_, planned) => {
+                state.begin(planned.attempt, now);
+                state.sent = Sent::of(&planned.update);
+                state.ending |= work.pair().is_none();
+                self.sent.insert(key.clone(), now);
+                actions.extend(write(work, planned).map(Action::Write));
+                return Turn::Asked(side);
+            }
+            Step::Read(_, from, purpose) => {
+                actions.extend(
+                    record
+                        .cached(from)
+                        .and_then(|cached| Read::of(key, cached, purpose, context))
+                        .map(Action::Read),
+                );
+                return Turn::Asked(from);
+            }
+            Step::ReadClaim(name) => {
+                let namespace = work.target(Side::Host).id.namespace.clone();
+                actions.push(Action::ReadClaim(ClaimRead { namespace, name, key: key.clone() }));
+                return Turn::Asked(Side::Host);
+            }
+        }
+        Turn::Waiting
+    }
+
+    pub fn wrote(
+        &mut self,
+        mut write: Box<Write>,
+        stored: &Pod,
+        context: &Context,
+        actions: &mut Vec<Action>,
+    ) {
+        let now = context.now.instant;
+        self.finish(&write, now);
+        self.queue.succeeded();
+        self.denied = None;
+        let lost = (stored.status != write.update.wanted || !write.update.unconfirmed.is_empty())
+            .then(|| Update::between(&stored.status, write.update.wanted.clone(), &self.storable));
+        let lost_values = lost.iter().flatten().any(|lost| !lost.subjects.is_empty());
+        if let Some(error) = write.refusal.clone() {
+            // The whole is tried again next. If not even this part held, that would go on for ever.
+            if lost_values {
+                self.failed(&write.key, write.attempt, error, write.origin.sent, now);
+            }
+            return actions.push(Action::Report(PodReport::Wrote { write, lag: None, recovered: None }));
+        }
+
+        let state = self.states.entry(write.key.clone()).or_default();
+        let recovered = state.failure().map(|(error, _)| error.clone());
+        state.wrote(write.attempt, write.origin.sent, now, &mut self.rng);
+        if write.update.is_pin() {
+            // Admission control may wipe the record again.
+            state.futile(Attempt { version: stored.resource_version, ..write.attempt });
+        } else if let Some(lost) = lost {
+            if !lost_values {
+                self.learn_fields(&write.update, lost, actions);
+            }
+            self.avoid_futile_repeat(&mut write, stored, context.rules, actions);
+        }
+        let lag = write.drifted_since.map(|since| now - since);
+        actions.push(Action::Report(PodReport::Wrote { write, lag, recovered }));
+    }
+
+    /// An older server drops the fields that it does not know, and answers 200.
+    fn learn_fields(&mut self, sent: &Update, lost: Option<Update>, actions: &mut Vec<Action>) {
+        sent.unconfirmed.iter().for_each(|path| self.storable.record(path, true));
+        for path in lost.into_iter().flat_map(|lost| lost.unconfirmed) {
+            self.storable.record(&path, false);
+            actions.push(Action::Report(PodReport::Unstorable { side: self.side, path }));
+        }
+    }
+
+    /// Admission control may rewrite a value, and would do so again.
+    fn avoid_futile_repeat(
+        &mut self,
+        write: &mut Write,
+        stored: &Pod,
+        rules: &Rules,
+        actions: &mut Vec<Action>,
+    ) {
+        let before = std::mem::replace(write.work.target_mut(self.side), stored.clone());
+        let leftover = write.work.plan(self.side, rules, &self.storable);
+        *write.work.target_mut(self.side) = before;
+        if let Some(leftover) = leftover.filter(|leftover| !leftover.is_pin()) {
+            let attempt = Attempt { intent: leftover.intent, version: stored.resource_version };
+            self.states.entry(write.key.clone()).or_default().futile(attempt);
+            let (side, key) = (self.side, write.key.clone());
+            actions.push(Action::Report(PodReport::Rewritten { side, key, leftover: Box::new(leftover) }));
+        }
+    }
+
+    pub fn write_failed(
+        &mut self,
+        write: &Write,
+        error: ApiError,
+        history: Option<&mut History>,
+        now: Instant,
+        actions: &mut Vec<Action>,
+    ) {
+        let Write { side, ref key, ref update, attempt, origin, .. } = *write;
+        self.finish(write, now);
+        if error.failure == Failure::TimedOut {
+            self.slow_write = Some(now);
+        }
+        let state = self.states.entry(key.clone()).or_default();
+        // Only upwards: the host takes nothing but conditions, and those stand or fall together.
+        let invalid =
+            if side == Side::Virtual && write.refusal.is_none() { error.invalid_fields() } else { &[] };
+        let mut lasting = false;
+        if error.is_stale() {
+            state.outdated(attempt, now, &mut self.rng);
+        } else if history.is_some_and(|history| history.refuse(invalid, &update.wanted, write.target())) {
+            actions.push(Action::Report(PodReport::FieldRefused { key: key.clone(), error: error.clone() }));
+        } else if update.without(invalid, &write.target().status, &self.storable).is_some() {
+            state.partly_invalid(attempt, error.clone());
+        } else {
+            lasting = true;
+            let since = self.denied_since(now).unwrap_or(now);
+            self.failed(key, attempt, error.clone(), origin.sent, now);
+            let failures = self.state(key).and_then(WriteState::failure).map_or(0, |(_, count)| count);
+            if error.lacks_rights() && failures >= LASTING_FAILURES {
+                self.denied = Some((key.clone(), since));
+            }
+        }
+        if !lasting {
+            self.queue.add(key);
+        }
+        actions.push(Action::Report(PodReport::WriteRejected { side, key: key.clone(), error, lasting }));
+    }
+
+    fn finish(&mut self, write: &Write, now: Instant) {
+        self.sent.remove(&write.key);
+        self.queue.done(&write.key);
+        self.slow_write = (now - write.origin.sent >= SLOW_WRITE).then_some(now);
+    }
+
+    /// Not queued now: in a long queue its backoff would pass unseen, and with it the limit on retries.
+    fn failed(&mut self, key: &Key, attempt: Attempt, error: ApiError, sent: Instant, now: Instant) {
+        let pause = error.retry_after().filter(|_| error.is_overload() && error.side == self.side);
+        self.queue.failed(pause.map(|pause| now + pause));
+        let retry_at =
+            self.states.entry(key.clone()).or_default().failed(attempt, error, sent, now, &mut self.rng);
+        self.queue.retry_at(key, retry_at);
+    }
+
+    /// `taken` says whether the cache now has the pod as it was read, or newer.
+    pub fn read_done(&mut self, read: &Read, taken: Result<bool, ApiError>, now: Instant) {
+        self.queue.done(&read.key);
+        let state = self.states.entry(read.key.clone()).or_default();
+        match (read.purpose, taken) {
+            (Purpose::Source(attempt) | Purpose::Unlisted(attempt), Err(error)) => {
+                return self.failed(&read.key, attempt, error, now, now);
+            }
+            (Purpose::Source(_) | Purpose::Unlisted(_), Ok(false)) => return self.queue.park(&read.key),
+            (Purpose::Source(_), Ok(true)) => {
+                state.source_read = Some((Digest::of(&read.pod.uid), read.origin.sent))
+            }
+            _ => state.read_again(),
+        }
+        self.queue.add(&read.key);
+    }
+
+    pub fn claim_read_done(&mut self, key: &Key, succeeded: bool, now: Instant) {
+        self.queue.done(key);
+        let state = self.states.entry(key.clone()).or_default();
+        if succeeded {
+            state.claims_retry = None;
+        } else {
+            state.claim_read_failed(now, &mut self.rng);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::sync::Verb;
+
+    #[test]
+    fn a_denial_that_is_not_tried_again_is_forgotten() {
+        let (mut writer, key, now) =
+            (Writer::new(Side::Host, 1, Rng::with_seed(1)), Key::default(), Instant::now());
+        let error = ApiError::new(Side::Host, "", Verb::JsonPatch, "", Failure::from_status(403, None, b""));
+        writer.failed(&key, Attempt { intent: 1, version: 1 }, error, now, now);
+        writer.denied = Some((key, now));
+        let denied_after = |time| writer.denied_since(now + time);
+        assert_eq!([DENIAL_MEMORY, 2 * DENIAL_MEMORY].map(denied_after), [Some(now), None]);
+    }
+}

@@ -1,0 +1,232 @@
+//! Failed requests, described without pod specs or credentials.
+
+use std::{fmt, sync::Arc, time::Duration};
+
+use serde::Deserialize;
+
+use super::Verb;
+use crate::sync::{pod::Side, text::printable};
+
+const LONGEST_RETRY_AFTER_SECONDS: u64 = 60;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Failure {
+    Unreachable(String),
+    TimedOut,
+    Malformed,
+    Status {
+        code: u16,
+        message: String,
+        invalid_fields: Vec<String>,
+        retry_after: Option<Duration>,
+        /// A webhook or a policy chooses the code and the details of its refusal, and a tenant can have one.
+        from_admission: bool,
+    },
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct StatusBody {
+    message: String,
+    details: Details,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Details {
+    causes: Vec<Cause>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Cause {
+    field: String,
+}
+
+impl Failure {
+    pub fn from_status(code: u16, retry_after: Option<u64>, body: &[u8]) -> Self {
+        let status: StatusBody = serde_json::from_slice(body).unwrap_or_default();
+        let fields = status.details.causes.into_iter().map(|cause| cause.field);
+        let invalid_fields: Vec<_> = fields.filter(|field| !field.is_empty()).collect();
+        let from_admission =
+            ["admission webhook", "AdmissionPolicy"].iter().any(|mark| status.message.contains(mark));
+        // Servers quote what they reject, up to the whole pod.
+        let message = if invalid_fields.is_empty() {
+            status.message.split(['{', '\n']).next().unwrap_or_default().to_owned()
+        } else {
+            format!("invalid {}", invalid_fields.join(", "))
+        };
+        let retry_after =
+            retry_after.map(|seconds| Duration::from_secs(seconds.min(LONGEST_RETRY_AFTER_SECONDS)));
+        Self::Status { code, message: printable(&message), invalid_fields, retry_after, from_admission }
+    }
+}
+
+/// Cheap to clone, since one outage is recorded on every pod that it stops.
+#[derive(Clone, Debug, PartialEq)]
+pub struct ApiError(Arc<Failed>);
+
+#[derive(Debug, PartialEq)]
+pub struct Failed {
+    pub side: Side,
+    server: String,
+    pub verb: Verb,
+    pub resource: &'static str,
+    pub failure: Failure,
+}
+
+impl std::ops::Deref for ApiError {
+    type Target = Failed;
+
+    fn deref(&self) -> &Failed {
+        &self.0
+    }
+}
+
+impl ApiError {
+    pub fn new(side: Side, server: &str, verb: Verb, resource: &'static str, failure: Failure) -> Self {
+        Self(Arc::new(Failed { side, server: server.to_owned(), verb, resource, failure }))
+    }
+
+    pub fn code(&self) -> Option<u16> {
+        match self.failure {
+            Failure::Status { code, .. } => Some(code),
+            _ => None,
+        }
+    }
+
+    pub fn is_denied(&self) -> bool {
+        matches!(self.code(), Some(401 | 403))
+    }
+
+    /// The client is turned away, whichever object it names.
+    pub fn lacks_rights(&self) -> bool {
+        matches!(self.failure, Failure::Status { code: 401 | 403, from_admission: false, .. })
+    }
+
+    pub fn is_not_found(&self) -> bool {
+        self.code() == Some(404)
+    }
+
+    /// The server understood and said no, so waiting alone will not help.
+    pub fn is_refusal(&self) -> bool {
+        self.code().is_some_and(|code| (400..500).contains(&code) && code != 429)
+    }
+
+    /// The server as a whole is busy, and not just unwilling to take this one object.
+    pub fn is_overload(&self) -> bool {
+        matches!(&self.failure, Failure::Status { code: 429 | 503, from_admission: false, .. })
+    }
+
+    /// What a busy server, or a proxy before it, may answer to a share of all requests.
+    pub fn is_throttled(&self) -> bool {
+        matches!(self.code(), Some(429 | 500..))
+    }
+
+    pub fn is_write(&self) -> bool {
+        matches!(self.verb, Verb::JsonPatch | Verb::Apply)
+    }
+
+    /// The object changed, was recreated or went away since it was read.
+    pub fn is_stale(&self) -> bool {
+        matches!(self.code(), Some(404 | 409))
+            || self.invalid_fields().iter().any(|field| field == "metadata.uid")
+    }
+
+    pub fn invalid_fields(&self) -> &[String] {
+        match &self.failure {
+            Failure::Status { invalid_fields, .. } if self.is_refusal() => invalid_fields,
+            _ => &[],
+        }
+    }
+
+    pub fn retry_after(&self) -> Option<Duration> {
+        match self.failure {
+            Failure::Status { retry_after, .. } => retry_after,
+            _ => None,
+        }
+    }
+
+    /// Equal for errors that an operator would call the same one.
+    pub fn kind(&self) -> String {
+        match self.code() {
+            Some(code) => format!("{} {code} {} {}", self.side, self.verb.name(), self.resource),
+            None if self.failure == Failure::TimedOut && self.is_write() => format!("{} slow", self.side),
+            None => format!("{} unreachable", self.side),
+        }
+    }
+}
+
+impl std::error::Error for ApiError {}
+
+impl fmt::Display for ApiError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Failed { side, server, verb, resource, failure } = &**self;
+        let verb = verb.name();
+        write!(f, "the {side} cluster at {server} ")?;
+        match failure {
+            Failure::Unreachable(cause) => write!(f, "is unreachable: {cause}"),
+            Failure::TimedOut if self.is_write() => {
+                write!(f, "is slow: no answer in time to {verb} {resource}; check its admission webhooks")
+            }
+            Failure::TimedOut => write!(f, "is unreachable: no answer in time to {verb} {resource}"),
+            Failure::Malformed => write!(f, "answered {verb} {resource} with something else than asked"),
+            Failure::Status { code: 401, .. } => {
+                write!(f, "rejects the credentials (401); renew those in --{side}-kubeconfig")
+            }
+            Failure::Status { code: 403, message, .. } if message.contains(r#"User "system:anonymous""#) => {
+                write!(
+                    f,
+                    "got no credentials (403); give the context in --{side}-kubeconfig a user, and an https server"
+                )
+            }
+            Failure::Status { code: 403, message, .. }
+                if message.is_empty() || message.contains("cannot ") =>
+            {
+                write!(f, "forbids {verb} {resource} (403); grant that verb on that resource")?;
+                // RBAC's own words add the user and the namespace, after the name of one object.
+                message.split_once("forbidden: ").map_or(Ok(()), |(_, who)| write!(f, ": {who}"))
+            }
+            Failure::Status { code, message, .. } => {
+                write!(f, "answered {verb} {resource} with {code}: {message}")
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_webhook_cannot_pass_for_an_overloaded_server() {
+        let denied = r#"admission webhook "x" denied the request"#;
+        for (message, field, overload) in
+            [("Too many requests", "", true), (denied, "", false), (denied, "status", false)]
+        {
+            let body = json!({"message": message, "details": {"causes": [{"field": field}]}});
+            let failure = Failure::from_status(429, Some(60), body.to_string().as_bytes());
+            assert_eq!(
+                ApiError::new(Side::Virtual, "", Verb::JsonPatch, "", failure).is_overload(),
+                overload
+            );
+        }
+    }
+
+    #[test]
+    fn what_a_server_quotes_stays_out_of_the_message() {
+        let quoted = r#"Invalid value: "{\"spec\":{\"env\":\"hunter2\"}}""#;
+        for body in [
+            json!({"message": quoted}),
+            json!({"message": "hunter2", "details": {"causes": [{"field": "patch", "message": quoted}]}}),
+            json!("hunter2"),
+        ] {
+            let failure = Failure::from_status(422, None, body.to_string().as_bytes());
+            let text =
+                ApiError::new(Side::Host, "https://h", Verb::JsonPatch, "pods/status", failure).to_string();
+            assert!(text.contains("patch pods/status with 422") && !text.contains("hunter2"), "{text}");
+        }
+    }
+}

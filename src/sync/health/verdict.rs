@@ -1,0 +1,118 @@
+//! Whether sync is healthy, and if not, why.
+
+use std::time::Duration;
+
+use strum::{IntoStaticStr, VariantArray};
+
+use crate::sync::{ApiError, Failure, pod::Side};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "kebab-case")]
+pub enum Mode {
+    /// The caches are not whole yet.
+    Starting,
+    Writing,
+    /// A watch broke, and the hand-over is not confirmed again yet.
+    Paused,
+    /// Something else may be writing pod status.
+    Observing,
+    Standby,
+    DryRun,
+    /// The fallback, while it only follows the Lease.
+    Cold,
+}
+
+/// Whether the vcluster's pod status flows, as far as one replica can tell.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr, VariantArray, serde::Serialize)]
+#[strum(serialize_all = "kebab-case")]
+#[serde(rename_all = "kebab-case")]
+pub enum State {
+    /// This daemon writes.
+    Syncing,
+    /// A fallback writes.
+    Fallback,
+    /// Another replica leads, and it is that one's to tell.
+    Standby,
+    /// vcluster syncs status itself.
+    NotAdopted,
+    /// vcluster has replicas with the plugin and without.
+    RollingOut,
+    ScaledToZero,
+    Frozen,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr, VariantArray)]
+pub enum Reason {
+    InSync,
+    Starting,
+    HostUnreachable,
+    VirtualUnreachable,
+    AccessDenied,
+    HandoverMissing,
+    PluginDead,
+    NamespacesMissing,
+    WritesRefused,
+    WritesFailing,
+    WritesSlow,
+    LastingDrift,
+    PodsSkipped,
+    InvalidSpec,
+}
+
+impl Reason {
+    pub fn name(self) -> &'static str {
+        self.into()
+    }
+
+    pub fn cannot_read(error: &ApiError) -> Self {
+        match error.side {
+            _ if error.is_denied() => Self::AccessDenied,
+            Side::Host => Self::HostUnreachable,
+            Side::Virtual => Self::VirtualUnreachable,
+        }
+    }
+
+    /// Nothing will change until a person acts.
+    pub fn is_stalled(self) -> bool {
+        use Reason::*;
+        matches!(
+            self,
+            AccessDenied | HandoverMissing | PluginDead | NamespacesMissing | WritesRefused | InvalidSpec
+        )
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Verdict {
+    pub reason: Reason,
+    pub message: String,
+}
+
+impl Verdict {
+    pub fn new(reason: Reason, message: impl Into<String>) -> Self {
+        Self { reason, message: message.into() }
+    }
+
+    pub fn is_ready(&self) -> bool {
+        self.reason == Reason::InSync
+    }
+
+    pub fn cannot_write(error: &ApiError) -> Self {
+        let reason = match error.code() {
+            _ if !error.is_write() => Reason::cannot_read(error),
+            Some(_) if error.is_refusal() => Reason::WritesRefused,
+            Some(_) => Reason::WritesFailing,
+            None if error.failure == Failure::TimedOut => Reason::WritesSlow,
+            None => Reason::cannot_read(error),
+        };
+        Self::new(reason, error.to_string())
+    }
+
+    pub fn slow_writes(side: Side, limit: Duration) -> Self {
+        let message = format!(
+            "writes to the {side} cluster are slow: they take over {}s; check its admission webhooks on pods/status, and its load",
+            limit.as_secs()
+        );
+        Self::new(Reason::WritesSlow, message)
+    }
+}

@@ -1,0 +1,68 @@
+//! Which status each pod should have, and which write comes next. No I/O, locks or clock.
+//!
+//! ```text
+//! watch ─▶ engine ─▶ writes
+//!           ├─ pod: what the cache keeps of a pod
+//!           ├─ plan: who owns a condition, and the patch that follows from that
+//!           └─ health: the summary of all pods, and the verdict on it
+//! ```
+
+pub mod duration;
+pub mod engine;
+mod error;
+pub mod health;
+pub mod plan;
+pub mod pod;
+pub mod quantity;
+pub mod rate_limit;
+pub mod retry;
+pub mod text;
+pub mod watch;
+
+use std::time::{Duration, Instant};
+
+use k8s_openapi::jiff::Timestamp;
+
+pub use error::{ApiError, Failure};
+
+/// The time, which the pure parts are given and never read.
+#[derive(Clone, Copy, Debug)]
+pub struct Now {
+    pub instant: Instant,
+    /// Only for times that are stored in objects.
+    pub wall: Timestamp,
+}
+
+impl Now {
+    /// The instant at which the wall clock will show `second`, but at most an hour away.
+    pub fn at_second(self, second: i64) -> Instant {
+        let seconds = second.saturating_sub(self.wall.as_second()).clamp(0, 3600);
+        self.instant + Duration::from_secs(seconds.unsigned_abs())
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Verb {
+    Get,
+    List,
+    Watch,
+    Create,
+    Update,
+    JsonPatch,
+    /// A server-side apply.
+    Apply,
+}
+
+impl Verb {
+    /// As RBAC spells it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Get => "get",
+            Self::List => "list",
+            Self::Watch => "watch",
+            Self::Create => "create",
+            Self::Update => "update",
+            Self::JsonPatch | Self::Apply => "patch",
+        }
+    }
+}

@@ -1,0 +1,78 @@
+//! Resource claims in a status. Their names on the host never go up.
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use super::{Pair, list};
+use crate::sync::pod::Status;
+
+const CLAIMS: &str = "resourceClaimStatuses";
+const NODE_CLAIMS: &str = "nodeAllocatableResourceClaimStatuses";
+pub(super) const FIELDS: [&str; 2] = [CLAIMS, NODE_CLAIMS];
+
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct ClaimStatus {
+    name: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    resource_claim_name: Option<String>,
+    #[serde(flatten)]
+    unknown: Map<String, Value>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct NodeClaimStatus {
+    resource_claim_name: String,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    containers: Vec<String>,
+    #[serde(flatten)]
+    unknown: Map<String, Value>,
+}
+
+pub(super) fn translate(pair: &Pair, status: &mut Status) {
+    let v = &pair.virtual_pod;
+    let virtual_name = |host_name: &str| pair.claims.get(host_name).cloned().flatten();
+
+    let current: Vec<ClaimStatus> = v.status.field(CLAIMS).unwrap_or_default();
+    let claims = pair.declared_claims().filter_map(|claim| {
+        let Some(host_name) = &claim.resource_claim_name else { return Some(claim) };
+        match virtual_name(host_name) {
+            None => current.iter().find(|entry| entry.name == claim.name).cloned(),
+            name => Some(ClaimStatus { resource_claim_name: name, ..claim }),
+        }
+    });
+    status.set_field(CLAIMS, list(&claims.collect::<Vec<_>>()));
+
+    let node_claims = pair.node_claims().filter_map(|mut claim| {
+        claim.resource_claim_name = virtual_name(&claim.resource_claim_name)?;
+        claim
+            .containers
+            .retain(|name| v.declared.containers.contains(name) || v.declared.init_containers.contains(name));
+        Some(claim)
+    });
+    status.set_field(NODE_CLAIMS, list(&node_claims.collect::<Vec<_>>()));
+}
+
+impl Pair {
+    fn declared_claims(&self) -> impl Iterator<Item = ClaimStatus> {
+        let claims: Vec<ClaimStatus> = self.host_pod.status.field(CLAIMS).unwrap_or_default();
+        claims.into_iter().filter(|claim| self.virtual_pod.declared.resource_claims.contains(&claim.name))
+    }
+
+    fn node_claims(&self) -> impl Iterator<Item = NodeClaimStatus> {
+        let claims: Vec<NodeClaimStatus> = self.host_pod.status.field(NODE_CLAIMS).unwrap_or_default();
+        // Where the tenant asked for none, all are injected.
+        claims.into_iter().filter(|_| !self.virtual_pod.declared.resource_claims.is_empty())
+    }
+
+    /// The host claims that must be read before their entries can go up.
+    pub fn unresolved_claims(&self) -> Vec<String> {
+        let names = self.declared_claims().filter_map(|claim| claim.resource_claim_name);
+        let names = names.chain(self.node_claims().map(|claim| claim.resource_claim_name));
+        let mut names: Vec<_> = names.filter(|name| !self.claims.contains_key(name)).collect();
+        names.sort();
+        names.dedup();
+        names
+    }
+}

@@ -1,0 +1,126 @@
+//! Container and volume statuses, less the containers, volumes and devices that the host injected.
+
+use std::{borrow::Cow, collections::BTreeMap};
+
+use serde::Deserialize;
+use serde_json::value::{RawValue, to_raw_value};
+
+use super::{Pair, list};
+use crate::sync::pod::{Declared, Digest, Status};
+
+pub(super) const LISTS: [&str; 3] =
+    ["initContainerStatuses", "containerStatuses", "ephemeralContainerStatuses"];
+const VOLUME_HEALTH: &str = "volumeHealth";
+
+/// One container's status, by sub-field.
+type Members<'a> = BTreeMap<String, Cow<'a, RawValue>>;
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase", bound(deserialize = "'de: 'a"))]
+struct Entry<'a> {
+    name: String,
+    volume_mounts: Vec<&'a RawValue>,
+    allocated_resources_status: Vec<&'a RawValue>,
+}
+
+/// A value of one container's sub-field that the virtual cluster's server called invalid.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Refusal {
+    container: String,
+    field: String,
+    value: Digest,
+}
+
+fn name(entry: &RawValue) -> String {
+    serde_json::from_str::<Entry>(entry.get()).unwrap_or_default().name
+}
+
+fn members(entry: &RawValue) -> Members<'_> {
+    let members: BTreeMap<String, &RawValue> = serde_json::from_str(entry.get()).unwrap_or_default();
+    members.into_iter().map(|(name, value)| (name, Cow::Borrowed(value))).collect()
+}
+
+fn entries<'a>(status: &'a Status, field: &str) -> Vec<&'a RawValue> {
+    status.field(field).unwrap_or_default()
+}
+
+pub(super) fn translate(pair: &Pair, status: &mut Status) {
+    let declared = &pair.virtual_pod.declared;
+    let names = [&declared.init_containers, &declared.containers, &declared.ephemeral_containers];
+    for (field, names) in LISTS.into_iter().zip(names) {
+        let translated = entries(&pair.host_pod.status, field).into_iter().filter_map(|raw| {
+            let entry: Entry = serde_json::from_str(raw.get()).ok()?;
+            names.contains(&entry.name).then(|| translate_container(pair, field, raw, &entry))
+        });
+        status.set_field(field, list(&translated.collect::<Vec<_>>()));
+    }
+    let mut volumes = entries(&pair.host_pod.status, VOLUME_HEALTH);
+    volumes.retain(|volume| declared.volumes.contains(&name(volume)));
+    status.set_field(VOLUME_HEALTH, list(&volumes));
+}
+
+/// `device` is a resource's name, or `claim:<claim>` with an optional `/<request>`.
+fn asks_for(declared: &Declared, container: &str, device: &str) -> bool {
+    match device.strip_prefix("claim:").and_then(|rest| rest.split('/').next()) {
+        Some(claim) => declared.resource_claims.iter().any(|declared| declared == claim),
+        None => declared.mutable.requests(container, device),
+    }
+}
+
+/// Keeps the host's text where it can: equal text saves parsing it for the comparison.
+fn translate_container<'a>(pair: &Pair, field: &str, raw: &'a RawValue, entry: &Entry) -> Cow<'a, RawValue> {
+    let declared = &pair.virtual_pod.declared;
+    let (mut mounts, mut devices) = (entry.volume_mounts.clone(), entry.allocated_resources_status.clone());
+    mounts.retain(|mount| declared.volumes.contains(&name(mount)));
+    devices.retain(|device| asks_for(declared, &entry.name, &name(device)));
+    let refusals: Vec<_> =
+        pair.history.refusals().filter(|refusal| refusal.container == entry.name).collect();
+    let untouched =
+        mounts.len() == entry.volume_mounts.len() && devices.len() == entry.allocated_resources_status.len();
+    if untouched && refusals.is_empty() {
+        return Cow::Borrowed(raw);
+    }
+
+    let mut wanted = members(raw);
+    for (member, kept) in [("volumeMounts", mounts), ("allocatedResourcesStatus", devices)] {
+        wanted.remove(member);
+        let kept = to_raw_value(&kept).ok().filter(|_| !kept.is_empty());
+        wanted.extend(kept.map(|kept| (member.to_owned(), Cow::Owned(kept))));
+    }
+    let current = entries(&pair.virtual_pod.status, field).into_iter().find(|raw| name(raw) == entry.name);
+    let mut current = current.map(members).unwrap_or_default();
+    for Refusal { field, value, .. } in refusals {
+        if wanted.get(field).is_some_and(|wanted| Digest::of(wanted.get()) == *value) {
+            wanted.remove(field);
+            wanted.extend(current.remove_entry(field));
+        }
+    }
+    to_raw_value(&wanted).map_or(Cow::Borrowed(raw), Cow::Owned)
+}
+
+impl Refusal {
+    /// Reads a path such as `status.containerStatuses[0].user.linux.uid`, given for the status `sent`.
+    pub fn at(path: &str, sent: &Status) -> Option<Self> {
+        let (list, rest) = path.strip_prefix("status.")?.split_once('[')?;
+        let (index, rest) = rest.split_once("].")?;
+        let field = rest.split(['.', '[']).next()?;
+        // A state is refused for the transition, not the value, and `Update::without` heals that.
+        if !LISTS.contains(&list) || matches!(field, "name" | "state") {
+            return None;
+        }
+        let entry = *entries(sent, list).get(index.parse::<usize>().ok()?)?;
+        let value = Digest::of(members(entry).get(field)?.get());
+        Some(Self { container: name(entry), field: field.to_owned(), value })
+    }
+
+    pub fn is_held_by(&self, status: &Status) -> bool {
+        let mut containers = LISTS.into_iter().flat_map(|list| entries(status, list));
+        let container =
+            containers.find(|entry| name(entry) == self.container).map(members).unwrap_or_default();
+        container.get(&self.field).is_some_and(|value| Digest::of(value.get()) == self.value)
+    }
+
+    pub fn is_of_the_same_field(&self, other: &Self) -> bool {
+        self.container == other.container && self.field == other.field
+    }
+}

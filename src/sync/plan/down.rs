@@ -1,0 +1,121 @@
+//! What the host pod should have: the tenant's conditions, within limits.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::{Owner, Pair, Rules, Storable, Update, apply, distinct, ownership::Owners};
+use crate::sync::pod::{Author, Condition, Pod, Side, Status};
+
+/// With [`MAX_TEXT_BYTES`], keeps a tenant from filling the host pod until the kubelet cannot write.
+pub const MAX_CONDITIONS: usize = 64;
+pub const MAX_TEXT_BYTES: usize = 4096;
+
+/// What the limits keep of a tenant's own conditions from reaching the host as written.
+#[derive(Debug, Default, PartialEq)]
+pub struct Withheld {
+    pub over_limit: usize,
+    pub text_cut: bool,
+}
+
+pub(super) fn update(pair: &Pair, rules: &Rules, storable: &Storable) -> Option<Update> {
+    let (host, owners) = (&pair.host_pod, pair.owners(rules));
+    match Update::between(&host.status, status(pair, &owners), storable) {
+        Some(update) => Some(Update { applied: apply::conditions(host, &update.wanted, &owners), ..update }),
+        None if host.status.is_finished() => None,
+        None => Some(Update::pin(&host.status, apply::conditions(host, &host.status, &owners)?)),
+    }
+}
+
+pub(super) fn status(pair: &Pair, owners: &Owners) -> Status {
+    let host = &pair.host_pod;
+    let copies = tenant_conditions(pair, owners).into_iter().take(MAX_CONDITIONS).map(cut).collect();
+    let conditions = merge_conditions(host, copies, |kind| match owners.get(kind) {
+        Some(Owner::Withdrawn | Owner::Revoked) => true,
+        // Not among the copies, so it has fallen over the limit.
+        Some(Owner::Tenant) => {
+            host.authors.syncer_created(kind) || host.authors.of(kind, Side::Host) == Author::Syncer
+        }
+        _ => false,
+    });
+    Status { conditions, fields: host.status.fields.clone() }
+}
+
+/// The host pod's conditions with `copies` put in and the `removed` types taken out.
+/// What stays keeps its place, so that a write disturbs nothing that it need not.
+fn merge_conditions(host: &Pod, copies: Vec<Condition>, removed: impl Fn(&str) -> bool) -> Vec<Condition> {
+    let index: BTreeMap<String, usize> =
+        copies.iter().enumerate().map(|(index, copy)| (copy.kind.clone(), index)).collect();
+    let mut copies: Vec<_> = copies.into_iter().map(Some).collect();
+    // API servers put the old generation back when a write clears it, so that is not attempted.
+    let received = |copy: Condition, current: i64| {
+        let generation = if copy.observed_generation > 0 { copy.observed_generation } else { current };
+        Condition { observed_generation: generation.min(host.generation), ..copy }
+    };
+    let mut merged = Vec::new();
+    for current in &host.status.conditions {
+        match index.get(&current.kind) {
+            Some(&index) => {
+                merged.extend(copies[index].take().map(|copy| received(copy, current.observed_generation)));
+            }
+            None if removed(&current.kind) => {}
+            None => merged.push(current.clone()),
+        }
+    }
+    merged.extend(copies.into_iter().flatten().map(|copy| received(copy, 0)));
+    merged
+}
+
+/// Readiness gates first, then in the virtual pod's order.
+fn tenant_conditions<'a>(pair: &'a Pair, owners: &Owners) -> Vec<&'a Condition> {
+    let gates: BTreeSet<_> = pair.virtual_pod.declared.readiness_gates.iter().collect();
+    let mut conditions: Vec<_> = distinct(&pair.virtual_pod.status)
+        .filter(|condition| owners.get(condition.kind.as_str()) == Some(&Owner::Tenant))
+        .collect();
+    conditions.sort_by_key(|condition| !gates.contains(&condition.kind));
+    conditions
+}
+
+/// Most control characters count as the six bytes that they take in a request, which has a limit too.
+fn cut_at(text: &str) -> Option<usize> {
+    let mut bytes = 0;
+    let mut over = |c: char| {
+        let is_escaped = (c < ' ' && !"\n\r\t".contains(c)) || apply::needs_yaml_escape(c);
+        bytes += if is_escaped { 6 } else { c.len_utf8() };
+        bytes > MAX_TEXT_BYTES
+    };
+    text.char_indices().find(|(_, c)| over(*c)).map(|(at, _)| at)
+}
+
+fn cut(condition: &Condition) -> Condition {
+    let mut copy = condition.clone();
+    for text in [&mut copy.status, &mut copy.reason, &mut copy.message] {
+        text.truncate(cut_at(text).unwrap_or(text.len()));
+    }
+    copy
+}
+
+fn too_long(condition: &Condition) -> bool {
+    [&condition.status, &condition.reason, &condition.message].iter().any(|text| cut_at(text).is_some())
+}
+
+impl Withheld {
+    pub fn hit_a_limit(&self) -> bool {
+        self.over_limit > 0 || self.text_cut
+    }
+}
+
+impl Pair {
+    /// Spares ordinary pods the cost of [`Self::withheld`].
+    pub fn may_exceed_limits(&self) -> bool {
+        let conditions = &self.virtual_pod.status.conditions;
+        conditions.len() > MAX_CONDITIONS || conditions.iter().any(too_long)
+    }
+
+    pub fn withheld(&self, rules: &Rules) -> Withheld {
+        let owners = self.owners(rules);
+        let conditions = tenant_conditions(self, &owners);
+        Withheld {
+            over_limit: conditions.len().saturating_sub(MAX_CONDITIONS),
+            text_cut: conditions.iter().take(MAX_CONDITIONS).any(|condition| too_long(condition)),
+        }
+    }
+}

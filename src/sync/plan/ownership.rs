@@ -1,0 +1,182 @@
+//! Who owns a condition. docs/ownership.md has the same table.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::Serialize;
+use strum::IntoStaticStr;
+
+use super::{Pair, Rule, Rules};
+use crate::sync::pod::{Author, Pod, Side};
+
+const BUILT_IN: [&str; 9] = [
+    "Ready",
+    "ContainersReady",
+    "Initialized",
+    "PodScheduled",
+    "PodReadyToStartContainers",
+    "PodResizePending",
+    "PodResizeInProgress",
+    "PodResizePreemptionDisabled",
+    "AllContainersRestarting",
+];
+const DISRUPTION: &str = "DisruptionTarget";
+
+pub(super) fn is_built_in(kind: &str) -> bool {
+    BUILT_IN.contains(&kind)
+}
+
+pub(super) fn is_custom(kind: &str) -> bool {
+    kind != DISRUPTION && !is_built_in(kind)
+}
+
+/// The rows of the ownership table.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, IntoStaticStr)]
+#[strum(serialize_all = "kebab-case")]
+#[serde(rename_all = "kebab-case")]
+pub enum Owner {
+    BuiltIn,
+    Disruption,
+    /// The rules are not known.
+    Undecided,
+    Revoked,
+    HostShared,
+    Leaked,
+    Reserved,
+    Tenant,
+    Withdrawn,
+    Untraced,
+    HostGate,
+    Refused,
+    HostOnly,
+}
+
+impl Owner {
+    pub fn goes_up(self) -> bool {
+        matches!(self, Self::BuiltIn | Self::Disruption | Self::HostShared | Self::HostGate)
+    }
+}
+
+pub type Owners<'a> = BTreeMap<&'a str, Owner>;
+
+/// What one pod has of a type.
+#[derive(Clone, Copy)]
+struct Standing {
+    /// `None` if the pod has no such condition.
+    author: Option<Author>,
+    is_gate: bool,
+}
+
+/// Sets, because a tenant can have thousands of conditions and gates.
+struct Types<'a> {
+    pod: &'a Pod,
+    side: Side,
+    conditions: BTreeSet<&'a str>,
+    gates: BTreeSet<&'a str>,
+}
+
+impl<'a> Types<'a> {
+    fn of(pair: &'a Pair, side: Side) -> Self {
+        let pod = pair.pod(side);
+        let conditions = pod.status.conditions.iter().map(|condition| condition.kind.as_str()).collect();
+        Self {
+            pod,
+            side,
+            conditions,
+            gates: pod.declared.readiness_gates.iter().map(String::as_str).collect(),
+        }
+    }
+
+    fn standing(&self, kind: &str) -> Standing {
+        let author = self.conditions.contains(kind).then(|| self.pod.authors.of(kind, self.side));
+        Standing { author, is_gate: self.gates.contains(kind) }
+    }
+}
+
+impl Pair {
+    /// For people: a gate that nobody has set yet is the tenant's to set.
+    pub fn shown_owner(&self, kind: &str, owner: Owner) -> Owner {
+        let is_unset = self.virtual_pod.has_gate(kind) && self.host_pod.status.condition(kind).is_none();
+        if owner == Owner::HostOnly && is_unset { Owner::Tenant } else { owner }
+    }
+
+    /// The owner of every condition type on either pod, and of every readiness gate.
+    pub fn owners(&self, rules: &Rules) -> Owners<'_> {
+        let [v, h] = Side::BOTH.map(|side| Types::of(self, side));
+        let mut owners = Owners::new();
+        for kind in [&v.conditions, &h.conditions, &v.gates, &h.gates].into_iter().flatten() {
+            owners.entry(kind).or_insert_with(|| match *kind {
+                DISRUPTION => Owner::Disruption,
+                _ if is_built_in(kind) => Owner::BuiltIn,
+                _ if rules.unknown => Owner::Undecided,
+                _ => self.custom_owner(kind, rules.rule_for(kind), v.standing(kind), h.standing(kind)),
+            });
+        }
+        owners
+    }
+
+    /// Only the rule and the host pod's records decide whether the host pod may change. The virtual pod's records,
+    /// which a tenant can forge, decide no more than what becomes of the virtual pod's own condition.
+    fn custom_owner(&self, kind: &str, rule: Option<Rule>, v: Standing, h: Standing) -> Owner {
+        let host_authors = &self.host_pod.authors;
+        let is_reserved = rule == Some(Rule::Reserved) || (h.is_gate && !v.is_gate);
+        let is_known_copy = || self.history.is_known_copy(&self.virtual_pod, kind);
+        let is_copy = match (v.author, h.author) {
+            (Some(Author::Syncer), Some(_)) => true,
+            // The same as if the host pod had it, or a tenant could find out whether it does.
+            (Some(Author::Syncer), None) if is_reserved => true,
+            (Some(Author::Syncer), None) => {
+                !self.may_be_from_an_inner_vcluster(kind, v.is_gate) || is_known_copy()
+            }
+            (Some(Author::Unknown), None) => v.is_gate && !is_reserved && is_known_copy(),
+            _ => false,
+        };
+
+        // Where the host is a vcluster too, its syncer brings the real host's conditions under the same managers.
+        let may_be_from_above = host_authors.syncer_set_phase && host_authors.applied(kind).is_empty();
+
+        if is_reserved || rule == Some(Rule::Host) {
+            let holds_tenants_value = h.author.is_some()
+                && !may_be_from_above
+                && (h.author == Some(Author::Syncer) || host_authors.syncer_overwrote(kind));
+            return if holds_tenants_value {
+                Owner::Revoked
+            } else if rule == Some(Rule::Host) {
+                Owner::HostShared
+            } else if is_copy {
+                Owner::Leaked
+            } else {
+                Owner::Reserved
+            };
+        }
+
+        let tenant_wins = rule == Some(Rule::Tenant);
+        let is_pushed = h.author == Some(Author::Syncer)
+            || (tenant_wins && h.author.is_some() && host_authors.syncer_created(kind));
+        let is_set_by_tenant = v.author.is_some() && !is_copy;
+        if is_pushed && (is_set_by_tenant || !may_be_from_above) {
+            if v.author.is_some() { Owner::Tenant } else { Owner::Withdrawn }
+        } else if is_set_by_tenant {
+            match h.author {
+                None => Owner::Tenant,
+                Some(_) if tenant_wins => Owner::Tenant,
+                // It may be our own push, so the tenant's value must not be overwritten either.
+                Some(Author::Unknown) => Owner::Untraced,
+                Some(_) if v.is_gate => Owner::HostGate,
+                Some(_) => Owner::Refused,
+            }
+        } else if v.is_gate && (is_copy || h.author.is_some()) {
+            Owner::HostGate
+        } else if is_copy {
+            Owner::Leaked
+        } else {
+            Owner::HostOnly
+        }
+    }
+
+    /// For a condition that a syncer wrote on the virtual pod, and that the host pod lacks. A vcluster inside this
+    /// one writes its tenant's conditions under the same manager as stock vcluster wrote its copies of the host's.
+    fn may_be_from_an_inner_vcluster(&self, kind: &str, is_gate: bool) -> bool {
+        let authors = &self.virtual_pod.authors;
+        authors.vcluster_is_the_syncer_of(kind) && (is_gate || !authors.vcluster_set_a_field)
+    }
+}

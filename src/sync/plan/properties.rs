@@ -1,0 +1,198 @@
+//! Seeded property tests. A failure names its seed.
+
+use fastrand::Rng;
+use serde_json::json;
+
+use super::{
+    tests::{pair, rules},
+    *,
+};
+use crate::{sync::pod::FIELD_MANAGER, testing::fixture::Fixture};
+
+const FROM_HOST: [&str; 4] = ["Ready", "PodScheduled", "DisruptionTarget", "shared/a"];
+const CUSTOM: [&str; 4] = ["reserved/a", "a", "b", "c"];
+const MANAGERS: [&str; 5] = [FIELD_MANAGER, "vcluster", "kubelet", "controller", "ancient-changes"];
+
+/// Every text on the pod holds `mark`, so that it can be traced to the other pod.
+fn random_pod(rng: &mut Rng, mark: &str) -> Fixture {
+    let mut pod = Fixture::new()
+        .metadata("generation", json!(rng.i64(0..3)))
+        .phase(
+            rng.choice(["Pending", "Running", "Running", "Failed"]).unwrap(),
+            rng.choice(if mark == "tenant" { &MANAGERS[..] } else { &MANAGERS[2..] }).unwrap(),
+        )
+        .field("observedGeneration", json!(rng.bool().then(|| rng.i64(1..4))))
+        .field("containerStatuses", json!([{"name": "app", "restartCount": rng.u8(..2)}, {"name": mark}]));
+    let mut kinds: Vec<_> = FROM_HOST.iter().chain(&CUSTOM).map(|kind| kind.to_string()).collect();
+    if rng.u8(..30) == 0 {
+        kinds.extend((0..110).map(|n| format!("many{n}")));
+    }
+    rng.shuffle(&mut kinds);
+    for kind in kinds {
+        let is_gate = rng.u8(..5) == 0;
+        if is_gate {
+            pod = pod.gate(&kind);
+        }
+        // A syncer's value of such a type is revoked first, which takes a round of its own.
+        let may_be_kept_for_host = mark == "secret" && (is_gate || kind.contains('/'));
+        let managers = if may_be_kept_for_host { &MANAGERS[2..] } else { &MANAGERS };
+        let copies = rng.choice([0, 0, 1, 1, 1, 1, 2]).unwrap();
+        for _ in 0..copies {
+            let message = format!("{mark}:{kind};").repeat(if rng.u8(..50) == 0 { 900 } else { 1 });
+            pod = pod.raw_condition(json!({"type": kind, "status": rng.choice(["True", "False"]),
+                "message": message, "observedGeneration": rng.i64(0..4)}));
+        }
+        if copies > 0 {
+            pod = pod.created_by(&kind, rng.choice(managers).unwrap());
+        }
+    }
+    pod
+}
+
+/// The pod as a server stores it after our write: we are the creator of what we added.
+fn written(pod: &Fixture, wanted: Status) -> Pod {
+    let before = pod.pod().status;
+    let added = wanted.conditions.iter().filter(|c| before.condition(&c.kind).is_none());
+    let pod = added.fold(pod.clone(), |pod, condition| pod.created_by(&condition.kind, FIELD_MANAGER));
+    Pod { status: wanted, ..pod.pod() }
+}
+
+fn plan(pair: &Pair, side: Side) -> Option<Update> {
+    pair.plan(side, &rules(), &Storable::default())
+}
+
+/// Calls `check` with random pairs before and after one write to each side.
+fn for_random_pairs(check: impl Fn(u64, &Pair, &Pair)) {
+    for seed in 0..400 {
+        let rng = &mut Rng::with_seed(seed);
+        let pods = crate::sync::pod::PerSide::of(random_pod(rng, "tenant"), random_pod(rng, "secret"));
+        let before = pair(&pods[Side::Virtual], &pods[Side::Host]);
+        let mut after = before.clone();
+        for side in Side::BOTH {
+            if let Some(update) = plan(&before, side) {
+                *after.pod_mut(side) = written(&pods[side], update.wanted);
+            }
+        }
+        check(seed, &before, &after);
+    }
+}
+
+#[test]
+fn one_write_to_each_side_converges() {
+    for_random_pairs(|seed, _, after| {
+        for side in Side::BOTH {
+            // `written` leaves no record of an apply, so a pin may still be due.
+            let change = plan(after, side).filter(|update| !update.is_pin());
+            assert_eq!(change.map(|update| update.describe()), None, "seed {seed}, {side}");
+        }
+    });
+}
+
+#[test]
+fn planning_is_idempotent() {
+    for_random_pairs(|seed, _, after| {
+        // Order alone is no reason for a write, so the pod may have another.
+        let [wanted, current] =
+            [up::status(after, &rules()), after.virtual_pod.status.clone()].map(|mut status| {
+                status.conditions.sort_by(|a, b| a.kind.cmp(&b.kind));
+                status
+            });
+        assert_eq!(wanted, current, "seed {seed}");
+        assert_eq!(down::status(after, &after.owners(&rules())), after.host_pod.status, "seed {seed}");
+    });
+}
+
+#[test]
+fn nothing_of_the_hosts_own_goes_up() {
+    for_random_pairs(|seed, _, after| {
+        let status = &after.virtual_pod.status;
+        for condition in status.conditions.iter().filter(|c| c.message.contains("secret")) {
+            assert!(FROM_HOST.contains(&condition.kind.as_str()), "seed {seed}: {}", condition.kind);
+        }
+        assert!(status.fields.values().all(|json| !json.text().contains("secret")), "seed {seed}");
+    });
+}
+
+#[test]
+fn an_upward_write_has_the_hosts_order_and_then_the_virtual_pods_own() {
+    for_random_pairs(|seed, before, _| {
+        let update = plan(before, Side::Virtual).filter(|_| !before.virtual_pod.status.is_finished());
+        let (owners, host) = (before.owners(&rules()), &before.host_pod.status.conditions);
+        let place = |condition: &Condition| {
+            let on_host = host.iter().position(|source| source.kind == condition.kind);
+            on_host.filter(|_| owners[condition.kind.as_str()].goes_up()).unwrap_or(usize::MAX)
+        };
+        assert!(update.is_none_or(|update| update.wanted.conditions.is_sorted_by_key(place)), "seed {seed}");
+    });
+}
+
+#[test]
+fn built_in_and_reserved_conditions_never_go_down() {
+    for_random_pairs(|seed, before, after| {
+        let the_hosts = |pair: &Pair| {
+            let mut status = pair.host_pod.status.clone();
+            status.conditions.retain(|c| {
+                FROM_HOST.contains(&c.kind.as_str())
+                    || c.kind.starts_with("reserved/")
+                    || (pair.host_pod.has_gate(&c.kind) && !pair.virtual_pod.has_gate(&c.kind))
+            });
+            status
+        };
+        assert_eq!(the_hosts(before), the_hosts(after), "seed {seed}");
+    });
+}
+
+#[test]
+fn no_write_loses_what_another_writer_created() {
+    for_random_pairs(|seed, before, after| {
+        for side in Side::BOTH {
+            let (old, new) = (before.pod(side), after.pod(side));
+            for kind in CUSTOM.into_iter().filter(|kind| !old.authors.syncer_created(kind)) {
+                let shows_the_hosts = side == Side::Virtual
+                    && old.has_gate(kind)
+                    && before.host_pod.authors.someone_else_wrote(kind);
+                if old.status.condition(kind).is_some() && !shows_the_hosts {
+                    assert_eq!(old.status.condition(kind), new.status.condition(kind), "seed {seed}, {side}");
+                }
+            }
+        }
+    });
+}
+
+#[test]
+fn what_is_copied_keeps_within_the_limits() {
+    for_random_pairs(|seed, _, after| {
+        let copied =
+            |side, mark| after.pod(side).status.conditions.iter().filter(move |c| c.message.contains(mark));
+        assert!(copied(Side::Host, "tenant").count() <= MAX_CONDITIONS, "seed {seed}");
+        assert!(copied(Side::Host, "tenant").all(|c| c.message.len() <= MAX_TEXT_BYTES), "seed {seed}");
+        for (side, mark) in [(Side::Host, "tenant"), (Side::Virtual, "secret")] {
+            assert!(
+                copied(side, mark).all(|c| c.observed_generation <= after.pod(side).generation),
+                "seed {seed}"
+            );
+        }
+    });
+}
+
+#[test]
+fn no_virtual_pod_changes_what_a_host_controller_has_written() {
+    for seed in 0..400 {
+        let rng = &mut Rng::with_seed(seed);
+        let (mut v, mut h) = (random_pod(rng, "tenant"), random_pod(rng, "host"));
+        let edited: Vec<_> = CUSTOM.into_iter().filter(|_| rng.bool()).collect();
+        for kind in &edited {
+            h = h.edited_by(kind, "controller");
+            v = if rng.bool() {
+                v.applied(kind, &["status"])
+            } else {
+                v.edited_by(kind, rng.choice(MANAGERS).unwrap())
+            };
+        }
+        let pair = pair(&v, &h);
+        let wanted = down::status(&pair, &pair.owners(&rules()));
+        for kind in edited.into_iter().filter(|kind| pair.host_pod.status.condition(kind).is_some()) {
+            assert_eq!(wanted.condition(kind), pair.host_pod.status.condition(kind), "seed {seed}");
+        }
+    }
+}

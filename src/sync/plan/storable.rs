@@ -1,0 +1,79 @@
+//! Which status fields a server can store. Older ones drop newer fields and still answer 200.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde_json::Value;
+
+use crate::sync::pod::Status;
+
+/// Stored by every supported server. If one of these goes missing on one pod, admission control
+/// did it, and that says nothing about other pods.
+const POD_FIELDS: [&str; 11] = [
+    "phase",
+    "reason",
+    "message",
+    "nominatedNodeName",
+    "hostIP",
+    "podIP",
+    "podIPs",
+    "startTime",
+    "initContainerStatuses",
+    "containerStatuses",
+    "ephemeralContainerStatuses",
+];
+const CONDITION_FIELDS: [&str; 5] = ["status", "reason", "message", "lastProbeTime", "lastTransitionTime"];
+const CONTAINER_FIELDS: [&str; 8] =
+    ["state", "lastState", "ready", "restartCount", "image", "imageID", "containerID", "started"];
+
+/// What is known of one server, by path such as `containerStatuses[].user`.
+#[derive(Clone, Debug, Default)]
+pub struct Storable(BTreeMap<String, bool>);
+
+impl Storable {
+    /// `None` until a write or a pod has shown it.
+    pub fn stores(&self, path: &str) -> Option<bool> {
+        let everywhere = match path.split_once("[].") {
+            None => POD_FIELDS.contains(&path),
+            Some(("conditions", field)) => CONDITION_FIELDS.contains(&field),
+            Some((list, field)) => {
+                POD_FIELDS.contains(&list)
+                    && CONTAINER_FIELDS.contains(&field.split('.').next().unwrap_or(field))
+            }
+        };
+        if everywhere { Some(true) } else { self.0.get(path).copied() }
+    }
+
+    pub fn dropped_paths(&self) -> impl Iterator<Item = &String> {
+        self.0.iter().filter(|(_, stored)| !**stored).map(|(path, _)| path)
+    }
+
+    pub fn record(&mut self, path: &str, stored: bool) {
+        self.0.insert(path.to_owned(), stored);
+    }
+
+    /// Learns without writing: any of `paths` that a pod holds can be stored.
+    pub fn observe(&mut self, status: &Status, paths: &BTreeSet<String>) {
+        self.observe_value("conditions", &status.conditions_json().value(), paths);
+        for (name, json) in &status.fields {
+            self.observe_value(name, &json.value(), paths);
+        }
+    }
+
+    fn observe_value(&mut self, path: &str, value: &Value, paths: &BTreeSet<String>) {
+        if value.is_null() || !paths.iter().any(|wanted| wanted.starts_with(path)) {
+            return;
+        }
+        if paths.contains(path) {
+            self.record(path, true);
+        }
+        match value {
+            Value::Array(items) => {
+                items.iter().for_each(|v| self.observe_value(&format!("{path}[]"), v, paths))
+            }
+            Value::Object(map) => {
+                map.iter().for_each(|(k, v)| self.observe_value(&format!("{path}.{k}"), v, paths))
+            }
+            _ => {}
+        }
+    }
+}

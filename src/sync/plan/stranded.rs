@@ -1,0 +1,108 @@
+//! Ends a virtual pod that is being deleted and has no host pod, as Kubernetes ends one whose node is gone.
+//! Nothing else would, and a Job waits for the end of a pod before it replaces it.
+
+use k8s_openapi::jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use super::{Storable, Update, containers, list};
+use crate::sync::pod::{Condition, Deletion, Json, Pod, Status};
+
+pub const REASON: &str = "HostPodDeleted";
+pub const MESSAGE: &str = "The pod was removed from its node before its end was reported.";
+
+/// What a kubelet reports for a container that it cannot find any more.
+const LOST_REASON: &str = "ContainerStatusUnknown";
+const LOST_EXIT_CODE: i32 = 137;
+
+#[derive(Serialize, Deserialize)]
+struct ContainerStatus {
+    #[serde(default)]
+    state: State,
+    #[serde(default)]
+    ready: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    started: Option<bool>,
+    #[serde(flatten)]
+    rest: Map<String, Value>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+struct State {
+    #[serde(skip_serializing)]
+    running: Option<Running>,
+    terminated: Option<Value>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Running {
+    started_at: Option<String>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Terminated<'a> {
+    exit_code: i32,
+    reason: &'a str,
+    message: &'a str,
+    started_at: Option<String>,
+    finished_at: &'a str,
+}
+
+/// The second from which `v` is stranded if it has no host pod. `None` if it cannot be.
+pub fn from(v: &Pod) -> Option<i64> {
+    let Deletion { deadline, forced } = v.deletion?;
+    (!v.status.is_finished() && !v.controlled_by_another).then_some(if forced { 0 } else { deadline })
+}
+
+/// Dated by the deletion, so that every replica and every retry plans the same write.
+pub fn plan(v: &Pod, storable: &Storable) -> Option<Update> {
+    let time = Timestamp::from_second(v.deletion?.deadline).ok()?.to_string();
+    let mut status = v.status.clone();
+    status.set_field("phase", Some(Json::of(&"Failed")));
+    if status.condition("PodReadyToStartContainers").is_some() {
+        set_condition(&mut status, "PodReadyToStartContainers", "False", "", "", &time);
+    }
+    for kind in ["Ready", "ContainersReady"] {
+        set_condition(&mut status, kind, "False", "PodFailed", "", &time);
+    }
+    // An eviction has a better reason to give.
+    if !status.condition("DisruptionTarget").is_some_and(Condition::is_true) {
+        set_condition(&mut status, "DisruptionTarget", "True", REASON, MESSAGE, &time);
+    }
+    for field in containers::LISTS {
+        let mut containers: Vec<ContainerStatus> = status.field(field).unwrap_or_default();
+        containers.iter_mut().for_each(|container| terminate(container, &time));
+        status.set_field(field, list(&containers));
+    }
+    Update::between(&v.status, status, storable)
+}
+
+fn set_condition(pod: &mut Status, kind: &str, status: &str, reason: &str, message: &str, time: &str) {
+    if pod.condition(kind).is_none() {
+        pod.conditions.push(Condition { kind: kind.to_owned(), ..Condition::default() });
+    }
+    for condition in pod.conditions.iter_mut().filter(|condition| condition.kind == kind) {
+        if condition.status != status {
+            condition.last_transition_time = Some(time.to_owned());
+        }
+        (condition.status, condition.reason, condition.message) =
+            (status.into(), reason.into(), message.into());
+    }
+}
+
+fn terminate(container: &mut ContainerStatus, finished_at: &str) {
+    if container.state.terminated.is_none() {
+        let started_at = container.state.running.take().and_then(|running| running.started_at);
+        let lost = Terminated {
+            exit_code: LOST_EXIT_CODE,
+            reason: LOST_REASON,
+            message: MESSAGE,
+            started_at,
+            finished_at,
+        };
+        container.state.terminated = serde_json::to_value(lost).ok();
+        (container.ready, container.started) = (false, Some(false));
+    }
+}

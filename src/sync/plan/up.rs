@@ -1,0 +1,141 @@
+//! What the virtual pod should have: the host's status, less what is not the tenant's business.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::{
+    Owner, Pair, Rules, claims, containers, distinct, generation::Generations, ownership::Owners,
+    ready_message,
+};
+use crate::sync::pod::{Author, Condition, Json, Side, Status};
+
+pub(super) const OBSERVED_GENERATION: &str = "observedGeneration";
+const READY: &str = "Ready";
+const START_TIME: &str = "startTime";
+
+pub(super) fn status(pair: &Pair, rules: &Rules) -> Status {
+    let (v, h) = (&pair.virtual_pod, &pair.host_pod);
+    let owners = pair.owners(rules);
+
+    // Controllers have acted on the end of this pod, so it must neither come back to life nor get another end.
+    let ended = v.status.is_finished() && (!v.authors.someone_else_set_phase || v.is_terminating());
+    if ended && (!h.status.is_finished() || is_another_run(pair)) {
+        let mut status = v.status.clone();
+        status.conditions.retain(|condition| owners.get(condition.kind.as_str()) != Some(&Owner::Leaked));
+        return status;
+    }
+
+    let generations = Generations::of(pair);
+    let mut status =
+        Status { conditions: conditions(pair, &owners, &generations), fields: h.status.fields.clone() };
+    let mut keep = |field| status.set_field(field, v.status.fields.get(field).cloned());
+    keep("qosClass");
+    // The host's scheduler makes this claim, so it has no name in the virtual cluster.
+    keep("extendedResourceClaimStatus");
+    if ended && v.is_terminating() {
+        keep("phase");
+    }
+    // vcluster deletes a started pod that has no host pod in its cache, and that cache may lag behind ours.
+    // A finished pod gets its start time all the same, or vcluster could run it again.
+    if pair.beside_vcluster && !v.bound && !h.status.is_finished() {
+        keep(START_TIME);
+    }
+    if status.is_ready() && !v.status.is_ready() && waits_for_a_gate(pair, &owners, &status) {
+        hold_ready(&mut status, &v.status);
+    }
+    if v.bound {
+        status.set_field("nominatedNodeName", None);
+    }
+    let [source, current] = [h, v].map(|pod| pod.status.field(OBSERVED_GENERATION).unwrap_or(0));
+    let generation = generations.translate(source, current);
+    status.set_field(OBSERVED_GENERATION, (generation > 0).then(|| Json::of(&generation)));
+    containers::translate(pair, &mut status);
+    claims::translate(pair, &mut status);
+    status
+}
+
+/// Whether the virtual pod's status is from another host pod. vcluster makes a second one if its cache missed the first.
+fn is_another_run(pair: &Pair) -> bool {
+    let [v, h] = Side::BOTH.map(|side| pair.pod(side).status.fields.get(START_TIME));
+    v.is_some() && v != h
+}
+
+/// Whether the virtual pod, given `wanted`, would have an unmet readiness gate. The host's `Ready` is then from
+/// before the kubelet saw that gate.
+fn waits_for_a_gate(pair: &Pair, owners: &Owners, wanted: &Status) -> bool {
+    let v = &pair.virtual_pod;
+    let values: BTreeMap<_, _> = distinct(wanted).map(|c| (c.kind.as_str(), c.is_true())).collect();
+    let host_gates: BTreeSet<_> = pair.host_pod.declared.readiness_gates.iter().collect();
+    let ready_was_taken_back = v.status.condition(READY).is_some() && v.authors.someone_else_wrote(READY);
+    for gate in v.declared.readiness_gates.iter().filter(|gate| host_gates.contains(gate)) {
+        let is_unmet = match (owners.get(gate.as_str()), values.get(gate.as_str())) {
+            // The kubelet reads a value that the virtual pod does not show.
+            (Some(Owner::Reserved | Owner::Revoked | Owner::Leaked), _) => false,
+            (Some(Owner::Undecided), value) => {
+                value == Some(&false) && v.authors.of(gate, Side::Virtual) != Author::Syncer
+            }
+            (Some(Owner::Withdrawn), _) => true,
+            (_, Some(is_true)) => !is_true,
+            // A virtual kubelet may ignore gates, and a pod whose gate nobody ever sets is Ready there.
+            (_, None) => ready_was_taken_back,
+        };
+        if is_unmet {
+            return true;
+        }
+    }
+    false
+}
+
+fn hold_ready(wanted: &mut Status, current: &Status) {
+    let Some(index) = wanted.conditions.iter().position(|condition| condition.kind == READY) else { return };
+    wanted.conditions.splice(index..=index, current.condition(READY).cloned());
+}
+
+/// The host's in the host's order, and then the virtual pod's own.
+fn conditions(pair: &Pair, owners: &Owners, generations: &Generations) -> Vec<Condition> {
+    let v = &pair.virtual_pod;
+    let owner = |condition: &Condition| owners.get(condition.kind.as_str()).copied();
+    let copy = |source: &Condition| {
+        let current = v.status.condition(&source.kind).map_or(0, |current| current.observed_generation);
+        let mut copy = source.clone();
+        copy.observed_generation = generations.translate(source.observed_generation, current);
+        if owner(source) == Some(Owner::HostGate) {
+            // Controllers name load balancers, zones and accounts there.
+            copy.message.clear();
+        }
+        if source.kind == READY && !source.is_true() {
+            hide_host_gates(&mut copy, pair, owners);
+        }
+        copy
+    };
+    let sources: Vec<_> =
+        distinct(&pair.host_pod.status).filter(|source| owner(source).is_some_and(Owner::goes_up)).collect();
+    let copied: BTreeSet<_> = sources.iter().map(|source| &source.kind).collect();
+    let own = v.status.conditions.iter().filter(|condition| match owner(condition) {
+        // A mere copy of the host's is not the virtual pod's own.
+        Some(Owner::Disruption) => {
+            !copied.contains(&condition.kind)
+                && v.authors.of(&condition.kind, Side::Virtual) != Author::Syncer
+        }
+        Some(Owner::BuiltIn | Owner::HostShared | Owner::HostGate | Owner::Leaked) => false,
+        _ => true,
+    });
+    sources.iter().copied().map(copy).chain(own.cloned()).collect()
+}
+
+fn hide_host_gates(ready: &mut Condition, pair: &Pair, owners: &Owners) {
+    let h = &pair.host_pod;
+    let declared: BTreeSet<_> =
+        pair.virtual_pod.declared.readiness_gates.iter().map(String::as_str).collect();
+    let is_visible = |gate: &str| match owners.get(gate) {
+        Some(Owner::BuiltIn | Owner::Disruption | Owner::HostShared) => true,
+        Some(Owner::Reserved | Owner::Revoked | Owner::Leaked) => false,
+        // The gate may be reserved.
+        Some(Owner::Undecided) if h.status.condition(gate).is_some() => {
+            declared.contains(gate) && h.authors.of(gate, Side::Host) == Author::Syncer
+        }
+        _ => declared.contains(gate),
+    };
+    if !h.declared.readiness_gates.iter().all(|gate| is_visible(gate)) {
+        ready_message::redact(ready, is_visible);
+    }
+}

@@ -1,0 +1,227 @@
+//! The difference between a status and the wanted one, and the patch that closes it.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+    hash::{DefaultHasher, Hash, Hasher},
+};
+
+use serde_json::Value;
+
+use super::{Storable, apply};
+use crate::sync::{
+    Verb,
+    pod::{Condition, Json, Pod, Status},
+    text::printable,
+};
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Subject {
+    Condition(String),
+    Field(String),
+}
+
+impl fmt::Display for Subject {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Condition(kind) => write!(f, "conditions[{}]", printable(kind)),
+            Self::Field(name) => f.write_str(&printable(name)),
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Update {
+    pub wanted: Status,
+    /// What certainly differs. Empty for a pin, and if the write would only add `unconfirmed` fields.
+    pub subjects: Vec<Subject>,
+    /// Paths that the pod lacks, and that its server may or may not be able to store.
+    pub unconfirmed: BTreeSet<String>,
+    /// Equal for two updates that set the same things to the same values.
+    pub intent: u64,
+    /// The conditions to state, if the write is a [server-side apply](apply).
+    pub(super) applied: Option<Json>,
+}
+
+/// A request to `pods/status`.
+#[derive(Clone)]
+pub struct Patch {
+    pub verb: Verb,
+    pub body: String,
+}
+
+impl Update {
+    pub fn between(current: &Status, wanted: Status, storable: &Storable) -> Option<Self> {
+        let mut comparison = Comparison { storable, unconfirmed: BTreeSet::new() };
+        let mut subjects = Vec::new();
+        let mut intent = DefaultHasher::new();
+
+        if current.conditions != wanted.conditions {
+            for (kind, [have, want]) in paired_conditions(current, &wanted) {
+                // Only the newer fields need the comparison that knows what a server stores.
+                let plain = want.iter().all(|c| c.unknown.is_none())
+                    && have
+                        .iter()
+                        .map(|c| c.observed_generation)
+                        .eq(want.iter().map(|c| c.observed_generation));
+                if have != want
+                    && (plain || comparison.differs("conditions", &as_value(&have), &as_value(&want)))
+                {
+                    (kind, want).hash(&mut intent);
+                    subjects.push(Subject::Condition(kind.to_owned()));
+                }
+            }
+        }
+        for (name, have, want) in changed_fields(current, &wanted) {
+            let [have_value, want_value] = [have, want].map(|json| json.map(Json::value).unwrap_or_default());
+            if comparison.differs(name, &have_value, &want_value) {
+                (name, want).hash(&mut intent);
+                subjects.push(Subject::Field(name.to_owned()));
+            }
+        }
+
+        let unconfirmed = comparison.unconfirmed;
+        unconfirmed.hash(&mut intent);
+        let needed = !subjects.is_empty() || !unconfirmed.is_empty();
+        needed.then(|| Self { wanted, subjects, unconfirmed, intent: intent.finish(), applied: None })
+    }
+
+    pub(super) fn pin(current: &Status, applied: Json) -> Self {
+        let mut intent = DefaultHasher::new();
+        applied.hash(&mut intent);
+        let (subjects, unconfirmed) = Default::default();
+        Self {
+            wanted: current.clone(),
+            subjects,
+            unconfirmed,
+            intent: intent.finish(),
+            applied: Some(applied),
+        }
+    }
+
+    /// The write changes nothing but the pod's records.
+    pub fn is_pin(&self) -> bool {
+        self.subjects.is_empty() && self.unconfirmed.is_empty()
+    }
+
+    /// The types that the write changes or removes.
+    pub fn conditions(&self) -> impl Iterator<Item = &str> {
+        self.subjects.iter().filter_map(|subject| match subject {
+            Subject::Condition(kind) => Some(kind.as_str()),
+            Subject::Field(_) => None,
+        })
+    }
+
+    pub fn patch(&self, pod: &Pod) -> Patch {
+        match &self.applied {
+            Some(conditions) => Patch { verb: Verb::Apply, body: apply::body(pod, conditions) },
+            None => Patch { verb: Verb::JsonPatch, body: self.json_patch(pod) },
+        }
+    }
+
+    /// A JSON patch that replaces whole fields, and only on this very version of this very pod.
+    /// Merging patches would keep cleared fields and join lists of addresses.
+    fn json_patch(&self, pod: &Pod) -> String {
+        let mut operations = Vec::new();
+        let mut set = |path: &str, json: &str| {
+            operations.push(format!(r#"{{"op":"add","path":{},"value":{json}}}"#, Json::of(&path).text()));
+        };
+        set("/metadata/uid", Json::of(&pod.id.uid).text());
+        set("/metadata/resourceVersion", &format!(r#""{}""#, pod.resource_version));
+        // Even where they look unchanged: the pod may hold a time that its server cannot read back.
+        set("/status/conditions", self.wanted.conditions_json().text());
+        for (name, have, want) in changed_fields(&pod.status, &self.wanted) {
+            // Some servers restore a list that is null, taking it for an old client's omission.
+            let cleared = if have.is_some_and(|json| json.text().starts_with('[')) { "[]" } else { "null" };
+            let path = format!("/status/{}", name.replace('~', "~0").replace('/', "~1"));
+            set(&path, want.map_or(cleared, Json::text));
+        }
+        format!("[{}]", operations.join(","))
+    }
+
+    /// What can still be written after a server called `invalid` fields (`status.podIPs[1]`) invalid.
+    ///
+    /// They keep their value, so that one bad field does not hold back the rest. A container state
+    /// is refused for the transition, not the value: clearing the list lets the next write through.
+    pub fn without(&self, invalid: &[String], current: &Status, storable: &Storable) -> Option<Self> {
+        let mut wanted = self.wanted.clone();
+        for path in invalid {
+            let name = path.strip_prefix("status.")?.split(['.', '[']).next()?;
+            match name {
+                "conditions" => wanted.conditions.clone_from(&current.conditions),
+                _ if path.ends_with("].state") => wanted.set_field(name, None),
+                _ => {
+                    let singular = name.strip_suffix("IPs").map(|stem| format!("{stem}IP"));
+                    for name in singular.as_deref().into_iter().chain([name]) {
+                        wanted.set_field(name, current.fields.get(name).cloned());
+                    }
+                }
+            }
+        }
+        Self::between(current, wanted, storable)
+            .filter(|rest| !rest.subjects.is_empty() && rest.intent != self.intent)
+    }
+
+    pub fn describe(&self) -> String {
+        let subjects = self.subjects.iter().map(Subject::to_string);
+        printable(&subjects.chain(self.unconfirmed.iter().cloned()).collect::<Vec<_>>().join(", "))
+    }
+}
+
+/// Conditions by type, current and wanted. Their order alone is no reason for a write.
+fn paired_conditions<'a>(
+    current: &'a Status,
+    wanted: &'a Status,
+) -> BTreeMap<&'a str, [Vec<&'a Condition>; 2]> {
+    let mut pairs = BTreeMap::<_, [Vec<_>; 2]>::new();
+    for (index, status) in [current, wanted].into_iter().enumerate() {
+        for condition in &status.conditions {
+            pairs.entry(condition.kind.as_str()).or_default()[index].push(condition);
+        }
+    }
+    pairs
+}
+
+fn as_value(conditions: &[&Condition]) -> Value {
+    conditions.iter().map(|condition| serde_json::to_value(condition.wire()).unwrap_or_default()).collect()
+}
+
+fn changed_fields<'a>(
+    current: &'a Status,
+    wanted: &'a Status,
+) -> impl Iterator<Item = (&'a str, Option<&'a Json>, Option<&'a Json>)> {
+    // Most changes are of conditions, and one pass over both maps is quicker than looking each name up.
+    let differ = current.fields != wanted.fields;
+    let removed = current.fields.keys().filter(|name| !wanted.fields.contains_key(*name));
+    (differ.then(|| wanted.fields.keys().chain(removed)).into_iter().flatten())
+        .map(|name| (name.as_str(), current.fields.get(name), wanted.fields.get(name)))
+        .filter(|(_, have, want)| have != want)
+}
+
+struct Comparison<'a> {
+    storable: &'a Storable,
+    unconfirmed: BTreeSet<String>,
+}
+
+impl Comparison<'_> {
+    /// Null is absent. Visits everything, so that one write finds out about every field at once.
+    fn differs(&mut self, path: &str, have: &Value, want: &Value) -> bool {
+        match (have, want) {
+            _ if have == want => false,
+            (Value::Null, _) => self.storable.stores(path).unwrap_or_else(|| {
+                self.unconfirmed.insert(path.to_owned());
+                false
+            }),
+            (Value::Array(have), Value::Array(want)) if have.len() == want.len() => {
+                let path = format!("{path}[]");
+                have.iter().zip(want).filter(|(have, want)| self.differs(&path, have, want)).count() > 0
+            }
+            (Value::Object(have_map), Value::Object(want_map)) => {
+                let keys = want_map.keys().chain(have_map.keys().filter(|key| !want_map.contains_key(*key)));
+                keys.filter(|key| self.differs(&format!("{path}.{key}"), &have[*key], &want[*key])).count()
+                    > 0
+            }
+            _ => true,
+        }
+    }
+}

@@ -1,0 +1,162 @@
+//! The slim pod: what the planner needs of a pod, and nothing else. No I/O.
+//!
+//! ```text
+//! server JSON ─▶ RawObject ─▶ Pod ◀─▶ Packed
+//!                (borrowed)           (in the cache)
+//! ```
+
+mod authorship;
+mod decode;
+mod members;
+mod packed;
+mod parts;
+mod spec;
+mod status;
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+pub use authorship::{Author, Authors, FIELD_MANAGER};
+pub use decode::{Marks, OBJECT_NAME, RawObject};
+pub use packed::Packed;
+pub use parts::Parts;
+pub use spec::{Declared, Digest, FieldValue};
+pub use status::{Condition, Json, Status};
+
+/// The label that marks a host pod as a given vcluster's.
+pub const MANAGED_BY: &str = "vcluster.loft.sh/managed-by";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Side {
+    Virtual,
+    Host,
+}
+
+impl Side {
+    pub const BOTH: [Self; 2] = [Self::Virtual, Self::Host];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Virtual => "virtual",
+            Self::Host => "host",
+        }
+    }
+
+    pub fn other(self) -> Self {
+        match self {
+            Self::Virtual => Self::Host,
+            Self::Host => Self::Virtual,
+        }
+    }
+
+    /// The direction of a write to this side.
+    pub fn direction(self) -> &'static str {
+        match self {
+            Self::Virtual => "up",
+            Self::Host => "down",
+        }
+    }
+}
+
+impl fmt::Display for Side {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}
+
+/// One value for each cluster.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct PerSide<T>([T; 2]);
+
+impl<T> PerSide<T> {
+    pub fn new(make: impl FnMut(Side) -> T) -> Self {
+        Self(Side::BOTH.map(make))
+    }
+
+    pub fn of(virtual_side: T, host_side: T) -> Self {
+        Self([virtual_side, host_side])
+    }
+}
+
+impl<T> std::ops::Index<Side> for PerSide<T> {
+    type Output = T;
+
+    fn index(&self, side: Side) -> &T {
+        &self.0[side as usize]
+    }
+}
+
+impl<T> std::ops::IndexMut<Side> for PerSide<T> {
+    fn index_mut(&mut self, side: Side) -> &mut T {
+        &mut self.0[side as usize]
+    }
+}
+
+/// One incarnation of a pod: a recreated pod has the same name and another id.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct PodId {
+    pub namespace: String,
+    pub name: String,
+    pub uid: String,
+}
+
+impl fmt::Display for PodId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.namespace, self.name)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Deletion {
+    /// When the grace period ends, in seconds since the Unix epoch.
+    pub deadline: i64,
+    /// There is no grace period at all.
+    pub forced: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Pod {
+    pub id: PodId,
+    pub resource_version: u64,
+    pub generation: i64,
+    /// Seconds since the Unix epoch.
+    pub created: i64,
+    pub deletion: Option<Deletion>,
+    pub bound: bool,
+    /// The virtual pod that this one's annotations name. Meaningful on the host only.
+    pub belongs_to: Option<PodId>,
+    /// Marked as another controller's, so that vcluster does not sync it.
+    pub controlled_by_another: bool,
+    /// Of the labels and annotations that vcluster copies.
+    pub metadata: Digest,
+    pub declared: Declared,
+    pub status: Status,
+    pub authors: Authors,
+}
+
+impl Pod {
+    pub fn is_terminating(&self) -> bool {
+        self.deletion.is_some()
+    }
+
+    pub fn has_finished_by_itself(&self) -> bool {
+        !self.is_terminating() && self.status.is_finished()
+    }
+
+    /// A server gives each new pod a phase. `vcluster restore` clears the status behind its back.
+    pub fn is_restored(&self) -> bool {
+        !self.status.fields.contains_key("phase") && !self.is_terminating()
+    }
+
+    /// From when vcluster could make a host pod for this one at the latest, in seconds since the Unix epoch.
+    pub fn schedulable_since(&self) -> i64 {
+        let scheduled = self.status.condition("PodScheduled").filter(|scheduled| scheduled.is_true());
+        let time = scheduled.and_then(|scheduled| scheduled.last_transition_time.as_deref());
+        time.map_or(0, decode::seconds).max(self.created)
+    }
+
+    pub fn has_gate(&self, kind: &str) -> bool {
+        self.declared.readiness_gates.iter().any(|gate| gate == kind)
+    }
+}

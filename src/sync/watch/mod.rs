@@ -1,0 +1,174 @@
+//! List, then watch, for ever, as a state machine. No I/O; time is passed in.
+//!
+//! ```text
+//! poll ─▶ Request ─▶ (connection) ─▶ Frame ─▶ receive ─▶ Event
+//! ```
+//!
+//! Beyond an informer, it can say how current it is, and it delivers the last state of objects that
+//! were deleted while it was away.
+
+mod informer;
+mod pace;
+#[cfg(test)]
+mod tests;
+mod watcher;
+
+use std::{
+    ops::{Index, IndexMut},
+    time::{Duration, Instant},
+};
+
+use bytes::Bytes;
+use fastrand::Rng;
+
+pub use informer::Informer;
+pub use watcher::Watcher;
+
+use crate::sync::{
+    ApiError,
+    pod::{RawObject, Side},
+};
+
+/// Each replaces the watcher's connection.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Request {
+    /// A limit of 0 asks for everything.
+    List {
+        limit: u32,
+        token: String,
+    },
+    /// A list of one item, for the sake of its version.
+    Version,
+    Watch {
+        from: u64,
+        seconds: u64,
+    },
+}
+
+impl Request {
+    /// How long to wait for the headers, and then for each further byte.
+    pub fn timeouts(&self) -> (Duration, Duration) {
+        let (headers, silence) = match self {
+            // It stands in for a watch, and must show a silent connection as soon as that would.
+            Self::Version => (10, 10),
+            Self::List { .. } => (20, 20),
+            // The server ends each watch on time, which is the only heartbeat that it offers.
+            Self::Watch { seconds, .. } => (10, seconds + 5),
+        };
+        (Duration::from_secs(headers), Duration::from_secs(silence))
+    }
+}
+
+/// What a connection brings. The last three end it.
+#[derive(Debug)]
+pub enum Frame {
+    Opened,
+    /// An item of a list, or an object that was added or modified.
+    Object(Bytes),
+    Deleted(Bytes),
+    Bookmark(Bytes),
+    PageEnd {
+        version: u64,
+        token: String,
+    },
+    WatchEnd,
+    Failed(ApiError),
+}
+
+pub enum Event<'a> {
+    /// What is not `Listed` between this and `ListDone` no longer exists.
+    ListStarted,
+    Listed(RawObject<'a>),
+    ListDone,
+    /// Changes arrive from now on. With the error that this ends.
+    Connected(Option<ApiError>),
+    Changed(RawObject<'a>),
+    Deleted(RawObject<'a>),
+    /// A version from before the last list, which only a replay of deletions brings.
+    Replayed(RawObject<'a>),
+    /// An object that does not even say which it is.
+    Undecodable,
+    /// Changes no longer arrive. There is no error where the server merely ended the watch.
+    Interrupted(Option<&'a ApiError>),
+}
+
+/// The watch of the virtual cluster's pods, or of one host namespace's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum PodWatch {
+    Virtual,
+    Host(usize),
+}
+
+impl PodWatch {
+    pub fn side(self) -> Side {
+        match self {
+            Self::Virtual => Side::Virtual,
+            Self::Host(_) => Side::Host,
+        }
+    }
+}
+
+pub struct PodWatchers {
+    virtual_pods: Watcher,
+    host_pods: Vec<Watcher>,
+}
+
+impl PodWatchers {
+    /// `replay_from` is a version of the host from which on deletions matter.
+    pub fn new(host_scopes: usize, replay_from: Option<u64>, rng: &mut Rng) -> Self {
+        Self {
+            virtual_pods: Watcher::new(rng.fork()),
+            host_pods: (0..host_scopes).map(|_| Watcher::of_host_pods(rng.fork(), replay_from)).collect(),
+        }
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Watcher> {
+        std::iter::once(&self.virtual_pods).chain(&self.host_pods)
+    }
+
+    pub fn iter_mut(&mut self) -> impl Iterator<Item = (PodWatch, &mut Watcher)> {
+        let hosts = self.host_pods.iter_mut().enumerate().map(|(index, host)| (PodWatch::Host(index), host));
+        std::iter::once((PodWatch::Virtual, &mut self.virtual_pods)).chain(hosts)
+    }
+
+    /// Every cache has been whole at least once.
+    pub fn have_synced(&self) -> bool {
+        self.iter().all(Watcher::has_been_live)
+    }
+
+    pub fn all_live(&self) -> bool {
+        self.iter().all(Watcher::is_live)
+    }
+
+    pub fn host_position(&self) -> Option<u64> {
+        self.host_pods.iter().map(Watcher::position).min()?
+    }
+
+    /// Whether everything that happened in that cluster before `time` has been delivered.
+    pub fn are_caught_up(&self, side: Side, time: Instant) -> bool {
+        match side {
+            Side::Virtual => self.virtual_pods.is_caught_up(time),
+            Side::Host => self.host_pods.iter().all(|watcher| watcher.is_caught_up(time)),
+        }
+    }
+}
+
+impl Index<PodWatch> for PodWatchers {
+    type Output = Watcher;
+
+    fn index(&self, watch: PodWatch) -> &Watcher {
+        match watch {
+            PodWatch::Virtual => &self.virtual_pods,
+            PodWatch::Host(index) => &self.host_pods[index],
+        }
+    }
+}
+
+impl IndexMut<PodWatch> for PodWatchers {
+    fn index_mut(&mut self, watch: PodWatch) -> &mut Watcher {
+        match watch {
+            PodWatch::Virtual => &mut self.virtual_pods,
+            PodWatch::Host(index) => &mut self.host_pods[index],
+        }
+    }
+}

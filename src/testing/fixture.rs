@@ -1,0 +1,106 @@
+//! Builds pods for unit tests, through the real decoder.
+
+use serde_json::{Value, json};
+
+use crate::sync::pod::{FIELD_MANAGER, Pod};
+
+#[derive(Clone)]
+pub struct Fixture(Value);
+
+impl Fixture {
+    pub fn new() -> Self {
+        Self(json!({
+            "metadata": {"namespace": "ns", "name": "web", "uid": "u1", "resourceVersion": "1",
+                         "generation": 1, "managedFields": []},
+            "spec": {"containers": [{"name": "app"}], "readinessGates": []},
+            "status": {"phase": "Pending", "conditions": []},
+        }))
+    }
+
+    /// A host pod that belongs to [`Fixture::new`].
+    pub fn host(uid: &str) -> Self {
+        let pairing = json!({"vcluster.loft.sh/object-namespace": "ns",
+            "vcluster.loft.sh/object-name": "web", "vcluster.loft.sh/object-uid": "u1"});
+        Self::new().metadata("uid", json!(uid)).metadata("annotations", pairing)
+    }
+
+    pub fn metadata(mut self, name: &str, value: Value) -> Self {
+        self.0["metadata"][name] = value;
+        self
+    }
+
+    pub fn spec(mut self, name: &str, value: Value) -> Self {
+        self.0["spec"][name] = value;
+        self
+    }
+
+    pub fn field(mut self, name: &str, value: Value) -> Self {
+        self.0["status"][name] = value;
+        self
+    }
+
+    fn push(mut self, pointer: &str, value: Value) -> Self {
+        self.0.pointer_mut(pointer).unwrap().as_array_mut().unwrap().push(value);
+        self
+    }
+
+    fn owned_by(self, manager: &str, status: Value) -> Self {
+        self.push("/metadata/managedFields", json!({"manager": manager, "fieldsV1": {"f:status": status}}))
+    }
+
+    fn condition_owned_by(self, manager: &str, kind: &str, fields: Value) -> Self {
+        self.owned_by(manager, json!({"f:conditions": {format!("k:{}", json!({"type": kind})): fields}}))
+    }
+
+    pub fn spec_written_by(self, manager: &str) -> Self {
+        self.push("/metadata/managedFields", json!({"manager": manager, "fieldsV1": {"f:spec": {}}}))
+    }
+
+    /// With a grace period that ends at the start of 2030.
+    pub fn deleted(self, grace_seconds: i64) -> Self {
+        self.metadata("deletionTimestamp", json!("2030-01-01T00:00:00Z"))
+            .metadata("deletionGracePeriodSeconds", json!(grace_seconds))
+    }
+
+    pub fn gate(self, kind: &str) -> Self {
+        self.push("/spec/readinessGates", json!({"conditionType": kind}))
+    }
+
+    pub fn phase(self, phase: &str, manager: &str) -> Self {
+        self.field("phase", json!(phase)).owned_by(manager, json!({"f:phase": {}}))
+    }
+
+    pub fn raw_condition(self, condition: Value) -> Self {
+        self.push("/status/conditions", condition)
+    }
+
+    pub fn condition(self, kind: &str, status: &str, creator: &str) -> Self {
+        self.raw_condition(json!({"type": kind, "status": status})).created_by(kind, creator)
+    }
+
+    pub fn created_by(self, kind: &str, manager: &str) -> Self {
+        self.condition_owned_by(manager, kind, json!({".": {}, "f:type": {}}))
+    }
+
+    pub fn edited_by(self, kind: &str, manager: &str) -> Self {
+        self.condition_owned_by(manager, kind, json!({"f:status": {}}))
+    }
+
+    /// Our server-side apply holds the type and these other fields.
+    pub fn applied(self, kind: &str, fields: &[&str]) -> Self {
+        let fields = fields.iter().map(|field| format!("f:{field}")).chain([".".into(), "f:type".into()]);
+        let mut pod =
+            self.condition_owned_by(FIELD_MANAGER, kind, fields.map(|key| (key, json!({}))).collect());
+        let entries = pod.0["metadata"]["managedFields"].as_array_mut().unwrap();
+        entries.last_mut().unwrap()["operation"] = "Apply".into();
+        pod
+    }
+
+    pub fn pod(&self) -> Pod {
+        Pod::decode(self.json().as_bytes()).unwrap()
+    }
+
+    pub fn json(&self) -> String {
+        self.0.to_string()
+    }
+}

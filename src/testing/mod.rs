@@ -1,0 +1,5 @@
+//! What only the unit tests use.
+
+mod differential;
+pub mod fixture;
+mod simulation;

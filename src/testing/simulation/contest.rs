@@ -1,0 +1,81 @@
+//! A hostile tenant and a host controller write the same condition types, while records are merged and wiped.
+//! Invariant 18 says who wins.
+
+use super::{
+    actors::{Act, GATE, NAMES, SLOTS, describe, set_condition},
+    checker::{Verdict, require, virtual_uid},
+    model::{Pod, Records},
+    world::{BUSY_UNTIL, Step, World},
+};
+use crate::sync::pod::{FIELD_MANAGER, Side};
+
+/// Only the virtual pod declares it, so that it has no say in `Ready`.
+pub const CONTESTED_GATE: &str = "guard";
+const CONTESTED: [&str; 2] = [CONTESTED_GATE, "check"];
+const HOST: &str = "host";
+const POSES: [&str; 5] = ["tenant", "tenant", HOST, "vcluster", FIELD_MANAGER];
+
+/// In a third of the seeds, over one pod.
+pub fn plan(world: &mut World) {
+    if world.rng.u8(..3) > 0 {
+        return;
+    }
+    let (slot, mut at) = (world.rng.usize(..SLOTS), 1000);
+    while at < BUSY_UNTIL {
+        world.after(at, Step::Act(Act::Contest(slot)));
+        at += if world.rng.bool() { world.rng.u64(..20) } else { world.rng.u64(..3000) };
+    }
+}
+
+impl World {
+    pub fn contest(&mut self, slot: usize) {
+        let (name, side) = (NAMES[slot], self.rng.choice(Side::BOTH).unwrap());
+        if !self.is_up(side) || self.servers[side].pod(name).is_none_or(|pod| pod.status.is_finished()) {
+            return;
+        }
+        self.actors.serial += 1;
+        let (kind, is_true) = (self.rng.choice(CONTESTED).unwrap(), self.rng.bool());
+        let manager = if side == Side::Host { HOST } else { self.rng.choice(POSES).unwrap() };
+        let (server, reason) = (&mut self.servers[side], format!("{side}{}", self.actors.serial));
+        let stored = match self.rng.u8(..16) {
+            0 => server.change_records(name, Records::crowd),
+            1 => server.change_records(name, Records::merge),
+            2 if is_true => server.change_records(name, Records::wipe),
+            2..=6 => {
+                server.update_status(name, manager, |status| status.conditions.retain(|c| c.kind != kind))
+            }
+            _ => server.update_status(name, manager, |status| set_condition(status, kind, is_true, reason)),
+        };
+        let pod = &stored.unwrap().pod;
+        if side == Side::Host && pod.records.have_lost_track_of(GATE) {
+            self.checker.lost_records.insert(virtual_uid(pod).to_owned());
+        }
+        self.acted(&format!("the contest, as {manager}"), side, name);
+    }
+
+    pub fn check_hosts_conditions(&mut self, before: &Pod, after: &Pod) -> Verdict {
+        if before.status == after.status {
+            self.checker.counts.note("pins");
+        }
+        for kind in CONTESTED.into_iter().filter(|kind| before.records.was_ever_changed_by(kind, HOST)) {
+            self.checker.counts.note("writes beside a contested condition of the host");
+            require(before.status.find(kind) == after.status.find(kind), || {
+                format!("18: the host's {kind} was changed: {} became {}", describe(before), describe(after))
+            })?;
+        }
+        Ok(())
+    }
+}
+
+/// A contested condition that has not come to rest where it should.
+pub fn unsettled(v: &Pod, h: &Pod) -> Option<&'static str> {
+    CONTESTED.into_iter().find(|kind| {
+        let [on_virtual, on_host] = [v, h].map(|pod| pod.status.find(kind));
+        let is_the_hosts = h.records.was_ever_changed_by(kind, HOST);
+        if is_the_hosts && *kind != CONTESTED_GATE {
+            on_virtual == on_host
+        } else {
+            on_virtual != on_host && !h.records.have_lost_track_of(kind)
+        }
+    })
+}
