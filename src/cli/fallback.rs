@@ -71,6 +71,7 @@ async fn prepare(
     let settings = Settings {
         identity,
         sole_writer: false,
+        rules_are_known: !config.has_bad_rule,
         dry_run: false,
         leader_elect: true,
         virtual_scheduler: site.virtual_scheduler,

@@ -48,7 +48,6 @@ impl RuleFlags {
             reserved_conditions: List::join(&self.reserved_condition).unwrap_or(rules.reserved_conditions),
             tenant_conditions: List::join(&self.tenant_condition).unwrap_or(rules.tenant_conditions),
             upward_only: self.upward_only || rules.upward_only,
-            unknown: false,
         }
     }
 }

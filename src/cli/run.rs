@@ -139,6 +139,7 @@ impl Run {
             dry_run: self.dry_run,
             leader_elect: self.leader_elect,
             virtual_scheduler: false,
+            rules_are_known: true,
             refresh_interval: self.refresh_interval,
             workers: self.workers,
             host_rate: Rate::new(self.host_qps, self.host_burst),

@@ -187,7 +187,7 @@ impl PodView {
             reason: (!ready).then(|| explain::why_not_ready(pair)),
             in_sync: differing.is_empty(),
             drifted_fields: differing.iter().map(Subject::to_string).collect(),
-            conditions: pair.owners(rules).into_iter().map(condition).collect(),
+            conditions: pair.owners(Some(rules)).into_iter().map(condition).collect(),
         }
     }
 

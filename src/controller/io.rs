@@ -100,7 +100,7 @@ pub enum Report {
     State(State),
     NamespacesMissing,
     /// The fallback starts to list pods.
-    Warming(Rules, Origin),
+    Warming(Option<Rules>, Origin),
     /// It is about to exit, so as to start anew and cold.
     Cooling(Cause),
     HandedBack,

@@ -49,7 +49,7 @@ const RELEASE: Duration = Duration::from_secs(3);
 
 #[derive(Clone)]
 pub struct Settings {
-    pub rules: Rules,
+    pub rules: Option<Rules>,
     pub host_namespaces: usize,
     /// Known to be on. A daemon learns that from the plugin instead.
     pub virtual_scheduler: bool,
@@ -84,7 +84,7 @@ struct Seen {
 }
 
 pub struct Replica {
-    rules: Rules,
+    rules: Option<Rules>,
     virtual_scheduler: bool,
     watchers: PodWatchers,
     permission: Permission,
@@ -168,7 +168,14 @@ impl Replica {
         let beside_vcluster = self.permission.guard.is_some();
         (
             &mut self.engine,
-            Context { rules: &self.rules, watchers: &self.watchers, beside_vcluster, permit, now },
+            Context {
+                rules: self.rules.as_ref(),
+                watchers: &self.watchers,
+                beside_vcluster,
+                virtual_scheduler: self.virtual_scheduler,
+                permit,
+                now,
+            },
         )
     }
 
@@ -392,7 +399,17 @@ impl Replica {
                 let findings = match self.watchers.have_synced() {
                     true => {
                         let beside_vcluster = self.permission.guard.is_some();
-                        self.engine.step_scan(scan, &self.rules, beside_vcluster, virtual_scheduler, now)
+                        self.engine.step_scan(
+                            scan,
+                            &Context {
+                                rules: self.rules.as_ref(),
+                                watchers: &self.watchers,
+                                beside_vcluster,
+                                virtual_scheduler,
+                                permit: self.seen.permit,
+                                now,
+                            },
+                        )
                     }
                     false => Some(Findings::default()),
                 };

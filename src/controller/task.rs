@@ -64,6 +64,7 @@ impl Clusters {
 pub struct Settings {
     /// It also says whether this is a daemon or the fallback.
     pub identity: Identity,
+    pub rules_are_known: bool,
     pub sole_writer: bool,
     pub dry_run: bool,
     pub leader_elect: bool,
@@ -153,7 +154,7 @@ fn machine(clusters: &Clusters, settings: &Settings, lease: &str) -> Box<dyn Mac
     let candidate =
         Candidate { lease: lease.to_owned(), identity, rules: LastRules::Known(rules.clone()), rival: None };
     let replica = controller::Settings {
-        rules,
+        rules: settings.rules_are_known.then_some(rules),
         host_namespaces: clusters.host_scopes.len(),
         virtual_scheduler: settings.virtual_scheduler,
         replay_from: None,

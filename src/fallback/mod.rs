@@ -43,7 +43,7 @@ enum Phase {
 
 struct Warm {
     replica: Replica,
-    rules: Rules,
+    rules: Option<Rules>,
     /// The Lease as it was found, and what it said of the rules.
     found: Option<Arc<Lease>>,
     last_rules: LastRules,
@@ -63,14 +63,12 @@ pub struct Fallback {
 }
 
 /// A failover must not change who owns a condition.
-fn rules_in_force(release: Release, last: &LastRules, configured: &Rules) -> (Rules, Origin) {
+fn rules_in_force(release: Release, last: &LastRules, configured: &Option<Rules>) -> (Option<Rules>, Origin) {
     match (release, last) {
-        (Release::Unreadable, _) => (Rules::unknown(), Origin::Unreadable),
-        (Release::First, _) | (Release::Later, LastRules::Unknown) => {
-            (Rules::unknown(), Origin::FirstRelease)
-        }
-        (Release::Later, LastRules::Known(rules)) => (rules.clone(), Origin::Daemon),
-        _ => (configured.clone(), if configured.unknown { Origin::BadConfig } else { Origin::Config }),
+        (Release::Unreadable, _) => (None, Origin::Unreadable),
+        (Release::First, _) | (Release::Later, LastRules::Unknown) => (None, Origin::FirstRelease),
+        (Release::Later, LastRules::Known(rules)) => (Some(rules.clone()), Origin::Daemon),
+        _ => (configured.clone(), if configured.is_none() { Origin::BadConfig } else { Origin::Config }),
     }
 }
 

@@ -26,8 +26,8 @@ fn lease(holder: Option<Identity>, rules: Option<LastRules>) -> Lease {
 
 #[test]
 fn the_daemons_rules_hold_for_as_long_as_a_release_exists() {
-    let (daemons, config, unknown) = (reserving("daemon"), reserving("config"), Rules::unknown());
-    let known = LastRules::Known(daemons.clone());
+    let (daemons, config, unknown) = (Some(reserving("daemon")), Some(reserving("config")), None);
+    let known = LastRules::Known(reserving("daemon"));
     for (release, last, configured, expected) in [
         (Release::Later, &known, &config, &daemons),
         (Release::Later, &known, &unknown, &daemons),

@@ -146,7 +146,7 @@ impl Usage {
 
 impl Census {
     pub fn add(&mut self, pair: &Pair, rules: &Rules) {
-        for (kind, owner) in pair.owners(rules) {
+        for (kind, owner) in pair.owners(Some(rules)) {
             if !self.types.contains_key(kind) {
                 let is_tenants = writer(pair, Side::Host, kind).is_none()
                     && (!pair.host_pod.has_gate(kind) || pair.virtual_pod.has_gate(kind));

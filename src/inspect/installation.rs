@@ -188,7 +188,7 @@ impl Installation {
         let recorded = self.lease.iter().flatten().map(|lease| lease.last_rules()).next();
         match (&self.daemon, recorded) {
             (Ok(None), _) => match self.config()? {
-                Some(config) if config.rules.unknown => {
+                Some(config) if config.has_bad_rule => {
                     Err(format!("the plugin's config is bad: {}", config.problems.join("; ")))
                 }
                 config => Ok(config.map(|config| config.rules).unwrap_or_default()),

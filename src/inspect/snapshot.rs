@@ -148,7 +148,7 @@ impl Snapshot {
             let view = View {
                 cache: &cache,
                 writers: None,
-                rules: &clusters.rules,
+                rules: Some(&clusters.rules),
                 beside_vcluster,
                 virtual_scheduler,
                 now: now(),

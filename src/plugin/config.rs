@@ -27,6 +27,7 @@ const MARKS_OF_A_RULE: [&str; 5] = ["condi", "reser", "tenant", "upward", "only"
 pub struct Config {
     /// Unknown if one of them is bad: to go on without it could drop a guard.
     pub rules: Rules,
+    pub has_bad_rule: bool,
     pub refresh_interval: Option<Duration>,
     pub workers: Option<u16>,
     pub host_qps: Option<u32>,
@@ -81,11 +82,11 @@ impl Config {
             Ok(keys) => config.set_all("", &keys.unwrap_or_default()),
             Err(_) => {
                 config.problems.push("it is not a YAML map".to_owned());
-                config.rules.unknown = true;
+                config.has_bad_rule = true;
             }
         }
-        if config.rules.unknown {
-            config.rules = Rules::unknown();
+        if config.has_bad_rule {
+            config.rules = Rules::default();
         }
         config
     }
@@ -101,7 +102,7 @@ impl Config {
                 self.set_all(&format!("{key}."), keys);
             } else if let Err(problem) = self.set(&key, value) {
                 self.problems.push(printable(&format!("{key}: {problem}")));
-                self.rules.unknown |= may_be_a_rule(&key, value);
+                self.has_bad_rule |= may_be_a_rule(&key, value);
             }
         }
     }
@@ -199,10 +200,14 @@ mod tests {
             let config = Config::parse(&format!("{rest}{yaml}"));
             assert!(config.problems.len() == 1 && config.problems[0].starts_with(named), "{config:?}");
             let without = Config::parse(rest);
-            let rules = if costs_the_rules { Rules::unknown() } else { without.rules.clone() };
-            assert_eq!(config, Config { rules, problems: config.problems.clone(), ..without }, "{yaml}");
+            let rules = if costs_the_rules { Rules::default() } else { without.rules.clone() };
+            assert_eq!(
+                config,
+                Config { rules, has_bad_rule: costs_the_rules, problems: config.problems.clone(), ..without },
+                "{yaml}"
+            );
         }
-        assert_eq!(Config::parse("[a").rules, Rules::unknown());
+        assert_eq!(Config::parse("[a").rules, Rules::default());
         assert_eq!(Config::parse("resources: {limits: {cpu: 1, memory: 1Gi}}").memory_limit(), 1 << 30);
     }
 }

@@ -226,7 +226,7 @@ fn start_fallback(launch: Launch) {
     for problem in &config.problems {
         error!(problem, "plugins.pod-status-syncer.config is bad; correct it in vcluster's values");
     }
-    if config.rules.unknown {
+    if config.has_bad_rule {
         warn!(
             "the rules in that config cannot be read, so the fallback copies no custom condition unless it has a daemon's rules"
         );

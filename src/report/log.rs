@@ -20,7 +20,7 @@ const FALLBACK_RIGHTS: &str = "the fallback lacks rights, so only a daemon can s
 
 pub struct Log<'a> {
     pub subjects: &'a Subjects<'a>,
-    pub rules: &'a Rules,
+    pub rules: Option<&'a Rules>,
     pub repeats: &'a Repeats,
     pub metrics: &'a Metrics,
 }
@@ -52,7 +52,7 @@ impl Log<'_> {
             Report::Mode(mode) => info!(mode = <&str>::from(mode), "{}", describe(*mode)),
             Report::State(_) => {}
             Report::NamespacesMissing => error!("{NAMESPACES_MISSING}"),
-            Report::Warming(rules, origin) => warming(rules, *origin),
+            Report::Warming(rules, origin) => warming(rules.as_ref(), *origin),
             Report::Cooling(cause) => info!(cause = cooling(*cause), "the fallback stands down"),
             Report::HandedBack => info!("the plugin has released the Lease for this replica"),
             Report::HandoverFault(fault @ HandoverFault::PluginDead) => error!("{fault}"),
@@ -124,9 +124,9 @@ fn describe(mode: Mode) -> &'static str {
     }
 }
 
-fn warming(rules: &Rules, origin: Origin) {
+fn warming(rules: Option<&Rules>, origin: Origin) {
     let known =
-        |from: &str| info!(rules = %Json::of(rules).text(), from, "no daemon leads; the fallback starts");
+        |from: &str| info!(rules = %Json::of(&rules).text(), from, "no daemon leads; the fallback starts");
     let unknown = |cause: &str| {
         warn!(
             cause,

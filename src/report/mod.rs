@@ -51,7 +51,7 @@ pub struct Subjects<'a> {
 pub struct Reporter<'a> {
     subjects: Subjects<'a>,
     /// The fallback learns its own only when it warms up.
-    rules: RefCell<Rules>,
+    rules: RefCell<Option<Rules>>,
     warming: Notify,
     metrics: Arc<Metrics>,
     repeats: Repeats,
@@ -64,7 +64,17 @@ pub struct Reporter<'a> {
 impl<'a> Reporter<'a> {
     pub fn new(subjects: Subjects<'a>, rules: Rules, metrics: Arc<Metrics>) -> Self {
         let (warming, repeats, events, reports, demands, leads) = Default::default();
-        Self { subjects, rules: rules.into(), warming, metrics, repeats, events, reports, demands, leads }
+        Self {
+            subjects,
+            rules: Some(rules).into(),
+            warming,
+            metrics,
+            repeats,
+            events,
+            reports,
+            demands,
+            leads,
+        }
     }
 
     pub fn demands(&self) -> watch::Receiver<ReconcileRequest> {
@@ -80,7 +90,7 @@ impl<'a> Reporter<'a> {
         self.metrics.count(&news);
         Log {
             subjects: &self.subjects,
-            rules: &self.rules.borrow(),
+            rules: self.rules.borrow().as_ref(),
             repeats: &self.repeats,
             metrics: &self.metrics,
         }

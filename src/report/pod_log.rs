@@ -14,7 +14,7 @@ use crate::sync::{
 /// One write can remove thousands of conditions that a tenant forged.
 const LINES_PER_WRITE: usize = 2 * MAX_CONDITIONS;
 
-pub fn write(note: &PodReport, rules: &Rules, repeats: &Repeats) {
+pub fn write(note: &PodReport, rules: Option<&Rules>, repeats: &Repeats) {
     match note {
         PodReport::Wrote { write, recovered, .. } => {
             recovered.as_ref().inspect(|error| repeats.recovered(error));
@@ -136,7 +136,7 @@ fn condition_line(side: Side, pair: &Pair, update: &Update, kind: &str, message:
     );
 }
 
-fn wrote(side: Side, pair: &Pair, update: &Update, rules: &Rules) {
+fn wrote(side: Side, pair: &Pair, update: &Update, rules: Option<&Rules>) {
     let (pod, host) = (&pair.virtual_pod.id, &pair.host_pod);
     if side == Side::Virtual {
         debug!(%pod, host_pod = %host.id, fields = update.describe(), "copied status up");

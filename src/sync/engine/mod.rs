@@ -58,10 +58,13 @@ pub enum Permit {
 
 /// What the engine reads but does not own.
 pub struct Context<'a> {
-    pub rules: &'a Rules,
+    /// `None` if the fallback cannot know them. Then only what no rule affects is copied.
+    pub rules: Option<&'a Rules>,
     pub watchers: &'a PodWatchers,
     /// Not so for a sole writer.
     pub beside_vcluster: bool,
+    /// vcluster then makes a host pod only for a pod that has a node.
+    pub virtual_scheduler: bool,
     pub permit: Permit,
     pub now: Now,
 }

@@ -4,11 +4,7 @@ use super::{
     Action, Context, Engine,
     scan::{Findings, Scan, View},
 };
-use crate::sync::{
-    Now,
-    plan::Rules,
-    pod::{PerSide, Side},
-};
+use crate::sync::pod::{PerSide, Side};
 
 impl Engine {
     pub fn begin_scan(&mut self) -> Scan {
@@ -21,14 +17,8 @@ impl Engine {
     }
 
     /// Takes one stride, and returns the findings after the last.
-    pub fn step_scan(
-        &mut self,
-        scan: &mut Scan,
-        rules: &Rules,
-        beside_vcluster: bool,
-        virtual_scheduler: bool,
-        now: Now,
-    ) -> Option<Findings> {
+    pub fn step_scan(&mut self, scan: &mut Scan, context: &Context) -> Option<Findings> {
+        let Context { rules, beside_vcluster, virtual_scheduler, now, .. } = *context;
         let view = View {
             cache: &self.cache,
             writers: Some(&self.writers),

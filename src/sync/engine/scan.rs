@@ -64,7 +64,7 @@ pub struct Scan {
 pub struct View<'a> {
     pub cache: &'a Cache,
     pub writers: Option<&'a PerSide<Writer>>,
-    pub rules: &'a Rules,
+    pub rules: Option<&'a Rules>,
     pub beside_vcluster: bool,
     pub virtual_scheduler: bool,
     pub now: Now,
@@ -209,7 +209,7 @@ impl Findings {
     }
 
     /// Returns what the pair counts as, if there is no more to say of it.
-    fn add_pair(&mut self, key: &Key, pair: &Pair, failing: bool, rules: &Rules) -> Option<Settled> {
+    fn add_pair(&mut self, key: &Key, pair: &Pair, failing: bool, rules: Option<&Rules>) -> Option<Settled> {
         self.summary.pairs += 1;
         let counted = if pair.host_pod.status.is_finished() {
             self.summary.finished += 1;

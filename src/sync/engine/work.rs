@@ -46,7 +46,7 @@ impl Work {
         }
     }
 
-    pub fn plan(&self, side: Side, rules: &Rules, storable: &Storable) -> Option<Update> {
+    pub fn plan(&self, side: Side, rules: Option<&Rules>, storable: &Storable) -> Option<Update> {
         match self {
             Self::Pair(pair) => pair.plan(side, rules, storable),
             Self::Stranded { pod, from, now }

@@ -286,7 +286,7 @@ impl Writer {
         &mut self,
         write: &mut Write,
         stored: &Pod,
-        rules: &Rules,
+        rules: Option<&Rules>,
         actions: &mut Vec<Action>,
     ) {
         let before = std::mem::replace(write.work.target_mut(self.side), stored.clone());

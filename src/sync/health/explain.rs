@@ -1,33 +1,10 @@
 //! Why a pod is not Ready, for operators: the answer may name the host's own gates and containers.
 
-use serde::Deserialize;
-
 use crate::sync::{
     plan::Pair,
-    pod::{Author, Pod, Side},
+    pod::{Author, ContainerState, ContainerStatus, Pod, Side},
     text::printable,
 };
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Container {
-    name: String,
-    ready: bool,
-    state: State,
-}
-
-#[derive(Default, Deserialize)]
-struct State {
-    waiting: Option<Detail>,
-    terminated: Option<Detail>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Detail {
-    reason: String,
-    exit_code: i32,
-}
 
 pub fn is_ready(pair: &Pair) -> bool {
     pair.virtual_pod.status.is_ready() && pair.host_pod.status.is_ready()
@@ -83,10 +60,14 @@ pub fn why_unscheduled(v: &Pod, virtual_scheduler: bool) -> Option<String> {
 }
 
 fn containers(pod: &Pod, field: &str, noun: &str) -> Vec<String> {
-    let containers: Vec<Container> = pod.status.field(field).unwrap_or_default();
-    let describe = |Container { name, state, .. }| match state {
-        State { waiting: Some(detail), .. } => format!("{noun} {name} is waiting: {}", detail.reason),
-        State { terminated: Some(detail), .. } => format!("{noun} {name} exited with {}", detail.exit_code),
+    let containers: Vec<ContainerStatus> = pod.status.field(field).unwrap_or_default();
+    let describe = |ContainerStatus { name, state, .. }| match state {
+        ContainerState { waiting: Some(detail), .. } => {
+            format!("{noun} {name} is waiting: {}", detail.reason)
+        }
+        ContainerState { terminated: Some(detail), .. } => {
+            format!("{noun} {name} exited with {}", detail.exit_code)
+        }
         _ => format!("{noun} {name} is not ready"),
     };
     containers.into_iter().filter(|container| !container.ready).map(describe).collect()

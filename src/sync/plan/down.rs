@@ -16,7 +16,7 @@ pub struct Withheld {
     pub text_cut: bool,
 }
 
-pub(super) fn update(pair: &Pair, rules: &Rules, storable: &Storable) -> Option<Update> {
+pub(super) fn update(pair: &Pair, rules: Option<&Rules>, storable: &Storable) -> Option<Update> {
     let (host, owners) = (&pair.host_pod, pair.owners(rules));
     match Update::between(&host.status, status(pair, &owners), storable) {
         Some(update) => Some(Update { applied: apply::conditions(host, &update.wanted, &owners), ..update }),
@@ -110,7 +110,7 @@ impl Pair {
         conditions.len() > MAX_CONDITIONS || conditions.iter().any(too_long)
     }
 
-    pub fn withheld(&self, rules: &Rules) -> Withheld {
+    pub fn withheld(&self, rules: Option<&Rules>) -> Withheld {
         let owners = self.owners(rules);
         let conditions = tenant_conditions(self, &owners);
         Withheld {

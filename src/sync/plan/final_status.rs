@@ -1,6 +1,6 @@
 //! The write with which the plugin ends a virtual pod, when no writer has done so in time.
 
-use super::{ClaimNames, History, Pair, Rules, Storable, Update, claims, ownership, up};
+use super::{ClaimNames, History, Pair, Storable, Update, claims, ownership, up};
 use crate::sync::pod::{Authors, Pod};
 
 /// What [`plan`] needs of a finished host pod: none of the custom conditions, with which a tenant can bloat it.
@@ -22,7 +22,7 @@ pub fn plan(v: &Pod, h: Pod) -> Option<Update> {
     if v.status.is_finished() || v.controlled_by_another || pair.predates_restore() {
         return None;
     }
-    let mut wanted = up::status(&pair, &Rules::unknown());
+    let mut wanted = up::status(&pair, None);
     for field in claims::FIELDS {
         wanted.set_field(field, v.status.fields.get(field).cloned());
     }

@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::{
-    Pair, Rules, Storable, final_status,
+    Pair, Storable, final_status,
     tests::{pair, wanted},
 };
 use crate::{
@@ -104,7 +104,7 @@ fn without_the_rules_only_a_gate_that_the_tenant_set_holds_ready_back() {
         let v = on_v.into_iter().fold(v, |v, by| v.condition("gate", "False", by));
         let h =
             Fixture::new().gate("gate").condition("gate", "True", "lb").condition("Ready", "True", "kubelet");
-        let update = pair(&v, &h).plan(Side::Virtual, &Rules::unknown(), &Storable::default());
+        let update = pair(&v, &h).plan(Side::Virtual, None, &Storable::default());
         assert_eq!(update.is_some_and(|update| update.wanted.is_ready()), is_ready, "{case:?}");
     }
 }

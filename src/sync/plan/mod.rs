@@ -76,11 +76,11 @@ impl Pair {
     }
 
     /// The write that `target` needs, if any.
-    pub fn plan(&self, target: Side, rules: &Rules, storable: &Storable) -> Option<Update> {
+    pub fn plan(&self, target: Side, rules: Option<&Rules>, storable: &Storable) -> Option<Update> {
         match target {
             Side::Virtual if self.end_is_a_disruption() => None,
             Side::Virtual => Update::between(&self.virtual_pod.status, up::status(self, rules), storable),
-            Side::Host if self.host_gone || rules.upward_only => None,
+            Side::Host if self.host_gone || rules.is_some_and(|rules| rules.upward_only) => None,
             Side::Host => down::update(self, rules, storable),
         }
     }

@@ -100,15 +100,17 @@ impl Pair {
     }
 
     /// The owner of every condition type on either pod, and of every readiness gate.
-    pub fn owners(&self, rules: &Rules) -> Owners<'_> {
+    pub fn owners(&self, rules: Option<&Rules>) -> Owners<'_> {
         let [v, h] = Side::BOTH.map(|side| Types::of(self, side));
         let mut owners = Owners::new();
         for kind in [&v.conditions, &h.conditions, &v.gates, &h.gates].into_iter().flatten() {
             owners.entry(kind).or_insert_with(|| match *kind {
                 DISRUPTION => Owner::Disruption,
                 _ if is_built_in(kind) => Owner::BuiltIn,
-                _ if rules.unknown => Owner::Undecided,
-                _ => self.custom_owner(kind, rules.rule_for(kind), v.standing(kind), h.standing(kind)),
+                _ if let Some(rules) = rules => {
+                    self.custom_owner(kind, rules.rule_for(kind), v.standing(kind), h.standing(kind))
+                }
+                _ => Owner::Undecided,
             });
         }
         owners

@@ -92,9 +92,9 @@ fn each_row_decides_what_both_pods_end_with() {
         let h = v.clone().gate("host-gate").gate("tenant/host-gate");
         let pair = pair(&with(v, kind, "v", on_v), &with(h, kind, "h", on_h));
         let ends = |side| wanted(&pair, side).condition(kind).map(|c| c.status.clone()).unwrap_or_default();
-        assert_eq!(pair.owners(&rules())[kind], owner, "{case:?}");
+        assert_eq!(pair.owners(Some(&rules()))[kind], owner, "{case:?}");
         assert_eq!([ends(Side::Virtual), ends(Side::Host)], [v_ends, h_ends], "{case:?}");
-        assert_eq!(pair.refusals(&rules()).len(), usize::from(is_refused), "{case:?}");
+        assert_eq!(pair.refusals(Some(&rules())).len(), usize::from(is_refused), "{case:?}");
     }
 }
 
@@ -109,11 +109,11 @@ fn a_copy_that_was_seen_beside_the_hosts_own_does_not_go_down_once_the_host_has_
     ] {
         let v = |value| with(Fixture::new().gate("gate"), "gate", value, history);
         let mut removed = pair(&v("True"), &Fixture::new());
-        assert_eq!(removed.owners(&rules())["gate"], Owner::Tenant, "{case:?}");
+        assert_eq!(removed.owners(Some(&rules()))["gate"], Owner::Tenant, "{case:?}");
         removed.history.pair_changed(&pair(&v("True"), &with(Fixture::new(), "gate", on_host, "lb")));
-        assert_eq!(removed.owners(&rules())["gate"], expected, "{case:?}");
+        assert_eq!(removed.owners(Some(&rules()))["gate"], expected, "{case:?}");
         removed.virtual_pod = v("Changed").pod();
-        assert_eq!(removed.owners(&rules())["gate"], Owner::Tenant, "{case:?}");
+        assert_eq!(removed.owners(Some(&rules()))["gate"], Owner::Tenant, "{case:?}");
     }
 }
 
@@ -121,12 +121,12 @@ fn a_copy_that_was_seen_beside_the_hosts_own_does_not_go_down_once_the_host_has_
 fn what_an_outer_syncer_copied_is_not_taken_for_a_tenants() {
     let synced = || Fixture::new().phase("Running", "vcluster");
     let outer = pair(&with(synced(), "a", "True", "vcluster"), &Fixture::new());
-    assert_eq!(outer.owners(&rules())["a"], Owner::Leaked);
+    assert_eq!(outer.owners(Some(&rules()))["a"], Owner::Leaked);
     for (history, expected) in
         [("vcluster", Owner::HostShared), ("us", Owner::HostShared), ("applied", Owner::Revoked)]
     {
         let inner = pair(&Fixture::new(), &with(synced(), "shared/a", "True", history));
-        assert_eq!(inner.owners(&rules())["shared/a"], expected, "{history}");
+        assert_eq!(inner.owners(Some(&rules()))["shared/a"], expected, "{history}");
     }
     for case @ (on_v, on_h, expected) in [
         ("", "vcluster", Owner::HostGate),
@@ -138,8 +138,8 @@ fn what_an_outer_syncer_copied_is_not_taken_for_a_tenants() {
             &with(Fixture::new().gate("gate"), "gate", "True", on_v),
             &with(synced(), "gate", "True", on_h),
         );
-        assert_eq!(inner.owners(&rules())["gate"], expected, "{case:?}");
-        let update = inner.plan(Side::Host, &rules(), &Storable::default());
+        assert_eq!(inner.owners(Some(&rules()))["gate"], expected, "{case:?}");
+        let update = inner.plan(Side::Host, Some(&rules()), &Storable::default());
         assert_eq!(update.is_some_and(|update| update.is_pin()), expected == Owner::Tenant, "{case:?}");
     }
 }
@@ -147,7 +147,7 @@ fn what_an_outer_syncer_copied_is_not_taken_for_a_tenants() {
 #[test]
 fn an_author_is_recalled_only_for_a_value_that_is_unchanged_or_ours() {
     let sent = pair(&with(Fixture::new(), "a", "sent", "tenant"), &Fixture::new());
-    let sent = Sent::of(&sent.plan(Side::Host, &rules(), &Storable::default()).unwrap());
+    let sent = Sent::of(&sent.plan(Side::Host, Some(&rules()), &Storable::default()).unwrap());
     for case @ (side, before, value, expected) in [
         (Side::Host, "us", "old", Author::Syncer),
         (Side::Host, "lb", "old", Author::Other),
@@ -190,7 +190,7 @@ fn a_condition_is_created_by_an_apply_and_patched_until_its_record_is_at_risk() 
         let v = with(Fixture::new(), kind, on_v, if on_v.is_empty() { "" } else { "tenant" });
         let h = with(Fixture::new(), kind, "old", on_h);
         let pair = pair(&v, &if is_crowded { crowd(h) } else { h });
-        let update = pair.plan(Side::Host, &rules(), &Storable::default());
+        let update = pair.plan(Side::Host, Some(&rules()), &Storable::default());
         assert_eq!(update.as_ref().map(|update| update.patch(&pair.host_pod).verb), expected, "{case:?}");
         assert!(update.is_none_or(|update| update.is_pin() == (on_v == "old")), "{case:?}");
     }
@@ -201,7 +201,8 @@ fn an_apply_states_no_more_of_the_hosts_condition_than_our_record_holds() {
     let taken = json!({"type": "taken", "status": "False", "reason": "Mine", "message": "the host's"});
     let h = Fixture::new().raw_condition(taken).applied("taken", &["reason"]).edited_by("taken", "lb");
     let pair = pair(&with(Fixture::new(), "a", "\u{85}", "tenant"), &with(h, "own", "True", "lb"));
-    let body = pair.plan(Side::Host, &rules(), &Storable::default()).unwrap().patch(&pair.host_pod).body;
+    let body =
+        pair.plan(Side::Host, Some(&rules()), &Storable::default()).unwrap().patch(&pair.host_pod).body;
     let expected = json!([{"type": "taken", "reason": "Mine"}, {"type": "a", "status": "\u{85}",
         "lastProbeTime": null, "lastTransitionTime": null}]);
     assert_eq!(serde_json::from_str::<Value>(&body).unwrap()["status"]["conditions"], expected);

@@ -58,7 +58,7 @@ fn written(pod: &Fixture, wanted: Status) -> Pod {
 }
 
 fn plan(pair: &Pair, side: Side) -> Option<Update> {
-    pair.plan(side, &rules(), &Storable::default())
+    pair.plan(side, Some(&rules()), &Storable::default())
 }
 
 /// Calls `check` with random pairs before and after one write to each side.
@@ -93,12 +93,12 @@ fn planning_is_idempotent() {
     for_random_pairs(|seed, _, after| {
         // Order alone is no reason for a write, so the pod may have another.
         let [wanted, current] =
-            [up::status(after, &rules()), after.virtual_pod.status.clone()].map(|mut status| {
+            [up::status(after, Some(&rules())), after.virtual_pod.status.clone()].map(|mut status| {
                 status.conditions.sort_by(|a, b| a.kind.cmp(&b.kind));
                 status
             });
         assert_eq!(wanted, current, "seed {seed}");
-        assert_eq!(down::status(after, &after.owners(&rules())), after.host_pod.status, "seed {seed}");
+        assert_eq!(down::status(after, &after.owners(Some(&rules()))), after.host_pod.status, "seed {seed}");
     });
 }
 
@@ -117,7 +117,7 @@ fn nothing_of_the_hosts_own_goes_up() {
 fn an_upward_write_has_the_hosts_order_and_then_the_virtual_pods_own() {
     for_random_pairs(|seed, before, _| {
         let update = plan(before, Side::Virtual).filter(|_| !before.virtual_pod.status.is_finished());
-        let (owners, host) = (before.owners(&rules()), &before.host_pod.status.conditions);
+        let (owners, host) = (before.owners(Some(&rules())), &before.host_pod.status.conditions);
         let place = |condition: &Condition| {
             let on_host = host.iter().position(|source| source.kind == condition.kind);
             on_host.filter(|_| owners[condition.kind.as_str()].goes_up()).unwrap_or(usize::MAX)
@@ -190,7 +190,7 @@ fn no_virtual_pod_changes_what_a_host_controller_has_written() {
             };
         }
         let pair = pair(&v, &h);
-        let wanted = down::status(&pair, &pair.owners(&rules()));
+        let wanted = down::status(&pair, &pair.owners(Some(&rules())));
         for kind in edited.into_iter().filter(|kind| pair.host_pod.status.condition(kind).is_some()) {
             assert_eq!(wanted.condition(kind), pair.host_pod.status.condition(kind), "seed {seed}");
         }

@@ -14,7 +14,7 @@ pub struct Refusal {
 }
 
 impl Pair {
-    pub fn refusals(&self, rules: &Rules) -> Vec<Refusal> {
+    pub fn refusals(&self, rules: Option<&Rules>) -> Vec<Refusal> {
         let (v, owners) = (&self.virtual_pod, self.owners(rules));
         let on_host: BTreeMap<_, _> =
             distinct(&self.host_pod.status).map(|c| (&c.kind, (&c.status, &c.reason))).collect();
@@ -41,12 +41,12 @@ impl Pair {
     }
 
     /// Custom conditions that count as the host's only because the host pod's records do not say who wrote them.
-    pub fn untraced_on_host(&self, rules: &Rules) -> impl Iterator<Item = &str> {
+    pub fn untraced_on_host(&self, rules: Option<&Rules>) -> impl Iterator<Item = &str> {
         let h = &self.host_pod;
         distinct(&h.status).map(|condition| condition.kind.as_str()).filter(move |kind| {
             super::ownership::is_custom(kind)
                 && h.authors.of(kind, Side::Host) == Author::Unknown
-                && rules.rule_for(kind).is_none()
+                && rules.is_none_or(|rules| rules.rule_for(kind).is_none())
         })
     }
 }

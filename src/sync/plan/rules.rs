@@ -57,9 +57,6 @@ pub struct Rules {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub tenant_conditions: Vec<Pattern>,
     pub upward_only: bool,
-    /// The others are not known, so only what none of them affects is copied.
-    #[serde(skip)]
-    pub unknown: bool,
 }
 
 /// The list that decides a type.
@@ -71,10 +68,6 @@ pub enum Rule {
 }
 
 impl Rules {
-    pub fn unknown() -> Self {
-        Self { unknown: true, ..Self::default() }
-    }
-
     /// `None` if no list names the type.
     pub fn rule_for(&self, kind: &str) -> Option<Rule> {
         let closest = |patterns: &[Pattern]| {

@@ -24,7 +24,7 @@ pub fn pair(v: &Fixture, h: &Fixture) -> Pair {
 }
 
 pub fn wanted(pair: &Pair, side: Side) -> Status {
-    let update = pair.plan(side, &rules(), &Storable::default());
+    let update = pair.plan(side, Some(&rules()), &Storable::default());
     update.map_or_else(|| pair.pod(side).status.clone(), |update| update.wanted)
 }
 
@@ -37,7 +37,7 @@ fn gates_go_first_and_text_is_cut_on_a_character() {
     assert_eq!(host.conditions.len(), MAX_CONDITIONS);
     assert_eq!(host.condition("gate").unwrap().message.len(), 4095);
     assert_eq!(host.condition("c69"), None);
-    assert_eq!(pair.withheld(&rules()), Withheld { over_limit: 7, text_cut: true });
+    assert_eq!(pair.withheld(Some(&rules())), Withheld { over_limit: 7, text_cut: true });
 }
 
 #[test]
@@ -46,7 +46,7 @@ fn the_largest_patch_fits_a_request() {
         let condition = |n| json!({"type": format!("c{n}"), "status": text, "reason": text, "message": text});
         let pair =
             pair(&(0..70).map(condition).fold(Fixture::new(), Fixture::raw_condition), &Fixture::new());
-        let update = pair.plan(Side::Host, &rules(), &Storable::default()).unwrap();
+        let update = pair.plan(Side::Host, Some(&rules()), &Storable::default()).unwrap();
         assert!(update.patch(&pair.host_pod).body.len() < 2 << 20);
     }
 }
@@ -126,14 +126,14 @@ fn a_field_that_the_server_drops_is_tried_once_and_is_never_drift() {
     let containers = |entry| Fixture::new().field("containerStatuses", json!([entry]));
     let pair = pair(&containers(json!({"name": "app"})), &containers(json!({"name": "app", "user": {}})));
     let mut storable = Storable::default();
-    let trial = pair.plan(Side::Virtual, &rules(), &storable).unwrap();
+    let trial = pair.plan(Side::Virtual, Some(&rules()), &storable).unwrap();
     assert_eq!((trial.subjects.len(), trial.describe().as_str()), (0, "containerStatuses[].user"));
 
     storable.record("containerStatuses[].user", false);
-    assert!(pair.plan(Side::Virtual, &rules(), &storable).is_none());
+    assert!(pair.plan(Side::Virtual, Some(&rules()), &storable).is_none());
 
     storable.observe(&pair.host_pod.status, &trial.unconfirmed);
-    assert_eq!(pair.plan(Side::Virtual, &rules(), &storable).unwrap().describe(), "containerStatuses");
+    assert_eq!(pair.plan(Side::Virtual, Some(&rules()), &storable).unwrap().describe(), "containerStatuses");
 }
 
 #[test]
@@ -141,7 +141,7 @@ fn an_invalid_field_does_not_hold_back_the_rest() {
     let h = Fixture::new().field("podIP", json!("x")).field("podIPs", json!([{"ip": "x"}]));
     let pair = pair(&Fixture::new(), &h.phase("Running", "kubelet"));
     let storable = Storable::default();
-    let update = pair.plan(Side::Virtual, &rules(), &storable).unwrap();
+    let update = pair.plan(Side::Virtual, Some(&rules()), &storable).unwrap();
     let without = |path: &str| update.without(&[path.to_owned()], &pair.virtual_pod.status, &storable);
     assert_eq!(without("status.podIPs[0]").unwrap().describe(), "phase");
     assert!(without("status.hostIP").is_none());

@@ -12,7 +12,7 @@ pub(super) const OBSERVED_GENERATION: &str = "observedGeneration";
 const READY: &str = "Ready";
 const START_TIME: &str = "startTime";
 
-pub(super) fn status(pair: &Pair, rules: &Rules) -> Status {
+pub(super) fn status(pair: &Pair, rules: Option<&Rules>) -> Status {
     let (v, h) = (&pair.virtual_pod, &pair.host_pod);
     let owners = pair.owners(rules);
 

@@ -6,6 +6,7 @@
 //! ```
 
 mod authorship;
+mod container;
 mod decode;
 mod members;
 mod packed;
@@ -18,6 +19,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 pub use authorship::{Author, Authors, FIELD_MANAGER};
+pub use container::{ContainerState, ContainerStatus};
 pub use decode::{Marks, OBJECT_NAME, RawObject};
 pub use packed::Packed;
 pub use parts::Parts;

@@ -131,13 +131,29 @@ impl PodWatchers {
         std::iter::once((PodWatch::Virtual, &mut self.virtual_pods)).chain(hosts)
     }
 
-    /// Every cache has been whole at least once.
+    /// The first host namespace whose pods may not be listed, by its index, unless that goes for all of them.
+    pub fn forbidden_namespace(&self) -> Option<(usize, &ApiError)> {
+        let index = self.host_pods.iter().position(|watcher| self.is_left_out(watcher))?;
+        Some((index, self.host_pods[index].error()?))
+    }
+
+    /// One forbidden namespace must not hold up the others.
+    fn is_left_out(&self, host_watcher: &Watcher) -> bool {
+        let is_forbidden = |watcher: &Watcher| watcher.error().is_some_and(|error| error.code() == Some(403));
+        is_forbidden(host_watcher) && !self.host_pods.iter().all(is_forbidden)
+    }
+
+    fn on_host(&self) -> impl Iterator<Item = &Watcher> {
+        self.host_pods.iter().filter(|watcher| !self.is_left_out(watcher))
+    }
+
+    /// Every cache has synced at least once.
     pub fn have_synced(&self) -> bool {
-        self.iter().all(Watcher::has_been_live)
+        self.virtual_pods.has_been_live() && self.on_host().all(Watcher::has_been_live)
     }
 
     pub fn all_live(&self) -> bool {
-        self.iter().all(Watcher::is_live)
+        self.virtual_pods.is_live() && self.on_host().all(Watcher::is_live)
     }
 
     pub fn host_position(&self) -> Option<u64> {
@@ -148,7 +164,7 @@ impl PodWatchers {
     pub fn are_caught_up(&self, side: Side, time: Instant) -> bool {
         match side {
             Side::Virtual => self.virtual_pods.is_caught_up(time),
-            Side::Host => self.host_pods.iter().all(|watcher| watcher.is_caught_up(time)),
+            Side::Host => self.on_host().all(|watcher| watcher.is_caught_up(time)),
         }
     }
 }

@@ -17,7 +17,7 @@ use super::{
     vcluster::{self, Vcluster},
 };
 use crate::{
-    controller::{Effect, Input, Machine, Origin, Replica, Report, Settings, WatchId},
+    controller::{Effect, Input, Machine, Replica, Report, Settings, WatchId},
     fallback::Fallback,
     leadership,
     leadership::{Candidate, Identity, LastRules},
@@ -230,7 +230,7 @@ impl World {
                 leader_elect: self.leader_elect || is_fallback,
                 candidate: Candidate { lease, identity, rules: LastRules::Known(rules.clone()), rival: None },
             },
-            rules,
+            rules: Some(rules),
             refresh_interval: Duration::from_millis(REFRESH_INTERVAL),
             workers: 4,
             host_rate: Rate::new(20, 5),
@@ -312,7 +312,7 @@ impl World {
             }
             Report::Warming(rules, origin) => {
                 self.log(|| format!("r{slot} warms up with rules from {origin:?}"));
-                self.processes[slot].rules = (*origin != Origin::Unreadable).then(|| rules.clone());
+                self.processes[slot].rules = rules.clone();
             }
             Report::Cooling(cause) => self.log(|| format!("r{slot} stands down: {cause:?}")),
             Report::HandedBack => self.checker.counts.note("Leases handed back"),

@@ -64,7 +64,7 @@ impl Lab {
             let findings = scan.step(&View {
                 cache,
                 writers: None,
-                rules,
+                rules: Some(rules),
                 beside_vcluster: true,
                 virtual_scheduler: false,
                 now: *now,
