@@ -42,19 +42,21 @@ spec:
             severity: warning
           annotations:
             summary: The daemon of {{ $labels.vcluster_namespace }}/{{ $labels.vcluster }} cannot lead. The fallback syncs pod status.
-        # With no daemon to scrape. The chart's second Lease shows that there should be one.
+        # A daemon's Deployment exists, and none of its pods is scraped. Where the Lease is in the same namespace,
+        # the alert also needs a fallback that leads.
         - alert: PodStatusSyncerDaemonAbsent
           expr: >-
-            count by (namespace) (
-              kube_lease_owner{lease=~"pod-status-syncer-.+", lease_holder=~".+_fallback_.+"}
-              and on (namespace, lease) time() - kube_lease_renew_time < 90)
-            and on (namespace) kube_lease_owner{lease=~"release[.].+[.].+"}
-            unless on (namespace) label_replace(pod_status_syncer_vcluster_info{role="daemon"}, "namespace", "$1", "vcluster_namespace", "(.*)")
+            count by (namespace, deployment) (kube_deployment_spec_replicas{deployment=~".*pod-status-syncer.*"})
+            unless on (namespace, deployment) label_replace(pod_status_syncer_state, "deployment", "$1", "job", "(.*)")
+            unless on (namespace) (
+              kube_lease_owner{lease=~"pod-status-syncer-.+"}
+              unless on (namespace, lease) (
+                kube_lease_owner{lease_holder=~".+_fallback_.+"} and on (namespace, lease) time() - kube_lease_renew_time < 90))
           for: 15m
           labels:
             severity: warning
           annotations:
-            summary: The vcluster in {{ $labels.namespace }} has a release of the chart, but no daemon. The fallback syncs pod status.
+            summary: No daemon of {{ $labels.namespace }}/{{ $labels.deployment }} runs. The fallback syncs pod status, if it is on.
         - alert: PodStatusSyncerRolloutStuck
           expr: max by (vcluster_namespace, vcluster) (pod_status_syncer_state{state="rolling-out"}) == 1
           for: 15m

@@ -3,33 +3,32 @@
 //! The interface is the command line; see the README. Each module imports only from those above it:
 //!
 //! ```text
-//! pod         the slim pod that the cache holds; pairing          ─┐
-//! plan        ownership, the wanted statuses, the patches          │
-//! api         time, errors, backoff and rate limits, as values     │
-//! health      the summary, and the verdict on it                   │ no I/O,
-//! watch       the list-and-watch state machine                     │ locks
-//! engine      cache, queues, write state, decisions, the scan      │ or clock
-//! permission  the hand-over guard and the elector: may we write?   │
-//! replica     all of those, as inputs in and effects out           │
-//! fallback    a replica that exists only while no daemon leads    ─┘
-//! cluster     clients, credentials, requests, connections
-//! report      log, metrics, Events, PodStatusSync
-//! runtime     the one task that drives a replica
-//! plugin      the hooks in vcluster, the spare, and the fallback's supervisor
-//! inspect     what `status`, `check` and `list` find out
-//! cli         flags, and one file a command
+//! sync        pure: pods, plans, watches, the engine, health
+//! leadership  pure: the Lease, the elector, the hand-over guard, Role
+//! client      kubeconfigs, the connector, requests, the decoding of lists and watches
+//! report      the log, metrics, the admin port, Events, PodStatusSync
+//! controller  pure: inputs in and effects out. Its Config, and the task that does its I/O
+//! plugin      the hooks in vcluster, gRPC, the probe, the spare and the fallback
+//! cli         one file a command
+//! testing     the simulation, differential tests, fixtures
 //! ```
+//!
+//! The simulation proves nothing about code that looks at the real world behind its back. So clippy.toml forbids
+//! I/O, locks, clocks and unseeded randomness, except in the modules that are allowed them here.
 
 #![cfg_attr(not(test), deny(clippy::unwrap_used, clippy::expect_used, clippy::panic))]
 #![cfg_attr(not(test), deny(clippy::print_stdout, clippy::print_stderr))]
+#![cfg_attr(not(test), deny(clippy::disallowed_methods, clippy::disallowed_types))]
 
+#[allow(clippy::disallowed_methods, clippy::disallowed_types)]
 mod cli;
+#[allow(clippy::disallowed_methods, clippy::disallowed_types)]
 mod client;
 mod controller;
-mod fallback;
-mod inspect;
 mod leadership;
+#[allow(clippy::disallowed_methods, clippy::disallowed_types)]
 mod plugin;
+#[allow(clippy::disallowed_methods, clippy::disallowed_types)]
 mod report;
 mod sync;
 #[cfg(test)]

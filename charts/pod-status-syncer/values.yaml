@@ -22,6 +22,7 @@ image:
 imagePullSecrets: []
 
 replicaCount: 2
+# Beside the plugin, daemons always use the Lease. With soleWriter, they do so only if this is on.
 leaderElect: true
 # By default one of several replicas stops first, so that an upgrade needs no room in a quota.
 updateStrategy: {}

@@ -4,7 +4,12 @@ use std::{env, str::FromStr};
 
 use clap::error::{ContextKind, ContextValue};
 
-use crate::controller::{parse, parse::variable};
+use crate::controller::parse;
+
+/// The environment variable for a flag.
+pub fn variable(flag: &str) -> String {
+    format!("POD_STATUS_SYNCER_{}", flag.to_uppercase().replace('-', "_"))
+}
 
 /// An empty variable counts as unset, since templates leave those behind.
 pub fn attach(command: clap::Command) -> clap::Command {
@@ -16,7 +21,7 @@ pub fn attach(command: clap::Command) -> clap::Command {
     })
 }
 
-/// clap names the flag, even if the value did not come from the command line.
+/// Has an error name the variable. clap names only the flag, even for a value that came from the environment.
 pub fn blame(mut error: clap::Error) -> clap::Error {
     let Some(ContextValue::String(arg)) = error.get(ContextKind::InvalidArg) else { return error };
     let Some(flag) = arg.strip_prefix("--").and_then(|rest| rest.split([' ', '[', '=']).next()) else {
@@ -30,11 +35,11 @@ pub fn blame(mut error: clap::Error) -> clap::Error {
     error
 }
 
-/// One value of a repeatable flag.
+/// One occurrence of a repeatable flag, which may hold several items.
 #[derive(Clone)]
-pub struct List<T>(Vec<T>);
+pub struct CommaList<T>(Vec<T>);
 
-impl<T: Clone> List<T> {
+impl<T: Clone> CommaList<T> {
     pub fn parse<E>(text: &str, item: fn(&str) -> Result<T, E>) -> Result<Self, E> {
         parse::list(text, item).map(Self)
     }
@@ -45,7 +50,7 @@ impl<T: Clone> List<T> {
     }
 }
 
-impl<T: Clone + FromStr> FromStr for List<T> {
+impl<T: Clone + FromStr> FromStr for CommaList<T> {
     type Err = T::Err;
 
     fn from_str(text: &str) -> Result<Self, T::Err> {

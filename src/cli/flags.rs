@@ -1,17 +1,16 @@
 //! The flags that commands share.
 
-use std::path::PathBuf;
+use std::{collections::BTreeSet, path::PathBuf};
 
 use clap::{Args, builder::BoolishValueParser};
 
-use super::{Fatal, environment::List, logging::LogFlags, values};
+use super::{Fatal, environment::CommaList, parsers};
 use crate::{
-    client::{
-        Cluster, Scope, Source, control_plane,
-        control_plane::{ControlPlane, Namespaced, Renewals, Workload},
-    },
-    controller::task::Clusters,
+    client::{Cluster, NamespacedName, Source, Workload},
+    controller::{Config, parse},
+    report::logging::LogFlags,
     sync::{
+        Scope,
         plan::{Pattern, Rules},
         pod::Side,
     },
@@ -21,15 +20,15 @@ use crate::{
 pub struct RuleFlags {
     /// A host condition that tenants may see; a type or a glob; repeatable
     #[arg(long, value_name = "PATTERN")]
-    host_condition: Vec<List<Pattern>>,
+    host_condition: Vec<CommaList<Pattern>>,
 
     /// A condition that tenants can neither see nor set, even before the host has written it; a type or a glob; repeatable
     #[arg(long, value_name = "PATTERN")]
-    reserved_condition: Vec<List<Pattern>>,
+    reserved_condition: Vec<CommaList<Pattern>>,
 
     /// A condition that tenants may set even over a host controller's value; a type or a glob; repeatable
     #[arg(long, value_name = "PATTERN")]
-    tenant_condition: Vec<List<Pattern>>,
+    tenant_condition: Vec<CommaList<Pattern>>,
 
     /// Write no host pod, so that tenants' conditions stay in the virtual cluster
     #[arg(long, value_parser = BoolishValueParser::new())]
@@ -37,16 +36,17 @@ pub struct RuleFlags {
 }
 
 impl RuleFlags {
-    pub fn give_both_lists(&self) -> bool {
+    pub fn give_host_and_reserved_lists(&self) -> bool {
         !self.host_condition.is_empty() && !self.reserved_condition.is_empty()
     }
 
     /// Each flag that is given replaces that rule.
     pub fn over(&self, rules: Rules) -> Rules {
         Rules {
-            host_conditions: List::join(&self.host_condition).unwrap_or(rules.host_conditions),
-            reserved_conditions: List::join(&self.reserved_condition).unwrap_or(rules.reserved_conditions),
-            tenant_conditions: List::join(&self.tenant_condition).unwrap_or(rules.tenant_conditions),
+            host_conditions: CommaList::join(&self.host_condition).unwrap_or(rules.host_conditions),
+            reserved_conditions: CommaList::join(&self.reserved_condition)
+                .unwrap_or(rules.reserved_conditions),
+            tenant_conditions: CommaList::join(&self.tenant_condition).unwrap_or(rules.tenant_conditions),
             upward_only: self.upward_only || rules.upward_only,
         }
     }
@@ -54,26 +54,35 @@ impl RuleFlags {
 
 #[derive(Args)]
 pub struct HostFlags {
-    /// The host's kubeconfig; by default in-cluster credentials, else kubectl's rules
+    /// The host's kubeconfig; by default as kubectl finds it, but `run` first tries its pod's own credentials
     #[arg(long, value_name = "FILE", alias = "kubeconfig")]
     pub host_kubeconfig: Option<PathBuf>,
 
-    /// A context in it, instead of the current one
+    /// A context in the host's kubeconfig, instead of the current one
     #[arg(long, value_name = "NAME", alias = "context")]
     host_context: Option<String>,
+
+    #[arg(skip)]
+    pub prefers_in_cluster: bool,
 }
 
 impl HostFlags {
     pub async fn open(&self) -> Result<Cluster, Fatal> {
         let (kubeconfig, context) = (self.host_kubeconfig.clone(), self.host_context.clone());
-        Ok(Cluster::new(Source { kubeconfig, context, ..Source::new(Side::Host) }).await?)
+        Ok(Cluster::new(Source {
+            kubeconfig,
+            context,
+            prefers_in_cluster: self.prefers_in_cluster,
+            ..Source::new(Side::Host)
+        })
+        .await?)
     }
 }
 
 #[derive(Args)]
 pub struct NamespaceFlag {
-    /// The vcluster's namespace on the host, in which to find all that no other flag gives
-    #[arg(short, long, value_name = "NAME", value_parser = values::namespace)]
+    /// The vcluster's namespace on the host, where to look up whatever no other flag gives
+    #[arg(short, long, value_name = "NAME", value_parser = parse::namespace)]
     pub namespace: Option<String>,
 }
 
@@ -81,34 +90,34 @@ pub struct NamespaceFlag {
 #[command(next_help_heading = "Clusters")]
 pub struct CommonFlags {
     /// The vcluster's name, as in its host pods' managed-by label
-    #[arg(long, value_name = "NAME", value_parser = values::vcluster_name)]
+    #[arg(long, value_name = "NAME", value_parser = parse::vcluster_name)]
     pub vcluster_name: Option<String>,
 
     /// The virtual cluster's kubeconfig
     #[arg(long, value_name = "FILE")]
     pub virtual_kubeconfig: Option<PathBuf>,
 
-    /// A Secret on the host that holds it, instead of a file
-    #[arg(long, value_name = "NAMESPACE/NAME", value_parser = values::namespaced)]
-    pub virtual_kubeconfig_secret: Option<Namespaced>,
+    /// A Secret on the host that holds the virtual cluster's kubeconfig, instead of a file
+    #[arg(long, value_name = "NAMESPACE/NAME", value_parser = parsers::namespaced)]
+    pub virtual_kubeconfig_secret: Option<NamespacedName>,
 
-    /// The key in that Secret
+    /// The kubeconfig's key in that Secret
     #[arg(long, value_name = "KEY", default_value = "config")]
     pub virtual_kubeconfig_key: String,
 
-    /// A context in that kubeconfig, or with neither of those in the host's
+    /// A context in the virtual cluster's kubeconfig or, if none is given, in the host's
     #[arg(long, value_name = "NAME")]
     pub virtual_context: Option<String>,
 
     /// The virtual API server, instead of the kubeconfig's
-    #[arg(long, value_name = "URL", value_parser = values::server)]
+    #[arg(long, value_name = "URL", value_parser = parsers::server)]
     pub virtual_server: Option<http::Uri>,
 
-    /// The name to expect in its certificate
+    /// The name to expect in the virtual API server's certificate
     #[arg(long, value_name = "NAME")]
     pub virtual_tls_server_name: Option<String>,
 
-    /// Reach it past any proxy that the environment names
+    /// Reach the virtual API server without any proxy that the environment names
     #[arg(long, value_parser = BoolishValueParser::new())]
     pub virtual_no_proxy: bool,
 
@@ -116,8 +125,8 @@ pub struct CommonFlags {
     pub host: HostFlags,
 
     /// Where the host pods are; repeatable; by default the context's namespace
-    #[arg(long, value_name = "NAME", value_parser = |text: &str| List::parse(text, values::namespace))]
-    host_namespace: Vec<List<String>>,
+    #[arg(long, value_name = "NAME", value_parser = |text: &str| CommaList::parse(text, parse::namespace))]
+    host_namespace: Vec<CommaList<String>>,
 
     /// Look for host pods in every namespace
     #[arg(long, value_parser = BoolishValueParser::new())]
@@ -131,62 +140,51 @@ pub struct CommonFlags {
 }
 
 impl CommonFlags {
-    pub fn host_namespaces(&self) -> Vec<String> {
-        List::join(&self.host_namespace).unwrap_or_default()
+    pub fn first_host_namespace(&self) -> Option<String> {
+        CommaList::join(&self.host_namespace)?.into_iter().next()
     }
 
-    /// `None` if no flag says.
+    /// `None` if no flag names any.
     pub fn host_scopes(&self) -> Option<Vec<Scope>> {
-        let mut scopes: Vec<_> = match self.all_host_namespaces {
-            true => vec![Scope::All],
-            false => self.host_namespaces().into_iter().map(Scope::Namespace).collect(),
-        };
-        scopes.sort();
-        scopes.dedup();
-        Some(scopes).filter(|scopes| !scopes.is_empty())
+        if self.all_host_namespaces {
+            return Some(vec![Scope::All]);
+        }
+        let names: BTreeSet<String> = CommaList::join(&self.host_namespace)?.into_iter().collect();
+        if names.is_empty() { None } else { Some(names.into_iter().map(Scope::Namespace).collect()) }
     }
 }
 
 #[derive(Args)]
 #[command(next_help_heading = "Control plane")]
 pub struct ControlPlaneFlags {
-    /// Where vcluster runs, and our Lease and PodStatusSync are; by default the first host namespace
-    #[arg(long, value_name = "NAME", value_parser = values::namespace)]
+    /// vcluster's namespace, which also has our Lease and the PodStatusSync; by default the first host namespace
+    #[arg(long, value_name = "NAME", value_parser = parse::namespace)]
     pub control_plane_namespace: Option<String>,
 
-    /// Its workload: NAME, statefulset/NAME or deployment/NAME; by default the vcluster's name
-    #[arg(long, value_name = "WORKLOAD", value_parser = values::workload)]
+    /// vcluster's workload: NAME, statefulset/NAME or deployment/NAME; by default the vcluster's name
+    #[arg(long, value_name = "WORKLOAD", value_parser = parsers::workload)]
     control_plane_workload: Option<Workload>,
 
-    /// Its pods' labels; by default app=vcluster and release set to the vcluster's name
-    #[arg(long, value_name = "SELECTOR", value_parser = values::selector)]
+    /// The labels of vcluster's pods; by default app=vcluster and release set to the vcluster's name
+    #[arg(long, value_name = "SELECTOR", value_parser = parse::selector)]
     control_plane_selector: Option<String>,
 
-    /// The Lease that it renews in the virtual cluster
-    #[arg(long, value_name = "NAMESPACE/NAME", value_parser = values::namespaced)]
+    /// The Lease that vcluster's controller manager renews in the virtual cluster
+    #[arg(long, value_name = "NAMESPACE/NAME", value_parser = parsers::namespaced)]
     #[arg(default_value = "kube-system/kube-controller-manager")]
-    control_plane_lease: Namespaced,
+    pub control_plane_lease: NamespacedName,
 
-    /// Do not wait for that Lease
+    /// Do not wait for the controller manager's Lease
     #[arg(long, value_parser = BoolishValueParser::new())]
-    skip_control_plane_lease: bool,
+    pub skip_control_plane_lease: bool,
 }
 
 impl ControlPlaneFlags {
-    pub fn resolve(&self, clusters: &Clusters) -> ControlPlane {
-        let name = &clusters.vcluster;
-        ControlPlane {
-            namespace: self.control_plane_namespace.as_ref().unwrap_or(&clusters.namespace).clone(),
-            workload: self.control_plane_workload.clone().unwrap_or_else(|| Workload::any(name)),
-            selector: control_plane::selector(name, self.control_plane_selector.as_deref()),
-            lease: (!self.skip_control_plane_lease).then(|| self.control_plane_lease.clone()),
-            renewals: Renewals::default(),
+    pub fn apply_to(&self, config: &mut Config) {
+        if let Some(namespace) = &self.control_plane_namespace {
+            config.namespace.clone_from(namespace);
         }
-    }
-
-    /// Unless told where it is, the guard looks everywhere it may: a wrong guess would be unsafe.
-    pub fn guarded_scopes(&self, clusters: &Clusters) -> Vec<Scope> {
-        let told = self.control_plane_namespace.clone().map(|namespace| vec![Scope::Namespace(namespace)]);
-        told.unwrap_or_else(|| clusters.host_scopes.clone())
+        config.custom_workload.clone_from(&self.control_plane_workload);
+        config.custom_selector.clone_from(&self.control_plane_selector);
     }
 }

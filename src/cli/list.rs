@@ -1,21 +1,29 @@
-//! `list`: one line a vcluster. The JSON and YAML shapes here are a public interface.
+//! `list`: one line a vcluster, from the host's objects alone, in a fixed number of requests.
+//! The JSON and YAML shapes here are a public interface.
 
-use std::process::ExitCode;
+use std::{collections::BTreeMap, process::ExitCode};
 
 use clap::{Args, builder::BoolishValueParser};
+use k8s_openapi::{api::coordination::v1 as coordination, jiff::Timestamp};
 use serde::Serialize;
 
-use super::{Fatal, flags::HostFlags, output::OutputFlag, table::table, values};
+use super::{
+    Fatal,
+    flags::HostFlags,
+    lookup::{WorkloadObject, handovers},
+    output::{OutputFlag, table},
+};
 use crate::{
-    client::{Scope, retry_if_throttled},
-    inspect::{overview, overview::Row},
-    sync::health::State,
+    client::{Cluster, Collection, retry_if_throttled},
+    controller::parse,
+    leadership::{self, Handover, Lease, Writer, lease_name},
+    sync::{ApiError, Scope, health::State},
 };
 
 #[derive(Args)]
 pub struct List {
     /// The namespace to look in; by default the context's
-    #[arg(short, long, value_name = "NAME", value_parser = values::namespace)]
+    #[arg(short, long, value_name = "NAME", value_parser = parse::namespace)]
     namespace: Option<String>,
 
     /// Look in every namespace
@@ -30,15 +38,19 @@ pub struct List {
 }
 
 #[derive(Serialize)]
-struct Report {
+struct Listing {
     vclusters: Vec<Row>,
 }
 
-/// As kubectl shows an age.
-fn age(seconds: i64) -> String {
-    let mut units = [("d", 86_400), ("h", 3600), ("m", 60)].into_iter();
-    let (unit, length) = units.find(|(_, length)| seconds >= 2 * length).unwrap_or(("s", 1));
-    format!("{}{unit}", seconds.max(0) / length)
+#[derive(Serialize)]
+struct Row {
+    namespace: String,
+    name: String,
+    handover: Handover,
+    state: State,
+    writer: Option<String>,
+    /// When the writer took the Lease. For a frozen vcluster, when the Lease was last renewed.
+    since: Option<Timestamp>,
 }
 
 impl List {
@@ -46,7 +58,7 @@ impl List {
         let host = self.host.open().await?;
         let namespace = self.namespace.unwrap_or_else(|| host.namespace.clone());
         let scope = if self.all_namespaces { Scope::All } else { Scope::Namespace(namespace) };
-        let (vclusters, now) = retry_if_throttled(async || overview::rows(&host, &scope).await).await?;
+        let (vclusters, now) = retry_if_throttled(async || rows(&host, &scope).await).await?;
         let cells = |row: &Row| {
             let since = row.since.map(|since| age(now.as_second() - since.as_second()));
             let [writer, since] =
@@ -64,6 +76,48 @@ impl List {
             )?,
         };
         let none_frozen = vclusters.iter().all(|row| row.state != State::Frozen);
-        self.output.show(&Report { vclusters }, text, none_frozen)
+        self.output.show(&Listing { vclusters }, text, none_frozen)
     }
+}
+
+/// Also returns the time by the host's clock.
+async fn rows(host: &Cluster, scope: &Scope) -> Result<(Vec<Row>, Timestamp), ApiError> {
+    let leases = Collection::of::<coordination::Lease>(scope).fields("metadata.namespace!=kube-node-lease");
+    let (workloads, handovers, leases, now) = tokio::try_join!(
+        WorkloadObject::of_vclusters(host, scope),
+        handovers(host, scope),
+        host.items::<Lease>(&leases),
+        host.time()
+    )?;
+    let name = |lease: &Lease| lease.metadata.namespace.clone().zip(lease.metadata.name.clone());
+    let leases: BTreeMap<_, _> = leases.iter().filter_map(|lease| Some((name(lease)?, lease))).collect();
+    let mut rows = Vec::new();
+    for workload in &workloads {
+        let (namespace, name) = (workload.namespace().to_owned(), workload.release().to_owned());
+        let lease = leases.get(&(namespace.clone(), lease_name(&name)));
+        let holder = lease.and_then(|lease| lease.writer(now));
+        // While no pod can run, the pods that would run count.
+        let handover =
+            handovers.get(&(namespace.clone(), name.clone())).copied().unwrap_or(workload.handover());
+        let writer = holder.map_or(Writer::Nobody, |holder| Writer::Known(holder.role));
+        let state = leadership::state(workload.spec.replicas == Some(0), handover, writer);
+        let (writer, since) = match state {
+            State::NotAdopted => (Some("vcluster".to_owned()), None),
+            State::Syncing | State::Fallback => {
+                (holder.map(ToString::to_string), lease.and_then(|lease| lease.acquired))
+            }
+            State::Frozen => (None, lease.and_then(|lease| lease.renewed)),
+            State::Standby | State::RollingOut | State::ScaledToZero => (None, None),
+        };
+        rows.push(Row { namespace, name, handover, state, writer, since });
+    }
+    rows.sort_by(|a, b| (&a.namespace, &a.name).cmp(&(&b.namespace, &b.name)));
+    Ok((rows, now))
+}
+
+/// As kubectl shows an age.
+fn age(seconds: i64) -> String {
+    let mut units = [("d", 86_400), ("h", 3600), ("m", 60)].into_iter();
+    let (unit, length) = units.find(|(_, length)| seconds >= 2 * length).unwrap_or(("s", 1));
+    format!("{}{unit}", seconds.max(0) / length)
 }

@@ -1,22 +1,19 @@
 //! The command line.
 
-mod admin;
 mod check;
-mod deployed;
 mod environment;
-mod fallback;
 mod flags;
 mod list;
-mod logging;
-mod open;
+mod lookup;
+mod memory;
 mod output;
+mod parsers;
 mod plugin;
 #[cfg(test)]
 mod reference;
 mod run;
+mod snapshot;
 mod status;
-mod table;
-mod values;
 mod wait;
 
 use std::{
@@ -27,9 +24,12 @@ use std::{
 use clap::{CommandFactory, FromArgMatches, Parser};
 use futures::TryFutureExt;
 
-use crate::report::{LogLevel, resource};
+use crate::report::{
+    logging::{self, LogLevel},
+    resource,
+};
 
-/// Ends a command with exit code 2, and one message that names the cause and the cure.
+/// Ends a command with exit code 2, and one message that names the cause and what to do.
 type Fatal = Box<dyn std::error::Error>;
 
 /// Keeps pod status true between a virtual Kubernetes cluster and its host.
@@ -37,7 +37,7 @@ type Fatal = Box<dyn std::error::Error>;
 #[command(name = "pod-status-syncer", version)]
 enum Cli {
     /// Run the daemon
-    Run(run::Run),
+    Run(Box<run::Run>),
     /// Say what the hand-over or a change of rules would do, read-only. Exits 0 if safe, 1 if not, 2 on error
     Check(check::Check),
     /// List the vclusters on the host, and who writes their pod status. Exits 0, 1 if any is frozen, 2 on error
@@ -65,6 +65,7 @@ fn command() -> clap::Command {
 
 /// Runs the command line of this process.
 pub fn main() -> ExitCode {
+    crate::client::silence_token_panics();
     let result = if crate::plugin::started_by_vcluster() {
         serve_in_vcluster(crate::plugin::serve())
     } else {
@@ -98,7 +99,7 @@ fn execute(cli: Cli) -> Result<ExitCode, Fatal> {
     Ok(ExitCode::SUCCESS)
 }
 
-/// One thread: the work is all waiting, and handing it between threads would cost more than doing it.
+/// On one thread, since the work is mostly waiting, and passing it between threads would cost more than doing it.
 fn block_on(command: impl Future<Output = Result<ExitCode, Fatal>>) -> Result<ExitCode, Fatal> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let result = runtime.block_on(command);

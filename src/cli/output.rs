@@ -1,12 +1,15 @@
 //! What the commands that print a report share.
 
-use std::process::ExitCode;
+use std::{
+    io::{self, Write},
+    process::ExitCode,
+};
 
 use clap::{Args, ValueEnum};
 use serde::Serialize;
+use tabwriter::TabWriter;
 
 use super::{Fatal, print};
-use crate::{controller::parse, inspect::memory};
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Format {
@@ -34,15 +37,16 @@ impl OutputFlag {
     }
 }
 
-#[derive(Args)]
-pub struct MemoryFlag {
-    /// Hold this much of pods at once, and list again for the rest; by default half of what its container has left
-    #[arg(long, value_name = "SIZE", value_parser = parse::size)]
-    max_memory: Option<usize>,
-}
-
-impl MemoryFlag {
-    pub fn budget(&self) -> Result<Option<usize>, String> {
-        self.max_memory.map_or_else(memory::budget, |bytes| Ok(Some(bytes)))
+/// A table in the style of kubectl's. Cells must have passed through `printable`, which leaves no tab or line break.
+pub fn table<const N: usize>(
+    header: [&str; N],
+    rows: impl IntoIterator<Item = [String; N]>,
+) -> io::Result<String> {
+    let mut table = TabWriter::new(Vec::new()).padding(3);
+    writeln!(table, "{}", header.join("\t"))?;
+    for row in rows {
+        writeln!(table, "{}", row.join("\t"))?;
     }
+    let bytes = table.into_inner().map_err(|_| io::Error::other("cannot lay out a table"))?;
+    Ok(String::from_utf8_lossy(&bytes).into_owned())
 }

@@ -1,10 +1,10 @@
-//! `plugin`: what puts the plugin into a vcluster.
+//! `plugin`: the commands that put the plugin into a vcluster.
 
 use std::{path::PathBuf, process::ExitCode};
 
 use clap::{Args, Subcommand};
 
-use super::{Fatal, block_on, fallback, flags::RuleFlags, print, serve_in_vcluster};
+use super::{Fatal, block_on, flags::RuleFlags, print, serve_in_vcluster};
 use crate::{
     leadership::{FALLBACK_FLAG, PLUGIN_NAME},
     plugin,
@@ -21,12 +21,12 @@ pub enum Plugin {
         #[arg(long)]
         fallback: bool,
     },
-    /// Print the lines for vcluster's values that install the plugin with no chart
+    /// Print the Helm values for vcluster that install the plugin, for use without our chart
     Values(Values),
-    /// The plugin starts this
+    /// Run the fallback; only the plugin starts this
     #[command(hide = true)]
     Fallback,
-    /// The plugin starts this
+    /// Run the spare; only the plugin starts this
     #[command(hide = true)]
     Spare,
 }
@@ -56,8 +56,10 @@ impl Plugin {
             Self::Install { dir, fallback } => plugin::install(&dir, fallback).map_err(|error| {
                 format!("cannot install into {}: {error}; give a writable directory", dir.display())
             })?,
-            Self::Values(values) => print(values.lines().as_bytes())?,
-            Self::Fallback => return block_on(fallback::execute()),
+            Self::Values(values) => print(values.yaml().as_bytes())?,
+            Self::Fallback => {
+                return block_on(async { plugin::fallback::run().await.map(|()| ExitCode::SUCCESS) });
+            }
             Self::Spare => return serve_in_vcluster(plugin::serve_as_spare()),
         }
         Ok(ExitCode::SUCCESS)
@@ -65,8 +67,8 @@ impl Plugin {
 }
 
 impl Values {
-    /// They name no vcluster, so that all on a platform can share them.
-    fn lines(&self) -> String {
+    /// The values name no vcluster, so that all vclusters on a platform can share them.
+    fn yaml(&self) -> String {
         let rules = self.rules.over(Default::default());
         let [image, host, reserved] =
             [Json::of(&self.image), Json::of(&rules.host_conditions), Json::of(&rules.reserved_conditions)];

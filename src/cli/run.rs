@@ -13,93 +13,46 @@ use tokio_stream::wrappers::SignalStream;
 use tracing::{info, warn};
 
 use super::{
-    Fatal, admin,
+    Fatal,
     flags::{CommonFlags, ControlPlaneFlags},
-    open::Absent,
-    values, wait,
+    lookup::IfAbsent,
+    parsers, wait,
 };
 use crate::{
-    controller::{
-        parse, task,
-        task::{Clusters, Settings},
-    },
-    inspect::DaemonFlags,
-    leadership::Identity,
-    report::{metrics::Metrics, serve::serve},
-    sync::{duration, health::State, plan::Rules, pod::Side, rate_limit::Rate},
+    controller::{Config, task::Clusters},
+    leadership::{Identity, Role},
+    report::{Metrics, admin},
+    sync::{health::State, pod::Side},
 };
 
 const CONTROL_PLANE_POLL: Duration = Duration::from_secs(2);
 const SCALE_POLL: Duration = Duration::from_secs(5);
 
-// The fallback has the same defaults.
-pub const REFRESH_INTERVAL: &str = "1m";
-pub const WORKERS: u16 = 16;
-pub const HOST_QPS: u32 = 100;
-pub const HOST_BURST: u32 = 1000;
-
 #[derive(Args)]
 pub struct Run {
-    /// Write without the hand-over: you state that nothing else copies pod status
-    #[arg(long, value_parser = BoolishValueParser::new())]
-    sole_writer: bool,
-
-    /// Log what would be written, and write nothing at all
-    #[arg(long, value_parser = BoolishValueParser::new())]
-    dry_run: bool,
-
-    /// Write only while holding a Lease on the host, so that several replicas can run; beside a fallback it does anyway
-    #[arg(long, value_parser = BoolishValueParser::new())]
-    leader_elect: bool,
+    #[command(flatten)]
+    pub config: Config,
 
     /// Start once the virtual control plane is active, as `wait` defines it
     #[arg(long, value_parser = BoolishValueParser::new())]
     wait_for_control_plane: bool,
 
-    /// The time between two refreshes
-    #[arg(long, value_name = "DURATION", default_value = REFRESH_INTERVAL, value_parser = duration::parse)]
-    refresh_interval: Duration,
-
-    /// Writes under way at once, in each direction
-    #[arg(long, value_name = "N", default_value_t = WORKERS, value_parser = parse::workers)]
-    workers: u16,
-
-    /// Requests a second to the host about single pods
-    #[arg(long, value_name = "N", default_value_t = HOST_QPS, value_parser = parse::requests)]
-    host_qps: u32,
-
-    /// How many of those may go at once after a quiet spell
-    #[arg(long, value_name = "N", default_value_t = HOST_BURST, value_parser = parse::requests)]
-    host_burst: u32,
-
     /// Where /healthz, /readyz and /metrics are served
-    #[arg(long, value_name = "IP:PORT", default_value = "127.0.0.1:8080", value_parser = values::address)]
+    #[arg(long, value_name = "IP:PORT", default_value = "127.0.0.1:8080", value_parser = parsers::address)]
     admin_address: SocketAddr,
 
-    /// A PodStatusSync on the host to report to
-    #[arg(long, value_name = "NAME", value_parser = values::name)]
-    status_resource: Option<String>,
+    #[command(flatten)]
+    pub common: CommonFlags,
 
     #[command(flatten)]
-    common: CommonFlags,
-
-    #[command(flatten)]
-    control_plane: ControlPlaneFlags,
+    pub control_plane: ControlPlaneFlags,
 }
 
 impl Run {
-    pub fn into_daemon_flags(self) -> DaemonFlags {
-        DaemonFlags {
-            watched_scopes: self.common.host_scopes().unwrap_or_default(),
-            rules: self.common.rules.over(Rules::default()),
-            vcluster: self.common.vcluster_name,
-            control_plane_namespace: self.control_plane.control_plane_namespace,
-            is_sole_writer: self.sole_writer && !self.dry_run,
-            leader_elect: self.leader_elect,
-        }
-    }
-
-    pub async fn execute(self) -> Result<ExitCode, Fatal> {
+    pub async fn execute(mut self) -> Result<ExitCode, Fatal> {
+        let pod = std::env::var("HOSTNAME").unwrap_or_else(|_| "pod-status-syncer".to_owned());
+        self.config.identity = Identity::new(Role::Daemon, &pod, fastrand::u64(..));
+        self.common.host.prefers_in_cluster = true;
         let [terminate, interrupt] = [SignalKind::terminate(), SignalKind::interrupt()].map(signal);
         let mut signals =
             futures::stream::select(SignalStream::new(terminate?), SignalStream::new(interrupt?));
@@ -119,42 +72,21 @@ impl Run {
 
     async fn serve(&self, stop: &Notify) -> Result<(), Fatal> {
         let metrics = Arc::new(Metrics::new(self.common.logs.start_without_blocking()));
-        let listener = admin::listen(self.admin_address).map_err(|error| {
-            format!(
-                "--admin-address {}: {error}; choose a free port on an address of this machine",
-                self.admin_address
-            )
+        let address = self.admin_address;
+        let admin_address = admin::serve(address, metrics.clone()).map_err(|error| {
+            format!("--admin-address {address}: {error}; choose a free port on an address of this machine")
         })?;
-        let admin_address = listener.local_addr()?;
-        serve(listener, admin::routes(metrics.clone()))?;
-        let clusters = tokio::select! {
-            clusters = self.common.open(Absent::Wait) => clusters?,
+        let mut clusters = tokio::select! {
+            clusters = self.common.open(self.config.clone(), IfAbsent::Wait) => clusters?,
             () = stop.notified() => return Ok(()),
         };
-        let pod = std::env::var("HOSTNAME").unwrap_or_else(|_| "pod-status-syncer".to_owned());
-        let mut control_plane = self.control_plane.resolve(&clusters);
-        let settings = Settings {
-            identity: Identity::daemon(&pod, fastrand::u64(..)),
-            sole_writer: self.sole_writer,
-            dry_run: self.dry_run,
-            leader_elect: self.leader_elect,
-            virtual_scheduler: false,
-            rules_are_known: true,
-            refresh_interval: self.refresh_interval,
-            workers: self.workers,
-            host_rate: Rate::new(self.host_qps, self.host_burst),
-            status_resource: self.status_resource.clone(),
-            home_namespace: control_plane.namespace.clone(),
-            control_plane_scopes: self.control_plane.guarded_scopes(&clusters),
-            control_plane_selector: control_plane.selector.clone(),
-            control_plane_workload: control_plane.workload.clone(),
-        };
+        self.control_plane.apply_to(&mut clusters.config);
         info!(
             version = env!("CARGO_PKG_VERSION"),
-            vcluster = clusters.vcluster,
+            vcluster = clusters.config.vcluster,
             host_server = clusters.api[Side::Host].server,
             virtual_server = clusters.api[Side::Virtual].server,
-            sole_writer = self.sole_writer,
+            sole_writer = self.config.sole_writer,
             %admin_address,
             "starting"
         );
@@ -163,28 +95,28 @@ impl Run {
             if self.wait_for_control_plane {
                 let mut last_reason = String::new();
                 tokio::select! {
-                    () = report_scale(&clusters, &settings, &metrics) => {}
-                    result = wait::until_active(&mut control_plane, &clusters, CONTROL_PLANE_POLL, &mut last_reason) => result?,
+                    () = report_scale(&clusters, &metrics) => {}
+                    result = wait::until_active(&clusters, &self.control_plane, CONTROL_PLANE_POLL, &mut last_reason) => result?,
                     () = stop.notified() => return Ok(()),
                 }
             }
-            task::run(&clusters, &settings, metrics, stop.notified()).await;
+            clusters.run(metrics, stop.notified()).await;
             info!("stopped");
             Ok(())
         };
         tokio::select! {
             result = sync => result,
-            () = clusters.keep_clients_fresh() => Ok(()),
+            () = clusters.follow_credentials() => Ok(()),
         }
     }
 }
 
-/// While there is no replica yet to tell a vcluster that is scaled to 0 from one that is frozen. Runs for ever.
-async fn report_scale(clusters: &Clusters, settings: &Settings, metrics: &Metrics) {
+/// Tells a vcluster that is scaled to 0 from one that is frozen, until the controller starts. Runs for ever.
+async fn report_scale(Clusters { api, config }: &Clusters, metrics: &Metrics) {
     loop {
         sleep(SCALE_POLL).await;
-        let host = &clusters.api[Side::Host];
-        if let Ok(replicas) = host.replicas(&settings.home_namespace, &settings.control_plane_workload).await
+        if let Ok(replicas) =
+            api[Side::Host].replicas(&config.namespace, &config.control_plane_workload()).await
         {
             metrics.set_state(if replicas == Some(0) { State::ScaledToZero } else { State::Frozen });
         }

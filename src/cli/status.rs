@@ -8,15 +8,14 @@ use serde::Serialize;
 use super::{
     Fatal,
     flags::{CommonFlags, NamespaceFlag},
-    open::Absent,
-    output::{MemoryFlag, OutputFlag},
-    table::table,
-    values,
+    lookup::{IfAbsent, LookupError, writer},
+    memory::MemoryFlag,
+    output::{OutputFlag, table},
+    parsers,
+    snapshot::{Found, Snapshot},
 };
 use crate::{
-    client::control_plane::{LookupError, Namespaced},
-    inspect,
-    inspect::snapshot::{Found, Snapshot},
+    client::NamespacedName,
     sync::{
         health::{NotReadyPod, Summary, explain},
         plan::{Owner, Pair, Rules, Subject},
@@ -28,8 +27,8 @@ use crate::{
 #[derive(Args)]
 pub struct Status {
     /// Explain one virtual pod
-    #[arg(value_name = "NAMESPACE/POD", value_parser = values::namespaced)]
-    pod: Option<Namespaced>,
+    #[arg(value_name = "NAMESPACE/POD", value_parser = parsers::namespaced)]
+    pod: Option<NamespacedName>,
 
     #[command(flatten)]
     target: NamespaceFlag,
@@ -47,12 +46,12 @@ pub struct Status {
 impl Status {
     pub async fn execute(self) -> Result<ExitCode, Fatal> {
         self.common.logs.start();
-        let clusters = self.common.find(self.target.namespace.as_deref(), Absent::Fail).await?;
+        let clusters = self.common.find(self.target.namespace.as_deref(), IfAbsent::Fail).await?;
         let snapshot = Snapshot::take(&clusters, self.memory.budget()?, self.pod.as_ref(), |_| {}).await?;
         let matched = snapshot.check_match(&clusters).await;
-        let Some(Namespaced { namespace, name }) = &self.pod else {
+        let Some(pod) = &self.pod else {
             matched?;
-            let (writer, said) = match inspect::writer(&clusters).await {
+            let (writer, said) = match writer(&clusters).await {
                 Ok(writer) => (Some(writer.clone()), writer),
                 Err(LookupError::Retryable(cause)) => (None, format!("none: {cause}")),
                 Err(LookupError::Fatal(cause)) => (None, format!("not known: {cause}")),
@@ -65,9 +64,11 @@ impl Status {
                 overview.in_sync,
             );
         };
-        let pod = format!("{namespace}/{name}");
+        let pod = pod.to_string();
         let view = match snapshot.found {
-            Some(Found::Pair(pair, differing)) => PodView::of(&pair, &differing, &clusters.rules),
+            Some(Found::Pair(pair, differing)) => {
+                PodView::of(&pair, &differing, clusters.config.rules.as_ref())
+            }
             Some(Found::Unpaired { by_design, reason }) => {
                 let reason = match matched {
                     Err(hint) if !by_design => format!("{reason}; {hint}"),
@@ -166,17 +167,18 @@ struct ConditionView {
 }
 
 impl PodView {
-    fn of(pair: &Pair, differing: &[Subject], rules: &Rules) -> Self {
+    fn of(pair: &Pair, differing: &[Subject], rules: Option<&Rules>) -> Self {
         let (v, h) = (&pair.virtual_pod, &pair.host_pod);
-        let condition = |(kind, owner): (&str, Owner)| {
-            let status = |pod: &Pod| pod.status.condition(kind).map(|condition| printable(&condition.status));
+        let condition = |(type_, owner): (&str, Owner)| {
+            let status =
+                |pod: &Pod| pod.status.condition(type_).map(|condition| printable(&condition.status));
             ConditionView {
-                r#type: printable(kind),
-                owner: pair.shown_owner(kind, owner),
+                r#type: printable(type_),
+                owner: pair.shown_owner(type_, owner),
                 r#virtual: status(v),
                 host: status(h),
-                readiness_gate: v.has_gate(kind) || h.has_gate(kind),
-                in_sync: !differing.contains(&Subject::Condition(kind.to_owned())),
+                readiness_gate: v.has_gate(type_) || h.has_gate(type_),
+                in_sync: !differing.contains(&Subject::Condition(type_.to_owned())),
             }
         };
         let ready = explain::is_ready(pair);
@@ -187,7 +189,7 @@ impl PodView {
             reason: (!ready).then(|| explain::why_not_ready(pair)),
             in_sync: differing.is_empty(),
             drifted_fields: differing.iter().map(Subject::to_string).collect(),
-            conditions: pair.owners(Some(rules)).into_iter().map(condition).collect(),
+            conditions: pair.owners(rules).into_iter().map(condition).collect(),
         }
     }
 

@@ -3,22 +3,24 @@
 use std::{process::ExitCode, time::Duration};
 
 use clap::{Args, builder::BoolishValueParser};
+use k8s_openapi::{api::coordination::v1 as coordination, jiff::Timestamp};
 use tokio::time::{sleep, timeout};
 use tracing::{error, info};
 
 use super::{
     Fatal,
     flags::{CommonFlags, ControlPlaneFlags, NamespaceFlag},
-    open::Absent,
+    lookup::{IfAbsent, LookupError, writer},
 };
 use crate::{
-    client::{
-        control_plane::{ControlPlane, LookupError, Renewals},
-        writer::WriterCheck,
-    },
-    controller::task::Clusters,
-    sync::{duration, pod::Side},
+    client::{Cluster, Collection, NamespacedName, optional},
+    controller::{WatchId, task::Clusters},
+    leadership::Lease,
+    sync::{Verb, duration, pod::Side, watch::Event},
 };
+
+/// How close to this machine's clock a renewal must be, to count without a second one.
+const FRESH: Duration = Duration::from_secs(4);
 
 #[derive(Args)]
 pub struct Wait {
@@ -26,7 +28,7 @@ pub struct Wait {
     #[arg(long, value_name = "DURATION", default_value = "90s", value_parser = duration::parse)]
     timeout: Duration,
 
-    /// The time between two looks
+    /// The time between two checks
     #[arg(long, value_name = "DURATION", default_value = "5s", value_parser = duration::parse)]
     poll_interval: Duration,
 
@@ -58,14 +60,12 @@ impl Wait {
     }
 
     async fn wait(&self, reason: &mut String) -> Result<(), Fatal> {
-        let clusters = self.common.find(self.target.namespace.as_deref(), Absent::Wait).await?;
-        let mut control_plane = self.control_plane.resolve(&clusters);
-        until_active(&mut control_plane, &clusters, self.poll_interval, reason).await?;
+        let mut clusters = self.common.find(self.target.namespace.as_deref(), IfAbsent::Wait).await?;
+        self.control_plane.apply_to(&mut clusters.config);
+        until_active(&clusters, &self.control_plane, self.poll_interval, reason).await?;
         if self.for_writer {
-            let Clusters { api, vcluster, host_scopes, .. } = &clusters;
-            let (namespace, renewals) = (&control_plane.namespace, Renewals::default());
-            let mut check = WriterCheck { api, vcluster, namespace, host_scopes, renewals };
-            let writer = until("a writer", async || check.run().await, self.poll_interval, reason).await?;
+            let writer =
+                until("a writer", async || writer(&clusters).await, self.poll_interval, reason).await?;
             info!(writer, "pod status is being written");
         }
         Ok(())
@@ -73,12 +73,19 @@ impl Wait {
 }
 
 pub async fn until_active(
-    control_plane: &mut ControlPlane,
     clusters: &Clusters,
+    flags: &ControlPlaneFlags,
     poll: Duration,
     last_reason: &mut String,
 ) -> Result<(), Fatal> {
-    let check = async || control_plane.check(&clusters.api[Side::Host], &clusters.api[Side::Virtual]).await;
+    let mut last_renewal = None;
+    let check = async || {
+        check_pods(clusters).await?;
+        if flags.skip_control_plane_lease {
+            return Ok(());
+        }
+        check_lease(&clusters.api[Side::Virtual], &flags.control_plane_lease, &mut last_renewal).await
+    };
     until("the control plane", check, poll, last_reason).await?;
     info!("the control plane is active");
     Ok(())
@@ -99,4 +106,53 @@ async fn until<T>(
         info!(reason = last_reason.as_str(), "waiting for {what}");
         sleep(poll).await;
     }
+}
+
+async fn check_pods(clusters: &Clusters) -> Result<(), LookupError> {
+    let (host, namespace) = (&clusters.api[Side::Host], &clusters.config.namespace);
+    let workload = clusters.config.control_plane_workload();
+    let Some(wanted) = host.replicas(namespace, &workload).await? else {
+        return Err(LookupError::Fatal(format!(
+            "the host has no {workload} in {namespace}; check --vcluster-name, --control-plane-namespace and \
+             --control-plane-workload"
+        )));
+    };
+    let mut pods = Vec::new();
+    let collect = |event: &Event| match event {
+        Event::ListStarted => pods.clear(),
+        Event::Listed(object) => pods.extend(object.to_pod()),
+        _ => {}
+    };
+    host.list(&clusters.collection(WatchId::ControlPlane), collect).await?;
+    // An evicted pod of a Deployment stays until someone deletes it, and is no replica.
+    pods.retain(|pod| pod.is_terminating() || !pod.status.is_finished());
+    Err(LookupError::Retryable(if wanted == 0 {
+        format!("the {workload} is scaled to 0 replicas")
+    } else if let Some(pod) = pods.iter().find(|pod| pod.is_terminating()) {
+        format!("control-plane pod {} is terminating", pod.id)
+    } else if pods.len() != wanted {
+        format!("{} control-plane pods exist, {wanted} wanted", pods.len())
+    } else {
+        return Ok(());
+    }))
+}
+
+/// The holder's clock may disagree with this machine's, and then only a second renewal shows that it is alive.
+async fn check_lease(
+    cluster: &Cluster,
+    name: &NamespacedName,
+    last_renewal: &mut Option<Timestamp>,
+) -> Result<(), LookupError> {
+    let call = Collection::inside::<coordination::Lease>(&name.namespace).call(Verb::Get, &name.name);
+    let lease: Option<Lease> = optional(cluster.fetch(&call).await)?;
+    let Some(renewed) = lease.and_then(|lease| lease.renewed) else {
+        return Err(LookupError::Retryable(format!(
+            "Lease {name} does not exist or was never renewed (--skip-control-plane-lease if this vcluster keeps none)"
+        )));
+    };
+    let has_advanced = last_renewal.replace(renewed).is_some_and(|before| renewed > before);
+    if has_advanced || Timestamp::now().duration_since(renewed).unsigned_abs() <= FRESH {
+        return Ok(());
+    }
+    Err(LookupError::Retryable(format!("Lease {name} has not been renewed since {renewed:.0}")))
 }

@@ -1,82 +1,59 @@
-//! Replaces a cluster's client when its credentials change or its connections go bad.
+//! Which of a kubeconfig's credentials are sent, where client-go decides otherwise than kube.
 
-use std::{sync::atomic::Ordering, time::Duration};
+use std::fs;
 
-use tokio::time::{sleep, timeout};
-use tracing::{info, warn};
+use http::{HeaderValue, header::AUTHORIZATION};
+use kube::{Config, config::AuthInfo};
+use secrecy::ExposeSecret;
 
-use super::{Call, Cluster, Failure, connect, whole_reply};
+use super::proxy::is_loopback;
 
-const POLL: Duration = Duration::from_secs(2);
-
-impl Cluster {
-    /// Runs for ever. New credentials are adopted only once `trial` has succeeded with them.
-    pub async fn keep_client_fresh(&self, trial: Call) {
-        tokio::join!(self.follow_files(trial), self.reconnect_when_suspect());
-    }
-
-    async fn follow_files(&self, trial: Call) {
-        let mut warned_of = None;
-        loop {
-            sleep(POLL).await;
-            let (files, adopted) = {
-                let loaded = self.loaded.lock();
-                (loaded.files.clone(), loaded.fingerprint)
+pub fn as_client_go(mut config: Config) -> Result<Config, String> {
+    let user = &mut config.auth_info;
+    match config.cluster_url.scheme_str() {
+        Some("https") if config.accept_invalid_certs && config.root_cert.is_some() => {
+            return Err(
+                "it has both insecure-skip-tls-verify and a certificate authority; remove one".to_owned()
+            );
+        }
+        Some("https") => {}
+        // No API server takes a password, so one that is given for `kubectl proxy` is a dummy.
+        Some("http") if is_loopback(&config.cluster_url) && config.proxy_url.is_none() => {
+            user.password = None
+        }
+        // No credential leaves this machine in the clear. Impersonation goes along, for a proxy that adds its own.
+        Some("http") => {
+            let AuthInfo { impersonate, impersonate_uid, impersonate_groups, impersonate_user_extra, .. } =
+                user.clone();
+            *user = AuthInfo {
+                impersonate,
+                impersonate_uid,
+                impersonate_groups,
+                impersonate_user_extra,
+                ..AuthInfo::default()
             };
-            let source = self.source.clone();
-            let current = tokio::task::spawn_blocking(move || source.fingerprint(&files)).await.ok();
-            if current == Some(adopted) {
-                continue;
-            }
-            match self.adopt(&trial).await {
-                Ok(()) => info!(cluster = self.side.name(), "reloaded credentials"),
-                Err(_) if warned_of == current => {}
-                Err(error) => {
-                    warn!(
-                        cluster = self.side.name(),
-                        error, "the changed kubeconfig does not work; keeping the old one"
-                    );
-                    warned_of = current;
-                }
-            }
         }
+        _ => return Err("its server is not a URL such as https://host:6443".to_owned()),
     }
 
-    async fn adopt(&self, trial: &Call) -> Result<(), String> {
-        let loaded = self.source.load().await.map_err(|error| error.to_string())?;
-        if loaded.server() != self.server {
-            return Err(format!("it names another server, {}; restart to switch", loaded.server()));
-        }
-        let client = connect::client(loaded.connection.clone()).await?;
-        let reply =
-            timeout(trial.deadline, whole_reply(&client, trial)).await.unwrap_or(Err(Failure::TimedOut));
-        reply.map_err(|failure| self.error(trial, failure).to_string())?;
-        *self.loaded.lock() = loaded;
-        *self.client.lock() = client;
-        Ok(())
+    // kube would send a token file's last newline, and panics on a token that cannot be a header.
+    let inline = user.token.take().map(|token| token.expose_secret().to_owned());
+    let token = match (user.token_file.take().map(|file| (fs::read_to_string(&file), file)), inline) {
+        (Some((Ok(token), _)), _) | (_, Some(token)) => token,
+        (Some((Err(cause), file)), None) => return Err(format!("cannot read {file}: {cause}")),
+        (None, None) => String::new(),
+    };
+    let token = token.trim_start_matches('\u{feff}').trim();
+    if !token.is_empty() {
+        let mut header = HeaderValue::from_bytes(format!("Bearer {token}").as_bytes())
+            .map_err(|_| "its token has a line break or another control character")?;
+        header.set_sensitive(true);
+        config.headers.push((AUTHORIZATION, header));
+        user.password = None;
+        user.auth_provider = None;
     }
-
-    /// When one connection goes silent, its idle siblings usually have too, and each would cost a
-    /// deadline to find out. A new client also asks a credential plugin for a new certificate.
-    async fn reconnect_when_suspect(&self) {
-        loop {
-            self.suspect.notified().await;
-            let loaded = self.loaded.lock().clone();
-            if let Ok(client) = connect::client(loaded.connection).await
-                && self.loaded.lock().fingerprint == loaded.fingerprint
-            {
-                *self.client.lock() = client;
-            }
-            self.timed_out.store(false, Ordering::Relaxed);
-            self.renewed.notify_waiters();
-            sleep(POLL).await;
-        }
+    if !token.is_empty() || user.client_certificate.is_some() || user.client_certificate_data.is_some() {
+        user.exec = None;
     }
-
-    /// After a timeout: a retry that outran the new client would draw another silent connection.
-    pub(super) async fn fresh_connections(&self) {
-        if self.timed_out.load(Ordering::Relaxed) {
-            timeout(2 * POLL, self.renewed.notified()).await.ok();
-        }
-    }
+    Ok(config)
 }

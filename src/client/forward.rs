@@ -13,7 +13,7 @@ use tokio::{
     time::timeout,
 };
 
-use super::{Cluster, DEADLINE, connect};
+use super::{Cluster, call::TIMEOUT, connector};
 
 /// One port of whichever Ready pod has these labels.
 #[derive(Clone)]
@@ -24,7 +24,7 @@ struct Target {
 }
 
 impl Target {
-    /// Anew for each connection, since a rollout may have replaced the pod. `None` if none is Ready.
+    /// The pod is chosen anew for each connection, since a rollout may have replaced the pod. `None` if none is Ready.
     async fn open(&self) -> Result<Option<Portforwarder>, kube::Error> {
         let is_ready = |pod: &Pod| {
             let mut conditions = pod.status.iter().flat_map(|status| status.conditions.iter().flatten());
@@ -48,17 +48,17 @@ impl Target {
 }
 
 impl Cluster {
-    /// It lasts until the process ends, and carries TLS from end to end. `None` if no pod is Ready.
+    /// The port lasts until the process ends, and carries TLS from end to end. `None` if no pod is Ready.
     pub async fn forward(
         &self,
         namespace: &str,
         selector: String,
         port: u16,
     ) -> Result<Option<SocketAddr>, String> {
-        let target = Target { pods: Api::namespaced(self.client.lock().clone(), namespace), selector, port };
-        // Once beforehand, since a connection that fails later can only be closed.
-        let trial = timeout(DEADLINE, target.open()).await.map_err(|_| "no answer in time")?;
-        let Some(trial) = trial.map_err(|error| connect::describe(&error))? else { return Ok(None) };
+        let target = Target { pods: Api::namespaced(self.client(), namespace), selector, port };
+        // One trial comes first, since a connection that fails later can only be closed.
+        let trial = timeout(TIMEOUT, target.open()).await.map_err(|_| "no answer in time")?;
+        let Some(trial) = trial.map_err(|error| connector::describe(&error))? else { return Ok(None) };
         trial.abort();
 
         let listener =

@@ -1,26 +1,21 @@
-//! Talking to API servers: credentials, requests with deadlines, watches and the Lease.
+//! Talking to API servers: kubeconfigs, requests with timeouts, lists and watches.
 //!
 //! Requests go through kube's client, but replies are decoded here: kube fails a whole list for
 //! one odd object, and logs replies that it cannot parse, pod specs included.
 
-mod connect;
-mod context;
-pub mod control_plane;
+mod call;
+mod connector;
 mod credentials;
-mod exec;
-pub mod forward;
-pub mod handover;
+mod forward;
 mod kubeconfig;
-mod lease;
-pub mod lookout;
-mod pods;
+mod objects;
 mod proxy;
-pub mod secret;
+mod reload;
+mod source;
 pub mod split;
 mod tls;
 pub mod values;
-pub mod watch;
-pub mod writer;
+mod watch;
 
 use std::{
     sync::{
@@ -31,158 +26,91 @@ use std::{
 };
 
 use bytes::Bytes;
-use http::{Method, header};
+use http::header;
 use http_body_util::BodyExt;
 use k8s_openapi::jiff::{Timestamp, fmt::rfc2822::DateTimeParser};
 use kube::client::Body;
 use parking_lot::Mutex;
-use serde::{Serialize, de::DeserializeOwned};
-use tokio::{sync::Notify, time::timeout};
+use serde::de::DeserializeOwned;
+use tokio::time::timeout;
 
-pub use kubeconfig::{ConfigError, Inline, Source};
-pub use pods::{Scope, chart_release};
+pub use call::{Call, Collection};
+pub use connector::silence_token_panics;
+pub use objects::{PROBE_PATH, Workload, chart_release, control_plane_selector, optional};
+pub use source::{ConfigError, NamespacedName, SecretKey, Source};
 
-use crate::sync::{
-    ApiError, Failure, Verb,
-    pod::{FIELD_MANAGER, Json, Side},
-    retry,
-};
+use self::source::Loaded;
+use crate::sync::{ApiError, Failure, Verb, pod::Side, retry};
 
-const DEADLINE: Duration = Duration::from_secs(10);
-/// How often a command tries again after a server has shed its request.
+/// How often a command tries again after a server has throttled its request.
 const THROTTLED_RETRIES: u32 = 5;
-
-/// One request. `resource` is what an error message names.
-#[derive(Clone, Debug)]
-pub struct Call {
-    verb: Verb,
-    resource: &'static str,
-    path: String,
-    body: Bytes,
-    deadline: Duration,
-}
-
-impl Call {
-    pub fn read(verb: Verb, resource: &'static str, path: String) -> Self {
-        Self { verb, resource, path, body: Bytes::new(), deadline: DEADLINE }
-    }
-
-    pub fn get(resource: &'static str, path: String) -> Self {
-        Self::read(Verb::Get, resource, path)
-    }
-
-    pub fn write(verb: Verb, resource: &'static str, path: &str, object: &impl Serialize) -> Self {
-        Self::write_text(verb, resource, path, Json::of(object).text().to_owned())
-    }
-
-    pub fn write_text(verb: Verb, resource: &'static str, path: &str, body: String) -> Self {
-        // Unknown fields are expected, and checking for them costs the server a second decode.
-        let mut path = format!("{path}?fieldManager={FIELD_MANAGER}&fieldValidation=Ignore");
-        // Our own patches, and merged records, count as other managers.
-        if verb == Verb::Apply {
-            path += "&force=true";
-        }
-        Self { body: body.into(), ..Self::read(verb, resource, path) }
-    }
-
-    pub fn within(self, deadline: Duration) -> Self {
-        Self { deadline, ..self }
-    }
-
-    fn request(&self) -> Result<http::Request<Body>, http::Error> {
-        let (method, content_type) = match self.verb {
-            Verb::Get | Verb::List | Verb::Watch => (Method::GET, "application/json"),
-            Verb::Create => (Method::POST, "application/json"),
-            Verb::Update => (Method::PUT, "application/json"),
-            Verb::JsonPatch => (Method::PATCH, "application/json-patch+json"),
-            Verb::Apply => (Method::PATCH, "application/apply-patch+yaml"),
-        };
-        http::Request::builder()
-            .method(method)
-            .uri(&self.path)
-            .header(header::CONTENT_TYPE, content_type)
-            .header(header::ACCEPT, "application/json, */*")
-            .header(header::USER_AGENT, concat!("pod-status-syncer/", env!("CARGO_PKG_VERSION")))
-            .body(Body::from(self.body.clone()))
-    }
-}
 
 pub struct Cluster {
     pub side: Side,
     /// The server's URL, without any user name or password.
     pub server: String,
-    /// For errors: with the way there, if that is not direct.
+    /// For errors: the URL, with the route to it if that is not direct.
     described: String,
     /// The namespace of the kubeconfig's context.
     pub namespace: String,
-    source: Source,
-    loaded: Mutex<kubeconfig::Loaded>,
-    client: Mutex<kube::Client>,
-    /// Raised when pooled connections or cached credentials may have gone bad.
-    suspect: Notify,
-    /// Raised once that has been acted on.
-    renewed: Notify,
-    /// A request timed out, and the connections have not been replaced since.
-    timed_out: AtomicBool,
+    loaded: Mutex<Loaded>,
+    /// The server has answered 401 since the credentials were last read.
+    was_rejected: AtomicBool,
     /// When the server last answered with success, in seconds since the Unix epoch.
     pub last_contact: Arc<AtomicI64>,
 }
 
 impl Cluster {
-    /// Reads credentials. It does not contact the server, which may well be down.
+    /// Reads the credentials. The server is not contacted, since it may well be down.
     pub async fn new(source: Source) -> Result<Self, ConfigError> {
         let loaded = source.load().await?;
-        let client =
-            connect::client(loaded.connection.clone()).await.map_err(|cause| source.error(&cause))?;
-        let via = source.via.clone().or_else(|| loaded.connection.proxy.as_ref().map(ToString::to_string));
+        let server = loaded.connector.server();
+        let route = loaded
+            .source
+            .via
+            .clone()
+            .or_else(|| loaded.connector.proxy().map(|url| format!("the proxy {url}")));
         Ok(Self {
-            side: source.side,
-            server: loaded.server(),
-            described: via
-                .map_or_else(|| loaded.server(), |via| format!("{} (through {via})", loaded.server())),
-            namespace: loaded.connection.config.default_namespace.clone(),
-            source,
+            side: loaded.source.side,
+            described: route.map_or_else(|| server.clone(), |route| format!("{server} (through {route})")),
+            server,
+            namespace: loaded.client.default_namespace().to_owned(),
             loaded: Mutex::new(loaded),
-            client: Mutex::new(client),
-            suspect: Notify::new(),
-            renewed: Notify::new(),
-            timed_out: AtomicBool::new(false),
+            was_rejected: AtomicBool::new(false),
             last_contact: Arc::default(),
         })
     }
 
-    /// Runs for ever if its kubeconfig is in a Secret on `host`, and keeps that text current.
-    pub async fn follow_own_secret(&self, host: &Self) {
-        if let (Some(secret), Some(inline)) = (&self.source.secret, &self.source.inline) {
-            host.follow_secret(secret, inline).await;
-        }
+    fn client(&self) -> kube::Client {
+        self.loaded.lock().client.clone()
     }
 
     pub async fn send(&self, call: &Call) -> Result<Bytes, ApiError> {
-        let client = self.client.lock().clone();
-        self.finish(call, call.deadline, whole_reply(&client, call)).await
+        self.finish(call, call.timeout, async {
+            Ok(reply(&self.client(), call).await?.collect_bytes().await?)
+        })
+        .await
     }
 
     pub async fn fetch<T: DeserializeOwned>(&self, call: &Call) -> Result<T, ApiError> {
         serde_json::from_slice(&self.send(call).await?).map_err(|_| self.error(call, Failure::Malformed))
     }
 
-    /// By the server's clock, which is closer to its nodes' than a laptop's is.
+    /// The time by the server's clock, which is closer to its nodes' clocks than a laptop's is.
     pub async fn time(&self) -> Result<Timestamp, ApiError> {
-        let (call, client) = (Call::get("/version", "/version".to_owned()), self.client.lock().clone());
+        let call = Call::new(Verb::Get, "/version", "/version");
         let date = async {
-            let reply = client.send(call.request().map_err(|_| Failure::Malformed)?).await?;
+            let reply = self.client().send(call.request()?).await?;
             let date =
                 reply.headers().get(header::DATE).map(|date| DateTimeParser::new().parse_timestamp(date));
             Ok(date.and_then(Result::ok).unwrap_or_else(Timestamp::now))
         };
-        self.finish(&call, call.deadline, date).await
+        self.finish(&call, call.timeout, date).await
     }
 
-    /// For long replies: the call's deadline covers the headers, and [`Self::next_chunk`] the rest.
+    /// For long replies: the call's timeout covers the headers, and [`Self::next_chunk`] reads the rest.
     async fn open(&self, call: &Call) -> Result<Body, ApiError> {
-        let client = self.client.lock().clone();
-        self.finish(call, call.deadline, reply(&client, call)).await
+        self.finish(call, call.timeout, reply(&self.client(), call)).await
     }
 
     async fn next_chunk(
@@ -207,17 +135,19 @@ impl Cluster {
         let result = timeout(within, work).await.unwrap_or(Err(Failure::TimedOut));
         match &result {
             Ok(_) => self.last_contact.store(Timestamp::now().as_second(), Ordering::Relaxed),
-            Err(Failure::TimedOut | Failure::Unreachable(_) | Failure::Status { code: 401, .. }) => {
-                self.timed_out.fetch_or(matches!(result, Err(Failure::TimedOut)), Ordering::Relaxed);
-                self.suspect.notify_one();
+            // When one connection has gone bad, the idle ones usually have too, and each would cost a timeout.
+            Err(Failure::TimedOut | Failure::Unreachable(_)) => {
+                let mut loaded = self.loaded.lock();
+                loaded.client = loaded.connector.client();
             }
+            Err(Failure::Status { code: 401, .. }) => self.was_rejected.store(true, Ordering::Relaxed),
             Err(_) => {}
         }
         result.map_err(|failure| self.error(call, failure))
     }
 
     fn error(&self, call: &Call, failure: Failure) -> ApiError {
-        ApiError::new(self.side, &self.described, call.verb, call.resource, failure)
+        ApiError::new(self.side, &self.described, call.verb, &call.resource, failure)
     }
 }
 
@@ -237,21 +167,16 @@ pub async fn retry_if_throttled<T>(request: impl AsyncFn() -> Result<T, ApiError
 
 impl From<kube::Error> for Failure {
     fn from(error: kube::Error) -> Self {
-        Self::Unreachable(connect::describe(&error))
+        Self::Unreachable(connector::describe(&error))
     }
 }
 
 async fn reply(client: &kube::Client, call: &Call) -> Result<Body, Failure> {
-    let request = call.request().map_err(|error| Failure::Unreachable(error.to_string()))?;
-    let (head, body) = client.send(request).await?.into_parts();
+    let (head, body) = client.send(call.request()?).await?.into_parts();
     if head.status.is_success() {
         return Ok(body);
     }
     let retry_after =
         head.headers.get(header::RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
     Err(Failure::from_status(head.status.as_u16(), retry_after, &body.collect_bytes().await?))
-}
-
-async fn whole_reply(client: &kube::Client, call: &Call) -> Result<Bytes, Failure> {
-    Ok(reply(client, call).await?.collect_bytes().await?)
 }

@@ -33,7 +33,7 @@ impl Lines {
     }
 }
 
-/// The type and the object of one line. As servers write it, the object need not be read to find it.
+/// The type and the object of one line. In the layout that servers use, the object is found without parsing it.
 pub fn watch_event(line: &[u8]) -> Option<(Cow<'_, str>, &[u8])> {
     #[derive(Deserialize)]
     struct Event<'a> {
@@ -43,8 +43,8 @@ pub fn watch_event(line: &[u8]) -> Option<(Cow<'_, str>, &[u8])> {
     }
     let as_servers_write_it = || {
         let rest = line.strip_prefix(br#"{"type":""#)?.strip_suffix(b"}")?;
-        let (kind, rest) = rest.split_at(memchr::memchr2(b'"', b'\\', rest)?);
-        Some((str::from_utf8(kind).ok()?.into(), rest.strip_prefix(br#"","object":"#)?))
+        let (event_type, rest) = rest.split_at(memchr::memchr2(b'"', b'\\', rest)?);
+        Some((str::from_utf8(event_type).ok()?.into(), rest.strip_prefix(br#"","object":"#)?))
     };
     as_servers_write_it().or_else(|| {
         let event: Event = serde_json::from_slice(line).ok()?;
@@ -75,19 +75,18 @@ impl Items {
             }
             let (at, byte, was_in_array) = (next, chunk[next], self.in_array);
             next += 1;
-            match byte {
-                _ if self.escaped => self.escaped = false,
-                b'\\' => self.escaped = true,
-                b'"' => self.in_string = !self.in_string,
-                _ if self.in_string => {}
-                b'{' | b'[' => {
+            match (self.escaped, self.in_string, byte) {
+                (true, ..) => self.escaped = false,
+                (.., b'\\') => self.escaped = true,
+                (.., b'"') => self.in_string = !self.in_string,
+                (_, false, b'{' | b'[') => {
                     self.depth += 1;
                     self.in_array |= self.depth == 2 && byte == b'[';
                     if self.depth == 3 {
                         item_start = at;
                     }
                 }
-                b'}' | b']' => {
+                (_, false, b'}' | b']') => {
                     self.depth = self.depth.saturating_sub(1);
                     self.in_array &= self.depth >= 2;
                     if self.in_array && self.depth == 2 {

@@ -1,8 +1,9 @@
 //! TLS that accepts what Go's does, as far as rustls can, and says so where it cannot.
 
-use std::sync::Arc;
+use std::{fs, sync::Arc};
 
-use kube::{Config, client::ConfigExt};
+use base64::{Engine, prelude::BASE64_STANDARD};
+use kube::{Config, client::ConfigExt, config::AuthInfo};
 use rustls::{
     CertificateError, ClientConfig, DigitallySignedStruct, Error, RootCertStore, SignatureScheme,
     client::{
@@ -14,71 +15,85 @@ use rustls::{
     server::ParsedCertificate,
     sign::{CertifiedKey, SingleCertAndKey},
 };
+use secrecy::ExposeSecret;
+
+use crate::sync::text::root_cause;
 
 const SUPPORTED: &str =
     "this program's TLS library takes RSA of 2048 bits or more, P-256, P-384 and Ed25519, but not P-521";
 const WAY_AROUND: &str = "or run `kubectl proxy` and use its address";
 
-/// As Go does, it passes over what is not a certificate that it can read.
-pub fn authorities(pem: &[u8]) -> Result<Vec<Vec<u8>>, String> {
-    let is_usable = |der: &CertificateDer| RootCertStore::empty().add(der.clone()).is_ok();
-    let usable: Vec<_> =
-        CertificateDer::pem_slice_iter(pem).flatten().filter(is_usable).map(|der| der.to_vec()).collect();
-    if usable.is_empty() {
-        Err("its certificate authority holds no PEM certificate".to_owned())
-    } else {
-        Ok(usable)
+/// kube brings the system's authorities, a service account's changing authority, and a credential plugin's certificate.
+pub fn client_config(mut config: Config) -> Result<ClientConfig, String> {
+    let identity = take_identity(&mut config.auth_info)?;
+    let mut store = RootCertStore::empty();
+    if let Some(authorities) = &mut config.root_cert {
+        // Go passes over what it cannot read as a certificate.
+        authorities.retain(|der| store.add(CertificateDer::from(&der[..])).is_ok());
     }
+    let mut tls = config.rustls_client_config().map_err(|error| match root_cause(&error) {
+        cause if cause.contains("UnsupportedCertVersion") => {
+            format!("its credential plugin gave an X.509 v1 certificate. Have it issue v3, {WAY_AROUND}")
+        }
+        cause => cause,
+    })?;
+    if let Some(identity) = identity {
+        tls.client_auth_cert_resolver = Arc::new(SingleCertAndKey::from(identity));
+    }
+    if let (Some(authorities), None) = (config.root_cert, config.root_cert_file) {
+        let chains = WebPkiServerVerifier::builder_with_provider(store.into(), tls.crypto_provider().clone())
+            .build()
+            .map_err(|_| "its certificate authority holds no PEM certificate")?;
+        tls.dangerous().set_certificate_verifier(Arc::new(Verifier { chains, authorities }));
+    }
+    Ok(tls)
 }
 
-pub fn identity(certificate: &[u8], key: &[u8]) -> Result<Arc<CertifiedKey>, String> {
-    let chain: Vec<_> = CertificateDer::pem_slice_iter(certificate).flatten().collect();
+/// The client certificate is kept from kube, which refuses X.509 v1. Only the server has to read a certificate.
+fn take_identity(user: &mut AuthInfo) -> Result<Option<CertifiedKey>, String> {
+    let read = |data: Option<&str>, file: Option<String>| match (data, file) {
+        (Some(data), _) => {
+            BASE64_STANDARD.decode(data).map_err(|_| "its client certificate or key is not base64".into())
+        }
+        (None, Some(file)) => fs::read(&file).map_err(|cause| format!("cannot read {file}: {cause}")),
+        (None, None) => Ok(Vec::new()),
+    };
+    let certificate = read(user.client_certificate_data.take().as_deref(), user.client_certificate.take())?;
+    let key =
+        read(user.client_key_data.take().as_ref().map(ExposeSecret::expose_secret), user.client_key.take())?;
+    if certificate.is_empty() {
+        return Ok(None);
+    }
+    let chain: Vec<_> = CertificateDer::pem_slice_iter(&certificate).flatten().collect();
     if chain.is_empty() {
         return Err("its client certificate holds no PEM certificate".to_owned());
     }
-    let key =
-        PrivateKeyDer::from_pem_slice(key).map_err(|_| "its client key holds no unencrypted PEM key")?;
-    let key = rustls::crypto::ring::sign::any_supported_type(&key)
-        .map_err(|_| format!("its client key cannot be used: {SUPPORTED}. Issue another, {WAY_AROUND}"))?;
+    let key = PrivateKeyDer::from_pem_slice(&key)
+        .map_err(|_| "its client key is absent, or no unencrypted PEM key")?;
+    let key = rustls::crypto::ring::sign::any_supported_type(&key).map_err(|_| {
+        format!(
+            "its client key is not in the format that its PEM label names, which `openssl pkey` corrects; or else \
+             the key's type is not supported: {SUPPORTED}. Issue another, {WAY_AROUND}"
+        )
+    })?;
     let identity = CertifiedKey::new(chain, key);
     match identity.keys_match() {
         Err(Error::InconsistentKeys(_)) => {
             Err("its client key is not that of its client certificate".to_owned())
         }
-        // Only the server has to read the certificate, and it can read X.509 v1.
-        _ => Ok(Arc::new(identity)),
+        _ => Ok(Some(identity)),
     }
 }
 
-/// kube brings the system's authorities, and a service account's changing authority.
-pub fn client_config(
-    config: &Config,
-    identity: Option<Arc<CertifiedKey>>,
-) -> Result<ClientConfig, kube::Error> {
-    let mut tls = config.rustls_client_config()?;
-    if let Some(identity) = identity {
-        tls.client_auth_cert_resolver = Arc::new(SingleCertAndKey::from(identity));
-    }
-    if let (Some(authorities), None) = (&config.root_cert, &config.root_cert_file) {
-        let mut store = RootCertStore::empty();
-        store.add_parsable_certificates(authorities.iter().map(|der| CertificateDer::from(&der[..])));
-        let chains = WebPkiServerVerifier::builder_with_provider(store.into(), tls.crypto_provider().clone())
-            .build()
-            .map_err(|error| kube::Error::Service(error.into()))?;
-        tls.dangerous()
-            .set_certificate_verifier(Arc::new(Verifier { chains, authorities: authorities.clone() }));
-    }
-    Ok(tls)
-}
-
-/// Also accepts a certificate that is itself among the authorities.
+/// Beyond the usual chains, this accepts a certificate that is itself among the authorities.
 #[derive(Debug)]
 struct Verifier {
     chains: Arc<WebPkiServerVerifier>,
     authorities: Vec<Vec<u8>>,
 }
 
-/// The library does not get this far with a certificate that says it is an authority. These bytes are the user's own.
+/// rustls does not check the key usage of a certificate that is marked as an authority. A search for the two
+/// identifiers is enough, since this certificate comes from the user's own kubeconfig.
 fn is_for_servers(certificate: &[u8]) -> bool {
     const EXTENDED_KEY_USAGE: &[u8] = &[6, 3, 0x55, 0x1d, 0x25];
     const SERVER_AUTH: &[u8] = &[6, 8, 0x2b, 6, 1, 5, 5, 7, 3, 1];
@@ -96,7 +111,7 @@ impl ServerCertVerifier for Verifier {
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
         let verdict = self.chains.verify_server_cert(certificate, intermediates, name, ocsp, now);
-        // The library checks the dates before either of these.
+        // rustls checks the dates first, so neither of these errors can hide an expired certificate.
         let lacks_only_an_issuer = match &verdict {
             Err(Error::InvalidCertificate(CertificateError::UnknownIssuer)) => true,
             Err(Error::InvalidCertificate(CertificateError::Other(other))) => {
@@ -136,7 +151,7 @@ impl ServerCertVerifier for Verifier {
     }
 }
 
-/// Turns the library's words for a failed handshake into a cause and a cure.
+/// Turns rustls's words for a failed handshake into a cause and a hint.
 pub fn explain(error: String) -> String {
     let says = |word| error.contains(word);
     if says("UnsupportedSignatureAlgorithm") || says("BadSignature") {

@@ -5,15 +5,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use super::Scope;
-use crate::sync::pod::PodId;
+use crate::sync::{Scope, pod::PodId};
 
 /// A vcluster, and where its pods are on the host.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Site {
     pub vcluster: String,
     pub namespace: String,
-    /// None at all if it runs no pods there.
+    /// Empty if the vcluster runs no pods on the host.
     pub host_scopes: Vec<Scope>,
     /// From virtual namespaces to the host's. Both may have one `*`.
     pub synced_namespaces: BTreeMap<String, String>,
@@ -21,7 +20,7 @@ pub struct Site {
 }
 
 impl Site {
-    /// The names under which vcluster may have made a pod's host pod. They have no UID.
+    /// The names under which vcluster may have made a pod's host pod. The results have no UID.
     pub fn host_pod_names(&self, v: &PodId) -> Vec<PodId> {
         let id = |namespace: &str, name: &str| PodId {
             namespace: namespace.into(),
@@ -45,7 +44,10 @@ impl Site {
 
 /// vcluster ends a longer name with a part of its hash.
 fn within_63_bytes(name: String) -> String {
-    let Some(start) = name.get(..52).filter(|_| name.len() > 63) else { return name };
+    if name.len() <= 63 {
+        return name;
+    }
+    let Some(start) = name.get(..52) else { return name };
     let hash: String = Sha256::digest(&name).iter().take(5).map(|byte| format!("{byte:02x}")).collect();
     format!("{start}-{hash}").replace(".-", "-")
 }
@@ -53,7 +55,7 @@ fn within_63_bytes(name: String) -> String {
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Values {
-    /// Only in what a plugin is given.
+    /// Set only in the values that vcluster gives a plugin.
     pub name: String,
     pub plugins: Option<BTreeMap<String, Plugin>>,
     private_nodes: Feature,

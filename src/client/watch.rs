@@ -9,68 +9,13 @@ use serde::{Deserialize, de::DeserializeOwned};
 use tracing::warn;
 
 use super::{
-    Call, Cluster, Scope, THROTTLED_RETRIES,
+    Call, Cluster, Collection, THROTTLED_RETRIES,
     split::{Items, Lines, watch_event},
 };
 use crate::sync::{
-    ApiError, Failure, Verb,
+    ApiError, Failure,
     watch::{Event, Frame, Request, Watcher},
 };
-
-#[derive(Clone, Debug)]
-pub struct Collection {
-    pub resource: &'static str,
-    pub path: String,
-    /// A query parameter: a label or field selector.
-    pub selector: Option<(&'static str, String)>,
-}
-
-impl Collection {
-    /// One object. With this selector, rights that name it are enough to list and watch it.
-    pub fn named(resource: &'static str, path: String, name: &str) -> Self {
-        Self { resource, path, selector: Some(("fieldSelector", format!("metadata.name={name}"))) }
-    }
-
-    /// `group` is such as `apis/apps/v1`.
-    pub fn of(group: &str, resource: &'static str, scope: &Scope, labels: Option<String>) -> Self {
-        let path = match scope {
-            Scope::Namespace(namespace) => format!("/{group}/namespaces/{namespace}/{resource}"),
-            Scope::All => format!("/{group}/{resource}"),
-        };
-        Self { resource, path, selector: labels.map(|labels| ("labelSelector", labels)) }
-    }
-
-    fn call(&self, request: &Request) -> Call {
-        let mut query = form_urlencoded::Serializer::new(String::new());
-        query.extend_pairs(&self.selector);
-        let verb = match request {
-            Request::List { limit, token } => {
-                query.append_pair("limit", &limit.to_string());
-                query.extend_pairs((!token.is_empty()).then_some(("continue", token)));
-                Verb::List
-            }
-            Request::Version => {
-                query.append_pair("limit", "1");
-                Verb::List
-            }
-            Request::Watch { from, seconds } => {
-                query.extend_pairs([("watch", "true"), ("allowWatchBookmarks", "true")]);
-                query.extend_pairs([
-                    ("timeoutSeconds", seconds.to_string()),
-                    ("resourceVersion", from.to_string()),
-                ]);
-                Verb::Watch
-            }
-        };
-        Call::read(verb, self.resource, format!("{}?{}", self.path, query.finish()))
-            .within(request.timeouts().0)
-    }
-
-    /// The cheapest request that needs the same rights as a list.
-    pub fn trial(&self) -> Call {
-        self.call(&Request::List { limit: 1, token: String::new() })
-    }
-}
 
 #[derive(Deserialize)]
 struct Page {
@@ -111,7 +56,6 @@ impl Connection<'_> {
     async fn read(&mut self) -> Result<(), ApiError> {
         let Self { cluster, call, frames, .. } = self;
         let Some(body) = &mut self.body else {
-            cluster.fresh_connections().await;
             self.body = Some(cluster.open(call).await?);
             frames.push_back(Frame::Opened);
             return Ok(());
@@ -142,8 +86,8 @@ fn page_end(envelope: &[u8]) -> Option<Frame> {
 }
 
 fn frame(line: &[u8]) -> Result<Frame, Failure> {
-    let (kind, json) = watch_event(line).ok_or(Failure::Malformed)?;
-    let frame = match &*kind {
+    let (event_type, json) = watch_event(line).ok_or(Failure::Malformed)?;
+    let frame = match &*event_type {
         "ADDED" | "MODIFIED" => Frame::Object,
         "DELETED" => Frame::Deleted,
         "BOOKMARK" => Frame::Bookmark,
@@ -162,7 +106,7 @@ impl Cluster {
         request: Request,
     ) -> impl Stream<Item = Frame> + use<'a> {
         let (items, lines, frames) = Default::default();
-        let call = collection.call(&request);
+        let call = collection.list_or_watch(&request);
         let connection =
             Connection { cluster: self, call, request, body: None, items, lines, frames, ended: false };
         futures::stream::unfold(connection, async |mut connection| {
@@ -170,13 +114,13 @@ impl Cluster {
         })
     }
 
-    /// In one request, for a collection that is known to be small.
+    /// Lists in one request, for a collection that is known to be small.
     pub async fn items<T: DeserializeOwned>(&self, collection: &Collection) -> Result<Vec<T>, ApiError> {
         #[derive(Deserialize)]
         struct List<T> {
             items: Option<Vec<T>>,
         }
-        let call = collection.call(&Request::List { limit: 0, token: String::new() });
+        let call = collection.list_or_watch(&Request::List { limit: 0, token: String::new() });
         Ok(self.fetch::<List<T>>(&call).await?.items.unwrap_or_default())
     }
 

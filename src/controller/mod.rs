@@ -1,37 +1,35 @@
-//! One replica of the daemon, whole: an input and the time go in, effects come out. No I/O, locks or clock.
-//! The runtime drives it against real servers, and the simulation against modelled ones.
+//! One replica, daemon or fallback: an input and the time go in, and effects come out. No I/O, locks or clock.
+//! [`task`] drives a controller against real servers, and the simulation against modelled ones.
 //!
 //! ```text
-//!           ┌─ watchers ─▶ engine ◀─ Permit ─ guard, elector ─┐
-//! Input ────┤                │                                ├──▶ Effect
-//!           └─ refresher ─▶ scan ─────────────────────────────┘
+//!           ┌─ watchers ─▶ engine ◀─ Permit ─ leadership ─┐
+//! Input ────┤                │                            ├──▶ Effect
+//!           └─ refresher ─▶ scan ─────────────────────────┘
 //! ```
 
+mod config;
 mod io;
 pub mod parse;
+mod refresh;
 mod refresher;
+#[allow(clippy::disallowed_methods, reason = "it does the controller's I/O")]
 pub mod task;
+mod warm_up;
 
-use std::{
-    mem::discriminant,
-    time::{Duration, Instant},
-};
+use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 
-pub use io::{Cause, Effect, Input, Lookout, Machine, Origin, Refresh, Report, WatchId};
+pub use config::Config;
+pub use io::{Effect, Input, WatchId};
 
-use self::refresher::{Due, Headline, Refresher, Situation};
+use self::{refresher::Refresher, warm_up::WarmUp};
 use crate::{
-    leadership,
-    leadership::{Goal, Guard, HandoverFault, LeaseOutcome, Permission, Probe},
+    leadership::{Caches, Elector, Goal, Guard, Leadership, LeaseOutcome, Role, ScaleCheck, Situation},
+    report::{Report, Standing},
     sync::{
         Now,
-        engine::{
-            Action, Context, Engine, Permit,
-            scan::{Findings, IN_TRANSIT},
-        },
-        health::{Mode, RefreshResult, State, TenantEvent},
+        engine::{Action, Context, Engine, Permit},
         plan::Rules,
         pod::Side,
         rate_limit::Rate,
@@ -39,193 +37,176 @@ use crate::{
     },
 };
 
-const DRAIN: Duration = Duration::from_secs(10);
-/// A standby has the same work queued, and is waiting to do it.
-const DRAIN_WITH_STANDBY: Duration = Duration::from_millis(300);
-/// The fallback may hold last statuses that a daemon which has just started never saw.
-const DRAIN_OF_FALLBACK: Duration = Duration::from_secs(4);
+/// Without the Lease there is no standby to leave the queued work to.
+const DRAIN_WITHOUT_LEASE: Duration = Duration::from_secs(10);
 const LAST_REPLIES: Duration = Duration::from_millis(300);
-const RELEASE: Duration = Duration::from_secs(3);
+const RELEASE_TIMEOUT: Duration = Duration::from_secs(3);
 
-#[derive(Clone)]
-pub struct Settings {
-    pub rules: Option<Rules>,
-    pub host_namespaces: usize,
-    /// Known to be on. A daemon learns that from the plugin instead.
-    pub virtual_scheduler: bool,
-    /// A version of the host from which on deleted pods may have a last status to deliver.
-    pub replay_from: Option<u64>,
-    pub permission: leadership::Settings,
-    pub refresh_interval: Duration,
-    pub workers: u16,
-    pub host_rate: Rate,
-}
-
-/// The steps of a stop, each with its limit.
+/// Each step of a stop has a deadline.
 #[derive(Clone, Copy, PartialEq)]
-enum Life {
+enum Lifecycle {
     Running,
     Draining(Instant),
     /// No write starts any more.
-    Finishing(Instant),
+    AwaitingReplies(Instant),
     Releasing(Instant),
-    HandingBack(Instant),
     Stopped,
 }
 
-/// What was last acted on or told, so that a change is noticed.
-struct Seen {
-    permit: Permit,
-    mode: Mode,
-    state: Option<State>,
-    misses_namespaces: bool,
-    fault: Option<HandoverFault>,
-    no_control_plane_pods: bool,
-}
-
-pub struct Replica {
+pub struct Controller {
+    config: Config,
+    /// The rules in force. A fallback takes them from the Lease if a daemon has recorded any.
     rules: Option<Rules>,
-    virtual_scheduler: bool,
+    warm_up: WarmUp,
+    lifecycle: Lifecycle,
     watchers: PodWatchers,
-    permission: Permission,
+    leadership: Leadership,
     engine: Engine,
     refresher: Refresher,
-    life: Life,
-    /// The Lease may still name this replica, although it has stood down.
-    release_failed: bool,
-    seen: Seen,
+    /// The permit that the engine last had, so that parked work is resumed when the permit changes.
+    last_permit: Permit,
+    reported: Option<Standing>,
+    rng: Rng,
 }
 
-impl Machine for Replica {
-    fn handle(&mut self, input: Input, now: Now, effects: &mut Vec<Effect>) -> Instant {
+impl Controller {
+    /// The seed fixes all jitter.
+    pub fn new(config: Config, seed: u64, now: Instant) -> Self {
+        let mut rng = Rng::with_seed(seed);
+        let role = config.identity.role;
+        let guard = Guard::new(role, config.host_scopes.clone(), &mut rng);
+        let leadership = Leadership {
+            is_dry_run: config.dry_run,
+            uses_lease: config.uses_lease(),
+            guard: if config.sole_writer { None } else { Some(guard) },
+            elector: Elector::new(config.identity.clone(), config.rules.clone(), rng.fork()),
+            scale: ScaleCheck::default(),
+            started: now,
+        };
+        Self {
+            rules: config.rules.clone(),
+            warm_up: if role == Role::Fallback { WarmUp::Cold { not_before: now } } else { WarmUp::Daemon },
+            lifecycle: Lifecycle::Running,
+            watchers: PodWatchers::new(config.host_scopes.len(), None, &mut rng),
+            leadership,
+            engine: Engine::new(config.workers, Rate::new(config.host_qps, config.host_burst), &mut rng),
+            refresher: Refresher::new(config.refresh_interval, now),
+            last_permit: Permit::Denied,
+            reported: None,
+            rng,
+            config,
+        }
+    }
+
+    /// Returns when to call again with [`Input::Wake`], if nothing else has happened by then.
+    pub fn handle(&mut self, input: Input, now: Now, effects: &mut Vec<Effect>) -> Option<Instant> {
         self.take(input, now, effects);
         let stop_at = self.advance_stop(now.instant, effects);
-        let permission_at = self.advance_permission(now, effects);
+        if self.lifecycle == Lifecycle::Stopped {
+            effects.push(Effect::Exit);
+            return None;
+        }
+        let elector_at = self.advance_elector(now, effects);
+        self.report_standing(now.instant, effects);
+        if self.warm_up.is_cold() {
+            return elector_at;
+        }
+        let probe_at = self.advance_guard(now.instant, effects);
         self.advance_refresh(now, effects);
-        let (engine, context) = self.engine(now);
-        let engine_at = engine.dispatch(&context);
-        self.forward_actions(effects);
+        let engine_at = self.advance_engine(now, effects);
         let watch_at = self.advance_watchers(now.instant, effects);
-        let refresh_at = self.refresher.wake_at(now.instant);
-        effects.extend((self.life == Life::Stopped).then_some(Effect::Exit));
-        // The last pod may have left the queues only just now.
-        let drained = matches!(self.life, Life::Draining(_) | Life::Finishing(_)) && self.queues_are_empty();
-        let wakes = [stop_at, permission_at, engine_at, watch_at, drained.then_some(now.instant)];
-        wakes.into_iter().flatten().fold(refresh_at, Instant::min)
+        // What the next step of a stop waits for may have happened only during this call.
+        let stop_at = if self.stop_step_is_done() { Some(now.instant) } else { stop_at };
+        let refresh_at = Some(self.refresher.wake_at(now.instant));
+        [stop_at, elector_at, probe_at, engine_at, watch_at, refresh_at].into_iter().flatten().min()
     }
 
-    fn leads(&self, now: Instant) -> bool {
-        self.permission.leads(now)
+    pub fn leads(&self, now: Instant) -> bool {
+        !self.config.dry_run && self.leadership.leads(now)
     }
 
-    fn queue_depth(&self, side: Side) -> usize {
+    pub fn queue_depth(&self, side: Side) -> usize {
         self.engine.queue_depth(side)
-    }
-}
-
-impl Replica {
-    /// The seed fixes all jitter.
-    pub fn new(settings: Settings, seed: u64, now: Instant) -> Self {
-        let rng = &mut Rng::with_seed(seed);
-        Self {
-            rules: settings.rules,
-            virtual_scheduler: settings.virtual_scheduler,
-            watchers: PodWatchers::new(settings.host_namespaces, settings.replay_from, rng),
-            permission: Permission::new(settings.permission, rng),
-            engine: Engine::new(settings.workers, settings.host_rate, rng),
-            refresher: Refresher::new(settings.refresh_interval, now),
-            life: Life::Running,
-            release_failed: false,
-            seen: Seen {
-                permit: Permit::Denied,
-                mode: Mode::Starting,
-                state: None,
-                misses_namespaces: false,
-                fault: None,
-                no_control_plane_pods: false,
-            },
-        }
-    }
-
-    pub fn permission(&mut self) -> &mut Permission {
-        &mut self.permission
-    }
-
-    /// Takes effect with the next input.
-    pub fn stop(&mut self, now: Instant) {
-        let limit = match self.permission.uses_lease() {
-            _ if self.permission.elector.is_fallback() && self.leads(now) => DRAIN_OF_FALLBACK,
-            true => DRAIN_WITH_STANDBY,
-            false => DRAIN,
-        };
-        if self.life == Life::Running {
-            self.life = Life::Draining(now + limit);
-        }
-    }
-
-    fn engine(&mut self, now: Now) -> (&mut Engine, Context<'_>) {
-        let permit = self.permit(now.instant);
-        let beside_vcluster = self.permission.guard.is_some();
-        (
-            &mut self.engine,
-            Context {
-                rules: self.rules.as_ref(),
-                watchers: &self.watchers,
-                beside_vcluster,
-                virtual_scheduler: self.virtual_scheduler,
-                permit,
-                now,
-            },
-        )
-    }
-
-    fn permit(&self, now: Instant) -> Permit {
-        match self.life {
-            Life::Running | Life::Draining(_) => self.permission.permit(&self.watchers, now),
-            _ => Permit::Denied,
-        }
     }
 
     fn queues_are_empty(&self) -> bool {
-        Side::BOTH.into_iter().all(|side| self.engine.queue_depth(side) == 0)
+        Side::BOTH.into_iter().all(|side| self.queue_depth(side) == 0)
+    }
+
+    fn situation(&self, now: Instant) -> Situation<'_> {
+        let caches = match (self.warm_up.is_cold(), self.watchers.have_synced()) {
+            (true, _) => Caches::Cold,
+            (false, false) => Caches::Listing,
+            (false, true) => Caches::Synced,
+        };
+        Situation { caches, watchers: &self.watchers, denied_since: self.engine.denied_since(now), now }
+    }
+
+    fn engine(&mut self, now: Now) -> (&mut Engine, Context<'_>) {
+        let permit = match self.lifecycle {
+            Lifecycle::Running | Lifecycle::Draining(_) => {
+                self.leadership.permit(&self.situation(now.instant))
+            }
+            _ => Permit::Denied,
+        };
+        let plugin = self.leadership.guard.as_ref().and_then(|guard| guard.plugin).unwrap_or_default();
+        let context = Context {
+            rules: self.rules.as_ref(),
+            watchers: &self.watchers,
+            beside_vcluster: !self.config.sole_writer,
+            virtual_scheduler: self.config.virtual_scheduler || plugin.virtual_scheduler,
+            permit,
+            now,
+        };
+        (&mut self.engine, context)
     }
 
     fn take(&mut self, input: Input, now: Now, effects: &mut Vec<Effect>) {
         let (engine, context) = self.engine(now);
         match input {
-            Input::Wake => {}
+            Input::Wake | Input::HolderPodRead(_, Err(_)) => {}
             Input::Frame(id, frame) => self.take_frame(id, &frame, now, effects),
             Input::Written(write, result) => engine.written(write, result.map(|pod| *pod), &context),
             Input::Read(read, result) => engine.read(&read, result.map(|pod| pod.map(|pod| *pod)), &context),
             Input::ClaimRead(read, result) => engine.claim_read(read, result, &context),
-            Input::Probed(question, probe) => {
-                if let (Probe::Unanswered(error), false) = (&probe, probe.demands_lease()) {
+            Input::Probed(probe, reply) => {
+                let Some(guard) = &mut self.leadership.guard else { return };
+                guard.probed(probe, reply, now.instant);
+                if let Some((error, _)) = guard.probe_failure() {
                     effects.push(Effect::Report(Report::ProbeFailed(error.clone())));
                 }
-                if let Some(guard) = &mut self.permission.guard {
-                    guard.probed(question, probe, now.instant);
-                }
             }
-            Input::Scale(replicas) => self.permission.scale.answered(replicas),
-            Input::HandedBack(released) => {
-                effects.extend(released.then_some(Effect::Report(Report::HandedBack)));
-                self.life = Life::Stopped;
-            }
+            Input::ScaleRead(replicas) => self.leadership.scale.answered(replicas),
             Input::Lease(reply) => {
-                let outcome = self.permission.elector.answered(reply, now.instant);
-                match outcome {
-                    Some(LeaseOutcome::Took) => {
-                        self.release_failed = false;
-                        self.watchers.iter_mut().for_each(|(_, watcher)| watcher.catch_up(now.instant));
-                    }
-                    Some(LeaseOutcome::NotReleased) => self.release_failed = true,
-                    _ => {}
-                }
-                effects.extend(outcome.map(|outcome| Effect::Report(Report::Lease(outcome))));
+                let outcome = self.leadership.elector.answered(reply, now.instant);
+                self.follow_lease(outcome, now.instant, effects);
             }
-            Input::ReconcileRequest(demand) => self.refresher.demand(demand),
+            Input::HolderPodRead(holder, Ok(pod)) => {
+                if let Some(sighting) = &mut self.leadership.elector.sighting {
+                    sighting.holder_pod_read(&holder, pod.as_deref());
+                }
+            }
+            Input::ReconcileRequest(request) => self.refresher.request(request),
             Input::Stop => self.stop(now.instant),
         }
+    }
+
+    fn follow_lease(&mut self, outcome: Option<LeaseOutcome>, now: Instant, effects: &mut Vec<Effect>) {
+        match outcome {
+            Some(LeaseOutcome::Took) => {
+                // The last leader may have seen changes that these watches have not brought yet.
+                for (_, watcher) in self.watchers.iter_mut() {
+                    watcher.catch_up(now);
+                }
+                effects.push(Effect::Report(Report::TookLease));
+            }
+            Some(LeaseOutcome::HeldBy(holder)) => effects.push(Effect::ReadHolderPod(holder)),
+            Some(LeaseOutcome::Failed(error)) => effects.push(Effect::Report(Report::LeaseFailed(error))),
+            Some(LeaseOutcome::NotReleased) => effects.push(Effect::Report(Report::LeaseNotReleased)),
+            None => {}
+        }
+        self.stand_down_if_due(now, effects);
+        self.warm_up_if_due(now, effects);
     }
 
     fn take_frame(&mut self, id: WatchId, frame: &Frame, now: Now, effects: &mut Vec<Effect>) {
@@ -234,245 +215,139 @@ impl Replica {
                 let progress = self.watchers[watch].progress();
                 let event = self.watchers[watch].receive(frame, now.instant);
                 let (engine, context) = self.engine(now);
-                event.as_ref().inspect(|event| engine.watched(watch, event, &context));
+                if let Some(event) = &event {
+                    engine.watched(watch, event, &context);
+                }
                 if context.watchers[watch].progress() != progress {
                     engine.resume(&context);
                 }
                 event
             }
-            WatchId::ControlPlane(namespace) => {
-                self.permission.guard.as_mut().and_then(|guard| guard.receive(namespace, frame, now.instant))
+            WatchId::ControlPlane => {
+                self.leadership.guard.as_mut().and_then(|guard| guard.receive(frame, now.instant))
             }
-            WatchId::Lookout(_) => {
-                let Permission { lease_watch, elector, .. } = &mut self.permission;
-                return lease_watch.receive(frame, elector, now.instant);
+            WatchId::Lease => {
+                let event = self.leadership.elector.receive(frame, now.instant);
+                self.stand_down_if_due(now.instant, effects);
+                event
             }
         };
         effects.push(Effect::Report(match (id, event) {
             (WatchId::Pods(watch), Some(Event::Connected(error))) => Report::Connected(watch, error),
-            (_, Some(Event::Interrupted(error))) => Report::WatchInterrupted(id, error.cloned()),
+            (WatchId::Pods(watch), Some(Event::Interrupted(error))) => {
+                Report::PodWatchInterrupted(watch.side(), error.cloned())
+            }
+            (_, Some(Event::Interrupted(Some(error)))) => Report::WatchFailed(error.clone()),
             (_, Some(Event::Undecodable)) => Report::UndecodableObject(id.side()),
             _ => return,
         }));
     }
 
+    fn stop(&mut self, now: Instant) {
+        if self.lifecycle != Lifecycle::Running {
+            return;
+        }
+        let drain = match (self.leadership.uses_lease, self.leads(now)) {
+            (true, true) => self.config.identity.role.drain(),
+            (true, false) => Duration::ZERO,
+            (false, _) => DRAIN_WITHOUT_LEASE,
+        };
+        self.lifecycle = Lifecycle::Draining(now + drain);
+    }
+
+    fn stop_step_is_done(&self) -> bool {
+        match self.lifecycle {
+            Lifecycle::Running | Lifecycle::Stopped => false,
+            Lifecycle::Draining(_) | Lifecycle::AwaitingReplies(_) => self.queues_are_empty(),
+            Lifecycle::Releasing(_) => self.leadership.elector.has_no_claim(),
+        }
+    }
+
+    /// Returns the deadline of the step that a stop has reached.
     fn advance_stop(&mut self, now: Instant, effects: &mut Vec<Effect>) -> Option<Instant> {
         loop {
-            let let_go = self.permission.elector.has_let_go();
-            self.life = match self.life {
-                Life::Running | Life::Stopped => return None,
-                Life::Draining(until) if now >= until || self.queues_are_empty() => {
-                    Life::Finishing(now + LAST_REPLIES)
+            let (deadline, next) = match self.lifecycle {
+                Lifecycle::Running | Lifecycle::Stopped => return None,
+                Lifecycle::Draining(deadline) => (deadline, Lifecycle::AwaitingReplies(now + LAST_REPLIES)),
+                Lifecycle::AwaitingReplies(deadline) => {
+                    (deadline, Lifecycle::Releasing(now + RELEASE_TIMEOUT))
                 }
-                Life::Finishing(until) if now >= until || self.queues_are_empty() => {
-                    Life::Releasing(now + RELEASE)
-                }
-                Life::Releasing(until) if now >= until || let_go => {
-                    effects.extend(
-                        (!let_go).then_some(Effect::Report(Report::Lease(LeaseOutcome::NotReleased))),
-                    );
-                    // An uninstall takes the daemon's rights away before it stops the daemon.
-                    let is_daemon = !self.permission.elector.is_fallback();
-                    if (self.release_failed || !let_go) && is_daemon && self.permission.sees_fallback() {
-                        effects.push(Effect::HandBack);
-                        Life::HandingBack(now + RELEASE)
-                    } else {
-                        Life::Stopped
-                    }
-                }
-                Life::HandingBack(until) if now >= until => Life::Stopped,
-                Life::Draining(until)
-                | Life::Finishing(until)
-                | Life::Releasing(until)
-                | Life::HandingBack(until) => {
-                    return Some(until);
-                }
+                Lifecycle::Releasing(deadline) => (deadline, Lifecycle::Stopped),
             };
+            if now < deadline && !self.stop_step_is_done() {
+                return Some(deadline);
+            }
+            if next == Lifecycle::Stopped && !self.leadership.elector.has_no_claim() {
+                effects.push(Effect::Report(Report::LeaseNotReleased));
+            }
+            self.lifecycle = next;
         }
     }
 
-    fn advance_permission(&mut self, now: Now, effects: &mut Vec<Effect>) -> Option<Instant> {
-        let is_leaving = matches!(self.life, Life::Releasing(_) | Life::HandingBack(_) | Life::Stopped);
-        let (permission, virtual_pods) = (&mut self.permission, &self.watchers[PodWatch::Virtual]);
-        permission.join_or_leave_election(now.instant);
-        let has_no_pod = permission.guard.as_ref().is_some_and(|guard| guard.count_pods() == Some(0));
-        let is_scale_due = permission.scale.poll(has_no_pod && virtual_pods.error().is_some(), now.instant);
-        effects.extend(is_scale_due.then_some(Effect::ReadScale));
-
+    fn advance_elector(&mut self, now: Now, effects: &mut Vec<Effect>) -> Option<Instant> {
         // A replica that is about to stop must not take a Lease that it would only hold up.
-        let may_stand = self.life == Life::Running || (!is_leaving && permission.leads(now.instant));
-        let denied_since = self.engine.denied_since(now.instant);
-        let goal =
-            if may_stand { permission.goal(&self.watchers, denied_since, now.instant) } else { Goal::Leave };
-        let elector = &mut permission.elector;
-        elector.set_goal(goal);
-        if let Some(version) = self.watchers.host_position().filter(|_| !self.engine.has_undelivered_ends()) {
-            elector.delivered_up_to(version);
+        let may_lead = match self.lifecycle {
+            Lifecycle::Running => true,
+            Lifecycle::Draining(_) | Lifecycle::AwaitingReplies(_) => self.leads(now.instant),
+            Lifecycle::Releasing(_) | Lifecycle::Stopped => false,
+        };
+        let goal = if may_lead { self.leadership.goal(&self.situation(now.instant)) } else { Goal::Leave };
+        let elector = &mut self.leadership.elector;
+        elector.set_goal(goal, now.instant);
+        if !self.engine.has_undelivered_ends() {
+            elector.delivered = self.watchers.host_position().or(elector.delivered);
         }
         effects.extend(elector.poll(now).map(Effect::Lease));
-        let is_done = matches!(self.life, Life::Releasing(_)) && elector.has_let_go();
-        let elector_at = if is_done { Some(now.instant) } else { elector.wake_at(now.instant) };
-        let (request, lease_watch_at) = permission.lease_watch.poll(elector, now.instant);
-        effects.extend(request.map(|request| Effect::Connect(WatchId::Lookout(Lookout::Lease), request)));
-        let uses_lease = permission.uses_lease();
-        let guard_at = permission.guard.as_mut().and_then(|guard| {
-            effects.extend(guard.poll(virtual_pods, uses_lease, now.instant).map(Effect::Probe));
-            guard.probe_at(virtual_pods, now.instant)
-        });
+        // A watch that is not renewed ends by itself.
+        if !elector.stands_by(now.instant) {
+            return elector.wake_at(now.instant);
+        }
+        effects.extend(
+            elector.watcher.poll(now.instant).map(|request| Effect::Connect(WatchId::Lease, request)),
+        );
+        elector.wake_at(now.instant).into_iter().chain(elector.watcher.wake_at()).min()
+    }
 
-        let permit = self.permit(now.instant);
-        if std::mem::replace(&mut self.seen.permit, permit) != permit && permit != Permit::Denied {
-            let (engine, context) = self.engine(now);
+    fn advance_guard(&mut self, now: Instant, effects: &mut Vec<Effect>) -> Option<Instant> {
+        let guard = self.leadership.guard.as_mut()?;
+        let virtual_pods = &self.watchers[PodWatch::Virtual];
+        if self.leadership.scale.poll(guard.pod_count() == Some(0) && virtual_pods.error().is_some(), now) {
+            effects.push(Effect::ReadScale);
+        }
+        effects.extend(guard.poll(virtual_pods, now).map(Effect::Probe));
+        guard.probe_at(virtual_pods, now)
+    }
+
+    fn advance_engine(&mut self, now: Now, effects: &mut Vec<Effect>) -> Option<Instant> {
+        let last_permit = self.last_permit;
+        let (engine, context) = self.engine(now);
+        if context.permit != last_permit && context.permit != Permit::Denied {
             engine.resume(&context);
         }
-        if !is_leaving {
-            self.tell_changes(now.instant, effects);
-        }
-        [elector_at, lease_watch_at, guard_at].into_iter().flatten().min()
-    }
-
-    fn tell_changes(&mut self, now: Instant, effects: &mut Vec<Effect>) {
-        let mode = self.permission.mode(&self.watchers, now);
-        if std::mem::replace(&mut self.seen.mode, mode) != mode {
-            effects.push(Effect::Report(Report::Mode(mode)));
-        }
-        let state = self.permission.state(&self.watchers, self.engine.denied_since(now), now);
-        if self.seen.state.replace(state) != Some(state) {
-            effects.push(Effect::Report(Report::State(state)));
-        }
-        let misses_namespaces = self.permission.misses_namespaces();
-        if !std::mem::replace(&mut self.seen.misses_namespaces, misses_namespaces) && misses_namespaces {
-            effects.push(Effect::Report(Report::NamespacesMissing));
-        }
-        let fault = self.permission.guard.as_ref().and_then(Guard::fault);
-        if fault.as_ref().map(discriminant) != self.seen.fault.as_ref().map(discriminant) {
-            effects.extend(fault.clone().map(|fault| Effect::Report(Report::HandoverFault(fault))));
-            self.seen.fault = fault;
-        }
-        if let Some(pods) = self.control_plane_pods()
-            && !std::mem::replace(&mut self.seen.no_control_plane_pods, pods == 0)
-            && pods == 0
-        {
-            effects.push(Effect::Report(Report::NoControlPlanePods));
-        }
-    }
-
-    fn control_plane_pods(&self) -> Option<usize> {
-        self.permission.guard.as_ref()?.control_plane_pods(&self.watchers[PodWatch::Virtual])
-    }
-
-    fn headline(&self, now: Instant) -> Headline {
-        let Self { permission, watchers, .. } = self;
-        let reason = permission.obstacle(watchers).map(|obstacle| obstacle.reason());
-        (
-            permission.mode(watchers, now),
-            reason,
-            permission.state(watchers, self.engine.denied_since(now), now),
-        )
-    }
-
-    fn advance_refresh(&mut self, now: Now, effects: &mut Vec<Effect>) {
-        let situation = Situation {
-            headline: self.headline(now.instant),
-            watches_are_live: self.watchers.all_live(),
-            queues_are_empty: self.queues_are_empty(),
-        };
-        match self.refresher.poll(&situation, now.instant) {
-            Some(Due::Relist) => {
-                effects.push(Effect::Report(Report::Relisting));
-                self.watchers.iter_mut().for_each(|(_, watcher)| watcher.relist());
-                self.permission
-                    .guard
-                    .iter_mut()
-                    .flat_map(Guard::watchers)
-                    .for_each(|watcher| watcher.relist());
-            }
-            Some(Due::Scan) => {
-                self.refresher.begin(self.engine.begin_scan());
-                self.permission.guard.iter_mut().for_each(Guard::ask_again);
-            }
-            None => {
-                let Some(scan) = self.refresher.scan() else { return };
-                let virtual_scheduler = self.virtual_scheduler
-                    || self.permission.guard.as_ref().is_some_and(Guard::sees_virtual_scheduler);
-                // Half a list would show pods as missing.
-                let findings = match self.watchers.have_synced() {
-                    true => {
-                        let beside_vcluster = self.permission.guard.is_some();
-                        self.engine.step_scan(
-                            scan,
-                            &Context {
-                                rules: self.rules.as_ref(),
-                                watchers: &self.watchers,
-                                beside_vcluster,
-                                virtual_scheduler,
-                                permit: self.seen.permit,
-                                now,
-                            },
-                        )
-                    }
-                    false => Some(Findings::default()),
-                };
-                if let Some(findings) = findings {
-                    let refresh = self.conclude_refresh(findings, situation.headline, now);
-                    effects.push(Effect::Report(Report::Refreshed(Box::new(refresh))));
-                }
-            }
-        }
-    }
-
-    fn conclude_refresh(
-        &mut self,
-        mut findings: Findings,
-        headline @ (mode, _, state): Headline,
-        now: Now,
-    ) -> Refresh {
-        // Nothing will end the drift that a dry run finds.
-        let lasting = if mode == Mode::DryRun { IN_TRANSIT } else { self.refresher.lasting_drift() };
-        findings.summary.control_plane_pods = self.control_plane_pods().and_then(|pods| pods.try_into().ok());
-        let obstacle = self.permission.obstacle(&self.watchers);
-        let verdict = obstacle.map_or_else(|| findings.verdict(lasting), |obstacle| obstacle.verdict());
-        let (engine, context) = self.engine(now);
-        engine.heal(&mut findings, mode != Mode::Standby, &context);
-        // A pod that is missing from a cache that is not current may well exist.
-        let mut tenant_events = if mode == Mode::Writing && self.watchers.all_live() {
-            findings.tenant_events
-        } else {
-            Vec::new()
-        };
-        if self.permission.misses_namespaces() {
-            tenant_events.retain(|(_, notice)| *notice != TenantEvent::HostPodMissing);
-        }
-        let stamp = self.refresher.finish(headline, now.instant);
-        let (summary, interval) = (findings.summary, self.refresher.interval());
-        Refresh {
-            report: RefreshResult { stamp, summary, verdict, state, time: now.wall, interval },
-            mode,
-            tenant_events,
-        }
-    }
-
-    fn forward_actions(&mut self, effects: &mut Vec<Effect>) {
+        let wake_at = engine.dispatch(&context);
+        self.last_permit = context.permit;
         for action in self.engine.take_actions() {
             match action {
                 Action::Write(write) => effects.push(Effect::Write(write)),
                 Action::Read(read) => effects.push(Effect::Read(read)),
                 Action::ReadClaim(read) => effects.push(Effect::ReadClaim(read)),
-                Action::Report(note) => effects.push(Effect::Report(Report::Pod(note))),
+                Action::Report(report) => effects.push(Effect::Report(Report::Pod(report))),
                 Action::Relist(watch) => self.watchers[watch].relist(),
                 Action::CatchUp(side, time) => {
-                    let watchers = self.watchers.iter_mut().filter(|(watch, _)| watch.side() == side);
-                    watchers.for_each(|(_, watcher)| watcher.catch_up(time));
+                    for (_, watcher) in self.watchers.iter_mut().filter(|(watch, _)| watch.side() == side) {
+                        watcher.catch_up(time);
+                    }
                 }
             }
         }
+        wake_at
     }
 
     fn advance_watchers(&mut self, now: Instant, effects: &mut Vec<Effect>) -> Option<Instant> {
         let pods = self.watchers.iter_mut().map(|(watch, watcher)| (WatchId::Pods(watch), watcher));
-        let control_planes = self.permission.guard.iter_mut().flat_map(Guard::watchers).enumerate();
-        let control_planes = control_planes.map(|(index, watcher)| (WatchId::ControlPlane(index), watcher));
-        let wakes = pods.chain(control_planes).filter_map(|(id, watcher)| {
+        let guard = self.leadership.guard.as_mut();
+        let control_plane = guard.map(|guard| (WatchId::ControlPlane, &mut guard.control_plane.watcher));
+        let wakes = pods.chain(control_plane).filter_map(|(id, watcher)| {
             effects.extend(watcher.poll(now).map(|request| Effect::Connect(id, request)));
             watcher.wake_at()
         });

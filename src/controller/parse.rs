@@ -4,9 +4,8 @@ use clap::builder::{BoolishValueParser, TypedValueParser};
 
 use crate::sync::quantity;
 
-/// The environment variable for a flag.
-pub fn variable(flag: &str) -> String {
-    format!("POD_STATUS_SYNCER_{}", flag.to_uppercase().replace('-', "_"))
+fn accept(text: &str, is_valid: bool, hint: &'static str) -> Result<String, &'static str> {
+    if is_valid { Ok(text.to_owned()) } else { Err(hint) }
 }
 
 fn is_name(text: &str, longest: usize, punctuation: &str) -> bool {
@@ -18,24 +17,22 @@ fn is_name(text: &str, longest: usize, punctuation: &str) -> bool {
 }
 
 pub fn namespace(text: &str) -> Result<String, &'static str> {
-    is_name(text, 63, "-")
-        .then(|| text.to_owned())
-        .ok_or("use at most 63 lower-case letters, digits and dashes")
+    accept(text, is_name(text, 63, "-"), "use at most 63 lower-case letters, digits and dashes")
 }
 
 pub fn name(text: &str) -> Result<String, &'static str> {
-    is_name(text, 253, "-.").then(|| text.to_owned()).ok_or("use lower-case letters, digits, dashes and dots")
+    accept(text, is_name(text, 253, "-."), "use lower-case letters, digits, dashes and dots")
 }
 
-/// It is also a label value.
+/// A vcluster's name is also a label value.
 pub fn vcluster_name(text: &str) -> Result<String, &'static str> {
-    is_name(text, 63, "-.").then(|| text.to_owned()).ok_or("use the name of the vcluster's Helm release")
+    accept(text, is_name(text, 63, "-."), "use the name of the vcluster's Helm release")
 }
 
 pub fn selector(text: &str) -> Result<String, &'static str> {
     let allowed = |c: char| c.is_ascii_alphanumeric() || "-_./=!,() ".contains(c);
-    let valid = !text.trim().is_empty() && text.chars().all(allowed);
-    valid.then(|| text.to_owned()).ok_or("write a label selector such as app=vcluster,release=demo")
+    let is_valid = !text.trim().is_empty() && text.chars().all(allowed);
+    accept(text, is_valid, "write a label selector such as app=vcluster,release=demo")
 }
 
 pub fn workers(text: &str) -> Result<u16, &'static str> {

@@ -1,4 +1,4 @@
-//! When the periodic look at everything is due, as a state machine.
+//! When the periodic comparison of all pods is due, as a state machine.
 
 use std::time::{Duration, Instant};
 
@@ -14,29 +14,28 @@ const RESYNC_LIMIT: Duration = Duration::from_secs(120);
 const SHORTEST_LASTING: Duration = Duration::from_secs(5);
 const LONGEST_LASTING: Duration = Duration::from_secs(30);
 
-/// A change in this is reported at once.
+/// The mode, the obstacle to sync and the state. A change in any of them starts a refresh.
 pub type Headline = (Mode, Option<Reason>, State);
 
 /// What the refresher waits on.
-pub struct Situation {
+pub struct Progress {
     pub headline: Headline,
     pub watches_are_live: bool,
     pub queues_are_empty: bool,
 }
 
-enum Phase {
+enum RefreshStep {
     Idle {
         until: Instant,
     },
     Relisting {
         until: Instant,
     },
-    /// For `CALM_DOWN`, and then for the queues.
+    /// Waits until `calm_at`, and then for the queues to empty.
     Settling {
-        from: Instant,
+        calm_at: Instant,
         until: Instant,
     },
-    Scanning(Box<Scan>),
 }
 
 pub enum Due {
@@ -45,93 +44,95 @@ pub enum Due {
 }
 
 pub struct Refresher {
-    phase: Phase,
+    /// Rests while a scan is under way.
+    step: RefreshStep,
+    pub scan: Option<Scan>,
     default_interval: Duration,
-    /// The demand that the refresh under way answers, and one that came since.
-    demand: ReconcileRequest,
-    next_demand: Option<ReconcileRequest>,
+    /// The request that the refresh under way answers, and any request that has come since.
+    request: ReconcileRequest,
+    next_request: Option<ReconcileRequest>,
     reported: Headline,
 }
 
 impl Refresher {
     pub fn new(interval: Duration, now: Instant) -> Self {
         Self {
-            phase: Phase::Idle { until: now + interval },
+            step: RefreshStep::Idle { until: now + interval },
+            scan: None,
             default_interval: interval,
-            demand: ReconcileRequest::default(),
-            next_demand: None,
+            request: ReconcileRequest::default(),
+            next_request: None,
             reported: (Mode::Starting, Some(Reason::Starting), State::Frozen),
         }
     }
 
-    pub fn demand(&mut self, demand: ReconcileRequest) {
-        self.next_demand = Some(demand);
+    pub fn request(&mut self, request: ReconcileRequest) {
+        self.next_request = Some(request);
     }
 
     pub fn interval(&self) -> Duration {
-        self.demand.interval.unwrap_or(self.default_interval)
+        self.request.interval.unwrap_or(self.default_interval)
     }
 
     pub fn lasting_drift(&self) -> Duration {
         self.interval().clamp(SHORTEST_LASTING, LONGEST_LASTING)
     }
 
-    pub fn poll(&mut self, situation: &Situation, now: Instant) -> Option<Due> {
-        let (mode, obstacle, _) = situation.headline;
-        let settle = |limit| Phase::Settling { from: now + CALM_DOWN, until: now + CALM_DOWN + limit };
-        match self.phase {
-            Phase::Idle { until } => match self.next_demand.take() {
-                Some(demand) => {
-                    self.demand = demand;
-                    if !self.demand.relist {
+    pub fn poll(&mut self, progress: &Progress, now: Instant) -> Option<Due> {
+        if self.scan.is_some() {
+            return None;
+        }
+        let (mode, obstacle, _) = progress.headline;
+        let settle =
+            |limit| RefreshStep::Settling { calm_at: now + CALM_DOWN, until: now + CALM_DOWN + limit };
+        match self.step {
+            RefreshStep::Idle { until } => match self.next_request.take() {
+                Some(request) => {
+                    self.request = request;
+                    if !self.request.relist {
                         return Some(Due::Scan);
                     }
-                    self.phase = Phase::Relisting { until: now + RESYNC_LIMIT };
-                    return (mode != Mode::Starting).then_some(Due::Relist);
+                    self.step = RefreshStep::Relisting { until: now + RESYNC_LIMIT };
+                    if mode != Mode::Starting {
+                        return Some(Due::Relist);
+                    }
                 }
-                None if situation.headline != self.reported => self.phase = settle(2 * CALM_DOWN),
+                None if progress.headline != self.reported => self.step = settle(2 * CALM_DOWN),
                 None if now >= until => return Some(Due::Scan),
                 None => {}
             },
-            Phase::Relisting { until } => {
-                let listed = situation.watches_are_live && mode != Mode::Paused;
-                if listed || obstacle.is_some_and(|reason| reason != Reason::Starting) || now >= until {
-                    self.phase = settle(RESYNC_LIMIT);
+            RefreshStep::Relisting { until } => {
+                let has_listed = progress.watches_are_live && mode != Mode::Paused;
+                if has_listed || obstacle.is_some_and(|reason| reason != Reason::Starting) || now >= until {
+                    self.step = settle(RESYNC_LIMIT);
                 }
             }
-            Phase::Settling { from, until }
-                if now >= until || (now >= from && situation.queues_are_empty) =>
-            {
-                return Some(Due::Scan);
+            RefreshStep::Settling { calm_at, until } => {
+                if now >= until || (now >= calm_at && progress.queues_are_empty) {
+                    return Some(Due::Scan);
+                }
             }
-            Phase::Settling { .. } | Phase::Scanning(_) => {}
         }
         None
     }
 
-    pub fn begin(&mut self, scan: Scan) {
-        self.phase = Phase::Scanning(Box::new(scan));
-    }
-
-    pub fn scan(&mut self) -> Option<&mut Scan> {
-        match &mut self.phase {
-            Phase::Scanning(scan) => Some(scan),
-            _ => None,
-        }
-    }
-
-    /// Returns what the refresh answers.
+    /// Returns which request the refresh answers.
     pub fn finish(&mut self, headline: Headline, now: Instant) -> RequestId {
-        let until = if self.next_demand.is_some() { now } else { now + self.interval() };
-        (self.phase, self.reported) = (Phase::Idle { until }, headline);
-        self.demand.stamp.clone()
+        let until = if self.next_request.is_some() { now } else { now + self.interval() };
+        self.step = RefreshStep::Idle { until };
+        self.reported = headline;
+        self.request.id.clone()
     }
 
     pub fn wake_at(&self, now: Instant) -> Instant {
-        match self.phase {
-            Phase::Settling { from, .. } if now < from => from,
-            Phase::Idle { until } | Phase::Relisting { until } | Phase::Settling { until, .. } => until,
-            Phase::Scanning(_) => now,
+        if self.scan.is_some() {
+            return now;
+        }
+        match self.step {
+            RefreshStep::Settling { calm_at, .. } if now < calm_at => calm_at,
+            RefreshStep::Idle { until }
+            | RefreshStep::Relisting { until }
+            | RefreshStep::Settling { until, .. } => until,
         }
     }
 }

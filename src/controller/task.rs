@@ -1,245 +1,170 @@
-//! The one task that owns a replica: it feeds it inputs and the time, and carries out its effects.
+//! The one task that owns a controller: it feeds in the inputs and the time, and carries out the effects.
 
-use std::{
-    pin::pin,
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{pin::pin, sync::Arc, time::Instant};
 
 use futures::{
     FutureExt, StreamExt,
-    future::{LocalBoxFuture, join, join_all},
+    future::LocalBoxFuture,
     stream::{FuturesUnordered, LocalBoxStream},
 };
-use k8s_openapi::jiff::Timestamp;
+use k8s_openapi::{
+    api::{coordination::v1::Lease, core::v1::Pod},
+    jiff::Timestamp,
+};
 use tokio_stream::StreamMap;
 use tracing::info;
 
+use super::{Config, Controller, Effect, Input, WatchId};
 use crate::{
-    client::{Cluster, Scope, control_plane::Workload, lookout, watch::Collection},
-    controller,
-    controller::{Effect, Input, Machine, Replica, WatchId},
-    fallback::Fallback,
-    leadership,
-    leadership::{Candidate, Identity, LastRules, lease_name},
-    report::{Reporter, Subjects, metrics::Metrics},
+    client::{Call, Cluster, Collection},
+    leadership::lease_name,
+    report::{HEARTBEAT, Metrics, Reporter, Subjects},
     sync::{
-        Now,
-        plan::Rules,
-        pod::{PerSide, Side},
+        Now, Scope,
+        pod::{MANAGED_BY, PerSide, Side},
         watch::{Frame, PodWatch},
     },
 };
 
-/// The loop shows this often that it is alive, even with nothing to do.
-pub const HEARTBEAT: Duration = Duration::from_secs(5);
-
-/// The two clusters, and which of their pods and conditions are whose.
+/// The two clusters, and what is to be done with them.
 pub struct Clusters {
     pub api: PerSide<Cluster>,
-    pub vcluster: String,
-    /// vcluster's own, on the host.
-    pub namespace: String,
-    pub host_scopes: Vec<Scope>,
-    pub rules: Rules,
-}
-
-impl Clusters {
-    pub fn pods(&self, watch: PodWatch) -> Collection {
-        match watch {
-            PodWatch::Virtual => Scope::All.pods(None),
-            PodWatch::Host(index) => self.host_scopes[index].host_pods_of(&self.vcluster),
-        }
-    }
-
-    /// Runs for ever.
-    pub async fn keep_clients_fresh(&self) {
-        let watches = [PodWatch::Virtual, PodWatch::Host(0)];
-        let clients = watches.map(|watch| self.api[watch.side()].keep_client_fresh(self.pods(watch).trial()));
-        let secret = self.api[Side::Virtual].follow_own_secret(&self.api[Side::Host]);
-        aside(join(join_all(clients), secret).map(drop)).await;
-    }
-}
-
-pub struct Settings {
-    /// It also says whether this is a daemon or the fallback.
-    pub identity: Identity,
-    pub rules_are_known: bool,
-    pub sole_writer: bool,
-    pub dry_run: bool,
-    pub leader_elect: bool,
-    /// Known to be on. A daemon learns that from the plugin instead.
-    pub virtual_scheduler: bool,
-    pub refresh_interval: Duration,
-    pub workers: u16,
-    pub host_rate: crate::sync::rate_limit::Rate,
-    pub status_resource: Option<String>,
-    /// Where the Lease and the PodStatusSync are.
-    pub home_namespace: String,
-    pub control_plane_scopes: Vec<Scope>,
-    pub control_plane_selector: String,
-    pub control_plane_workload: Workload,
+    pub config: Config,
 }
 
 pub fn now() -> Now {
     Now { instant: Instant::now(), wall: Timestamp::now() }
 }
 
-/// The requests and connections that are under way.
-struct Network<'a> {
-    clusters: &'a Clusters,
-    settings: &'a Settings,
-    lease: &'a str,
-    requests: FuturesUnordered<LocalBoxFuture<'a, Input>>,
-    connections: StreamMap<WatchId, LocalBoxStream<'a, Frame>>,
-}
+impl Clusters {
+    pub fn collection(&self, id: WatchId) -> Collection {
+        let Config { vcluster, namespace, host_scopes, .. } = &self.config;
+        match id {
+            WatchId::Pods(PodWatch::Virtual) => Collection::of::<Pod>(&Scope::All),
+            WatchId::Pods(PodWatch::Host(index)) => {
+                Collection::of::<Pod>(&host_scopes[index]).labels(format!("{MANAGED_BY}={vcluster}"))
+            }
+            WatchId::ControlPlane => {
+                Collection::inside::<Pod>(namespace).labels(self.config.control_plane_selector())
+            }
+            WatchId::Lease => Collection::inside::<Lease>(namespace).named(&lease_name(vcluster)),
+        }
+    }
 
-impl Network<'_> {
-    /// Returns the effect if it is not a request.
-    fn start(&mut self, effect: Effect) -> Option<Effect> {
-        let Self { clusters: Clusters { api, host_scopes, .. }, settings, lease, .. } = *self;
-        let request = match effect {
-            Effect::Connect(id, request) => {
-                let collection = match id {
-                    WatchId::Pods(watch) => self.clusters.pods(watch),
-                    WatchId::ControlPlane(index) => settings.control_plane_scopes[index]
-                        .pods(Some(settings.control_plane_selector.clone())),
-                    WatchId::Lookout(what) => {
-                        lookout::collection(what, &settings.home_namespace, &self.clusters.vcluster)
-                    }
-                };
-                self.connections.insert(id, api[id.side()].connect(&collection, request).boxed_local());
-                return None;
+    /// Runs for ever.
+    pub async fn follow_credentials(&self) {
+        let (host, virtual_cluster) = (&self.api[Side::Host], &self.api[Side::Virtual]);
+        aside(async {
+            tokio::join!(
+                host.follow_kubeconfig(self.collection(WatchId::Pods(PodWatch::Host(0)))),
+                virtual_cluster.follow_kubeconfig(self.collection(WatchId::Pods(PodWatch::Virtual))),
+                virtual_cluster.follow_secret_on(host),
+            );
+        })
+        .await;
+    }
+
+    /// The reply to a request. `None` for the effects that are no such request.
+    async fn reply_to(&self, effect: Effect) -> Option<Input> {
+        let Self { api, config } = self;
+        let (host, namespace) = (&api[Side::Host], &config.namespace);
+        Some(match effect {
+            Effect::Write(write) => {
+                let call = Call::patch_status(&write.target().id, write.patch()).within(write.deadline);
+                let stored = api[write.side].fetch_pod(&call).await;
+                Input::Written(write, stored)
             }
-            Effect::Write(write) => async move {
-                let stored =
-                    api[write.side].patch_status(&write.target().id, write.patch(), write.deadline).await;
-                Input::Written(write, stored.map(Box::new))
+            Effect::Read(read) => {
+                let found = api[read.side].get_pod(&read.pod.namespace, &read.pod.name).await;
+                // Another pod of the same name counts as none.
+                let pod = found.map(|pod| pod.filter(|pod| pod.id == read.pod));
+                Input::Read(read, pod)
             }
-            .boxed_local(),
-            Effect::Read(read) => async move {
-                let pod = api[read.side].get_pod(&read.pod).await;
-                Input::Read(read, pod.map(|pod| pod.map(Box::new)))
-            }
-            .boxed_local(),
-            Effect::ReadClaim(read) => async move {
-                let name = api[Side::Host].claim_virtual_name(&read.namespace, &read.name).await;
+            Effect::ReadClaim(read) => {
+                let name = host.claim_virtual_name(&read.namespace, &read.name).await;
                 Input::ClaimRead(read, name)
             }
-            .boxed_local(),
-            Effect::Probe(question) => api[Side::Virtual]
-                .probe_handover(question.uses_lease, host_scopes)
-                .map(move |probe| Input::Probed(question, probe))
-                .boxed_local(),
-            Effect::ReadScale => api[Side::Host]
-                .replicas(&settings.home_namespace, &settings.control_plane_workload)
-                .map(|replicas| Input::Scale(replicas.unwrap_or_default()))
-                .boxed_local(),
-            Effect::HandBack => {
-                api[Side::Virtual].hand_back(&settings.identity).map(Input::HandedBack).boxed_local()
+            Effect::Probe(probe) => Input::Probed(probe, api[Side::Virtual].probe().await),
+            Effect::ReadScale => Input::ScaleRead(
+                host.replicas(namespace, &config.control_plane_workload()).await.unwrap_or_default(),
+            ),
+            Effect::Lease(request) => Input::Lease(host.lease(namespace, &config.vcluster, request).await),
+            Effect::ReadHolderPod(holder) => {
+                // Anyone who may write the Lease chooses this text, and it becomes part of a path.
+                let pod = host.get_pod(namespace, &super::parse::name(holder.pod()).ok()?).await;
+                Input::HolderPodRead(holder, pod)
             }
-            Effect::Lease(request) => api[Side::Host]
-                .lease(&settings.home_namespace, lease, request)
-                .map(Input::Lease)
-                .boxed_local(),
-            Effect::Report(_) | Effect::Exit => return Some(effect),
+            Effect::Connect(..) | Effect::Report(_) | Effect::Exit => return None,
+        })
+    }
+
+    /// Runs until `stop` completes and the queues are drained.
+    pub async fn run(&self, metrics: Arc<Metrics>, stop: impl Future<Output = ()>) {
+        let Self { api, config } = self;
+        let subjects = Subjects {
+            api,
+            vcluster: &config.vcluster,
+            namespace: &config.namespace,
+            host_scopes: &config.host_scopes,
+            identity: &config.identity,
+            control_plane_selector: config.control_plane_selector(),
         };
-        self.requests.push(request);
-        None
+        let reporter = Reporter::new(subjects, config.rules.clone(), metrics);
+        tokio::select! {
+            () = self.drive_controller(&reporter, stop) => {}
+            () = aside(reporter.run(config.status_resource.as_deref())) => {}
+        }
     }
-}
 
-fn machine(clusters: &Clusters, settings: &Settings, lease: &str) -> Box<dyn Machine> {
-    let (identity, rules) = (settings.identity.clone(), clusters.rules.clone());
-    let candidate =
-        Candidate { lease: lease.to_owned(), identity, rules: LastRules::Known(rules.clone()), rival: None };
-    let replica = controller::Settings {
-        rules: settings.rules_are_known.then_some(rules),
-        host_namespaces: clusters.host_scopes.len(),
-        virtual_scheduler: settings.virtual_scheduler,
-        replay_from: None,
-        permission: leadership::Settings {
-            control_plane_namespaces: (!settings.sole_writer).then_some(settings.control_plane_scopes.len()),
-            dry_run: settings.dry_run,
-            leader_elect: settings.leader_elect,
-            candidate,
-        },
-        refresh_interval: settings.refresh_interval,
-        workers: settings.workers,
-        host_rate: settings.host_rate,
-    };
-    let (seed, now) = (fastrand::u64(..), Instant::now());
-    if settings.identity.is_fallback() {
-        Box::new(Fallback::new(replica, seed, now))
-    } else {
-        Box::new(Replica::new(replica, seed, now))
-    }
-}
-
-/// Runs until `stop` completes and the queues are drained.
-pub async fn run(
-    clusters: &Clusters,
-    settings: &Settings,
-    metrics: Arc<Metrics>,
-    stop: impl Future<Output = ()>,
-) {
-    let lease = lease_name(&clusters.vcluster);
-    let mut replica = machine(clusters, settings, &lease);
-    let last_contact = PerSide::new(|side| clusters.api[side].last_contact.clone());
-    metrics.attach(&clusters.vcluster, &settings.home_namespace, &settings.identity, last_contact);
-    let mut network = Network {
-        clusters,
-        settings,
-        lease: &lease,
-        requests: FuturesUnordered::new(),
-        connections: StreamMap::new(),
-    };
-    let subjects = Subjects {
-        api: &clusters.api,
-        host_scopes: &clusters.host_scopes,
-        identity: &settings.identity,
-        control_plane_selector: &settings.control_plane_selector,
-    };
-    let reporter = Reporter::new(subjects, clusters.rules.clone(), metrics);
-    let mut demands = reporter.demands();
-    let mut stop = pin!(stop.fuse());
-
-    let sync = async {
-        let (mut input, mut effects) = (Input::Wake, Vec::new());
+    async fn drive_controller(&self, reporter: &Reporter<'_>, stop: impl Future<Output = ()>) {
+        let mut controller = Controller::new(self.config.clone(), fastrand::u64(..), Instant::now());
+        let mut requests = FuturesUnordered::<LocalBoxFuture<Option<Input>>>::new();
+        let mut connections = StreamMap::<WatchId, LocalBoxStream<Frame>>::new();
+        let mut reconcile_requests = reporter.reconcile_requests();
+        let mut stop = pin!(stop.fuse());
         let mut timer = pin!(tokio::time::sleep(HEARTBEAT));
+        let (mut input, mut effects) = (Input::Wake, Vec::new());
         loop {
             let now = now();
-            let wake_at = replica.handle(input, now, &mut effects);
-            reporter.observe(replica.leads(now.instant), PerSide::new(|side| replica.queue_depth(side)), now);
+            let heartbeat_at = now.instant + HEARTBEAT;
+            let wake_at =
+                controller.handle(input, now, &mut effects).map_or(heartbeat_at, |at| at.min(heartbeat_at));
+            reporter.observe(
+                controller.leads(now.instant),
+                PerSide::new(|side| controller.queue_depth(side)),
+                now,
+            );
             for effect in effects.drain(..) {
-                match network.start(effect) {
-                    Some(Effect::Report(news)) => reporter.tell(news),
-                    Some(_) => return,
-                    None => {}
+                match effect {
+                    Effect::Connect(id, request) => {
+                        let frames = self.api[id.side()].connect(&self.collection(id), request);
+                        connections.insert(id, frames.boxed_local());
+                    }
+                    Effect::Report(report) => reporter.report(report),
+                    Effect::Exit => return,
+                    request => requests.push(self.reply_to(request).boxed_local()),
                 }
             }
-            // Setting a timer costs a system call, so one that is early enough is left alone.
+            // Setting a timer costs a system call, so a timer that is early enough is left alone.
             if timer.is_elapsed() || wake_at < timer.deadline().into_std() {
-                timer.as_mut().reset(wake_at.min(now.instant + HEARTBEAT).into());
+                timer.as_mut().reset(wake_at.into());
             }
             // The connections' own tasks must get their turn, however much there is to do here.
             tokio::task::consume_budget().await;
             input = tokio::select! {
-                Some(input) = network.requests.next() => input,
-                Some((id, frame)) = network.connections.next() => Input::Frame(id, frame),
+                Some(reply) = requests.next() => reply.unwrap_or(Input::Wake),
+                Some((id, frame)) = connections.next() => Input::Frame(id, frame),
                 () = tokio::task::yield_now(), if wake_at <= now.instant => Input::Wake,
                 () = &mut timer => Input::Wake,
-                Ok(()) = demands.changed() => Input::ReconcileRequest(demands.borrow_and_update().clone()),
+                Ok(()) = reconcile_requests.changed() => {
+                    Input::ReconcileRequest(reconcile_requests.borrow_and_update().clone())
+                }
                 () = &mut stop => {
                     info!("draining");
                     Input::Stop
                 }
             };
         }
-    };
-    tokio::select! {
-        () = sync => {}
-        () = aside(reporter.run(&settings.home_namespace, settings.status_resource.as_deref())) => {}
     }
 }
 

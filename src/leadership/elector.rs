@@ -1,49 +1,35 @@
-//! Leader election on a Lease, as a state machine. Every write is a compare-and-swap, and no clocks are
-//! compared: each replica times what it has itself seen, on its own monotonic clock.
+//! Leader election on the Lease, as a state machine. Every write is a compare-and-swap.
+//!
+//! ```text
+//! read ─┬─ vacant, or ours ─▶ claim ─▶ renew every 2 s ─▶ release
+//!       ├─ the fallback's, and this daemon can write ─▶ ask for it
+//!       └─ another's ─▶ watch it, and poll while a renewal is overdue
+//! ```
 
-use std::{
-    sync::Arc,
-    time::{Duration, Instant},
+use std::time::{Duration, Instant};
+
+use fastrand::Rng;
+use serde_json::json;
+
+use super::{
+    Goal, Identity, Lease, RecordedRules, Role,
+    sighting::{RENEWAL_OVERDUE, Sighting},
+};
+use crate::sync::{
+    ApiError, Now,
+    plan::Rules,
+    watch::{Event, Frame, Watcher},
 };
 
-use k8s_openapi::{
-    api::coordination::v1::Lease,
-    apimachinery::pkg::apis::meta::v1::{MicroTime, ObjectMeta},
-};
-
-use super::lease::{Identity, LEASE_SECONDS, LastRules, LeaseExt};
-use crate::sync::{ApiError, Now};
-
-/// How long a renewal lets the leader write. The rest of the lease is the margin for a successor.
+/// How long a renewal lets the leader write. The rest of the Lease's duration is the margin for a successor.
 pub const TERM: Duration = Duration::from_secs(10);
 const RENEW_EVERY: Duration = Duration::from_secs(2);
-const STANDBY_POLL: Duration = Duration::from_millis(500);
-/// How long a watch may take to show the next renewal before it is mistrusted, and polling resumes.
-const RENEWAL_IS_DUE: Duration = Duration::from_millis(2500);
-const FOLLOWER_POLL: Duration = Duration::from_secs(5);
+const FAST_POLL: Duration = Duration::from_millis(500);
+const SLOW_POLL: Duration = Duration::from_secs(5);
+/// A daemon that has led for this long is not in a crash loop.
+pub const STABLE_AFTER: Duration = Duration::from_secs(600);
 
-#[derive(Clone, Copy, PartialEq, PartialOrd)]
-pub enum Goal {
-    /// Release the Lease, and then ask nothing.
-    Leave,
-    /// Release it, and keep an eye on who leads.
-    Follow,
-    Lead,
-    /// Nothing else keeps this replica from writing, so a daemon asks a fallback for the Lease.
-    Write,
-}
-
-/// Who stands for election, and what it already knows.
-#[derive(Clone)]
-pub struct Candidate {
-    pub lease: String,
-    pub identity: Identity,
-    pub rules: LastRules,
-    /// The Lease as another replica held it, and when that runs out.
-    pub rival: Option<(Arc<Lease>, Instant)>,
-}
-
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub enum LeaseRequest {
     Get,
     Create(Box<Lease>),
@@ -52,279 +38,326 @@ pub enum LeaseRequest {
 
 pub enum LeaseOutcome {
     Took,
+    /// A read found this other replica holding the Lease.
+    HeldBy(Identity),
     Failed(ApiError),
     NotReleased,
 }
 
-enum Phase {
-    /// Until the next request, which `None` makes at once.
-    Waiting(Option<Instant>),
+/// The request that is due next, or under way. A time of `None` means at once.
+enum Step {
+    ReadAt(Option<Instant>),
     Reading,
-    /// With the Lease as it was read, if it exists.
-    MayWrite(Option<Arc<Lease>>),
-    MayAsk(Arc<Lease>),
-    Asking,
+    /// A claim, a renewal or a release of the Lease as it was last read or written. `None` creates it.
+    WriteAt(Option<Instant>, Option<Box<Lease>>),
     Claiming {
         sent: Instant,
     },
     Releasing,
+    Ask(Box<Lease>),
+    Asking,
 }
 
-#[derive(Clone, Copy)]
-struct Term {
-    since: Instant,
-    until: Instant,
+#[derive(Clone, Copy, PartialEq)]
+enum Tenure {
+    None,
+    /// The Lease may name this replica and so must be released, but it gives no right to write.
+    Claimed,
+    Term {
+        since: Instant,
+        until: Instant,
+    },
 }
 
 pub struct Elector {
-    name: String,
-    identity: Identity,
-    rules: LastRules,
-    delivered: Option<u64>,
-    phase: Phase,
-    /// The Lease as we last wrote it, which saves reading it before each renewal.
-    held: Option<Arc<Lease>>,
-    /// The Lease as another replica last held it, and when that runs out. The version alone would not do:
-    /// a restored server hands the same one out again.
-    rival: Option<(Arc<Lease>, Instant)>,
-    term: Option<Term>,
-    /// The Lease may name us, so it has to be released.
-    claimed: bool,
+    pub identity: Identity,
+    /// The rules to record, which only a daemon has.
+    rules: Option<Rules>,
+    /// For [`super::lease::Record::delivered`].
+    pub delivered: Option<u64>,
     goal: Goal,
+    step: Step,
+    tenure: Tenure,
+    /// Stays if the Lease is deleted, since the holder does not know that yet.
+    pub sighting: Option<Sighting>,
+    /// Saves a standby from polling while the renewals come on time.
+    pub watcher: Watcher,
     /// Since when this replica has left the Lease to others, and none has taken it.
-    vacant_since: Option<Instant>,
-    error: Option<ApiError>,
+    pub vacant_since: Option<Instant>,
+    /// Why this replica has no term, if that is for an error.
+    pub error: Option<ApiError>,
 }
 
 impl Elector {
-    pub fn new(Candidate { lease, identity, rules, rival }: Candidate) -> Self {
+    pub fn new(identity: Identity, rules: Option<Rules>, rng: Rng) -> Self {
         Self {
-            name: lease,
             identity,
             rules,
             delivered: None,
-            phase: Phase::Waiting(None),
-            held: None,
-            rival,
-            term: None,
-            claimed: false,
             goal: Goal::Leave,
+            step: Step::ReadAt(None),
+            tenure: Tenure::None,
+            sighting: None,
+            watcher: Watcher::new(rng),
             vacant_since: None,
             error: None,
         }
     }
 
-    /// For the Lease, so that a fallback knows from where on to look for last statuses.
-    pub fn delivered_up_to(&mut self, host_version: u64) {
-        self.delivered = Some(host_version);
+    pub fn lease(&self) -> Option<&Lease> {
+        self.sighting.as_ref().map(|sighting| &sighting.lease)
     }
 
-    pub fn is_fallback(&self) -> bool {
-        self.identity.is_fallback()
-    }
-
-    /// Another replica that holds the Lease, and has renewed it lately.
-    pub fn rival(&self, now: Instant) -> Option<Identity> {
-        self.rival.as_ref().filter(|(_, runs_out)| now < *runs_out)?.0.holder()
+    /// Another replica that holds the Lease, and may not be replaced yet.
+    pub fn rival(&self, now: Instant) -> Option<&Identity> {
+        let sighting = self.sighting.as_ref()?;
+        let is_valid = now < sighting.runs_out() + self.identity.role.takeover_delay();
+        sighting.lease.holder.as_ref().filter(|holder| is_valid && **holder != self.identity)
     }
 
     /// Since when this replica has led without a gap. A term ends by the clock alone.
     pub fn leading_since(&self, now: Instant) -> Option<Instant> {
-        self.term.filter(|term| now < term.until).map(|term| term.since)
-    }
-
-    /// Why there is no term, if that is for an error.
-    pub fn error(&self) -> Option<&ApiError> {
-        self.error.as_ref()
-    }
-
-    pub fn vacant_since(&self) -> Option<Instant> {
-        self.vacant_since
-    }
-
-    pub fn has_let_go(&self) -> bool {
-        !self.claimed
-    }
-
-    /// To stand down ends the term at once, and then releases the Lease so that a standby need not wait.
-    pub fn set_goal(&mut self, goal: Goal) {
-        let wanted_lease = self.wants_lease();
-        self.goal = goal;
-        self.vacant_since.take_if(|_| goal == Goal::Write);
-        if wanted_lease != self.wants_lease() {
-            (self.term, self.error) = (None, None);
-            if let Phase::Waiting(until) = &mut self.phase {
-                *until = None;
-            }
+        match self.tenure {
+            Tenure::Term { since, until } if now < until => Some(since),
+            _ => None,
         }
     }
 
-    fn wants_lease(&self) -> bool {
-        self.goal >= Goal::Lead
+    pub fn has_no_claim(&self) -> bool {
+        self.tenure == Tenure::None
+    }
+
+    /// Giving up the Lease ends the term at once. The release follows, so that a standby need not wait.
+    pub fn set_goal(&mut self, goal: Goal, now: Instant) {
+        if goal.wants_lease() != self.goal.wants_lease() {
+            self.end_term();
+            self.error = None;
+            if let Step::ReadAt(at) | Step::WriteAt(at, _) = &mut self.step {
+                *at = None;
+            }
+        }
+        if goal == Goal::Hold && self.leading_since(now).is_some() {
+            self.vacant_since = None;
+        }
+        self.goal = goal;
+    }
+
+    fn end_term(&mut self) {
+        if self.tenure != Tenure::None {
+            self.tenure = Tenure::Claimed;
+        }
     }
 
     fn has_requests(&self) -> bool {
-        self.goal != Goal::Leave || self.claimed
+        self.goal != Goal::Leave || !self.has_no_claim()
     }
 
-    fn is_ours(&self, lease: &Lease) -> bool {
-        lease.holder().as_ref() == Some(&self.identity)
+    /// Whether this replica only waits for another to go, which a watch shows as well as polling does.
+    pub fn stands_by(&self, now: Instant) -> bool {
+        self.goal != Goal::Leave && self.has_no_claim() && self.error.is_none() && self.rival(now).is_some()
     }
 
     pub fn wake_at(&self, now: Instant) -> Option<Instant> {
-        let request = match self.phase {
-            Phase::Waiting(until) if self.has_requests() => until,
+        let request_at = match self.step {
+            Step::ReadAt(at) | Step::WriteAt(at, _) if self.has_requests() => at,
             _ => None,
         };
-        request.into_iter().chain(self.term.map(|term| term.until).filter(|until| *until > now)).min()
+        let term_ends_at = match self.tenure {
+            Tenure::Term { until, .. } if now < until => Some(until),
+            _ => None,
+        };
+        request_at.into_iter().chain(term_ends_at).min()
     }
 
     /// The next request, if one is due.
     pub fn poll(&mut self, now: Now) -> Option<LeaseRequest> {
-        let current = match &self.phase {
-            Phase::Waiting(until) if *until <= Some(now.instant) && self.has_requests() => {
-                let Some(held) = self.held.take() else {
-                    self.phase = Phase::Reading;
-                    return Some(LeaseRequest::Get);
-                };
-                Some(held)
-            }
-            Phase::MayWrite(current) => current.clone(),
-            Phase::MayAsk(current) => {
-                let mut lease = Lease::clone(current);
-                lease.ask_for(self.identity.pod());
-                self.phase = Phase::Asking;
-                return Some(LeaseRequest::Update(Box::new(lease)));
-            }
-            _ => return None,
-        };
-        if self.wants_lease() { Some(self.claim(current, now)) } else { self.release(current, now.instant) }
-    }
-
-    fn claim(&mut self, current: Option<Arc<Lease>>, now: Now) -> LeaseRequest {
-        let request = if current.is_some() { LeaseRequest::Update } else { LeaseRequest::Create };
-        let new = || Lease {
-            metadata: ObjectMeta { name: Some(self.name.clone()), ..ObjectMeta::default() },
-            spec: None,
-        };
-        let mut lease = current.map_or_else(new, Arc::unwrap_or_clone);
-        let delivered = self.delivered.or_else(|| lease.delivered());
-        let renewing = self.is_ours(&lease);
-        let spec = lease.spec.get_or_insert_default();
-        if !renewing {
-            spec.holder_identity = Some(self.identity.0.clone());
-            spec.acquire_time = Some(MicroTime(now.wall));
-            spec.lease_transitions = Some(spec.lease_transitions.map_or(0, |count| count.saturating_add(1)));
-            // Whoever held it in between may have written, whatever is left of our term.
-            self.term = None;
+        if !self.has_requests() {
+            return None;
         }
-        spec.renew_time = Some(MicroTime(now.wall));
-        spec.lease_duration_seconds = Some(LEASE_SECONDS);
-        lease.record(&self.rules, self.goal == Goal::Write, delivered);
-        // The term counts from before the request: others may see the Lease from that moment on.
-        (self.phase, self.claimed) = (Phase::Claiming { sent: now.instant }, true);
-        request(Box::new(lease))
+        match &mut self.step {
+            Step::ReadAt(at) if *at <= Some(now.instant) => {
+                self.step = Step::Reading;
+                Some(LeaseRequest::Get)
+            }
+            Step::WriteAt(at, lease) if *at <= Some(now.instant) => {
+                let lease = lease.take();
+                if self.goal.wants_lease() {
+                    Some(self.claim(lease, now))
+                } else {
+                    self.release(lease, now.instant)
+                }
+            }
+            Step::Ask(lease) => {
+                let mut lease = std::mem::take(lease);
+                lease.wanted_by = Some(self.identity.pod().to_owned());
+                self.step = Step::Asking;
+                Some(LeaseRequest::Update(lease))
+            }
+            _ => None,
+        }
     }
 
-    fn release(&mut self, current: Option<Arc<Lease>>, now: Instant) -> Option<LeaseRequest> {
-        let Some(mut lease) = current.filter(|lease| self.is_ours(lease)).map(Arc::unwrap_or_clone) else {
-            (self.phase, self.claimed) = (Phase::Waiting(Some(now + FOLLOWER_POLL)), false);
+    fn claim(&mut self, stored: Option<Box<Lease>>, now: Now) -> LeaseRequest {
+        let request = if stored.is_some() { LeaseRequest::Update } else { LeaseRequest::Create };
+        let mut lease = stored.unwrap_or_default();
+        let is_takeover = lease.holder.as_ref() != Some(&self.identity);
+        if is_takeover {
+            lease.holder = Some(self.identity.clone());
+            lease.acquired = Some(now.wall);
+            lease.transitions = Some(lease.transitions.map_or(0, |count| count.saturating_add(1)));
+        }
+        // Whoever held the Lease in between may have written, whatever is left of this replica's term.
+        if is_takeover || self.has_no_claim() {
+            self.tenure = Tenure::Claimed;
+        }
+        lease.renewed = Some(now.wall);
+        lease.wanted_by = None;
+
+        let record = &mut lease.record;
+        record.writing = Some(self.goal == Goal::Hold);
+        record.delivered = self.delivered.or(record.delivered);
+        record.version = Some(env!("CARGO_PKG_VERSION").to_owned());
+        if self.identity.role == Role::Daemon {
+            record.rules = RecordedRules::Known(json!(self.rules));
+            if is_takeover {
+                record.unreleased_terms = record.unreleased_terms.saturating_add(1);
+            } else if self.leading_since(now.instant).is_some_and(|since| now.instant - since >= STABLE_AFTER)
+            {
+                record.unreleased_terms = 1;
+            }
+        }
+        // The term counts from before the request: others may see the Lease from that moment on.
+        self.step = Step::Claiming { sent: now.instant };
+        request(lease)
+    }
+
+    fn release(&mut self, stored: Option<Box<Lease>>, now: Instant) -> Option<LeaseRequest> {
+        let Some(mut lease) = stored.filter(|lease| lease.holder.as_ref() == Some(&self.identity)) else {
+            self.step = Step::ReadAt(Some(now + SLOW_POLL));
+            self.tenure = Tenure::None;
             return None;
         };
-        lease.release();
-        self.phase = Phase::Releasing;
-        Some(LeaseRequest::Update(Box::new(lease)))
+        lease.holder = None;
+        if self.identity.role == Role::Daemon {
+            lease.record.unreleased_terms = 0;
+        }
+        self.step = Step::Releasing;
+        Some(LeaseRequest::Update(lease))
     }
 
-    /// `None` is the answer for a Lease that does not exist.
+    fn poll_interval(&self) -> Duration {
+        if self.goal == Goal::Follow { SLOW_POLL } else { FAST_POLL }
+    }
+
+    /// Takes the reply to the last request. `None` is the reply for a Lease that does not exist.
     pub fn answered(
         &mut self,
-        reply: Result<Option<Arc<Lease>>, ApiError>,
+        reply: Result<Option<Box<Lease>>, ApiError>,
         now: Instant,
     ) -> Option<LeaseOutcome> {
-        let pause = if self.wants_lease() { STANDBY_POLL } else { FOLLOWER_POLL };
-        let phase = std::mem::replace(&mut self.phase, Phase::Waiting(Some(now + pause)));
+        let next_read = Step::ReadAt(Some(now + self.poll_interval()));
+        let answered_step = std::mem::replace(&mut self.step, next_read);
         let lease = match reply {
             Ok(lease) => lease,
             Err(error) => return self.failed(error, now),
         };
         self.error = None;
-        let is_free = matches!(phase, Phase::Reading) && self.may_take(lease.as_ref(), now);
-        if matches!(phase, Phase::Reading) {
-            let since = self.vacant_since.or((self.goal == Goal::Follow).then_some(now));
-            self.vacant_since = since.filter(|_| is_free);
+        if let Some(lease) = &lease {
+            self.saw(Lease::clone(lease), now);
         }
-        match phase {
-            Phase::Reading if is_free && (self.wants_lease() || self.claimed) => {
-                self.phase = Phase::MayWrite(lease);
-            }
-            Phase::Reading if let Some(lease) = lease.as_ref().filter(|lease| self.should_ask_for(lease)) => {
-                (self.phase, self.term, self.claimed) = (Phase::MayAsk(lease.clone()), None, false);
-            }
-            Phase::Claiming { sent } if self.wants_lease() => {
+        match answered_step {
+            Step::Reading => return self.read(lease, now),
+            Step::Claiming { sent } if self.goal.wants_lease() => {
                 let since = self.leading_since(now);
-                self.term = Some(Term { since: since.unwrap_or(now), until: sent + TERM });
-                (self.held, self.phase) = (lease, Phase::Waiting(Some(now + RENEW_EVERY)));
-                return since.is_none().then_some(LeaseOutcome::Took);
+                self.tenure = Tenure::Term { since: since.unwrap_or(now), until: sent + TERM };
+                self.step = Step::WriteAt(Some(now + RENEW_EVERY), lease);
+                if since.is_none() {
+                    return Some(LeaseOutcome::Took);
+                }
             }
-            Phase::Claiming { .. } => self.phase = Phase::MayWrite(lease),
-            _ => (self.term, self.claimed) = (None, false),
+            // The goal changed while the claim was under way, so the release follows at once.
+            Step::Claiming { .. } => self.step = Step::WriteAt(None, lease),
+            Step::Releasing | Step::Asking => self.tenure = Tenure::None,
+            // No request is under way in these steps.
+            Step::ReadAt(_) | Step::WriteAt(..) | Step::Ask(_) => {}
         }
         None
     }
 
-    /// Whether it only waits for another replica to go, which a watch can show as well as polling does.
-    pub fn stands_by(&self, now: Instant) -> bool {
-        self.has_requests() && !self.claimed && self.error.is_none() && self.rival(now).is_some()
+    fn saw(&mut self, lease: Lease, now: Instant) {
+        self.sighting = Some(Sighting::after(self.sighting.take(), lease, &self.identity, now));
     }
 
-    /// The Lease as a watch shows it, which may be long out of date. So it can put the next read off or bring
-    /// it forward, but only a read lets the Lease be taken. `None` if it was deleted.
-    pub fn watched(&mut self, lease: Option<Arc<Lease>>, now: Instant) {
-        let Phase::Waiting(Some(next_read)) = self.phase else { return };
-        if !self.stands_by(now) {
-            return;
-        }
-        let renewal = lease.filter(|lease| lease.holder() == self.rival(now) && !self.should_ask_for(lease));
-        self.phase = Phase::Waiting(renewal.map(|lease| {
-            self.may_take(Some(&lease), now);
-            if self.wants_lease() { next_read.max(now + RENEWAL_IS_DUE) } else { now + FOLLOWER_POLL }
-        }));
-    }
-
-    fn failed(&mut self, error: ApiError, now: Instant) -> Option<LeaseOutcome> {
-        if error.code() == Some(409) && self.is_fallback() && self.leading_since(now).is_some() {
-            // A daemon's request changes the Lease too, and must not cut the drain short.
-            self.phase = Phase::Waiting(None);
+    fn read(&mut self, lease: Option<Box<Lease>>, now: Instant) -> Option<LeaseOutcome> {
+        let Some(rival) = self.rival(now).cloned() else {
+            if self.goal == Goal::Follow {
+                self.vacant_since.get_or_insert(now);
+            }
+            if self.goal.wants_lease() || !self.has_no_claim() {
+                self.step = Step::WriteAt(None, lease);
+            }
             return None;
+        };
+        self.tenure = Tenure::None;
+        self.vacant_since = None;
+        if let Some(lease) = lease.filter(|lease| self.should_ask_for(lease)) {
+            self.step = Step::Ask(lease);
         }
-        if error.code() == Some(409) {
-            (self.term, self.phase) = (None, Phase::Waiting(Some(now + STANDBY_POLL)));
-            return None;
-        }
-        if !self.wants_lease() {
-            // It runs out by itself.
-            return std::mem::take(&mut self.claimed).then_some(LeaseOutcome::NotReleased);
-        }
-        self.phase = Phase::Waiting(Some(now + error.retry_after().unwrap_or_default().max(STANDBY_POLL)));
-        self.error = self.leading_since(now).is_none().then(|| error.clone());
-        Some(LeaseOutcome::Failed(error))
+        Some(LeaseOutcome::HeldBy(rival))
     }
 
     fn should_ask_for(&self, lease: &Lease) -> bool {
-        let is_fallbacks = lease.holder().is_some_and(|holder| holder.is_fallback());
-        self.goal == Goal::Write && !self.is_fallback() && is_fallbacks && !lease.is_wanted()
+        let fallback_holds_it = lease.holder.as_ref().is_some_and(|holder| holder.role == Role::Fallback);
+        let can_do_better = self.goal == Goal::Hold && self.identity.role == Role::Daemon;
+        fallback_holds_it && can_do_better && lease.wanted_by.is_none()
     }
 
-    fn may_take(&mut self, lease: Option<&Arc<Lease>>, now: Instant) -> bool {
-        match lease {
-            Some(lease) if lease.holder().is_none() || self.is_ours(lease) => self.rival = None,
-            Some(lease) if self.rival.as_ref().is_none_or(|(seen, _)| seen != lease) => {
-                self.rival = Some((lease.clone(), now + lease.duration()));
+    fn failed(&mut self, error: ApiError, now: Instant) -> Option<LeaseOutcome> {
+        let leads = self.leading_since(now).is_some();
+        if error.code() == Some(409) {
+            // A daemon's request for the Lease causes a conflict too. The fallback then keeps its term, so that it can
+            // finish its writes before it releases the Lease (controller/warm_up.rs).
+            if leads && self.identity.role == Role::Fallback {
+                self.step = Step::ReadAt(None);
+            } else {
+                self.end_term();
+                self.step = Step::ReadAt(Some(now + FAST_POLL));
             }
-            // Also where the Lease was deleted: its holder does not know that yet.
-            _ => {}
+            return None;
         }
-        self.rival.as_ref().is_none_or(|(_, runs_out)| now >= *runs_out)
+        let pause = if self.goal.wants_lease() { FAST_POLL } else { SLOW_POLL };
+        self.step = Step::ReadAt(Some(now + error.retry_after().unwrap_or_default().max(pause)));
+        match self.goal {
+            Goal::Leave | Goal::Follow if self.has_no_claim() => None,
+            // The Lease runs out by itself.
+            Goal::Leave | Goal::Follow => {
+                self.tenure = Tenure::None;
+                Some(LeaseOutcome::NotReleased)
+            }
+            Goal::StayCold | Goal::HoldImpaired | Goal::Hold => {
+                self.error = if leads { None } else { Some(error.clone()) };
+                Some(LeaseOutcome::Failed(error))
+            }
+        }
+    }
+
+    /// The watch may be long out of date, so an event only moves the next read. Only a read lets the Lease be taken.
+    pub fn receive<'a>(&mut self, frame: &'a Frame, now: Instant) -> Option<Event<'a>> {
+        let event = self.watcher.receive(frame, now)?;
+        let lease: Option<Lease> = match &event {
+            Event::Changed(raw) => serde_json::from_slice(raw.json).ok(),
+            Event::Deleted(_) => None,
+            _ => return Some(event),
+        };
+        if self.stands_by(now) && matches!(self.step, Step::ReadAt(Some(_))) {
+            self.step = Step::ReadAt(None);
+            let is_renewal =
+                |lease: &Lease| lease.holder.as_ref() == self.rival(now) && !self.should_ask_for(lease);
+            if let Some(renewal) = lease.filter(is_renewal) {
+                self.saw(renewal, now);
+                self.step = Step::ReadAt(Some(now + RENEWAL_OVERDUE.max(self.poll_interval())));
+            }
+        }
+        None
     }
 }

@@ -1,270 +1,239 @@
-//! The one-writer guard: the evidence that vcluster has handed pod status over.
+//! The hand-over guard: the evidence that vcluster no longer writes pod status itself.
+//!
+//! Two things must hold. The plugin has answered the probe since the virtual watch last connected, and none of
+//! vcluster's pods can run without the plugin. In a rollout, a pod with the plugin can answer while a stock pod leads.
 
-use std::{
-    fmt,
-    time::{Duration, Instant},
-};
+use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 use serde::{Deserialize, Serialize};
 
-use super::pods::{ControlPlanePod, PLUGIN_NAME};
+use super::{ControlPlanePod, Handover, PLUGIN_NAME, Role};
 use crate::sync::{
-    ApiError,
+    ApiError, Scope,
     pod::PodId,
     watch::{Event, Frame, Informer, Watcher},
 };
 
-/// A dead plugin breaks no watch, so only asking finds it.
-const PROBE_EVERY: Duration = Duration::from_secs(10);
-/// A daemon that is cut off must find that out soon enough for the fallback to step in.
-const PROBE_BESIDE_FALLBACK: Duration = Duration::from_secs(4);
-const PROBE_AGAIN: Duration = Duration::from_secs(2);
+/// A dead plugin breaks no watch, and a probe finds a silent connection sooner than a watch does.
+const PROBE_EVERY: Duration = Duration::from_secs(4);
+const PROBE_AGAIN: Duration = Duration::from_secs(1);
+pub const PROBE_TIMEOUT: Duration = Duration::from_secs(5);
+/// Failures count only once they last this long, which is longer than one probe or the spare's takeover takes.
+const LASTING_FAILURE: Duration = Duration::from_secs(10);
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Question {
-    /// An answer counts only for the virtual watcher's contact during which it was asked for.
-    contact: u64,
-    /// The asker writes only while it holds the Lease.
-    pub uses_lease: bool,
-}
-
-/// What the plugin says of itself. Anyone who can reach vcluster can ask, so it names nothing.
+/// What the plugin says of itself. Anyone who can reach vcluster can ask, so this says nothing of the host.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Answer {
+pub struct PluginInfo {
     pub fallback: bool,
-    /// vcluster puts pods in a host namespace that the asker does not watch.
-    pub namespaces_missing: bool,
     pub virtual_scheduler: bool,
 }
 
-#[derive(Clone, Debug, PartialEq)]
-pub enum Probe {
-    Present(Answer),
-    Absent,
-    /// vcluster forwards the probe, and nothing is behind it.
-    PluginDead,
-    Unanswered(ApiError),
+/// `Ok(None)` if vcluster has no plugin to pass the probe to.
+pub type ProbeReply = Result<Option<PluginInfo>, ApiError>;
+
+/// One probe, which comes back with its reply.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Probe {
+    /// The virtual watcher's count of contacts. After a new contact, another vcluster process may be answering.
+    contact: u64,
+    sent: Instant,
 }
 
-impl Probe {
-    pub fn of(reply: Result<Answer, ApiError>) -> Self {
-        reply.map_or_else(
-            |error| match error.code() {
-                Some(403 | 404) => Self::Absent,
-                Some(500..) => Self::PluginDead,
-                _ => Self::Unanswered(error),
-            },
-            Self::Present,
-        )
-    }
-
-    /// The plugin has a fallback, and cannot let the asker write without the Lease.
-    pub fn demands_lease(&self) -> bool {
-        matches!(self, Self::Unanswered(error) if error.code() == Some(409))
-    }
+/// Who answered a probe.
+#[derive(Clone, Copy, PartialEq)]
+enum Answer {
+    Plugin { contact: u64 },
+    StockVcluster,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+/// What the guard knows about the hand-over.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Evidence {
+    Confirmed,
+    Unconfirmed,
+    /// vcluster may be writing pod status.
+    Refuted,
+}
+
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum HandoverFault {
+    #[error("the hand-over plugin has died, and its spare has not taken over; restart vcluster")]
     PluginDead,
-    /// With whether there is any sign of a vcluster.
-    NoPlugin {
-        is_vcluster: bool,
-    },
-    /// The plugin was there, and is gone.
+    #[error(
+        "vcluster has not handed pod status over; enable the plugin by adding plugins.{PLUGIN_NAME} to vcluster's \
+         values (docs/install.md){}",
+        if *.is_vcluster { "" } else { ", or pass --sole-writer if nothing else copies pod status" }
+    )]
+    NoPlugin { is_vcluster: bool },
+    #[error("vcluster has taken pod status back; uninstall the daemon, or enable the plugin again")]
     TakenBack,
+    #[error(
+        "control-plane pod {0} lacks the init container {PLUGIN_NAME}, so vcluster may be syncing pod status \
+         itself; nothing is written until all its pods have the plugin"
+    )]
     StockReplica(PodId),
 }
 
-impl fmt::Display for HandoverFault {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::PluginDead => f.write_str("the hand-over plugin has died; if its spare does not take over within seconds, restart vcluster"),
-            Self::NoPlugin { is_vcluster } => {
-                write!(
-                    f,
-                    "vcluster has not handed pod status over; enable the plugin by adding plugins.{PLUGIN_NAME} \
-                     to vcluster's values (docs/install.md)"
-                )?;
-                f.write_str(if *is_vcluster {
-                    ""
-                } else {
-                    ", or pass --sole-writer if nothing else copies pod status"
-                })
-            }
-            Self::TakenBack => f.write_str(
-                "vcluster has taken pod status back; uninstall the daemon, or enable the plugin again",
-            ),
-            Self::StockReplica(pod) => write!(
-                f,
-                "control-plane pod {pod} lacks the init container {PLUGIN_NAME}, so vcluster may be syncing pod \
-                 status itself; nothing is written until all its pods have the plugin"
-            ),
-        }
-    }
-}
-
 pub struct Guard {
-    /// One for each namespace. In a rollout, a replica with the plugin can answer the probe while a stock one leads.
-    control_planes: Vec<Informer<ControlPlanePod>>,
-    /// The fallback needs no probe: the plugin is its parent.
-    is_inside_plugin: bool,
-    answer: Option<(Probe, Question)>,
-    /// The last question, when it was sent, and when it was answered.
-    asked: Option<(Question, Instant, Option<Instant>)>,
-    ask_again: bool,
-    /// The last time that the plugin answered at all.
+    /// The fallback sends no probe, since the plugin is its parent.
+    role: Role,
+    watched_scopes: Vec<Scope>,
+    pub control_plane: Informer<ControlPlanePod>,
+    /// The last probe, and when the next is due. `None` for that time while the probe is under way.
+    last_probe: Option<(Probe, Option<Instant>)>,
     last_answer: Option<Answer>,
-    /// When the first of the questions was sent that have not been answered well since.
-    doubted_since: Option<Instant>,
+    /// What the plugin said last, even if it has gone since.
+    pub plugin: Option<PluginInfo>,
+    /// When the first of the probes was sent that have all failed since.
+    failing_since: Option<Instant>,
+    /// The last of those errors, once they have lasted.
+    lasting_error: Option<ApiError>,
 }
 
 impl Guard {
-    pub fn new(namespaces: usize, is_inside_plugin: bool, rng: &mut Rng) -> Self {
+    pub fn new(role: Role, watched_scopes: Vec<Scope>, rng: &mut Rng) -> Self {
         Self {
-            control_planes: (0..namespaces).map(|_| Informer::new(rng)).collect(),
-            is_inside_plugin,
-            answer: None,
-            asked: None,
-            ask_again: false,
+            role,
+            watched_scopes,
+            control_plane: Informer::new(rng),
+            last_probe: None,
             last_answer: None,
-            doubted_since: None,
+            plugin: None,
+            failing_since: None,
+            lasting_error: None,
         }
     }
 
-    pub fn watchers(&mut self) -> impl Iterator<Item = &mut Watcher> {
-        self.control_planes.iter_mut().map(|control_plane| &mut control_plane.watcher)
+    pub fn receive<'a>(&mut self, frame: &'a Frame, now: Instant) -> Option<Event<'a>> {
+        self.control_plane.receive(frame, now, |raw| ControlPlanePod::of(raw, &self.watched_scopes))
     }
 
-    pub fn receive<'a>(&mut self, namespace: usize, frame: &'a Frame, now: Instant) -> Option<Event<'a>> {
-        self.control_planes[namespace].receive(frame, now, ControlPlanePod::of)
-    }
-
-    pub fn ask_again(&mut self) {
-        self.ask_again = true;
-    }
-
-    /// What was answered, or is about to be, no longer counts.
-    pub fn forget_answer(&mut self) {
-        (self.asked, self.answer) = (None, None);
-    }
-
-    /// When the next probe is due. `None` while one is under way, or none would count.
+    /// When the next probe is due. `None` while one is under way, or while no answer would count.
     pub fn probe_at(&self, virtual_pods: &Watcher, now: Instant) -> Option<Instant> {
-        match self.asked {
-            _ if self.is_inside_plugin || !virtual_pods.is_in_contact() => None,
-            Some((question, _, answered)) if question.contact == virtual_pods.contacts() => {
-                let pause = match self.is_handed_over(virtual_pods) {
-                    true if self.sees_fallback() => PROBE_BESIDE_FALLBACK,
-                    true => PROBE_EVERY,
-                    false => PROBE_AGAIN,
-                };
-                answered.map(|answered| if self.ask_again { now } else { answered + pause })
-            }
+        if self.role == Role::Fallback || !virtual_pods.is_in_contact() {
+            return None;
+        }
+        match self.last_probe {
+            Some((probe, next_at)) if probe.contact == virtual_pods.contacts() => next_at,
             _ => Some(now),
         }
     }
 
-    /// The probe, if one is due.
-    pub fn poll(&mut self, virtual_pods: &Watcher, uses_lease: bool, now: Instant) -> Option<Question> {
-        self.probe_at(virtual_pods, now).filter(|at| *at <= now)?;
-        let question = Question { contact: virtual_pods.contacts(), uses_lease };
-        (self.asked, self.ask_again) = (Some((question, now, None)), false);
-        Some(question)
+    /// The next probe, if one is due.
+    pub fn poll(&mut self, virtual_pods: &Watcher, now: Instant) -> Option<Probe> {
+        if self.probe_at(virtual_pods, now)? > now {
+            return None;
+        }
+        // Failures before and after a time without probes are not one lasting failure.
+        if self.last_probe.is_some_and(|(last, _)| now - last.sent > LASTING_FAILURE) {
+            self.forget_failures();
+        }
+        let probe = Probe { contact: virtual_pods.contacts(), sent: now };
+        self.last_probe = Some((probe, None));
+        Some(probe)
     }
 
-    pub fn probed(&mut self, question: Question, probe: Probe, now: Instant) {
-        let Some((_, sent, answered @ None)) = self.asked.as_mut().filter(|(asked, ..)| *asked == question)
-        else {
+    /// A failed probe leaves the last answer in force: an error cannot show that vcluster writes status again.
+    pub fn probed(&mut self, probe: Probe, reply: ProbeReply, now: Instant) {
+        if self.last_probe != Some((probe, None)) {
             return;
-        };
-        *answered = Some(now);
-        if let Probe::Present(answer) = probe {
-            self.last_answer = Some(answer);
         }
-        let is_well = matches!(probe, Probe::Present(answer) if !answer.namespaces_missing);
-        self.doubted_since = self.doubted_since.or(Some(*sent)).filter(|_| !is_well);
-        self.answer = Some((probe, question));
-    }
-
-    pub fn is_handed_over(&self, virtual_pods: &Watcher) -> bool {
-        virtual_pods.is_in_contact()
-            && self.control_plane_pods(virtual_pods).is_some()
-            && self.fault().is_none()
-    }
-
-    /// How many there are, once the plugin has answered and that is known.
-    pub fn control_plane_pods(&self, virtual_pods: &Watcher) -> Option<usize> {
-        let present = matches!(self.answer, Some((Probe::Present(_), question)) if question.contact == virtual_pods.contacts());
-        self.count_pods().filter(|_| present || self.is_inside_plugin)
-    }
-
-    /// `None` while that is not known.
-    pub fn count_pods(&self) -> Option<usize> {
-        self.control_planes.iter().map(|store| store.is_reliable().then_some(store.items.len())).sum()
-    }
-
-    fn pods(&self) -> impl Iterator<Item = (&PodId, ControlPlanePod)> {
-        self.control_planes.iter().flat_map(|store| &store.items).map(|(id, pod)| (id, *pod))
-    }
-
-    pub fn stock_replica(&self) -> Option<&PodId> {
-        self.pods().find(|(_, pod)| *pod == ControlPlanePod::Stock).map(|(id, _)| id)
-    }
-
-    pub fn sees_plugin_pod(&self) -> bool {
-        self.pods().any(|(_, pod)| matches!(pod, ControlPlanePod::Plugin { .. }))
-    }
-
-    /// In a rollout, the replica that answers the probe may be one without it.
-    pub fn sees_fallback(&self) -> bool {
-        self.last_answer.is_some_and(|answer| answer.fallback)
-            || self.pods().any(|(_, pod)| pod == ControlPlanePod::Plugin { fallback: true })
-    }
-
-    pub fn sees_virtual_scheduler(&self) -> bool {
-        self.last_answer.is_some_and(|answer| answer.virtual_scheduler)
-    }
-
-    pub fn lease_demand(&self) -> Option<&ApiError> {
-        match &self.answer {
-            Some((probe @ Probe::Unanswered(error), _)) if probe.demands_lease() => Some(error),
-            _ => None,
+        let pause = if matches!(reply, Ok(Some(_))) { PROBE_EVERY } else { PROBE_AGAIN };
+        self.last_probe = Some((probe, Some(now + pause)));
+        match reply {
+            Ok(plugin) => {
+                let from_plugin = Answer::Plugin { contact: probe.contact };
+                self.last_answer = Some(if plugin.is_some() { from_plugin } else { Answer::StockVcluster });
+                self.plugin = plugin.or(self.plugin);
+                self.forget_failures();
+            }
+            Err(error) => {
+                if now - *self.failing_since.get_or_insert(probe.sent) >= LASTING_FAILURE {
+                    self.lasting_error = Some(error);
+                }
+            }
         }
     }
 
-    pub fn demands_lease(&self) -> bool {
-        self.lease_demand().is_some()
+    fn forget_failures(&mut self) {
+        self.failing_since = None;
+        self.lasting_error = None;
+    }
+
+    pub fn evidence(&self, virtual_pods: &Watcher) -> Evidence {
+        if self.lacks_plugin() || self.stock_pod().is_some() {
+            return Evidence::Refuted;
+        }
+        let plugin_is_there = self.role == Role::Fallback
+            || self.last_answer == Some(Answer::Plugin { contact: virtual_pods.contacts() });
+        if plugin_is_there && virtual_pods.is_in_contact() && self.pod_count().is_some() {
+            Evidence::Confirmed
+        } else {
+            Evidence::Unconfirmed
+        }
+    }
+
+    fn lacks_plugin(&self) -> bool {
+        self.last_answer == Some(Answer::StockVcluster)
+    }
+
+    fn stock_pod(&self) -> Option<&PodId> {
+        self.control_plane
+            .items
+            .iter()
+            .find(|(_, pod)| pod.handover == Some(Handover::None))
+            .map(|(id, _)| id)
+    }
+
+    /// How many pods vcluster has. `None` while that is not known.
+    pub fn pod_count(&self) -> Option<usize> {
+        self.control_plane.is_reliable().then_some(self.control_plane.items.len())
+    }
+
+    /// How many pods vcluster has, once the plugin has answered. A count of 0 then shows that the selector is wrong.
+    pub fn pod_count_once_answered(&self) -> Option<usize> {
+        if self.role == Role::Fallback || matches!(self.last_answer, Some(Answer::Plugin { .. })) {
+            self.pod_count()
+        } else {
+            None
+        }
+    }
+
+    /// By vcluster's pods, or by the probe where the selector matches none.
+    pub fn handover(&self) -> Handover {
+        match Handover::of_pods(self.control_plane.items.values()) {
+            Some(handover @ (Handover::None | Handover::Partial | Handover::WithFallback)) => handover,
+            None if self.lacks_plugin() => Handover::None,
+            _ if self.plugin.is_some_and(|plugin| plugin.fallback) => Handover::WithFallback,
+            _ => Handover::Plugin,
+        }
     }
 
     pub fn misses_namespaces(&self) -> bool {
-        matches!(self.answer, Some((Probe::Present(answer), _)) if answer.namespaces_missing)
+        self.control_plane.items.values().any(|pod| pod.uses_unwatched_namespace)
     }
 
-    /// Since when the probe or a control-plane watch has been failing.
-    pub fn troubled_since(&self) -> Option<Instant> {
-        let broken = self.control_planes.iter().filter_map(|store| store.watcher.broken());
-        broken.map(|(_, since)| since).chain(self.doubted_since).min()
+    /// vcluster answers the probe with a 5xx when nothing listens behind it.
+    pub fn plugin_is_dead(&self) -> bool {
+        self.lasting_error.as_ref().is_some_and(|error| error.code() >= Some(500))
     }
 
     pub fn fault(&self) -> Option<HandoverFault> {
-        match self.answer {
-            Some((Probe::PluginDead, _)) => Some(HandoverFault::PluginDead),
-            Some((Probe::Absent, _)) if self.last_answer.is_some() => Some(HandoverFault::TakenBack),
-            Some((Probe::Absent, _)) => {
-                Some(HandoverFault::NoPlugin { is_vcluster: self.count_pods() != Some(0) })
-            }
-            _ => self.stock_replica().cloned().map(HandoverFault::StockReplica),
+        if self.plugin_is_dead() {
+            Some(HandoverFault::PluginDead)
+        } else if !self.lacks_plugin() {
+            self.stock_pod().cloned().map(HandoverFault::StockReplica)
+        } else if self.plugin.is_some() {
+            Some(HandoverFault::TakenBack)
+        } else {
+            Some(HandoverFault::NoPlugin { is_vcluster: self.pod_count() != Some(0) })
         }
     }
 
-    pub fn error(&self) -> Option<&ApiError> {
-        let unanswered = match &self.answer {
-            Some((Probe::Unanswered(error), _)) => Some(error),
-            _ => None,
-        };
-        self.control_planes.iter().find_map(|control_plane| control_plane.watcher.error()).or(unanswered)
+    /// The probe's lasting error and its start, unless that error only shows a dead plugin.
+    pub fn probe_failure(&self) -> Option<(&ApiError, Instant)> {
+        if self.plugin_is_dead() { None } else { self.lasting_error.as_ref().zip(self.failing_since) }
     }
 }

@@ -1,135 +1,151 @@
-//! What the Lease says. Replicas of all releases meet in it, so all of this is a stored format.
+//! What the Lease says. Replicas of different releases meet in the Lease, so all of this is a stored format.
 
 use std::time::Duration;
 
-use k8s_openapi::api::coordination::v1::Lease;
+use k8s_openapi::{
+    api::coordination::v1 as api,
+    apimachinery::pkg::apis::meta::v1::{MicroTime, ObjectMeta},
+    jiff::Timestamp,
+};
 use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 
-use crate::sync::{plan::Rules, pod::Json};
+use super::Identity;
+use crate::sync::plan::Rules;
 
-pub const LEASE_SECONDS: i32 = 15;
+/// Every release writes this. Any other duration on a Lease is ignored, or a dead holder could keep it for days.
+pub const LEASE_DURATION: Duration = Duration::from_secs(15);
 
 const RECORD: &str = "pod-status-syncer.dev/record";
 const WANTED_BY: &str = "pod-status-syncer.dev/wanted-by";
-/// No pod's name has an underscore.
-const FALLBACK_MARK: &str = "_fallback_";
 
 pub fn lease_name(vcluster: &str) -> String {
     format!("pod-status-syncer-{vcluster}")
 }
 
-/// A holder of the Lease. The random part keeps a restarted container from taking its former self's
-/// term for its own.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Identity(pub String);
-
-impl Identity {
-    pub fn daemon(pod: &str, random: u64) -> Self {
-        Self(format!("{pod}_{random:016x}"))
-    }
-
-    pub fn fallback(pod: &str, random: u64) -> Self {
-        Self(format!("{pod}{FALLBACK_MARK}{random:016x}"))
-    }
-
-    pub fn is_fallback(&self) -> bool {
-        self.0.contains(FALLBACK_MARK)
-    }
-
-    pub fn pod(&self) -> &str {
-        self.0.split('_').next().unwrap_or_default()
-    }
-
-    /// For people: `daemon/POD` or `fallback/POD`.
-    pub fn describe(&self) -> String {
-        format!("{}/{}", if self.is_fallback() { "fallback" } else { "daemon" }, self.pod())
-    }
+pub fn command_to_remove_rules(namespace: &str, vcluster: &str) -> String {
+    format!("kubectl -n {namespace} annotate lease {} {RECORD}-", lease_name(vcluster))
 }
 
-/// The rules of the last daemon that held the Lease. A fallback passes them on as it found them.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
+#[serde(try_from = "Value", into = "api::Lease")]
+pub struct Lease {
+    /// Without the two annotations that the fields below hold.
+    pub metadata: ObjectMeta,
+    pub holder: Option<Identity>,
+    pub acquired: Option<Timestamp>,
+    pub renewed: Option<Timestamp>,
+    pub transitions: Option<i32>,
+    /// The pod of a daemon that asks the fallback to release the Lease.
+    pub wanted_by: Option<String>,
+    pub record: Record,
+}
+
+/// What a holder tells its successors and the commands, as JSON in an annotation.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Record {
+    /// A copy of `leaseTransitions`, without which a replica of 0.2.0 ignores the record.
+    pub transition: Option<i32>,
+    /// Whether the holder could write all pods when it last renewed. A Lease of format 1 does not say.
+    pub writing: Option<bool>,
+    pub rules: RecordedRules,
+    /// A resource version of the host. Each host pod that ended before it has had its final status copied.
+    pub delivered: Option<u64>,
+    /// The holder's release.
+    pub version: Option<String>,
+    /// How many daemons have taken the Lease since one last released it, the last of them included. A daemon that
+    /// has held it for long counts only itself.
+    pub unreleased_terms: u32,
+}
+
+/// The rules of the last daemon that held the Lease. A fallback leaves them as they are.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub enum LastRules {
+pub enum RecordedRules {
+    #[default]
     NoDaemon,
+    /// The record was damaged, or a fallback of 0.2.0 could not read the rules.
     Unknown,
-    Known(Rules),
+    /// Kept as JSON, so that the rules of a later release survive a fallback that cannot read them.
+    Known(Value),
 }
 
-#[derive(Serialize, Deserialize)]
-struct Record {
-    /// Release 0.1.0 leaves annotations as they are, but counts its takeovers, which outdates this.
-    transition: Option<i32>,
-    writing: bool,
-    rules: LastRules,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    delivered: Option<u64>,
+impl Record {
+    /// Of a damaged record only the rules are saved. To forget those could drop a guard.
+    fn read(text: &str) -> Self {
+        let record: Value = serde_json::from_str(text).unwrap_or_default();
+        let rules = || RecordedRules::deserialize(&record["rules"]).unwrap_or(RecordedRules::Unknown);
+        Self::deserialize(&record).unwrap_or_else(|_| Self { rules: rules(), ..Self::default() })
+    }
 }
 
-fn transitions(lease: &Lease) -> Option<i32> {
-    lease.spec.as_ref()?.lease_transitions
+impl RecordedRules {
+    /// A daemon's rules, or else `configured`. `None` if the rules that are in force cannot be read.
+    pub fn or(&self, configured: Option<&Rules>) -> Option<Rules> {
+        match self {
+            Self::NoDaemon => configured.cloned(),
+            Self::Unknown => None,
+            Self::Known(rules) => Rules::deserialize(rules).ok(),
+        }
+    }
 }
 
-fn record(lease: &Lease) -> Option<Record> {
-    let record: Record = serde_json::from_str(lease.metadata.annotations.as_ref()?.get(RECORD)?).ok()?;
-    (record.transition == transitions(lease)).then_some(record)
+impl Lease {
+    /// Who writes pod status, for a command that looks only once. `now` is by the host's clock.
+    pub fn writer(&self, now: Timestamp) -> Option<&Identity> {
+        let is_renewed = now.duration_since(self.renewed?).unsigned_abs() <= LEASE_DURATION;
+        if is_renewed && self.record.writing != Some(false) { self.holder.as_ref() } else { None }
+    }
 }
 
-pub trait LeaseExt {
-    fn holder(&self) -> Option<Identity>;
-    fn duration(&self) -> Duration;
-    fn last_rules(&self) -> LastRules;
-    /// Whether its holder was able to write pods when it last renewed. `None` if it does not say.
-    fn holder_writes(&self) -> Option<bool>;
-    /// A version of the host. Each host pod that was deleted before it has had its last status copied.
-    fn delivered(&self) -> Option<u64>;
-    /// A daemon has asked a fallback for it.
-    fn is_wanted(&self) -> bool;
-    fn ask_for(&mut self, asker: &str);
-    fn release(&mut self);
-    /// With each claim, which also settles any request.
-    fn record(&mut self, rules: &LastRules, writing: bool, delivered: Option<u64>);
+/// A bad time or a damaged record is tolerated, since nobody could take over a Lease that cannot be read.
+impl TryFrom<Value> for Lease {
+    type Error = serde_json::Error;
+
+    fn try_from(mut object: Value) -> Result<Self, Self::Error> {
+        let mut take = |path| object.pointer_mut(path).map(Value::take).unwrap_or_default();
+        let acquired = Timestamp::deserialize(take("/spec/acquireTime")).ok();
+        let renewed = Timestamp::deserialize(take("/spec/renewTime")).ok();
+        // These hold times too. A server keeps them if an update leaves them out.
+        take("/metadata/managedFields");
+
+        let api::Lease { mut metadata, spec } = serde_json::from_value(object)?;
+        let spec = spec.unwrap_or_default();
+        let annotations = metadata.annotations.get_or_insert_default();
+        let wanted_by = annotations.remove(WANTED_BY);
+        let record =
+            annotations.remove(RECORD).filter(|text| !text.is_empty()).map(|text| Record::read(&text));
+        // Format 1 has no record, but its holder was at work when it wrote this version.
+        let delivered = metadata.resource_version.as_ref().and_then(|version| version.parse().ok());
+        Ok(Self {
+            metadata,
+            holder: spec.holder_identity.filter(|holder| !holder.is_empty()).map(Identity::parse),
+            acquired,
+            renewed,
+            transitions: spec.lease_transitions,
+            wanted_by,
+            record: record.unwrap_or(Record { delivered, ..Record::default() }),
+        })
+    }
 }
 
-impl LeaseExt for Lease {
-    fn holder(&self) -> Option<Identity> {
-        self.spec.as_ref()?.holder_identity.clone().filter(|holder| !holder.is_empty()).map(Identity)
-    }
-
-    fn duration(&self) -> Duration {
-        let seconds = self.spec.as_ref().and_then(|spec| spec.lease_duration_seconds);
-        Duration::from_secs(seconds.unwrap_or(LEASE_SECONDS).unsigned_abs().into())
-    }
-
-    fn last_rules(&self) -> LastRules {
-        record(self).map_or(LastRules::Unknown, |record| record.rules)
-    }
-
-    fn holder_writes(&self) -> Option<bool> {
-        record(self).map(|record| record.writing)
-    }
-
-    fn delivered(&self) -> Option<u64> {
-        // The first release says nothing, but was alive when it wrote this.
-        record(self)
-            .map_or_else(|| self.metadata.resource_version.as_ref()?.parse().ok(), |record| record.delivered)
-    }
-
-    fn is_wanted(&self) -> bool {
-        self.metadata.annotations.as_ref().is_some_and(|annotations| annotations.contains_key(WANTED_BY))
-    }
-
-    fn ask_for(&mut self, asker: &str) {
-        self.metadata.annotations.get_or_insert_default().insert(WANTED_BY.to_owned(), asker.to_owned());
-    }
-
-    fn release(&mut self) {
-        self.spec.get_or_insert_default().holder_identity = None;
-    }
-
-    fn record(&mut self, rules: &LastRules, writing: bool, delivered: Option<u64>) {
-        let record = Record { transition: transitions(self), writing, rules: rules.clone(), delivered };
-        let annotations = self.metadata.annotations.get_or_insert_default();
-        annotations.insert(RECORD.to_owned(), Json::of(&record).text().to_owned());
-        annotations.remove(WANTED_BY);
+impl From<Lease> for api::Lease {
+    fn from(mut lease: Lease) -> Self {
+        lease.record.transition = lease.transitions;
+        let annotations = lease.metadata.annotations.get_or_insert_default();
+        annotations.insert(RECORD.to_owned(), json!(lease.record).to_string());
+        if let Some(daemon) = lease.wanted_by {
+            annotations.insert(WANTED_BY.to_owned(), daemon);
+        }
+        let spec = api::LeaseSpec {
+            holder_identity: lease.holder.map(|holder| holder.text),
+            acquire_time: lease.acquired.map(MicroTime),
+            renew_time: lease.renewed.map(MicroTime),
+            lease_duration_seconds: LEASE_DURATION.as_secs().try_into().ok(),
+            lease_transitions: lease.transitions,
+            ..api::LeaseSpec::default()
+        };
+        Self { metadata: lease.metadata, spec: Some(spec) }
     }
 }

@@ -2,32 +2,29 @@
 
 use std::time::{Duration, Instant};
 
-const ASK_EVERY: Duration = Duration::from_secs(20);
+const READ_EVERY: Duration = Duration::from_secs(20);
 
 #[derive(Default)]
-pub struct Scale {
-    /// When the workload was last read, while there is a suspicion.
-    asked: Option<Instant>,
-    is_zero: bool,
+pub struct ScaleCheck {
+    /// When vcluster's workload was last read. `None` while vcluster is up.
+    last_read: Option<Instant>,
+    pub is_zero: bool,
 }
 
-impl Scale {
-    pub fn is_zero(&self) -> bool {
-        self.is_zero
-    }
-
-    /// Whether to read vcluster's workload now. `suspected` says that it has no pod and does not answer.
-    pub fn poll(&mut self, suspected: bool, now: Instant) -> bool {
-        if !suspected {
+impl ScaleCheck {
+    /// Returns whether to read the workload now. `is_down` says that vcluster has no pod and does not answer.
+    pub fn poll(&mut self, is_down: bool, now: Instant) -> bool {
+        if !is_down {
             *self = Self::default();
+        } else if self.last_read.is_none_or(|read| now - read >= READ_EVERY) {
+            self.last_read = Some(now);
+            return true;
         }
-        let is_due = suspected && self.asked.is_none_or(|asked| now - asked >= ASK_EVERY);
-        self.asked = if is_due { Some(now) } else { self.asked };
-        is_due
+        false
     }
 
-    /// `None` if it could not be read.
+    /// `replicas` is `None` if the workload could not be read.
     pub fn answered(&mut self, replicas: Option<usize>) {
-        self.is_zero = self.asked.is_some() && replicas == Some(0);
+        self.is_zero = self.last_read.is_some() && replicas == Some(0);
     }
 }

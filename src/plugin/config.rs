@@ -1,14 +1,14 @@
 //! `plugins.pod-status-syncer.config` in vcluster's values. Its keys are the chart's, and its values are read by the
 //! parsers of the daemon's flags.
 
-use std::{num::NonZeroU16, time::Duration};
+use std::num::NonZeroU16;
 
 use clap::ValueEnum;
 use serde_json::{Map, Value};
 
 use crate::{
-    controller::parse,
-    report::LogLevel,
+    controller::{Config, parse},
+    report::logging::LogLevel,
     sync::{
         duration,
         plan::{Pattern, Rules},
@@ -22,27 +22,20 @@ const SECTIONS: [&str; 4] = ["statusResource", "controlPlane", "resources", "res
 /// Each rule's key has one of these, and no other key has.
 const MARKS_OF_A_RULE: [&str; 5] = ["condi", "reser", "tenant", "upward", "only"];
 
-/// What is not given, or is bad, has the default of the daemon's flag.
+/// What the keys say. A key that is not given, or is bad, has the default of the daemon's flag.
 #[derive(Debug, Default, PartialEq)]
-pub struct Config {
-    /// Unknown if one of them is bad: to go on without it could drop a guard.
-    pub rules: Rules,
-    pub has_bad_rule: bool,
-    pub refresh_interval: Option<Duration>,
-    pub workers: Option<u16>,
-    pub host_qps: Option<u32>,
-    pub host_burst: Option<u32>,
+pub struct PluginKeys {
+    pub config: Config,
     pub log_level: LogLevel,
     pub admin_port: Option<NonZeroU16>,
-    pub control_plane_selector: Option<String>,
-    has_status_resource: bool,
-    status_resource_name: Option<String>,
-    memory_limit: Option<usize>,
-    /// Each names its key.
+    pub memory_limit: u64,
+    /// Each problem names its key.
     pub problems: Vec<String>,
+    has_status_resource: bool,
+    has_bad_rule: bool,
 }
 
-/// As it would stand on a command line.
+/// A value as it would stand on a command line.
 fn text(value: &Value) -> Result<String, &'static str> {
     match value {
         Value::String(text) => Ok(text.clone()),
@@ -60,7 +53,7 @@ fn patterns(value: &Value) -> Result<Vec<Pattern>, &'static str> {
     Ok(patterns)
 }
 
-/// Also true of a rule that is misspelled, or that a later release adds.
+/// Whether a bad key may be a rule: also one that is misspelled, or that a later release adds.
 fn may_be_a_rule(key: &str, value: &Value) -> bool {
     let is_marked = MARKS_OF_A_RULE.iter().any(|mark| key.to_lowercase().contains(mark));
     match value {
@@ -71,24 +64,28 @@ fn may_be_a_rule(key: &str, value: &Value) -> bool {
     }
 }
 
-impl Config {
+impl PluginKeys {
     pub fn from_environment() -> Self {
         Self::parse(&std::env::var_os("PLUGIN_CONFIG").unwrap_or_default().to_string_lossy())
     }
 
     pub fn parse(yaml: &str) -> Self {
-        let mut config = Self::default();
+        let mut keys = Self { memory_limit: DEFAULT_MEMORY_LIMIT, ..Self::default() };
+        keys.config.status_resource = Some(env!("CARGO_PKG_NAME").to_owned());
         match serde_saphyr::from_str::<Option<Map<String, Value>>>(yaml) {
-            Ok(keys) => config.set_all("", &keys.unwrap_or_default()),
+            Ok(given) => keys.set_all("", &given.unwrap_or_default()),
             Err(_) => {
-                config.problems.push("it is not a YAML map".to_owned());
-                config.has_bad_rule = true;
+                keys.problems.push("it is not a YAML map".to_owned());
+                keys.has_bad_rule = true;
             }
         }
-        if config.has_bad_rule {
-            config.rules = Rules::default();
+        if keys.has_bad_rule {
+            keys.config.rules = None;
         }
-        config
+        if !keys.has_status_resource {
+            keys.config.status_resource = None;
+        }
+        keys
     }
 
     fn set_all(&mut self, prefix: &str, keys: &Map<String, Value>) {
@@ -98,7 +95,9 @@ impl Config {
             if value.is_null() || value == "" {
                 continue;
             }
-            if let Some(keys) = value.as_object().filter(|_| SECTIONS.contains(&key.as_str())) {
+            if let Value::Object(keys) = value
+                && SECTIONS.contains(&key.as_str())
+            {
                 self.set_all(&format!("{key}."), keys);
             } else if let Err(problem) = self.set(&key, value) {
                 self.problems.push(printable(&format!("{key}: {problem}")));
@@ -108,15 +107,20 @@ impl Config {
     }
 
     fn set(&mut self, key: &str, value: &Value) -> Result<(), String> {
+        if SECTIONS.contains(&key) {
+            return Err("write a map of further keys".to_owned());
+        }
+        let config = &mut self.config;
+        let rules = config.rules.get_or_insert_with(Rules::default);
         match key {
-            "hostConditions" => self.rules.host_conditions = patterns(value)?,
-            "reservedConditions" => self.rules.reserved_conditions = patterns(value)?,
-            "tenantConditions" => self.rules.tenant_conditions = patterns(value)?,
-            "upwardOnly" => self.rules.upward_only = parse::switch(&text(value)?)?,
-            "refreshInterval" => self.refresh_interval = Some(duration::parse(&text(value)?)?),
-            "workers" => self.workers = Some(parse::workers(&text(value)?)?),
-            "hostQps" => self.host_qps = Some(parse::requests(&text(value)?)?),
-            "hostBurst" => self.host_burst = Some(parse::requests(&text(value)?)?),
+            "hostConditions" => rules.host_conditions = patterns(value)?,
+            "reservedConditions" => rules.reserved_conditions = patterns(value)?,
+            "tenantConditions" => rules.tenant_conditions = patterns(value)?,
+            "upwardOnly" => rules.upward_only = parse::switch(&text(value)?)?,
+            "refreshInterval" => config.refresh_interval = duration::parse(&text(value)?)?,
+            "workers" => config.workers = parse::workers(&text(value)?)?,
+            "hostQps" => config.host_qps = parse::requests(&text(value)?)?,
+            "hostBurst" => config.host_burst = parse::requests(&text(value)?)?,
             "logLevel" => {
                 self.log_level = LogLevel::from_str(&text(value)?, true)
                     .map_err(|_| "write error, warn, info, debug or trace")?;
@@ -125,22 +129,12 @@ impl Config {
                 self.admin_port = Some(text(value)?.parse().map_err(|_| "write a port from 1 to 65535")?);
             }
             "statusResource.enabled" => self.has_status_resource = parse::switch(&text(value)?)?,
-            "statusResource.name" => self.status_resource_name = Some(parse::name(&text(value)?)?),
-            "controlPlane.selector" => self.control_plane_selector = Some(parse::selector(&text(value)?)?),
-            "resources.limits.memory" => self.memory_limit = Some(parse::size(&text(value)?)?),
-            _ if SECTIONS.contains(&key) => return Err("write a map of further keys".to_owned()),
+            "statusResource.name" => config.status_resource = Some(parse::name(&text(value)?)?),
+            "controlPlane.selector" => config.custom_selector = Some(parse::selector(&text(value)?)?),
+            "resources.limits.memory" => self.memory_limit = parse::size(&text(value)?)? as u64,
             _ => return Err("there is no such key; docs/fallback.md lists them".to_owned()),
         }
         Ok(())
-    }
-
-    pub fn status_resource(&self) -> Option<String> {
-        let name = self.status_resource_name.as_deref().unwrap_or(env!("CARGO_PKG_NAME"));
-        self.has_status_resource.then(|| name.to_owned())
-    }
-
-    pub fn memory_limit(&self) -> u64 {
-        self.memory_limit.map_or(DEFAULT_MEMORY_LIMIT, |bytes| bytes as u64)
     }
 }
 
@@ -151,7 +145,11 @@ mod tests {
     #[test]
     fn no_config_is_no_rules() {
         for yaml in ["", "null\n", "{}\n", "hostConditions: null\nstatusResource: {name: ''}"] {
-            assert_eq!(Config::parse(yaml), Config::default(), "{yaml}");
+            assert_eq!(
+                PluginKeys::parse(yaml),
+                PluginKeys { memory_limit: 512 << 20, ..PluginKeys::default() },
+                "{yaml}"
+            );
         }
     }
 
@@ -159,7 +157,7 @@ mod tests {
     fn what_a_flag_takes_is_taken() {
         for (as_a_flag, plain) in [
             ("resources: {limits: {memory: 1G}}", "resources: {limits: {memory: 1000000000}}"),
-            ("resources: {limits: {memory: 0.5Gi}}", "resources: {limits: {memory: 512Mi}}"),
+            ("resources: {limits: {memory: 1.5Gi}}", "resources: {limits: {memory: 1536Mi}}"),
             ("logLevel: DEBUG", "logLevel: debug"),
             ("workers: '4'\nhostQps: '5'\nadminPort: '9000'", "workers: 4\nhostQps: 5\nadminPort: 9000"),
             (
@@ -171,9 +169,9 @@ mod tests {
                 "reservedConditions: [a, b]\ntenantConditions: [c]",
             ),
         ] {
-            let config = Config::parse(as_a_flag);
-            assert!(config.problems.is_empty() && config != Config::default(), "{config:?}");
-            assert_eq!(config, Config::parse(plain));
+            let config = PluginKeys::parse(as_a_flag);
+            assert!(config.problems.is_empty() && config != PluginKeys::parse(""), "{config:?}");
+            assert_eq!(config, PluginKeys::parse(plain));
         }
     }
 
@@ -197,17 +195,16 @@ mod tests {
             ("statusResource: true", "statusResource: write a map", false),
             ("resources: {limits: {memory: 1GB}}", "resources.limits.memory: write a size", false),
         ] {
-            let config = Config::parse(&format!("{rest}{yaml}"));
+            let config = PluginKeys::parse(&format!("{rest}{yaml}"));
             assert!(config.problems.len() == 1 && config.problems[0].starts_with(named), "{config:?}");
-            let without = Config::parse(rest);
-            let rules = if costs_the_rules { Rules::default() } else { without.rules.clone() };
-            assert_eq!(
-                config,
-                Config { rules, has_bad_rule: costs_the_rules, problems: config.problems.clone(), ..without },
-                "{yaml}"
-            );
+            let mut expected = PluginKeys::parse(rest);
+            (expected.problems, expected.has_bad_rule) = (config.problems.clone(), costs_the_rules);
+            if costs_the_rules {
+                expected.config.rules = None;
+            }
+            assert_eq!(config, expected, "{yaml}");
         }
-        assert_eq!(Config::parse("[a").rules, Rules::default());
-        assert_eq!(Config::parse("resources: {limits: {cpu: 1, memory: 1Gi}}").memory_limit(), 1 << 30);
+        assert_eq!(PluginKeys::parse("[a").config.rules, None);
+        assert_eq!(PluginKeys::parse("resources: {limits: {cpu: 1, memory: 1Gi}}").memory_limit, 1 << 30);
     }
 }

@@ -1,7 +1,7 @@
 //! When vcluster's deletion of a virtual pod has to wait.
 //!
-//! vcluster decides on a deletion from its own caches, and from a status that we wrote from ours. An error from
-//! the hook makes it try again later. Each reason to wait has a deadline, after which the deletion goes ahead.
+//! vcluster decides on a deletion from its own caches, and from a status that we wrote from our caches. An error from
+//! the hook makes vcluster try again later. Each reason to wait has a deadline, after which the deletion goes ahead.
 
 use std::{
     collections::BTreeMap,
@@ -19,9 +19,9 @@ use super::{
 };
 use crate::sync::pod::{Pod, PodId, Side};
 
-/// A reconcile reads the host pod just before it deletes.
+/// Few are needed, since vcluster's reconcile reads the host pod just before it deletes the virtual pod.
 const HOST_PODS_REMEMBERED: NonZeroUsize = NonZeroUsize::new(4096).unwrap();
-/// vcluster's longest backoff is 1,000 s, so by then it no longer wants that deletion.
+/// vcluster's longest backoff is 1,000 s, so a deletion that it has not retried by now is no longer wanted.
 const HOLDS_REMEMBERED_FOR: Duration = Duration::from_secs(1800);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, thiserror::Error)]
@@ -31,7 +31,7 @@ pub enum Hold {
     #[error("pod-status-syncer: the host pod may exist, though vcluster's cache does not have it yet")]
     HostPodUnseen,
     #[error("pod-status-syncer: the host pod may have finished before it went; waiting for its final status")]
-    EndUnseen,
+    FinalStatusUnseen,
 }
 
 impl Hold {
@@ -40,21 +40,21 @@ impl Hold {
             Self::FinalStatusUnwritten => 30,
             // vcluster's cache can lag a minute behind a host that is back. No pod starts while the host is away.
             Self::HostPodUnseen => 600,
-            Self::EndUnseen => 5,
+            Self::FinalStatusUnseen => 5,
         })
     }
 }
 
 /// A host pod, as vcluster last read it.
 #[derive(Clone, Copy)]
-pub struct LastRead {
+pub struct HostPodState {
     pub is_terminating: bool,
     pub is_finished: bool,
 }
 
 pub struct Deletions {
     /// By the UID of the virtual pod.
-    host_pods: LruCache<String, LastRead>,
+    host_pods: LruCache<String, HostPodState>,
     held_since: BTreeMap<(String, Hold), Instant>,
 }
 
@@ -65,13 +65,14 @@ impl Default for Deletions {
 }
 
 impl Deletions {
-    pub fn host_pod_read(&mut self, virtual_pod: &PodId, read: LastRead) {
+    pub fn host_pod_read(&mut self, virtual_pod: &PodId, read: HostPodState) {
         self.host_pods.put(virtual_pod.uid.clone(), read);
     }
 
     fn is_overdue(&mut self, pod: &PodId, hold: Hold, now: Instant) -> bool {
-        // Any wait gives a writer its time. After a long one, vcluster's next try would be as long in coming.
-        self.held_since.entry((pod.uid.clone(), Hold::EndUnseen)).or_insert(now);
+        // A wait for any reason also gives a writer time to bring a final status. To refuse once more after a long wait
+        // would cost as long again, because of vcluster's backoff.
+        self.held_since.entry((pod.uid.clone(), Hold::FinalStatusUnseen)).or_insert(now);
         let since = *self.held_since.entry((pod.uid.clone(), hold)).or_insert(now);
         now - since >= hold.deadline()
     }
@@ -84,7 +85,7 @@ impl Hooks {
         if !self.deletions.lock().is_overdue(&v.id, hold, now) {
             return Err(hold);
         }
-        if hold != Hold::EndUnseen {
+        if hold != Hold::FinalStatusUnseen {
             warn!(pod = %v.id, cause = %hold, "vcluster's deletion of a pod waited too long, and goes ahead");
         }
         Ok(())
@@ -104,13 +105,13 @@ impl Hooks {
         if v.is_terminating() || v.controlled_by_another {
             return None;
         }
-        let (spec, last_read) =
-            (Spec::of(json.as_bytes()), self.deletions.lock().host_pods.get(&v.id.uid).copied());
+        let spec = PodSpec::of(json.as_bytes());
+        let last_read = self.deletions.lock().host_pods.get(&v.id.uid).copied();
         match last_read {
-            // vcluster is following the deletion of a pod that still runs.
-            Some(LastRead { is_terminating: true, is_finished: false }) => return None,
-            Some(LastRead { is_terminating: true, .. }) => {}
-            // A host pod that was read may have come into the cache only since this reconcile looked for it.
+            // vcluster is following the deletion of a host pod that still runs.
+            Some(HostPodState { is_terminating: true, is_finished: false }) => return None,
+            Some(HostPodState { is_terminating: true, .. }) => {}
+            // Even a host pod that was read may have entered vcluster's cache only after this reconcile looked for it.
             _ => match has_host_pod(&v.id, &spec, servers).await {
                 Ok(true) => return Some(Hold::HostPodUnseen),
                 Err(error) if last_read.is_none() && !error.is_lasting() => return Some(Hold::HostPodUnseen),
@@ -119,16 +120,16 @@ impl Hooks {
         }
         // A writer's watch sees every version of the host pod, where vcluster reads only the latest.
         let can_finish = matches!(&*spec.restart_policy, "Never" | "OnFailure");
-        (can_finish && !v.status.is_finished()).then_some(Hold::EndUnseen)
+        (can_finish && !v.status.is_finished()).then_some(Hold::FinalStatusUnseen)
     }
 }
 
-/// A host pod on another node does not count, as vcluster rightly deletes the virtual pod for that.
-async fn has_host_pod(v: &PodId, spec: &Spec, servers: &impl Servers) -> Result<bool, ServerError> {
+/// A host pod on another node does not count: vcluster is right to delete a virtual pod whose node differs.
+async fn has_host_pod(v: &PodId, spec: &PodSpec, servers: &impl Servers) -> Result<bool, ServerError> {
     for name in servers.host_pod_names(v) {
         let Some(json) = servers.get_pod(Side::Host, &name).await? else { continue };
         if Pod::decode(&json).is_ok_and(|h| h.belongs_to.as_ref() == Some(v)) {
-            return Ok(spec.node_name.is_empty() || spec.node_name == Spec::of(&json).node_name);
+            return Ok(spec.node_name.is_empty() || spec.node_name == PodSpec::of(&json).node_name);
         }
     }
     Ok(false)
@@ -136,16 +137,16 @@ async fn has_host_pod(v: &PodId, spec: &Spec, servers: &impl Servers) -> Result<
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Spec {
+struct PodSpec {
     node_name: String,
     restart_policy: String,
 }
 
-impl Spec {
+impl PodSpec {
     fn of(pod: &[u8]) -> Self {
         #[derive(Deserialize)]
         struct WirePod {
-            spec: Spec,
+            spec: PodSpec,
         }
         serde_json::from_slice(pod).map(|WirePod { spec }| spec).unwrap_or_default()
     }

@@ -1,7 +1,7 @@
 //! The final statuses that vcluster has read on host pods, and that their virtual pods do not have yet.
 //!
-//! Stock vcluster copies such a status at once, and Jobs depend on that. A final status cannot go stale, so the
-//! plugin may write it without the Lease. The writer has the first second, in which it normally does so.
+//! Stock vcluster copies a final status at once, and Jobs depend on that. A final status cannot go stale, so the plugin
+//! may write it without the Lease. The plugin waits one second, in which the writer normally delivers the status.
 
 use std::{
     collections::BTreeMap,
@@ -20,7 +20,7 @@ use crate::sync::{
     retry,
 };
 
-const WRITERS_TURN: Duration = Duration::from_secs(1);
+const WRITER_HEAD_START: Duration = Duration::from_secs(1);
 /// Tens of thousands of ordinary pods, or 2,500 with the longest termination messages. Beyond that, a final
 /// status is left to the writer.
 const BUDGET_BYTES: usize = 32 << 20;
@@ -28,21 +28,21 @@ const DELIVERIES_AT_ONCE: usize = 8;
 /// Each conflict means that someone else has just written the pod.
 const ATTEMPTS: u32 = 3;
 
-struct Pending {
+struct PendingStatus {
     host_pod: Packed,
     due: Instant,
     failures: u32,
 }
 
 #[derive(Default)]
-struct Table {
+struct PendingStatuses {
     /// By virtual pod.
-    pending: BTreeMap<PodId, Pending>,
+    pending: BTreeMap<PodId, PendingStatus>,
     bytes: usize,
 }
 
 #[derive(Default)]
-pub struct FinalStatuses(Mutex<Table>);
+pub struct FinalStatuses(Mutex<PendingStatuses>);
 
 impl FinalStatuses {
     pub(super) fn keep(&self, virtual_pod: &PodId, host_pod: &str, now: Instant) {
@@ -53,7 +53,8 @@ impl FinalStatuses {
         let Ok(host_pod) = Pod::decode(host_pod.as_bytes()) else { return };
         let host_pod = Packed::new(&final_status::essentials(host_pod));
         table.bytes += host_pod.bytes();
-        table.pending.insert(virtual_pod.clone(), Pending { host_pod, due: now + WRITERS_TURN, failures: 0 });
+        let pending = PendingStatus { host_pod, due: now + WRITER_HEAD_START, failures: 0 };
+        table.pending.insert(virtual_pod.clone(), pending);
     }
 
     pub(super) fn forget(&self, virtual_pod: &PodId) {
@@ -85,7 +86,7 @@ impl FinalStatuses {
         stream::iter(due).for_each_concurrent(DELIVERIES_AT_ONCE, deliver).await;
     }
 
-    /// Returns whether one was pending. It no longer is, unless there is an error.
+    /// Returns whether the pod had a pending final status. After an error, that status is still pending.
     pub(super) async fn deliver(&self, id: &PodId, servers: &impl Servers) -> Result<bool, ServerError> {
         let host_pod = self.0.lock().pending.get(id).and_then(|pending| pending.host_pod.unpack());
         let Some(host_pod) = host_pod else { return Ok(false) };

@@ -1,18 +1,19 @@
 //! What the hooks do to a pod. They have no clock, and reach the servers through [`Servers`], so the simulation
 //! runs this same code. A reply of `None` leaves the pod as it is.
 //!
-//! A hook cannot tell its callers apart, so only a tenant's host pod is ever shown falsely: nothing in vcluster
-//! but the pod syncer reads its status or its resources.
+//! When vcluster reads a tenant's host pod, it gets the virtual pod's status in place of the true one, and so finds
+//! nothing to copy. A hook cannot tell its callers apart, so no other pod is ever altered on a read: nothing in vcluster
+//! but the pod syncer reads a host pod's status or resources.
 
 use std::time::Instant;
 
 use parking_lot::Mutex;
 
 use super::{
-    deletions::{Deletions, LastRead},
+    deletions::{Deletions, HostPodState},
     final_statuses::FinalStatuses,
-    memory::{Memory, Version},
-    object::{HookError, Object},
+    memory::{Memory, PodVersion},
+    object::{HookError, HookPod},
     servers::Servers,
     times,
 };
@@ -29,7 +30,7 @@ pub const HOOKS: [(&str, Hook); 5] = [
 #[derive(Clone, Copy)]
 pub enum Hook {
     Get(Side),
-    /// Of the status or of the rest: vcluster does not say which.
+    /// An update of the status or of the rest of the pod: vcluster does not say which.
     Update(Side),
     DeleteVirtual,
 }
@@ -43,11 +44,10 @@ pub struct Hooks {
     pub(super) deletions: Mutex<Deletions>,
 }
 
-/// The outcome of a read.
 #[derive(Default)]
-pub struct Shown {
+pub struct ReadOutcome {
     pub reply: Option<String>,
-    /// For a tenant's host pod.
+    /// Set if a tenant's host pod was read: the virtual pod that it runs.
     pub virtual_pod: Option<PodId>,
 }
 
@@ -56,26 +56,37 @@ impl Hooks {
         Self { is_alone, ..Self::default() }
     }
 
-    /// The pod syncer reads the virtual pod and then the host pod. It finds the same status on both.
+    /// vcluster's pod syncer reads the virtual pod and then the host pod, and is shown the same status on both.
     ///
-    /// A read never fails, or vcluster could not even delete the pod. The update of a pod that the plugin cannot
-    /// handle does fail, so its status is safe.
-    pub fn read(&self, side: Side, json: &str, now: Instant) -> Shown {
+    /// A read never fails, or vcluster could not even delete the pod. An update of a pod that the plugin cannot handle
+    /// does fail, which keeps that pod's status safe.
+    pub fn read(&self, side: Side, json: &str, now: Instant) -> ReadOutcome {
         let repaired = times::repair(json);
         let json = repaired.as_deref().unwrap_or(json);
-        // At each change of a pod, vcluster's node syncer reads all the others on that node.
+        // A fast path: at each change of a pod, vcluster's node syncer reads all other pods on that node.
         if side == Side::Virtual
-            && Version::of_virtual_pod(json).is_some_and(|version| self.memory.lock().read_again(&version))
+            && PodVersion::of_virtual_pod(json).is_some_and(|version| self.memory.lock().read_again(&version))
         {
-            return Shown { reply: repaired, virtual_pod: None };
+            return ReadOutcome { reply: repaired, virtual_pod: None };
         }
-        let Ok(Some(pod)) = Object::parse(json) else { return Shown { reply: repaired, virtual_pod: None } };
-        let reply = self.show(side, &pod, json, repaired.is_none() && self.is_alone, now);
+        let Ok(Some(pod)) = HookPod::parse(json) else {
+            return ReadOutcome { reply: repaired, virtual_pod: None };
+        };
+        // vcluster decodes a reply over the pod that it sent, so a reply may leave out the members that stay the same.
+        let may_omit_unchanged = repaired.is_none() && self.is_alone;
+        let reply = self.show(side, &pod, json, may_omit_unchanged, now);
         let virtual_pod = if side == Side::Host { pod.belongs_to } else { None };
-        Shown { reply: reply.or(repaired), virtual_pod }
+        ReadOutcome { reply: reply.or(repaired), virtual_pod }
     }
 
-    fn show(&self, side: Side, pod: &Object, json: &str, may_be_short: bool, now: Instant) -> Option<String> {
+    fn show(
+        &self,
+        side: Side,
+        pod: &HookPod,
+        json: &str,
+        may_omit_unchanged: bool,
+        now: Instant,
+    ) -> Option<String> {
         let mut memory = self.memory.lock();
         if pod.controlled_by_another {
             memory.forget(side, pod);
@@ -91,7 +102,8 @@ impl Hooks {
         }
 
         let id = pod.belongs_to.as_ref()?;
-        self.deletions.lock().host_pod_read(id, LastRead { is_terminating: pod.is_terminating, is_finished });
+        let state = HostPodState { is_terminating: pod.is_terminating, is_finished };
+        self.deletions.lock().host_pod_read(id, state);
         let v = memory.newest_virtual_pod(&id.uid)?;
         // A host pod that was deleted may have been cut short. Stock vcluster too deletes the virtual pod first.
         if is_finished && !v.is_finished && (!pod.is_terminating || v.is_terminating) {
@@ -101,14 +113,14 @@ impl Hooks {
         if *v.status == *pod.status && resources == pod.resources {
             return None;
         }
-        let reply = match may_be_short {
-            true => pod.short_reply(&v.status, &resources),
-            false => pod.reply(&v.status, &resources, &pod.resource_version),
-        };
-        reply.ok()
+        if may_omit_unchanged {
+            pod.short_reply(&v.status, &resources).ok()
+        } else {
+            pod.reply(&v.status, &resources, &pod.resource_version).ok()
+        }
     }
 
-    /// Whatever status and resources vcluster holds, the server is sent those that it has.
+    /// Replaces the status and resources in vcluster's update with the true ones, so that the update changes neither.
     ///
     /// A conflict becomes a Warning on the tenant's pod. So where nothing but the status has changed since
     /// vcluster read the pod, the update is made against the stored version.
@@ -119,22 +131,23 @@ impl Hooks {
         servers: &impl Servers,
     ) -> Result<Option<String>, HookError> {
         let repaired = times::repair(json);
-        let Some(pod) = Object::parse(repaired.as_deref().unwrap_or(json))? else { return Ok(repaired) };
+        let Some(pod) = HookPod::parse(repaired.as_deref().unwrap_or(json))? else { return Ok(repaired) };
         let stored = servers.get_pod(side, &pod.id).await.ok().flatten();
         let stored = stored.as_deref().and_then(|json| str::from_utf8(json).ok());
         let stored_repaired = stored.and_then(times::repair);
-        let stored = stored_repaired.as_deref().or(stored).and_then(|json| Object::parse(json).ok()?);
+        let stored = stored_repaired.as_deref().or(stored).and_then(|json| HookPod::parse(json).ok()?);
 
         let mut memory = self.memory.lock();
-        let read = memory.recall(side, &pod);
-        if read.is_none() && pod.controlled_by_another {
+        let as_vcluster_read = memory.recall(side, &pod);
+        if as_vcluster_read.is_none() && pod.controlled_by_another {
             return Ok(repaired);
         }
         let current = stored.filter(|stored| stored.id == pod.id).filter(|stored| {
             stored.resource_version == pod.resource_version
-                || read.is_some_and(|read| read.rest == stored.digest_without_status())
+                || as_vcluster_read
+                    .is_some_and(|read| read.digest_without_status == stored.digest_without_status())
         });
-        let reply = match (current, read) {
+        let reply = match (current, as_vcluster_read) {
             (Some(stored), _) => pod.reply(stored.status, &stored.resources, &stored.resource_version),
             (None, Some(read)) => pod.reply(&read.status, &read.resources, &pod.resource_version),
             (None, None) => Err(HookError::Forgotten),

@@ -1,11 +1,12 @@
-//! What vcluster tells a plugin when it starts. It holds credentials, so no error quotes it.
+//! What vcluster tells a plugin at its start. That includes credentials, so no error quotes any of it.
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde::{Deserialize, Serialize};
 
+use super::servers::ServerError;
 use crate::{
     client::{
-        Inline, Source,
+        Cluster, Source,
         values::{Site, Values},
     },
     sync::pod::Side,
@@ -23,7 +24,7 @@ pub struct Init {
 }
 
 /// Kubeconfigs in base64.
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Credentials {
     syncer_config: Option<String>,
@@ -34,7 +35,11 @@ impl Credentials {
     pub fn source(&self, side: Side) -> Option<Source> {
         let encoded = if side == Side::Virtual { &self.syncer_config } else { &self.workload_config };
         let text = String::from_utf8(BASE64_STANDARD.decode(encoded.as_ref()?).ok()?).ok()?;
-        Some(Source { inline: Some(Inline::new(text.into())), ..Source::new(side) })
+        Some(Source { text: Some(text.into()), ..Source::new(side) })
+    }
+
+    pub async fn open(&self, side: Side) -> Result<Cluster, ServerError> {
+        Ok(Cluster::new(self.source(side).ok_or(ServerError::NoCredentials)?).await?)
     }
 }
 
@@ -42,16 +47,16 @@ impl Init {
     pub fn site(&self) -> Option<Site> {
         let values: Values =
             serde_json::from_slice(&BASE64_STANDARD.decode(self.config.as_ref()?).ok()?).ok()?;
-        let (vcluster, namespace) = (values.name.clone(), self.current_namespace.clone()?);
-        let host_scopes = values.host_scopes(&vcluster, &namespace);
-        let virtual_scheduler = values.has_virtual_scheduler();
-        let synced_namespaces = values.synced_namespaces(&vcluster);
-        (!vcluster.is_empty()).then_some(Site {
-            vcluster,
+        let namespace = self.current_namespace.clone()?;
+        if values.name.is_empty() {
+            return None;
+        }
+        Some(Site {
+            host_scopes: values.host_scopes(&values.name, &namespace),
+            synced_namespaces: values.synced_namespaces(&values.name),
+            virtual_scheduler: values.has_virtual_scheduler(),
+            vcluster: values.name,
             namespace,
-            host_scopes,
-            synced_namespaces,
-            virtual_scheduler,
         })
     }
 }

@@ -14,13 +14,13 @@ pub fn has_fallback() -> bool {
     std::env::current_exe().is_ok_and(|plugin| plugin.with_file_name(FALLBACK_SWITCH).exists())
 }
 
-/// vcluster starts a plugin from each directory beside ours. In doubt there is another.
+/// vcluster starts a plugin from each directory beside ours. False if those directories cannot be listed.
 pub fn is_only_plugin() -> bool {
     let siblings = || fs::read_dir(std::env::current_exe().ok()?.parent()?.parent()?).ok();
     siblings().is_some_and(|siblings| siblings.count() == 1)
 }
 
-/// Renames into place, so that neither a partial copy nor a running one gets in the way.
+/// Renames the copy into place, so that vcluster never starts a partial copy, and a running plugin can be replaced.
 pub fn install(directory: &Path, fallback: bool) -> io::Result<()> {
     fs::create_dir_all(directory)?;
     let mut copy = tempfile::NamedTempFile::new_in(directory)?;

@@ -12,6 +12,7 @@
 
 mod config;
 pub mod deletions;
+pub mod fallback;
 mod final_statuses;
 pub mod hooks;
 mod init;
@@ -35,13 +36,12 @@ use tokio::{
 };
 use tokio_stream::wrappers::UnixListenerStream;
 
-pub use config::Config;
+pub use config::PluginKeys;
 pub use install::install;
-pub use supervisor::{Launch, send_pulses};
 
 use self::{
     service::Plugin,
-    spare::{Post, Succession},
+    spare::{Endpoint, Succession},
 };
 
 const VCLUSTER_POLL: Duration = Duration::from_millis(200);
@@ -52,27 +52,27 @@ pub fn started_by_vcluster() -> bool {
     env::args_os().len() == 1 && env::var_os("VCLUSTER_PLUGIN").is_some_and(|value| value == "vcluster")
 }
 
-/// The process that vcluster starts. Returns when vcluster has gone, or has asked for that.
+/// The process that vcluster starts. Returns when vcluster has gone, or has asked the plugin to shut down.
 pub async fn serve() -> Result<(), Error> {
     ignore_interrupts()?;
     let directory = tempfile::Builder::new().prefix("pod-status-syncer").tempdir()?.keep();
-    let post = Post { directory, vcluster_pid: parent_id(), plugin_pid: std::process::id() };
-    let listener = UnixListener::bind(post.socket())?;
-    writeln!(std::io::stdout(), "1|1|unix|{}|grpc", post.socket().display())?;
-    serve_at(&post, listener, &Plugin::new(post.clone())).await
+    let endpoint = Endpoint { directory, vcluster_pid: parent_id(), plugin_pid: std::process::id() };
+    let listener = UnixListener::bind(endpoint.socket())?;
+    writeln!(std::io::stdout(), "1|1|unix|{}|grpc", endpoint.socket().display())?;
+    serve_at(&endpoint, listener, &Plugin::new(endpoint.clone())).await
 }
 
-/// The process that the plugin starts. It serves in the same way once the plugin is lost.
+/// The spare, which the plugin starts. It serves in the same way once the plugin is lost.
 pub async fn serve_as_spare() -> Result<(), Error> {
     ignore_interrupts()?;
-    let Some(Succession { post, init }) = spare::wait_for_succession().await else { return Ok(()) };
-    fs::remove_file(post.socket()).ok();
-    let (listener, plugin) = (UnixListener::bind(post.socket())?, Plugin::new(post.clone()));
+    let Some(Succession { endpoint, init }) = spare::wait_for_succession().await else { return Ok(()) };
+    fs::remove_file(endpoint.socket()).ok();
+    let (listener, plugin) = (UnixListener::bind(endpoint.socket())?, Plugin::new(endpoint.clone()));
     // Without the probe no daemon writes, but vcluster needs the hooks all the same.
     if let Err(error) = plugin.start(init) {
         tracing::error!(error, "the plugin answers no probe; restart vcluster");
     }
-    serve_at(&post, listener, &plugin).await
+    serve_at(&endpoint, listener, &plugin).await
 }
 
 /// Ctrl-C reaches the whole process group, and vcluster needs its plugin while it shuts down.
@@ -80,11 +80,11 @@ fn ignore_interrupts() -> std::io::Result<()> {
     signal(SignalKind::interrupt()).map(drop)
 }
 
-async fn serve_at(post: &Post, listener: UnixListener, plugin: &Arc<Plugin>) -> Result<(), Error> {
+async fn serve_at(endpoint: &Endpoint, listener: UnixListener, plugin: &Arc<Plugin>) -> Result<(), Error> {
     let server = tonic::transport::Server::builder().add_routes(plugin.routes().await);
     // The kernel's parent-death signal would also fire when one of Go's threads ends.
     let orphaned = async {
-        while post.vcluster_runs() {
+        while endpoint.vcluster_runs() {
             tokio::time::sleep(VCLUSTER_POLL).await;
         }
     };
@@ -93,5 +93,5 @@ async fn serve_at(post: &Post, listener: UnixListener, plugin: &Arc<Plugin>) -> 
         () = orphaned => {}
         () = plugin.shutdown.notified() => {}
     }
-    Ok(fs::remove_dir_all(&post.directory)?)
+    Ok(fs::remove_dir_all(&endpoint.directory)?)
 }

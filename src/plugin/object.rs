@@ -17,7 +17,7 @@ use crate::sync::pod::{Marks, PodId};
 
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub enum HookError {
-    /// Without the parser's own words, which may quote the pod.
+    /// Omits the parser's message, which may quote the pod.
     #[error("pod-status-syncer: the object is not a pod in JSON")]
     Malformed,
     #[error("pod-status-syncer: the status of this version of the pod is not known; read the pod again")]
@@ -32,10 +32,10 @@ impl From<serde_json::Error> for HookError {
 
 type Fields<'a> = BTreeMap<String, &'a RawValue>;
 
-pub struct Object<'a> {
+pub struct HookPod<'a> {
     pub id: PodId,
     pub resource_version: String,
-    /// The virtual pod that this one's annotations name.
+    /// The virtual pod that this pod's annotations name.
     pub belongs_to: Option<PodId>,
     pub controlled_by_another: bool,
     pub is_terminating: bool,
@@ -51,7 +51,7 @@ fn member<'a, T: Default + Deserialize<'a>>(fields: &Fields<'a>, name: &str) -> 
     Ok(value.flatten().unwrap_or_default())
 }
 
-impl<'a> Object<'a> {
+impl<'a> HookPod<'a> {
     /// `None` where metadata alone was read or is patched: there is no status to hide, or to lose.
     pub fn parse(json: &'a str) -> Result<Option<Self>, HookError> {
         let fields: Fields = serde_json::from_str(json)?;
@@ -67,8 +67,8 @@ impl<'a> Object<'a> {
         if id.uid.is_empty() || resource_version.is_empty() || !status.starts_with('{') {
             return Err(HookError::Malformed);
         }
-        let (labels, annotations): (Marks, Marks) =
-            (member(&metadata, "labels")?, member(&metadata, "annotations")?);
+        let labels: Marks = member(&metadata, "labels")?;
+        let annotations: Marks = member(&metadata, "annotations")?;
         let controlled_by_another = Marks::name_another_controller(&labels, &annotations);
         let belongs_to = annotations.virtual_pod();
         let is_terminating = member::<Option<&RawValue>>(&metadata, "deletionTimestamp")?.is_some();
@@ -94,29 +94,28 @@ impl<'a> Object<'a> {
         matches!(serde_json::from_str(self.status), Ok(Status { phase: "Succeeded" | "Failed" }))
     }
 
-    /// Equal for two versions of a pod that only status writes lie between. Keyed, as tenants choose the text.
+    /// Equal for two versions of a pod that differ only by status writes. The hash is keyed, as tenants choose the
+    /// text.
     pub fn digest_without_status(&self) -> u64 {
         static KEYS: LazyLock<RandomState> = LazyLock::new(RandomState::new);
-        let metadata = self
-            .metadata
-            .iter()
-            .filter(|(name, _)| !["resourceVersion", "managedFields"].contains(&name.as_str()));
+        let changes_with_status = |name: &str| matches!(name, "resourceVersion" | "managedFields");
+        let metadata = self.metadata.iter().filter(|(name, _)| !changes_with_status(name));
         // Parsed, because vcluster and the server need not spell a value alike.
         let members = metadata.chain(self.fields.get_key_value("spec"));
-        KEYS.hash_one(
-            members.map(|(name, json)| (name, json.get().parse::<Value>().ok())).collect::<Vec<_>>(),
-        )
+        let parsed: Vec<_> = members.map(|(name, json)| (name, json.get().parse::<Value>().ok())).collect();
+        KEYS.hash_one(parsed)
     }
 
-    /// The reply that gives this pod another status and other resources, and possibly makes it an update of
-    /// another version. It is whole, because the next plugin in the chain gets it in place of the pod.
+    /// The reply that gives this pod another status and other resources, and possibly makes it an update of another
+    /// version. The reply is a complete pod, because the next plugin in the chain gets it in place of the original.
     pub fn reply(
         &self,
         status: &str,
         resources: &Resources,
         resource_version: &str,
     ) -> Result<String, HookError> {
-        let (status, spec) = (overwrite(self.status, status)?, self.spec_with(resources)?);
+        let status = overwrite(self.status, status)?;
+        let spec = self.spec_with(resources)?;
         let mut fields = self.fields.clone();
         fields.insert("status".to_owned(), &status);
         if let Some(spec) = &spec {
@@ -124,9 +123,10 @@ impl<'a> Object<'a> {
         }
         let metadata;
         if resource_version != self.resource_version {
-            let (mut members, version) = (self.metadata.clone(), to_raw_value(resource_version)?);
+            let version = to_raw_value(resource_version)?;
+            let mut members = self.metadata.clone();
             members.insert("resourceVersion".to_owned(), &version);
-            // A server takes the records that it is sent, and these lack the writes in between.
+            // A server stores the `managedFields` that it is sent, and vcluster's lack the writes since its read.
             members.insert("managedFields".to_owned(), RawValue::NULL);
             metadata = to_raw_value(&members)?;
             fields.insert("metadata".to_owned(), &metadata);
@@ -134,7 +134,7 @@ impl<'a> Object<'a> {
         Ok(serde_json::to_string(&fields)?)
     }
 
-    /// Only what changes, where no other plugin is in the chain.
+    /// A reply with only the members that change. Safe only where no other plugin is in the chain.
     pub fn short_reply(&self, status: &str, resources: &Resources) -> Result<String, HookError> {
         let status = overwrite(self.status, status)?;
         Ok(match self.spec_with(resources)? {
@@ -148,7 +148,8 @@ impl<'a> Object<'a> {
         if *resources == self.resources {
             return Ok(None);
         }
-        let (mut spec, wanted) = (member::<Fields>(&self.fields, "spec")?, resources.by_container());
+        let mut spec: Fields = member(&self.fields, "spec")?;
+        let wanted = resources.by_container();
         let mut containers = Vec::new();
         for mut container in member::<Vec<Fields>>(&spec, "containers")? {
             let overwritten;
@@ -181,12 +182,12 @@ impl Serialize for Overwrite<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let mut map = serializer.serialize_map(None)?;
         for (name, current) in self.current {
-            let wanted = self.wanted.get(name);
+            // Go would merge into an old list or object, so that key comes twice: first as null, to drop the old value.
+            let is_nested = current.get().starts_with(['[', '{']);
+            if self.wanted.get(name).is_some_and(|wanted| !is_nested || wanted.get() == current.get()) {
+                continue;
+            }
             match current.get().bytes().next() {
-                _ if wanted.is_some_and(|wanted| wanted.get() == current.get()) => {}
-                // Go would merge into the old elements, so the key comes twice: first to drop them.
-                Some(b'[' | b'{') => map.serialize_entry(name, &())?,
-                _ if wanted.is_some() => {}
                 // Null clears a pointer such as a time, but leaves a plain string or number as it is.
                 Some(b'"') if !name.ends_with("Time") => map.serialize_entry(name, "")?,
                 Some(b'-' | b'0'..=b'9') => map.serialize_entry(name, &0)?,

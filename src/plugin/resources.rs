@@ -1,8 +1,8 @@
 //! The requests and limits of a pod's containers. No I/O.
 //!
-//! On a host of 1.35 or later, vcluster resizes a host pod at every reconcile in which a container's resources
-//! differ from the virtual pod's. No hook sees the reply, so vcluster gets the true status and tries to copy it.
-//! A LimitRange's defaults make them differ for good, though the resize changes nothing.
+//! On a host of 1.35 or later, vcluster resizes a host pod at every reconcile in which a container's resources differ
+//! from the virtual pod's. No hook sees the server's reply, so vcluster gets the true status and tries to copy it. A
+//! LimitRange's defaults make the resources differ for good, though the resize changes nothing.
 
 use std::collections::BTreeMap;
 
@@ -11,7 +11,7 @@ use serde_json::Value;
 
 use crate::sync::pod::Json;
 
-/// By container. As text, because it is kept for each version that vcluster reads, and is mostly equal.
+/// Resources by container. Held as text, because each version that vcluster reads keeps a copy, and most are equal.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Resources(Json);
 
@@ -45,7 +45,7 @@ impl Resources {
         self.0.parse().unwrap_or_default()
     }
 
-    /// A host pod's resources as vcluster is to see them: the virtual pod's, in each container where a resize
+    /// A host pod's resources as vcluster is to see them. Each container shows the virtual pod's resources if a resize
     /// to those would change nothing.
     pub fn shown_beside(&self, virtual_pod: &Self) -> Self {
         if self == virtual_pod {

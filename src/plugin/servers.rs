@@ -1,30 +1,31 @@
 //! Requests to both API servers, with vcluster's own credentials.
 
 use std::{
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering},
-    },
+    sync::atomic::{AtomicBool, Ordering},
     time::Duration,
 };
 
 use bytes::Bytes;
-use parking_lot::Mutex;
+use k8s_openapi::api::core::v1::Pod;
+use serde_json::json;
+use tokio::sync::OnceCell;
 use tracing::warn;
 
 use super::init::Credentials;
 use crate::{
-    client::{Cluster, ConfigError, Source, values::Site},
+    client::{Call, Cluster, Collection, ConfigError, optional, values::Site},
+    leadership::HOST_NAMESPACES,
     sync::{
-        ApiError,
+        ApiError, Scope, Verb,
         plan::Patch,
         pod::{PerSide, PodId, Side},
+        retry,
     },
 };
 
 /// A hook goes on without the answer after this long. vcluster gives a whole hook 10 s.
-const READ_DEADLINE: Duration = Duration::from_secs(1);
-const WRITE_DEADLINE: Duration = Duration::from_secs(5);
+const READ_TIMEOUT: Duration = Duration::from_secs(1);
+const WRITE_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Debug, thiserror::Error)]
 pub enum ServerError {
@@ -37,7 +38,7 @@ pub enum ServerError {
 }
 
 impl ServerError {
-    /// Waiting would not help. A denial is not among these: a server that has just started may deny anyone.
+    /// Whether waiting cannot help. A 401 or 403 does not count, since a server that has just started may deny anyone.
     pub fn is_lasting(&self) -> bool {
         matches!(self, Self::NoCredentials | Self::Config(_))
     }
@@ -54,78 +55,64 @@ pub trait Servers {
 /// The default has neither credentials nor a site, as before vcluster has initialized the plugin.
 #[derive(Default)]
 pub struct Clients {
-    servers: PerSide<Option<Server>>,
+    credentials: Credentials,
     site: Option<Site>,
+    clusters: PerSide<OnceCell<Cluster>>,
+    last_read_failed: PerSide<AtomicBool>,
 }
 
 impl Clients {
-    pub fn new(credentials: &Credentials, site: Option<Site>) -> Self {
-        Self { servers: PerSide::new(|side| Server::new(credentials, side)), site }
+    pub fn new(credentials: Credentials, site: Option<Site>) -> Self {
+        Self { credentials, site, ..Self::default() }
     }
 
-    fn server(&self, side: Side) -> Result<&Server, ServerError> {
-        self.servers[side].as_ref().ok_or(ServerError::NoCredentials)
+    async fn send(&self, side: Side, call: &Call) -> Result<Result<Bytes, ApiError>, ServerError> {
+        let cluster = self.clusters[side].get_or_try_init(|| self.credentials.open(side)).await?;
+        match cluster.send(call).await {
+            // The token in a file may have been replaced.
+            Err(error) if error.code() == Some(401) => cluster.reload(None).await?,
+            result => return Ok(result),
+        }
+        Ok(cluster.send(call).await)
+    }
+
+    /// With namespace sync, tells daemons where the host pods are, in a place that only the host's side can read.
+    pub async fn announce_host_namespaces(&self, own_pod: &str) {
+        let Some(Site { namespace, host_scopes, .. }) = &self.site else { return };
+        if host_scopes.iter().all(|scope| scope.name() == namespace) {
+            return;
+        }
+        let annotations =
+            json!({HOST_NAMESPACES: host_scopes.iter().map(Scope::name).collect::<Vec<_>>().join(",")});
+        let pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": own_pod, "annotations": annotations}});
+        let call = Collection::inside::<Pod>(namespace).call(Verb::Apply, own_pod).with(&pod);
+        for failures in 0.. {
+            let Ok(Err(error)) = self.send(Side::Host, &call).await else { return };
+            if failures == 0 {
+                warn!(%error, "cannot annotate vcluster's pod, so no daemon would notice a namespace that it misses");
+            }
+            tokio::time::sleep(retry::POD.delay(failures, &mut fastrand::Rng::new())).await;
+        }
     }
 }
 
 impl Servers for Clients {
     async fn get_pod(&self, side: Side, pod: &PodId) -> Result<Option<Bytes>, ServerError> {
-        let server = self.server(side)?;
         let result =
-            server.request(|cluster| async move { cluster.get_pod_json(pod, READ_DEADLINE).await }).await;
-        let warned = server.warned.swap(result.is_err(), Ordering::Relaxed);
-        if let (Err(error), false) = (&result, warned) {
+            optional(self.send(side, &Call::get_pod(&pod.namespace, &pod.name).within(READ_TIMEOUT)).await?);
+        let has_warned = self.last_read_failed[side].swap(result.is_err(), Ordering::Relaxed);
+        if let (Err(error), false) = (&result, has_warned) {
             warn!(%error, "cannot read a pod, so vcluster may have to repeat its update or its deletion");
         }
-        result
+        Ok(result?)
     }
 
     async fn patch_virtual_status(&self, pod: &PodId, patch: Patch) -> Result<(), ServerError> {
-        let patch = &patch;
-        let send = |cluster: Arc<Cluster>| async move {
-            cluster.patch_status(pod, patch.clone(), WRITE_DEADLINE).await
-        };
-        self.server(Side::Virtual)?.request(send).await.map(drop)
+        self.send(Side::Virtual, &Call::patch_status(pod, patch).within(WRITE_TIMEOUT)).await??;
+        Ok(())
     }
 
     fn host_pod_names(&self, virtual_pod: &PodId) -> Vec<PodId> {
         self.site.as_ref().map(|site| site.host_pod_names(virtual_pod)).unwrap_or_default()
-    }
-}
-
-pub struct Server {
-    source: Source,
-    /// Made on first use, and anew after an error: tokens expire, and connections go bad.
-    cluster: Mutex<Option<Arc<Cluster>>>,
-    warned: AtomicBool,
-}
-
-impl Server {
-    pub fn new(credentials: &Credentials, side: Side) -> Option<Self> {
-        Some(Self {
-            source: credentials.source(side)?,
-            cluster: Mutex::default(),
-            warned: AtomicBool::new(false),
-        })
-    }
-
-    pub async fn request<T, F>(&self, send: impl Fn(Arc<Cluster>) -> F) -> Result<T, ServerError>
-    where
-        F: Future<Output = Result<T, ApiError>>,
-    {
-        loop {
-            let known = self.cluster.lock().clone();
-            let cluster = match &known {
-                Some(cluster) => cluster.clone(),
-                None => Arc::new(Cluster::new(self.source.clone()).await?),
-            };
-            let result = send(cluster.clone()).await;
-            let is_sound = result.as_ref().err().is_none_or(ApiError::is_stale);
-            *self.cluster.lock() = is_sound.then_some(cluster);
-            match result {
-                Err(error) if error.code() == Some(401) && known.is_some() => {}
-                result => return Ok(result?),
-            }
-        }
     }
 }

@@ -19,27 +19,22 @@ use tokio::sync::Notify;
 use tonic::{Response, Status, server::Grpc, service::Routes};
 use tonic_health::ServingStatus;
 use tonic_prost::ProstCodec;
-use tracing::{error, warn};
 
 use super::{
-    config,
+    fallback,
     hooks::{HOOKS, Hook, Hooks},
-    init::{Credentials, Init},
+    init::Init,
     install::{has_fallback, is_only_plugin},
-    memory::Version,
+    memory::PodVersion,
     object::HookError,
     probe::serve_probe,
-    servers::{Clients, Server},
-    spare::{Post, Succession},
-    supervisor::{Child, Launch, supervise},
+    servers::Clients,
+    spare::{Endpoint, Succession},
+    supervisor::{Child, supervise},
     times,
     turns::Turns,
 };
-use crate::{
-    client::{handover::PROBE_PATH, values::Site},
-    leadership::Identity,
-    sync::pod::Side,
-};
+use crate::{client::PROBE_PATH, leadership::PluginInfo, sync::pod::Side};
 
 /// How often the final statuses are looked through for those that are due.
 const DELIVERY_POLL: Duration = Duration::from_millis(200);
@@ -48,7 +43,7 @@ const LARGEST_MESSAGE: usize = 32 << 20;
 
 /// The request of `Initialize`, and the response of `GetPluginConfig`.
 #[derive(Message)]
-struct Config {
+struct JsonMessage {
     #[prost(string, tag = "1")]
     json: String,
 }
@@ -74,7 +69,7 @@ struct MutateResponse {
 }
 
 pub struct Plugin {
-    post: Post,
+    endpoint: Endpoint,
     hooks: Hooks,
     turns: Turns,
     clients: OnceLock<Clients>,
@@ -82,9 +77,9 @@ pub struct Plugin {
 }
 
 impl Plugin {
-    pub fn new(post: Post) -> Arc<Self> {
+    pub fn new(endpoint: Endpoint) -> Arc<Self> {
         let (turns, clients, shutdown) = Default::default();
-        Arc::new(Self { post, hooks: Hooks::new(is_only_plugin()), turns, clients, shutdown })
+        Arc::new(Self { endpoint, hooks: Hooks::new(is_only_plugin()), turns, clients, shutdown })
     }
 
     pub async fn routes(self: &Arc<Self>) -> Routes {
@@ -121,9 +116,9 @@ impl Plugin {
         })
     }
 
-    /// The configuration also holds kubeconfigs, so no error quotes it.
-    async fn initialize(self: Arc<Self>, config: Config) -> Result<(), Status> {
-        let init: Init = serde_json::from_str(&config.json).map_err(|_| {
+    /// The request holds kubeconfigs, so no error quotes it.
+    async fn initialize(self: Arc<Self>, request: JsonMessage) -> Result<(), Status> {
+        let init: Init = serde_json::from_str(&request.json).map_err(|_| {
             Status::invalid_argument("pod-status-syncer: the configuration is not JSON with a port")
         })?;
         self.start(init).map_err(Status::internal)
@@ -131,28 +126,35 @@ impl Plugin {
 
     /// vcluster initializes a plugin once. A spare that takes over calls this itself.
     pub fn start(self: &Arc<Self>, init: Init) -> Result<(), String> {
-        let (Init { port, credentials, .. }, site) = (&init, init.site());
-        if self.clients.set(Clients::new(credentials, site.clone())).is_err() {
+        let site = init.site();
+        if self.clients.set(Clients::new(init.credentials.clone(), site.clone())).is_err() {
             return Ok(());
         }
-        tokio::spawn(self.clone().deliver_final_statuses());
-        tokio::spawn(supervise(Child::Spare(Succession { post: self.post.clone(), init: init.clone() })));
-        let launch = has_fallback().then(|| launch(site.clone(), credentials)).flatten();
-        let host = launch.as_ref().and_then(|_| Server::new(credentials, Side::Host));
-        if let Some(launch) = launch {
-            start_fallback(launch);
-        }
-        serve_probe(*port, site, host)
+        let own_pod = ["POD_NAME", "HOSTNAME"].into_iter().find_map(|name| std::env::var(name).ok());
+        let own_pod = own_pod.unwrap_or_else(|| "vcluster".to_owned());
+        let info = PluginInfo {
+            virtual_scheduler: site.as_ref().is_some_and(|site| site.virtual_scheduler),
+            fallback: has_fallback() && fallback::start(site, &init.credentials, &own_pod),
+        };
+        tokio::spawn(self.clone().work_in_background(own_pod));
+        let port = init.port;
+        tokio::spawn(supervise(Child::Spare(Succession { endpoint: self.endpoint.clone(), init })));
+        serve_probe(port, info)
             .map_err(|error| format!("pod-status-syncer: cannot listen on port {port}: {error}"))
     }
 
-    async fn deliver_final_statuses(self: Arc<Self>) {
-        let (Some(clients), mut rng) = (self.clients.get(), fastrand::Rng::new()) else { return };
-        loop {
-            tokio::time::sleep(DELIVERY_POLL).await;
-            self.hooks.final_statuses.deliver_due(clients, Instant::now(), &mut rng).await;
-            self.hooks.forget_old_holds(Instant::now());
-        }
+    /// Runs for ever.
+    async fn work_in_background(self: Arc<Self>, own_pod: String) {
+        let Some(clients) = self.clients.get() else { return };
+        let deliver_final_statuses = async {
+            let mut rng = fastrand::Rng::new();
+            loop {
+                tokio::time::sleep(DELIVERY_POLL).await;
+                self.hooks.final_statuses.deliver_due(clients, Instant::now(), &mut rng).await;
+                self.hooks.forget_old_holds(Instant::now());
+            }
+        };
+        tokio::join!(clients.announce_host_namespaces(&own_pod), deliver_final_statuses);
     }
 
     async fn mutate(self: Arc<Self>, request: MutateRequest) -> Result<MutateResponse, Status> {
@@ -161,7 +163,8 @@ impl Plugin {
             return Ok(MutateResponse::default());
         };
         let uninitialized = Clients::default();
-        let (json, clients) = (&request.object, self.clients.get().unwrap_or(&uninitialized));
+        let clients = self.clients.get().unwrap_or(&uninitialized);
+        let json = &request.object;
         let reply = match hook {
             Hook::Get(side) => self.read(side, json).await,
             Hook::Update(side) => {
@@ -176,14 +179,14 @@ impl Plugin {
                 times::repair(json)
             }
         };
-        // vcluster decodes the reply over its pod, or else all that it sent, which costs it far more.
+        // vcluster decodes the reply over its pod. With no reply it decodes the whole pod again, which costs far more.
         let reply = reply.or_else(|| self.hooks.is_alone.then(|| "{}".to_owned()));
         Ok(MutateResponse { mutated: reply.is_some(), object: reply.unwrap_or_default() })
     }
 
     async fn read(&self, side: Side, json: &str) -> Option<String> {
         if side == Side::Virtual
-            && let Some(version) = Version::of_virtual_pod(json)
+            && let Some(version) = PodVersion::of_virtual_pod(json)
         {
             self.turns.take(&version).await;
         }
@@ -195,41 +198,10 @@ impl Plugin {
     }
 }
 
-fn registration() -> Config {
+fn registration() -> JsonMessage {
     let config = json!({
         "clientHooks": [{"apiVersion": "v1", "kind": "Pod", "types": HOOKS.map(|(name, _)| name)}],
         "interceptors": {"pod-status-syncer": [{"nonResourceURLs": [PROBE_PATH], "verbs": ["get"]}]},
     });
-    Config { json: config.to_string() }
-}
-
-/// Whatever is wrong here, vcluster goes on.
-fn launch(site: Option<Site>, credentials: &Credentials) -> Option<Launch> {
-    match site.filter(|_| Side::BOTH.into_iter().all(|side| credentials.source(side).is_some())) {
-        None => error!(
-            "the fallback is off: vcluster gave no name, namespace or credentials; use a supported release"
-        ),
-        Some(site) if site.host_scopes.is_empty() => {
-            warn!("the fallback is off: this vcluster runs no pods on the host; remove the plugin");
-        }
-        Some(site) => {
-            let pod = ["POD_NAME", "HOSTNAME"].into_iter().find_map(|name| std::env::var(name).ok());
-            let identity = Identity::fallback(pod.as_ref().unwrap_or(&site.vcluster), fastrand::u64(..));
-            return Some(Launch { identity, site, credentials: credentials.clone() });
-        }
-    }
-    None
-}
-
-fn start_fallback(launch: Launch) {
-    let config = config::Config::from_environment();
-    for problem in &config.problems {
-        error!(problem, "plugins.pod-status-syncer.config is bad; correct it in vcluster's values");
-    }
-    if config.has_bad_rule {
-        warn!(
-            "the rules in that config cannot be read, so the fallback copies no custom condition unless it has a daemon's rules"
-        );
-    }
-    tokio::spawn(supervise(Child::Fallback { launch, memory_limit: config.memory_limit() }));
+    JsonMessage { json: config.to_string() }
 }

@@ -1,6 +1,6 @@
-//! The spare: a second process that takes the plugin's place when that is killed or hangs.
+//! The spare: a second process that takes the plugin's place when the plugin is killed or hangs.
 //!
-//! vcluster never tenant_events a dead plugin, and syncs no pods without it. But it dials the same socket again, so
+//! vcluster never restarts a dead plugin, and syncs no pods without it. But vcluster dials the same socket again, so
 //! whoever listens there is the plugin. The plugin restarts a spare that dies, and a spare that has taken over
 //! starts a spare of its own. So either of the two can be lost at any time.
 
@@ -20,20 +20,20 @@ use super::{init::Init, supervisor::send_pulses};
 const HUNG_AFTER: Duration = Duration::from_secs(5);
 const EXIT_POLL: Duration = Duration::from_millis(10);
 
-/// Where the plugin serves, and whom.
+/// The socket that vcluster dials, and the processes at its two ends.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Post {
-    /// Holds the socket. A plugin that ends by design removes it.
+pub struct Endpoint {
+    /// Holds the socket. A plugin that ends by design removes the directory, and then the spare ends too.
     pub directory: PathBuf,
     pub vcluster_pid: u32,
     /// The process that serves.
     pub plugin_pid: u32,
 }
 
-/// Through a pipe, since it holds credentials.
+/// All that the spare needs to take over. It comes through a pipe, since it holds credentials.
 #[derive(Serialize, Deserialize)]
 pub struct Succession {
-    pub post: Post,
+    pub endpoint: Endpoint,
     pub init: Init,
 }
 
@@ -41,7 +41,7 @@ fn pid(number: u32) -> Option<Pid> {
     Pid::from_raw(number.try_into().ok()?)
 }
 
-impl Post {
+impl Endpoint {
     pub fn socket(&self) -> PathBuf {
         self.directory.join("plugin.sock")
     }
@@ -51,7 +51,7 @@ impl Post {
     }
 }
 
-/// Returns once the plugin has ended, and its socket and port are free. `None` if nothing is to follow it.
+/// Returns once the plugin has ended, and its socket and port are free. `None` if the plugin needs no successor.
 pub async fn wait_for_succession() -> Option<Succession> {
     let mut input = BufReader::new(tokio::io::stdin()).lines();
     let mut succession: Succession = serde_json::from_str(&input.next_line().await.ok()??).ok()?;
@@ -66,18 +66,18 @@ pub async fn wait_for_succession() -> Option<Succession> {
     };
     let cause = tokio::select! {
         cause = silence => cause,
-        () = send_pulses() => return None,
+        never = send_pulses() => match never {},
     };
-    let post = &mut succession.post;
+    let endpoint = &mut succession.endpoint;
     // While the plugin is this process's parent, no other process can have its number.
-    while parent_id() == post.plugin_pid {
-        kill_process(pid(post.plugin_pid)?, Signal::KILL).ok();
+    while parent_id() == endpoint.plugin_pid {
+        kill_process(pid(endpoint.plugin_pid)?, Signal::KILL).ok();
         sleep(EXIT_POLL).await;
     }
-    if !post.directory.exists() {
+    if !endpoint.directory.exists() {
         return None;
     }
     warn!(cause, "the spare takes the plugin's place");
-    post.plugin_pid = std::process::id();
+    endpoint.plugin_pid = std::process::id();
     Some(succession)
 }

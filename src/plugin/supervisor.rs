@@ -13,7 +13,6 @@ use std::{
     time::{Duration, Instant},
 };
 
-use serde::{Deserialize, Serialize};
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     process::{self, Command},
@@ -21,28 +20,15 @@ use tokio::{
 };
 use tracing::error;
 
-use super::{init::Credentials, spare::Succession};
-use crate::{
-    client::values::Site,
-    leadership::Identity,
-    sync::{pod::Json, retry},
-};
+use super::{fallback::Launch, spare::Succession};
+use crate::sync::{pod::Json, retry};
 
 const PULSE: Duration = Duration::from_millis(500);
 const STUCK_AFTER: Duration = Duration::from_secs(15);
 /// A run that lasted this long was healthy, and the next failure starts a new backoff.
 const HEALTHY: Duration = Duration::from_secs(30);
-/// After an exit by design, so that even those cannot spin.
-const PAUSE: Duration = Duration::from_millis(100);
-
-/// Through a pipe, since it holds credentials.
-#[derive(Serialize, Deserialize)]
-pub struct Launch {
-    /// The same for each run: the plugin has seen the last one end, so its term may be taken over at once.
-    pub identity: Identity,
-    pub site: Site,
-    pub credentials: Credentials,
-}
+/// The wait after an exit by design, so that even such exits cannot spin.
+const RESTART_PAUSE: Duration = Duration::from_millis(100);
 
 pub enum Child {
     Fallback { launch: Launch, memory_limit: u64 },
@@ -50,7 +36,7 @@ pub enum Child {
 }
 
 impl Child {
-    /// Also its subcommand of `plugin`.
+    /// The name is also the child's subcommand of `plugin`.
     fn name(&self) -> &'static str {
         match self {
             Self::Fallback { .. } => "fallback",
@@ -68,7 +54,7 @@ impl Child {
 }
 
 #[derive(Debug, thiserror::Error)]
-enum Failure {
+enum ChildFailure {
     #[error("it ended with {0}")]
     Ended(ExitStatus),
     #[error("it stood still for {STUCK_AFTER:?}")]
@@ -81,19 +67,21 @@ enum Failure {
 
 /// Runs for ever.
 pub async fn supervise(child: Child) {
-    let (mut failures, mut told) = (0, String::new());
+    let (mut failures, mut logged_cause) = (0, String::new());
     loop {
         let started = Instant::now();
         let result = run(&child).await;
         if started.elapsed() >= HEALTHY {
-            (failures, told) = (0, String::new());
+            failures = 0;
+            logged_cause.clear();
         }
         let Err(failure) = result else {
-            sleep(PAUSE).await;
+            sleep(RESTART_PAUSE).await;
             continue;
         };
-        if std::mem::replace(&mut told, failure.to_string()) != told {
-            error!(cause = told, "the {} has stopped, and will be started again", child.name());
+        if logged_cause != failure.to_string() {
+            logged_cause = failure.to_string();
+            error!(cause = logged_cause, "the {} has stopped, and will be started again", child.name());
         }
         sleep(retry::POD.delay(failures, &mut fastrand::Rng::new())).await;
         failures = failures.saturating_add(1);
@@ -101,7 +89,7 @@ pub async fn supervise(child: Child) {
 }
 
 /// Returns only once the process has ended.
-async fn run(child: &Child) -> Result<(), Failure> {
+async fn run(child: &Child) -> Result<(), ChildFailure> {
     let mut command = Command::new(std::env::current_exe()?);
     command.args(["plugin", child.name()]).stdin(Stdio::piped()).stdout(Stdio::piped());
     // The spare must outlive a plugin that fails.
@@ -112,10 +100,10 @@ async fn run(child: &Child) -> Result<(), Failure> {
         process.start_kill().ok();
     }
     let status = process.wait().await?;
-    watched.and(if status.success() { Ok(()) } else { Err(Failure::Ended(status)) })
+    watched.and(if status.success() { Ok(()) } else { Err(ChildFailure::Ended(status)) })
 }
 
-async fn watch(process: &mut process::Child, child: &Child) -> Result<(), Failure> {
+async fn watch(process: &mut process::Child, child: &Child) -> Result<(), ChildFailure> {
     let (Some(pid), Some(input), Some(output)) = (process.id(), &mut process.stdin, &mut process.stdout)
     else {
         return Ok(());
@@ -127,21 +115,21 @@ async fn watch(process: &mut process::Child, child: &Child) -> Result<(), Failur
             input.write_all(line.as_bytes()).await.ok();
             output.read(&mut [0; 64]).await
         };
-        if timeout(STUCK_AFTER, exchange).await.map_err(|_| Failure::Stuck)?? == 0 {
+        if timeout(STUCK_AFTER, exchange).await.map_err(|_| ChildFailure::Stuck)?? == 0 {
             return Ok(());
         }
         // The limit is kept from here: the kernel's answer to a full container is to kill all that is in it.
         if let &Child::Fallback { memory_limit, .. } = child
             && resident_bytes(pid).is_some_and(|bytes| bytes > memory_limit)
         {
-            return Err(Failure::Memory(memory_limit >> 20));
+            return Err(ChildFailure::Memory(memory_limit >> 20));
         }
         "\n".clone_into(&mut line);
     }
 }
 
-/// The child's side. Runs for ever.
-pub async fn send_pulses() {
+/// The child's side.
+pub async fn send_pulses() -> std::convert::Infallible {
     loop {
         io::stdout().write_all(b"\n").ok();
         sleep(PULSE).await;

@@ -1,7 +1,7 @@
 //! Times that vcluster can encode but not decode. No I/O.
 //!
-//! An API server stores a time whose year, in UTC, is outside 0 to 9999, and vcluster gets it as protobuf.
-//! In a hook's reply that time would fail every reconcile of the pod, its deletion too.
+//! An API server stores a time whose year, in UTC, is outside 0 to 9999, and vcluster gets the time as protobuf. In a
+//! hook's reply that time would fail every reconcile of the pod, its deletion too.
 
 use std::collections::BTreeMap;
 
@@ -16,13 +16,13 @@ const AFTER_THE_YEAR: &str = "-01-01T00:00:00Z";
 
 type Members = BTreeMap<String, Box<RawValue>>;
 
-/// The pod with each such time moved into range. `None` if it has none.
+/// The pod with each time that is out of range moved into range. `None` if there is no such time.
 pub fn repair(pod: &str) -> Option<String> {
     let ends = memchr::memmem::find_iter(pod.as_bytes(), b"Z\"");
     let mut texts = ends.filter_map(|end| pod[..=end].rsplit('"').next());
-    texts.find(|text| in_range(text).is_some())?;
+    texts.find(|text| nearest_in_range(text).is_some())?;
 
-    // Only in these two places does a tenant choose a time. Elsewhere such text is the tenant's own.
+    // A tenant chooses times only in `status` and `managedFields`. Elsewhere, text that looks like a time must stay.
     let mut members: Members = serde_json::from_str(pod).ok()?;
     let mut repaired = false;
     if let Some(status) = members.get_mut("status") {
@@ -55,8 +55,9 @@ fn repair_value(name: &str, value: &mut Value) -> bool {
         Value::Object(map) => map.iter_mut().for_each(|(name, value)| repaired |= repair_value(name, value)),
         Value::String(text) => {
             let is_time = name == "time" || name.ends_with("Time") || name.ends_with("At");
-            if is_time && let Some(time) = in_range(text) {
-                (*text, repaired) = (time.to_owned(), true);
+            if is_time && let Some(time) = nearest_in_range(text) {
+                *text = time.to_owned();
+                repaired = true;
             }
         }
         _ => {}
@@ -65,7 +66,7 @@ fn repair_value(name: &str, value: &mut Value) -> bool {
 }
 
 /// The nearest time that Go can decode, if `text` is a time as Go writes it and is out of range.
-fn in_range(text: &str) -> Option<&'static str> {
+fn nearest_in_range(text: &str) -> Option<&'static str> {
     let (year, _) = text.split_at_checked(text.len().checked_sub(AFTER_THE_YEAR.len())?)?;
     match year.parse::<i64>().ok()? {
         ..0 => Some(EARLIEST),

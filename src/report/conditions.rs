@@ -1,4 +1,4 @@
-//! Sets, reads and errors the kstatus conditions of a PodStatusSync.
+//! Sets the kstatus conditions of a PodStatusSync.
 
 use k8s_openapi::{
     apimachinery::pkg::apis::meta::v1::{Condition, Time},
@@ -18,33 +18,33 @@ pub struct Conditions<'a> {
 }
 
 impl Conditions<'_> {
-    fn get(&mut self, kind: &str) -> Option<&mut Condition> {
-        self.list.iter_mut().find(|condition| condition.type_ == kind)
+    fn get(&mut self, type_: &str) -> Option<&mut Condition> {
+        self.list.iter_mut().find(|condition| condition.type_ == type_)
     }
 
-    fn set(&mut self, kind: &str, holds: bool, reason: &str, message: &str) {
+    fn set(&mut self, type_: &str, holds: bool, reason: &str, message: &str) {
         let mut condition = Condition {
-            type_: kind.to_owned(),
+            type_: type_.to_owned(),
             status: if holds { "True" } else { "False" }.to_owned(),
             reason: reason.to_owned(),
             message: message.to_owned(),
             observed_generation: Some(self.generation),
             last_transition_time: Time(self.now),
         };
-        let Some(current) = self.get(kind) else { return self.list.push(condition) };
+        let Some(current) = self.get(type_) else { return self.list.push(condition) };
         if current.status == condition.status {
             condition.last_transition_time = current.last_transition_time.clone();
         }
         *current = condition;
     }
 
-    /// Work has begun. kstatus forbids being stalled at the same time.
+    /// A reconcile has begun. kstatus forbids `Stalled` at the same time.
     pub fn reconciling(&mut self, reason: &str, message: &str) {
         self.set(RECONCILING, true, reason, message);
         self.set(STALLED, false, "NotStalled", "");
     }
 
-    /// Work has ended, in health or in an error.
+    /// A reconcile has ended, in health or in an error.
     pub fn conclude(&mut self, verdict: &Verdict) {
         let (reason, message) = (verdict.reason.name(), &verdict.message);
         self.set(READY, verdict.is_ready(), reason, message);
@@ -75,7 +75,7 @@ mod tests {
             let now = Timestamp::from_second(second).unwrap();
             let mut conditions = Conditions { list: &mut list, generation: second, now };
             conditions.conclude(&Verdict::new(reason, "why"));
-            let mut since = |kind| conditions.get(kind).unwrap().last_transition_time.0.as_second();
+            let mut since = |type_| conditions.get(type_).unwrap().last_transition_time.0.as_second();
             assert_eq!([since(READY), since(STALLED), since(RECONCILING)], [ready_since, stalled_since, 1]);
         }
     }

@@ -1,4 +1,4 @@
-//! Events on virtual pods: the only thing we say that a tenant can read. They name nothing of the host.
+//! Events on virtual pods: our only output that a tenant can read. They name nothing of the host.
 
 use std::{
     cell::RefCell,
@@ -16,7 +16,7 @@ use tokio::{sync::Notify, time::sleep_until};
 use tracing::warn;
 
 use crate::{
-    client::{Call, Cluster},
+    client::{Cluster, Collection},
     sync::{
         ApiError, Verb,
         engine::cache::Key,
@@ -30,8 +30,8 @@ use crate::{
 
 const RATE: Rate = Rate::new(1, 25);
 const REFRESHES_BETWEEN_REPEATS: u32 = 10;
-/// About what the rate can send in the hour for which a server keeps an Event.
-const BACKLOG: usize = 3600;
+/// About as many Events as [`RATE`] allows in the hour for which a server keeps an Event.
+const MAX_BACKLOG: usize = 3600;
 
 impl TenantEvent {
     fn reason(&self) -> &'static str {
@@ -53,12 +53,10 @@ impl TenantEvent {
             Self::SyncFailing(Side::Host) => {
                 "This pod's conditions cannot be delivered to its node. The sync keeps trying.".to_owned()
             }
-            Self::ConditionsRefused(kinds) => {
-                format!(
-                    "The platform reserves these condition types, so they have no effect: {}",
-                    printable(&kinds.join(", "))
-                )
-            }
+            Self::ConditionsRefused(types) => format!(
+                "The platform reserves these condition types, so they have no effect: {}",
+                printable(&types.join(", "))
+            ),
             Self::ConditionsLimited => format!(
                 "Only {MAX_CONDITIONS} custom conditions reach the node, readiness gates first, \
                  each with at most {MAX_TEXT_BYTES} bytes of reason and of message."
@@ -70,78 +68,79 @@ impl TenantEvent {
 }
 
 #[derive(Default)]
-struct Pending {
+struct EventQueue {
     once: VecDeque<(Key, TenantEvent)>,
-    /// What is left of the last refresh.
+    /// The last refresh's Events that are not sent yet.
     lasting: VecDeque<(Key, TenantEvent)>,
-    /// What has been sent lately, and when.
+    /// When each pod last had an Event for each reason. A lasting Event is not repeated while it is listed here.
     sent: HashMap<(Key, &'static str), Instant>,
 }
 
-impl Pending {
+impl EventQueue {
     fn next(&mut self) -> Option<(Key, TenantEvent)> {
-        let is_due =
-            |(pod, notice): &(Key, TenantEvent)| !self.sent.contains_key(&(pod.clone(), notice.reason()));
-        let next = self.once.pop_front();
-        let (pod, notice) = next.or_else(|| std::iter::from_fn(|| self.lasting.pop_front()).find(is_due))?;
-        self.sent.insert((pod.clone(), notice.reason()), Instant::now());
-        Some((pod, notice))
+        let key = |(pod, event): &(Key, TenantEvent)| (pod.clone(), event.reason());
+        let mut lasting = std::iter::from_fn(|| self.lasting.pop_front());
+        let next =
+            self.once.pop_front().or_else(|| lasting.find(|due| !self.sent.contains_key(&key(due))))?;
+        self.sent.insert(key(&next), Instant::now());
+        Some(next)
     }
 }
 
 /// Each pod has at most one Event for each reason, whose count rises.
 #[derive(Default)]
 pub struct Recorder {
-    pending: RefCell<Pending>,
+    queue: RefCell<EventQueue>,
     added: Notify,
 }
 
 impl Recorder {
-    pub fn once(&self, pod: Key, notice: TenantEvent) {
-        let once = &mut self.pending.borrow_mut().once;
-        once.extend((once.len() < BACKLOG).then_some((pod, notice)));
+    pub fn once(&self, pod: Key, tenant_event: TenantEvent) {
+        let once = &mut self.queue.borrow_mut().once;
+        if once.len() < MAX_BACKLOG {
+            once.push_back((pod, tenant_event));
+        }
         self.added.notify_one();
     }
 
-    /// All that is worth saying after one refresh.
+    /// Replaces the queue of lasting Events with those of a new refresh.
     pub fn lasting(&self, tenant_events: Vec<(Key, TenantEvent)>, refresh_interval: Duration) {
-        let pending = &mut *self.pending.borrow_mut();
-        pending.lasting = tenant_events.into();
-        pending.sent.retain(|_, sent| sent.elapsed() < refresh_interval * REFRESHES_BETWEEN_REPEATS);
+        let queue = &mut *self.queue.borrow_mut();
+        queue.lasting = tenant_events.into();
+        queue.sent.retain(|_, sent| sent.elapsed() < refresh_interval * REFRESHES_BETWEEN_REPEATS);
         self.added.notify_one();
     }
 
     /// Runs for ever.
     pub async fn run(&self, cluster: &Cluster) {
-        let (mut limiter, mut warned) = (Limiter::new(RATE), false);
+        let mut limiter = Limiter::new(RATE);
+        let mut was_failing = false;
         loop {
             sleep_until(limiter.ready_at(Instant::now()).into()).await;
-            let next = self.pending.borrow_mut().next();
-            let Some((pod, notice)) = next else {
+            let next = self.queue.borrow_mut().next();
+            let Some((pod, tenant_event)) = next else {
                 self.added.notified().await;
                 continue;
             };
             limiter.take(Instant::now());
-            match send(cluster, &pod, &notice).await {
-                Ok(()) => warned = false,
-                Err(error) if !std::mem::replace(&mut warned, true) => {
-                    warn!(error = error.to_string(), "cannot record Events for tenants; sync goes on");
-                }
-                Err(_) => {}
+            let result = send(cluster, &pod, &tenant_event).await;
+            if !was_failing && let Err(error) = &result {
+                warn!(error = error.to_string(), "cannot record Events for tenants; sync goes on");
             }
+            was_failing = result.is_err();
         }
     }
 }
 
-/// The same after a restart, a failover or an upgrade, so that the count carries on.
-fn name(pod: &PodId, notice: &TenantEvent) -> String {
+/// The Event's name is the same after a restart, a failover or an upgrade, so that its count carries on.
+fn name(pod: &PodId, tenant_event: &TenantEvent) -> String {
     let stem = pod.name[..pod.name.floor_char_boundary(180)].trim_end_matches(['.', '-']);
-    format!("{stem}.{}.{}", pod.uid, notice.reason().to_ascii_lowercase())
+    format!("{stem}.{}.{}", pod.uid, tenant_event.reason().to_ascii_lowercase())
 }
 
-async fn send(cluster: &Cluster, pod: &PodId, notice: &TenantEvent) -> Result<(), ApiError> {
-    let name = name(pod, notice);
-    let events = format!("/api/v1/namespaces/{}/events", pod.namespace);
+async fn send(cluster: &Cluster, pod: &PodId, tenant_event: &TenantEvent) -> Result<(), ApiError> {
+    let name = name(pod, tenant_event);
+    let events = Collection::inside::<Event>(&pod.namespace);
     let now = Some(Time(Timestamp::now()));
     let event = Event {
         metadata: ObjectMeta { name: Some(name.clone()), ..ObjectMeta::default() },
@@ -154,8 +153,8 @@ async fn send(cluster: &Cluster, pod: &PodId, notice: &TenantEvent) -> Result<()
             ..ObjectReference::default()
         },
         type_: Some("Warning".to_owned()),
-        reason: Some(notice.reason().to_owned()),
-        message: Some(notice.message()),
+        reason: Some(tenant_event.reason().to_owned()),
+        message: Some(tenant_event.message()),
         source: Some(EventSource { component: Some(FIELD_MANAGER.to_owned()), host: None }),
         reporting_component: Some(FIELD_MANAGER.to_owned()),
         count: Some(1),
@@ -163,19 +162,18 @@ async fn send(cluster: &Cluster, pod: &PodId, notice: &TenantEvent) -> Result<()
         last_timestamp: now,
         ..Event::default()
     };
-    match cluster.send(&Call::write(Verb::Create, "events", &events, &event)).await {
+    match cluster.send(&events.create(&event)).await {
         Err(error) if error.code() == Some(409) => {}
         result => return result.map(drop),
     }
 
-    let path = format!("{events}/{name}");
-    let earlier: Event = cluster.fetch(&Call::get("events", path.clone())).await?;
+    let earlier: Event = cluster.fetch(&events.call(Verb::Get, &name)).await?;
     let patch = json!([
         {"op": "add", "path": "/count", "value": earlier.count.unwrap_or(1).saturating_add(1)},
         {"op": "add", "path": "/lastTimestamp", "value": event.last_timestamp},
         {"op": "add", "path": "/message", "value": event.message},
     ]);
-    cluster.send(&Call::write(Verb::JsonPatch, "events", &path, &patch)).await.map(drop)
+    cluster.send(&events.call(Verb::JsonPatch, &name).with(&patch)).await.map(drop)
 }
 
 #[cfg(test)]

@@ -1,11 +1,12 @@
-//! The log lines about the daemon as a whole.
+//! The log lines about a replica as a whole.
+
+use std::mem::discriminant;
 
 use tracing::{error, info, warn};
 
-use super::{Subjects, metrics::Metrics, pod_log, repeats::Repeats};
+use super::{Refresh, Report, Reporter, Standing, pod_log};
 use crate::{
-    controller::{Cause, Origin, Refresh, Report},
-    leadership::{HandoverFault, LeaseOutcome, NAMESPACES_MISSING},
+    leadership::{HandoverFault, Role, command_to_remove_rules},
     sync::{
         ApiError,
         health::Mode,
@@ -15,23 +16,21 @@ use crate::{
     },
 };
 
+pub const NAMESPACES_MISSING: &str = "vcluster's sync.toHost.namespaces puts pods in host namespaces that this \
+    daemon does not watch; add them with --host-namespace or --all-host-namespaces (in the chart, \
+    extraHostNamespaces or allHostNamespaces)";
 const FALLBACK_RIGHTS: &str = "the fallback lacks rights, so only a daemon can sync pod status; copy the rbac lines \
     that the chart or `pod-status-syncer plugin values` prints into plugins.pod-status-syncer in vcluster's values";
 
-pub struct Log<'a> {
-    pub subjects: &'a Subjects<'a>,
-    pub rules: Option<&'a Rules>,
-    pub repeats: &'a Repeats,
-    pub metrics: &'a Metrics,
-}
-
-impl Log<'_> {
-    pub fn write(&self, news: &Report) {
+impl Reporter<'_> {
+    pub(super) fn log(&self, report: &Report) {
         let Self { subjects, repeats, .. } = self;
-        match news {
-            Report::Pod(note) => pod_log::write(note, self.rules, repeats),
-            Report::Connected(watch, earlier) => {
-                earlier.as_ref().inspect(|error| repeats.recovered(error));
+        match report {
+            Report::Pod(report) => pod_log::write(report, self.rules.borrow().as_ref(), repeats),
+            Report::Connected(watch, earlier_error) => {
+                if let Some(error) = earlier_error {
+                    repeats.recovered(error);
+                }
                 let namespace = match watch {
                     PodWatch::Virtual => "*",
                     PodWatch::Host(index) => subjects.host_scopes[*index].name(),
@@ -39,55 +38,87 @@ impl Log<'_> {
                 let side = watch.side();
                 info!(cluster = side.name(), server = subjects.api[side].server, namespace, "connected");
             }
-            Report::WatchInterrupted(_, Some(error)) | Report::Lease(LeaseOutcome::Failed(error))
-                if self.is_fallback_without_rights(error) =>
-            {
-                repeats.warn(error, FALLBACK_RIGHTS);
+            Report::PodWatchInterrupted(_, Some(error)) | Report::WatchFailed(error) => {
+                self.log_failure(error, "cannot watch; retrying");
             }
-            Report::WatchInterrupted(_, Some(error)) => repeats.warn(error, "cannot watch; retrying"),
-            Report::WatchInterrupted(_, None) => {}
+            Report::PodWatchInterrupted(_, None) => {}
             Report::UndecodableObject(side) => {
                 warn!(cluster = side.name(), resource = "pods", "skipping an object that cannot be decoded");
             }
-            Report::Mode(mode) => info!(mode = <&str>::from(mode), "{}", describe(*mode)),
-            Report::State(_) => {}
-            Report::NamespacesMissing => error!("{NAMESPACES_MISSING}"),
-            Report::Warming(rules, origin) => warming(rules.as_ref(), *origin),
-            Report::Cooling(cause) => info!(cause = cooling(*cause), "the fallback stands down"),
-            Report::HandedBack => info!("the plugin has released the Lease for this replica"),
-            Report::HandoverFault(fault @ HandoverFault::PluginDead) => error!("{fault}"),
-            Report::HandoverFault(fault) => warn!("{fault}"),
-            Report::ProbeFailed(error) => repeats.warn(error, "cannot confirm the hand-over; retrying"),
-            Report::NoControlPlanePods => warn!(
-                selector = subjects.control_plane_selector,
-                "no control-plane pod matches the selector, so a replica without the plugin would go unnoticed; \
-                 check --control-plane-selector and --control-plane-namespace"
-            ),
-            Report::Lease(LeaseOutcome::Took) => info!(identity = subjects.identity.0, "took the Lease"),
-            Report::Lease(LeaseOutcome::Failed(error)) => {
-                repeats.warn(error, "cannot take or renew the Lease; retrying")
+            Report::Standing { before, now } => self.log_standing(before.as_ref(), now),
+            Report::WarmingUp { rules, are_recorded, differ_from_config } => {
+                self.log_warm_up(rules.as_ref(), *are_recorded, *differ_from_config);
             }
-            Report::Lease(LeaseOutcome::NotReleased) => {
-                warn!("could not release the Lease; a standby takes over when it runs out");
+            Report::StandingDown(cause) => info!(cause = <&str>::from(cause), "the fallback stands down"),
+            Report::ProbeFailed(error) => repeats.warn(error, "cannot confirm the hand-over; retrying"),
+            Report::TookLease => info!(identity = subjects.identity.text, "took the Lease"),
+            Report::LeaseFailed(error) => self.log_failure(error, "cannot take or renew the Lease; retrying"),
+            Report::LeaseNotReleased => {
+                warn!("could not release the Lease; a standby takes over when it runs out")
             }
             Report::Relisting => info!("relisting and syncing all pods, as requested"),
-            Report::Refreshed(refresh) => self.summary(refresh),
+            Report::Refreshed(refresh) => self.log_summary(refresh),
         }
     }
 
-    fn is_fallback_without_rights(&self, error: &ApiError) -> bool {
-        self.subjects.identity.is_fallback() && error.side == Side::Host && error.code() == Some(403)
+    fn log_failure(&self, error: &ApiError, message: &'static str) {
+        let is_forbidden_on_host = error.side == Side::Host && error.code() == Some(403);
+        let is_fallback = self.subjects.identity.role == Role::Fallback;
+        self.repeats.warn(error, if is_fallback && is_forbidden_on_host { FALLBACK_RIGHTS } else { message });
     }
 
-    fn summary(&self, Refresh { report, mode, .. }: &Refresh) {
-        let (summary, verdict) = (&report.summary, &report.verdict);
+    /// Logs each part of the standing that is new.
+    fn log_standing(&self, before: Option<&Standing>, now: &Standing) {
+        if before.map_or(Mode::Starting, |before| before.mode) != now.mode {
+            info!(mode = <&str>::from(now.mode), "{}", describe(now.mode));
+        }
+        if now.misses_namespaces && !before.is_some_and(|before| before.misses_namespaces) {
+            error!("{NAMESPACES_MISSING}");
+        }
+        if now.sees_no_control_plane && !before.is_some_and(|before| before.sees_no_control_plane) {
+            warn!(
+                selector = self.subjects.control_plane_selector,
+                "no control-plane pod matches the selector, so a replica without the plugin would go unnoticed; \
+                 check --control-plane-selector and --control-plane-namespace"
+            );
+        }
+        let earlier_fault = before.and_then(|before| before.fault.as_ref()).map(discriminant);
+        match now.fault.as_ref().filter(|fault| Some(discriminant(*fault)) != earlier_fault) {
+            Some(fault @ HandoverFault::PluginDead) => error!("{fault}"),
+            Some(fault) => warn!("{fault}"),
+            None => {}
+        }
+    }
+
+    fn log_warm_up(&self, rules: Option<&Rules>, are_recorded: bool, differ_from_config: bool) {
+        let from = if are_recorded { "the last daemon" } else { "plugins.pod-status-syncer.config" };
+        match rules {
+            Some(rules) => {
+                info!(rules = %Json::of(rules).text(), from, "no daemon leads; the fallback starts")
+            }
+            None => warn!(
+                cause = format!("the rules from {from} cannot be read"),
+                "no daemon leads; the fallback starts, but cannot know the rules, and copies no custom condition"
+            ),
+        }
+        if differ_from_config {
+            warn!(
+                command = command_to_remove_rules(self.subjects.namespace, self.subjects.vcluster),
+                "the last daemon's rules stay in force, and plugins.pod-status-syncer.config has others; \
+                 if the daemon is gone for good, remove its rules with this command"
+            );
+        }
+    }
+
+    fn log_summary(&self, Refresh { result, mode, .. }: &Refresh) {
+        let (summary, verdict) = (&result.summary, &result.verdict);
         let not_ready = summary.not_ready_pods.first().map(|pod| format!("{}: {}", pod.pod, pod.reason));
         let drifted =
             summary.drifted_pods.first().map(|pod| format!("{}: {}", pod.pod, pod.fields.join(", ")));
         let repeated_errors = self.repeats.sweep();
         info!(
             mode = <&str>::from(mode),
-            state = <&str>::from(report.state),
+            state = <&str>::from(result.state),
             healthy = verdict.is_ready(),
             reason = verdict.reason.name(),
             pairs = summary.pairs,
@@ -122,41 +153,4 @@ fn describe(mode: Mode) -> &'static str {
         Mode::DryRun => "dry run: writes are only logged",
         Mode::Cold => "the fallback is cold: it follows the Lease, and holds no pods",
     }
-}
-
-fn warming(rules: Option<&Rules>, origin: Origin) {
-    let known =
-        |from: &str| info!(rules = %Json::of(&rules).text(), from, "no daemon leads; the fallback starts");
-    let unknown = |cause: &str| {
-        warn!(
-            cause,
-            "no daemon leads; the fallback starts, but cannot know the rules, and copies no custom condition"
-        );
-    };
-    match origin {
-        Origin::Daemon => known("the last daemon"),
-        Origin::Config => known("plugins.pod-status-syncer.config"),
-        Origin::FirstRelease => unknown("the daemon is of release 0.1.0; upgrade its chart"),
-        Origin::BadConfig => unknown("plugins.pod-status-syncer.config is bad; correct it"),
-        Origin::Unreadable => unknown("it may not list Leases or Deployments; grant that"),
-    }
-}
-
-fn cooling(cause: Cause) -> &'static str {
-    match cause {
-        Cause::LeaseWanted => "a daemon asks for the Lease",
-        Cause::LeaseChanged => "the Lease has changed hands",
-        Cause::DaemonIgnoresLease => "a daemon runs that does not use the Lease",
-        Cause::RulesChanged => "other rules are in force now",
-    }
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, clap::ValueEnum)]
-pub enum LogLevel {
-    Error,
-    Warn,
-    #[default]
-    Info,
-    Debug,
-    Trace,
 }

@@ -1,4 +1,4 @@
-//! Prometheus metrics. Labels are `&'static str` but for the vcluster's own name, so none can hold tenant text.
+//! Prometheus metrics. Labels are `&'static str` but for the vcluster's own name, so no label can hold tenant text.
 
 use std::{
     sync::{
@@ -22,31 +22,28 @@ use prometheus_client::{
 use strum::{IntoStaticStr, VariantArray};
 use tracing_appender::non_blocking::ErrorCounter;
 
-use crate::{
-    controller::{Report, WatchId},
-    leadership::Identity,
-    sync::{
-        engine::PodReport,
-        health::{Mode, Reason, State, Summary, Verdict},
-        pod::{PerSide, Side},
-    },
+use super::{Report, Subjects};
+use crate::sync::{
+    engine::PodReport,
+    health::{Mode, Reason, State, Summary, Verdict},
+    pod::{PerSide, Side},
 };
 
 type Labelled<M, const N: usize = 1> = Family<[(&'static str, &'static str); N], M>;
 
 #[derive(Clone, Copy, IntoStaticStr, VariantArray)]
 #[strum(serialize_all = "snake_case")]
-enum Outcome {
+enum WriteOutcome {
     Success,
     Conflict,
     Refused,
     Error,
 }
 
-/// Written by the sync loop, and read by the admin port's thread.
+/// Written by the controller, and read by the admin port's thread.
 pub struct Metrics {
     registry: Registry,
-    /// These two are read at the moment of a scrape.
+    /// `log_lines` and `contacts` are read at the moment of a scrape.
     log_lines: ErrorCounter,
     contacts: OnceLock<PerSide<Arc<AtomicI64>>>,
     vcluster: Family<[(&'static str, String); 3], Gauge>,
@@ -130,7 +127,7 @@ impl Metrics {
         for side in Side::BOTH {
             metrics.lag.get_or_create_owned(&[("direction", side.direction())]);
             metrics.watch_restarts.get_or_create_owned(&[("cluster", side.name())]);
-            Outcome::VARIANTS.iter().for_each(|outcome| drop(metrics.writes(side, *outcome)));
+            WriteOutcome::VARIANTS.iter().for_each(|outcome| drop(metrics.writes(side, *outcome)));
         }
         metrics.refreshed(&Summary::default(), &Verdict::new(Reason::Starting, ""));
         set_one_of(&metrics.mode, "mode", Mode::Starting);
@@ -138,36 +135,32 @@ impl Metrics {
         metrics
     }
 
-    /// Once the clusters are known. The port is served before that.
-    pub fn attach(
-        &self,
-        vcluster: &str,
-        namespace: &str,
-        identity: &Identity,
-        contacts: PerSide<Arc<AtomicI64>>,
-    ) {
-        let role = if identity.is_fallback() { "fallback" } else { "daemon" };
-        let labels = [("name", vcluster), ("control_plane_namespace", namespace), ("role", role)];
+    /// Once the clusters are known. The admin port is served before that.
+    pub(super) fn attach(&self, Subjects { api, vcluster, namespace, identity, .. }: &Subjects) {
+        let labels =
+            [("name", *vcluster), ("control_plane_namespace", namespace), ("role", identity.role.into())];
         self.vcluster.get_or_create(&labels.map(|(name, value)| (name, value.to_owned()))).set(1);
-        self.contacts.get_or_init(|| contacts);
+        self.contacts.get_or_init(|| PerSide::new(|side| api[side].last_contact.clone()));
     }
 
-    fn writes(&self, target: Side, outcome: Outcome) -> Counter {
+    fn writes(&self, target: Side, outcome: WriteOutcome) -> Counter {
         self.writes.get_or_create_owned(&[("direction", target.direction()), ("outcome", outcome.into())])
     }
 
-    pub fn count(&self, news: &Report) {
-        match news {
+    pub fn count(&self, report: &Report) {
+        match report {
             Report::Pod(PodReport::Wrote { write, lag, .. }) => {
-                self.writes(write.side, Outcome::Success).inc();
+                self.writes(write.side, WriteOutcome::Success).inc();
                 let histogram = self.lag.get_or_create(&[("direction", write.side.direction())]);
-                lag.inspect(|lag| histogram.observe(lag.as_secs_f64()));
+                if let Some(lag) = lag {
+                    histogram.observe(lag.as_secs_f64());
+                }
             }
             Report::Pod(PodReport::WriteRejected { side, error, .. }) => {
-                let outcome = match error {
-                    _ if error.is_stale() => Outcome::Conflict,
-                    _ if error.is_refusal() => Outcome::Refused,
-                    _ => Outcome::Error,
+                let outcome = match (error.is_stale(), error.is_refusal()) {
+                    (true, _) => WriteOutcome::Conflict,
+                    (false, true) => WriteOutcome::Refused,
+                    (false, false) => WriteOutcome::Error,
                 };
                 self.writes(*side, outcome).inc();
             }
@@ -175,17 +168,19 @@ impl Metrics {
             Report::Pod(PodReport::ConditionsRefused { refusals, .. }) => {
                 self.refused.inc_by(refusals.len() as u64);
             }
-            Report::WatchInterrupted(WatchId::Pods(watch), _) => {
-                self.watch_restarts.get_or_create(&[("cluster", watch.side().name())]).inc();
+            Report::PodWatchInterrupted(side, _) => {
+                self.watch_restarts.get_or_create(&[("cluster", side.name())]).inc();
             }
-            Report::Mode(mode) => set_one_of(&self.mode, "mode", *mode),
-            Report::State(state) => self.set_state(*state),
-            Report::Refreshed(refresh) => self.refreshed(&refresh.report.summary, &refresh.report.verdict),
+            Report::Standing { now, .. } => {
+                set_one_of(&self.mode, "mode", now.mode);
+                self.set_state(now.state);
+            }
+            Report::Refreshed(refresh) => self.refreshed(&refresh.result.summary, &refresh.result.verdict),
             _ => {}
         }
     }
 
-    /// After each turn of the sync loop.
+    /// After each turn of the controller.
     pub fn observe(&self, queue_depth: &PerSide<usize>, now: Instant) {
         *self.last_turn.lock() = Some(now);
         for side in Side::BOTH {

@@ -1,132 +1,94 @@
-//! What operators and tenants are told. These only observe: nothing here changes what is written to a pod.
+//! What operators and tenants are told. All of this only observes: nothing here changes what is written to a pod.
 //!
 //! ```text
-//!         ┌─▶ log, metrics
+//!           ┌─▶ log, metrics
 //! Report ───┼─▶ Events on virtual pods
-//!         └─▶ PodStatusSync (publisher) ─▶ ReconcileRequest
+//!           └─▶ PodStatusSync (publisher) ─▶ ReconcileRequest
 //! ```
 
+pub mod admin;
 mod conditions;
 mod events;
 mod log;
-pub mod metrics;
+pub mod logging;
+mod metrics;
 mod pod_log;
 mod publisher;
 mod repeats;
+mod reporter;
 pub mod resource;
 pub mod serve;
 
-use std::{
-    cell::{Cell, RefCell},
-    sync::Arc,
-};
-
-use tokio::sync::{Notify, watch};
-
-pub use log::LogLevel;
+pub use admin::HEARTBEAT;
+pub use log::NAMESPACES_MISSING;
+pub use metrics::Metrics;
 pub use pod_log::skipped;
+pub use reporter::{Reporter, Subjects};
 
-use self::{events::Recorder, log::Log, metrics::Metrics, publisher::Publisher, repeats::Repeats};
 use crate::{
-    client::{Cluster, Scope},
-    controller::Report,
-    leadership::Identity,
+    leadership::HandoverFault,
     sync::{
-        Now,
-        engine::PodReport,
-        health::{Mode, ReconcileRequest, RefreshResult, TenantEvent},
+        ApiError,
+        engine::{PodReport, cache::Key},
+        health::{Mode, RefreshResult, State, TenantEvent},
         plan::Rules,
-        pod::{PerSide, Side},
+        pod::Side,
+        watch::PodWatch,
     },
 };
 
-/// What the reports speak of.
-pub struct Subjects<'a> {
-    pub api: &'a PerSide<Cluster>,
-    pub host_scopes: &'a [Scope],
-    pub identity: &'a Identity,
-    pub control_plane_selector: &'a str,
+/// Something that happened in the controller.
+pub enum Report {
+    Pod(PodReport),
+    /// With the error that this connection ends.
+    Connected(PodWatch, Option<ApiError>),
+    PodWatchInterrupted(Side, Option<ApiError>),
+    /// The watch of the Lease, or of vcluster's own pods.
+    WatchFailed(ApiError),
+    UndecodableObject(Side),
+    Standing {
+        before: Option<Standing>,
+        now: Standing,
+    },
+    /// The fallback starts to list pods. `are_recorded` says that the rules are a daemon's, from the Lease.
+    WarmingUp {
+        rules: Option<Rules>,
+        are_recorded: bool,
+        differ_from_config: bool,
+    },
+    StandingDown(StandDown),
+    ProbeFailed(ApiError),
+    TookLease,
+    LeaseFailed(ApiError),
+    LeaseNotReleased,
+    Relisting,
+    Refreshed(Box<Refresh>),
 }
 
-pub struct Reporter<'a> {
-    subjects: Subjects<'a>,
-    /// The fallback learns its own only when it warms up.
-    rules: RefCell<Option<Rules>>,
-    warming: Notify,
-    metrics: Arc<Metrics>,
-    repeats: Repeats,
-    events: Recorder,
-    reports: watch::Sender<Option<RefreshResult>>,
-    demands: watch::Sender<ReconcileRequest>,
-    leads: Cell<bool>,
+/// Whether a replica writes, and if not, why.
+#[derive(Clone, PartialEq)]
+pub struct Standing {
+    pub mode: Mode,
+    pub state: State,
+    pub fault: Option<HandoverFault>,
+    pub misses_namespaces: bool,
+    /// The plugin answers, but no pod matches the control plane's selector.
+    pub sees_no_control_plane: bool,
 }
 
-impl<'a> Reporter<'a> {
-    pub fn new(subjects: Subjects<'a>, rules: Rules, metrics: Arc<Metrics>) -> Self {
-        let (warming, repeats, events, reports, demands, leads) = Default::default();
-        Self {
-            subjects,
-            rules: Some(rules).into(),
-            warming,
-            metrics,
-            repeats,
-            events,
-            reports,
-            demands,
-            leads,
-        }
-    }
+/// Why the fallback exits, so as to start anew and cold.
+#[derive(Clone, Copy, Debug, PartialEq, strum::IntoStaticStr)]
+pub enum StandDown {
+    #[strum(to_string = "a daemon asks for the Lease")]
+    LeaseWanted,
+    #[strum(to_string = "the Lease has changed hands")]
+    LeaseChanged,
+    #[strum(to_string = "other rules are in force now")]
+    RulesChanged,
+}
 
-    pub fn demands(&self) -> watch::Receiver<ReconcileRequest> {
-        self.demands.subscribe()
-    }
-
-    pub fn observe(&self, leads: bool, queue_depth: PerSide<usize>, now: Now) {
-        self.leads.set(leads);
-        self.metrics.observe(&queue_depth, now.instant);
-    }
-
-    pub fn tell(&self, news: Report) {
-        self.metrics.count(&news);
-        Log {
-            subjects: &self.subjects,
-            rules: self.rules.borrow().as_ref(),
-            repeats: &self.repeats,
-            metrics: &self.metrics,
-        }
-        .write(&news);
-        match news {
-            Report::Pod(PodReport::StrandedPodEnded(pod)) => self.events.once(pod, TenantEvent::Stranded),
-            Report::Pod(PodReport::ConditionsRefused { key, refusals, .. }) => {
-                let kinds = refusals.into_iter().map(|refusal| refusal.kind).collect();
-                self.events.once(key, TenantEvent::ConditionsRefused(kinds));
-            }
-            Report::Warming(rules, _) => {
-                self.rules.replace(rules);
-                self.warming.notify_one();
-            }
-            Report::Refreshed(refresh) => {
-                self.events.lasting(refresh.tenant_events, refresh.report.interval);
-                // What a standby found must not be published once it leads.
-                let is_ours = !matches!(refresh.mode, Mode::Starting | Mode::Standby);
-                self.reports.send_replace(is_ours.then_some(refresh.report));
-            }
-            _ => {}
-        }
-    }
-
-    /// Runs for ever.
-    pub async fn run(&self, namespace: &str, status_resource: Option<&str>) {
-        let publish = async {
-            let Some(name) = status_resource else { return };
-            let Subjects { api, identity, .. } = self.subjects;
-            if identity.is_fallback() {
-                self.warming.notified().await;
-            }
-            let publisher =
-                Publisher { host: &api[Side::Host], namespace, name, identity, repeats: &self.repeats };
-            publisher.run(&self.demands, self.reports.subscribe(), || self.leads.get()).await;
-        };
-        tokio::join!(self.events.run(&self.subjects.api[Side::Virtual]), publish);
-    }
+pub struct Refresh {
+    pub result: RefreshResult,
+    pub mode: Mode,
+    pub tenant_events: Vec<(Key, TenantEvent)>,
 }

@@ -14,11 +14,15 @@ use crate::sync::{
 /// One write can remove thousands of conditions that a tenant forged.
 const LINES_PER_WRITE: usize = 2 * MAX_CONDITIONS;
 
-pub fn write(note: &PodReport, rules: Option<&Rules>, repeats: &Repeats) {
-    match note {
+pub fn write(report: &PodReport, rules: Option<&Rules>, repeats: &Repeats) {
+    match report {
         PodReport::Wrote { write, recovered, .. } => {
-            recovered.as_ref().inspect(|error| repeats.recovered(error));
-            write.work.pair().inspect(|pair| wrote(write.side, pair, &write.update, rules));
+            if let Some(error) = recovered {
+                repeats.recovered(error);
+            }
+            if let Some(pair) = write.work.pair() {
+                wrote(write.side, pair, &write.update, rules);
+            }
         }
         PodReport::WouldWrite(write) => would_write(write),
         PodReport::WriteRejected { side, key, error, lasting: true } => {
@@ -55,14 +59,16 @@ pub fn write(note: &PodReport, rules: Option<&Rules>, repeats: &Repeats) {
              or of {MAX_TEXT_BYTES} bytes for a reason or message"
         ),
         PodReport::ConditionsRefused { key, host_pod, refusals } => {
-            refusals.iter().for_each(|refusal| refused(key, host_pod, refusal));
+            for refusal in refusals {
+                refused(key, host_pod, refusal);
+            }
         }
-        PodReport::Untraced { key, host_pod, kind } => {
-            if repeats.is_first(format!("untraced {}", printable(kind))) {
+        PodReport::Untraced { key, host_pod, type_ } => {
+            if repeats.is_first(format!("untraced {}", printable(type_))) {
                 warn!(
                     pod = %key,
                     %host_pod,
-                    "type" = printable(kind),
+                    "type" = printable(type_),
                     "the host pod's managedFields no longer say who wrote a condition, so it keeps its value; \
                      name the type in --tenant-condition or in --reserved-condition"
                 );
@@ -101,7 +107,7 @@ fn refused(pod: &PodId, host_pod: &PodId, refusal: &Refusal) {
         %pod,
         uid = pod.uid,
         %host_pod,
-        "type" = printable(&refusal.kind),
+        "type" = printable(&refusal.type_),
         writer = printable(refusal.writer.as_deref().unwrap_or("<unknown>")),
         rule = <&str>::from(refusal.owner),
         "refused a tenant's condition: the type is the host's"
@@ -109,29 +115,29 @@ fn refused(pod: &PodId, host_pod: &PodId, refusal: &Refusal) {
 }
 
 fn write_failed(side: Side, pod: &PodId, error: &ApiError, repeats: &Repeats) {
-    // Anything but a verdict on this very pod is one problem, however many pods it stops.
+    // Any error but a refusal of this one pod is a single problem, however many pods it stops.
     let pod_specific = error.is_refusal() && !error.is_denied();
     if repeats.is_first(if pod_specific { format!("{} {pod}", error.kind()) } else { error.kind() }) {
         warn!(cluster = side.name(), %pod, error = error.to_string(), "cannot write pod status; retrying");
     }
 }
 
-fn state(status: &Status, kind: &str) -> String {
-    status.condition(kind).map_or_else(|| "<none>".to_owned(), |condition| printable(&condition.status))
+fn condition_status(status: &Status, type_: &str) -> String {
+    status.condition(type_).map_or_else(|| "<none>".to_owned(), |condition| printable(&condition.status))
 }
 
 fn conditions(update: &Update) -> impl Iterator<Item = &str> {
     update.conditions().take(LINES_PER_WRITE)
 }
 
-fn condition_line(side: Side, pair: &Pair, update: &Update, kind: &str, message: &str) {
+fn condition_line(side: Side, pair: &Pair, update: &Update, type_: &str, message: &str) {
     info!(
         cluster = side.name(),
         pod = %pair.virtual_pod.id,
         host_pod = %pair.host_pod.id,
-        "type" = printable(kind),
-        old = state(&pair.pod(side).status, kind),
-        new = state(&update.wanted, kind),
+        "type" = printable(type_),
+        old = condition_status(&pair.pod(side).status, type_),
+        new = condition_status(&update.wanted, type_),
         "{message}"
     );
 }
@@ -141,35 +147,29 @@ fn wrote(side: Side, pair: &Pair, update: &Update, rules: Option<&Rules>) {
     if side == Side::Virtual {
         debug!(%pod, host_pod = %host.id, fields = update.describe(), "copied status up");
         let owners = std::cell::LazyCell::new(|| pair.owners(rules));
-        let removed = conditions(update).filter(|kind| update.wanted.condition(kind).is_none());
-        for kind in removed.filter(|kind| owners.get(kind) == Some(&Owner::Leaked)) {
-            condition_line(side, pair, update, kind, "removed a leaked host condition");
+        let removed = conditions(update).filter(|type_| update.wanted.condition(type_).is_none());
+        for type_ in removed.filter(|type_| owners.get(type_) == Some(&Owner::Leaked)) {
+            condition_line(side, pair, update, type_, "removed a leaked host condition");
         }
         return;
     }
-    for kind in conditions(update) {
-        let pushed = update.wanted.condition(kind).is_some();
-        condition_line(
-            side,
-            pair,
-            update,
-            kind,
-            if pushed { "pushed a condition" } else { "removed a condition" },
-        );
+    for type_ in conditions(update) {
+        let pushed = update.wanted.condition(type_).is_some();
+        let message = if pushed { "pushed a condition" } else { "removed a condition" };
+        condition_line(side, pair, update, type_, message);
     }
 }
 
 fn would_write(Write { side, key, work, update, .. }: &Write) {
-    match work.pair() {
-        Some(pair) if *side == Side::Host => {
-            conditions(update)
-                .for_each(|kind| condition_line(*side, pair, update, kind, "would write a condition"));
+    if *side == Side::Host
+        && let Some(pair) = work.pair()
+    {
+        for type_ in conditions(update) {
+            condition_line(*side, pair, update, type_, "would write a condition");
         }
-        _ if update.subjects.is_empty() => {}
-        pair => {
-            let host_pod = pair.map(|pair| pair.host_pod.id.to_string());
-            info!(cluster = side.name(), pod = %key, host_pod, fields = update.describe(), "would write status");
-        }
+    } else if !update.subjects.is_empty() {
+        let host_pod = work.pair().map(|pair| pair.host_pod.id.to_string());
+        info!(cluster = side.name(), pod = %key, host_pod, fields = update.describe(), "would write status");
     }
 }
 
@@ -180,7 +180,7 @@ fn rival(write: &Write, repeats: &Repeats) {
     }
     let authors = &write.target().authors;
     let rival = update.subjects.iter().find_map(|subject| match subject {
-        Subject::Condition(kind) => authors.condition_editor(kind),
+        Subject::Condition(type_) => authors.condition_editor(type_),
         Subject::Field(_) => authors.field_editor.as_deref(),
     });
     warn!(

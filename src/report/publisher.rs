@@ -7,7 +7,6 @@
 use std::{ops::ControlFlow, time::Duration};
 
 use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
-use kube::Resource;
 use serde::Deserialize;
 use serde_json::json;
 use tokio::{sync::watch, time::sleep};
@@ -19,7 +18,7 @@ use super::{
     resource::{PodStatusSync, SyncSpec, SyncStatus},
 };
 use crate::{
-    client::{Call, Cluster, watch::Collection},
+    client::{Cluster, Collection},
     leadership::Identity,
     sync::{
         Verb, duration,
@@ -30,12 +29,12 @@ use crate::{
     },
 };
 
-/// However short the refresh interval is.
+/// The least time between two heartbeats, however short the refresh interval is.
 const HEARTBEAT_SECONDS: i64 = 30;
 
 #[derive(Clone, Debug)]
-struct Object {
-    stamp: RequestId,
+struct SyncObject {
+    id: RequestId,
     resource_version: String,
     interval: Option<Result<Duration, String>>,
     status: SyncStatus,
@@ -59,15 +58,15 @@ struct Metadata {
 struct Stored {
     metadata: Metadata,
     spec: SyncSpec,
-    /// Read apart: a status that someone has mangled is simply written anew.
+    /// Decoded apart from the rest, so that a status which someone has mangled is simply written anew.
     status: serde_json::Value,
 }
 
-impl Object {
+impl SyncObject {
     fn read(raw: &RawObject) -> Self {
         let Stored { metadata, spec, status } = serde_json::from_slice(raw.json).unwrap_or_default();
         Self {
-            stamp: RequestId {
+            id: RequestId {
                 uid: raw.id.uid.clone(),
                 generation: metadata.generation,
                 request: metadata.annotations.requested_at,
@@ -79,55 +78,56 @@ impl Object {
     }
 
     fn has_new_request(&self) -> bool {
-        self.stamp.request.is_some() && self.stamp.request != self.status.last_handled_reconcile_at
+        self.id.request.is_some() && self.id.request != self.status.last_handled_reconcile_at
     }
 
-    fn demand(&self) -> ReconcileRequest {
+    fn reconcile_request(&self) -> ReconcileRequest {
         let interval = self.interval.clone().and_then(Result::ok);
-        ReconcileRequest { stamp: self.stamp.clone(), relist: self.has_new_request(), interval }
+        ReconcileRequest { id: self.id.clone(), relist: self.has_new_request(), interval }
     }
 
-    /// The status to write, if it differs. There is no report before the first sync.
+    /// The status to write, if it differs. There is no result before the first sync.
     fn next_status(
         &self,
-        report: Option<&RefreshResult>,
+        result: Option<&RefreshResult>,
         writer: &Identity,
         now: Timestamp,
     ) -> Option<SyncStatus> {
         let mut status = self.status.clone();
-        let generation = self.stamp.generation;
+        let generation = self.id.generation;
         let observed = status.observed_generation.unwrap_or(0).max(0);
         let mut conditions = Conditions { list: &mut status.conditions, generation, now };
-        match report {
-            Some(report) if report.stamp == self.stamp => {
+        match result {
+            Some(result) if result.id == self.id => {
                 let invalid = self.interval.clone().and_then(Result::err);
                 let invalid =
-                    invalid.map(|cure| Verdict::new(Reason::InvalidSpec, format!("spec.interval: {cure}")));
-                conditions.conclude(invalid.as_ref().unwrap_or(&report.verdict));
+                    invalid.map(|hint| Verdict::new(Reason::InvalidSpec, format!("spec.interval: {hint}")));
+                conditions.conclude(invalid.as_ref().unwrap_or(&result.verdict));
                 status.observed_generation = Some(generation);
-                status.summary = Some(report.summary.clone());
+                status.summary = Some(result.summary.clone());
                 status.last_handled_reconcile_at =
-                    self.stamp.request.clone().or(status.last_handled_reconcile_at);
-                status.state = Some(<&str>::from(report.state).to_owned());
-                status.writer = Some(writer.describe());
-                self.beat(&mut status, report);
+                    self.id.request.clone().or(status.last_handled_reconcile_at);
+                status.state = Some(<&str>::from(result.state).to_owned());
+                status.writer = Some(writer.to_string());
+                self.set_heartbeat(&mut status, result);
             }
-            _ if observed != generation && (observed > 0 || report.is_some()) => {
-                let message = format!("moving from generation {observed} to generation {generation}");
-                conditions.reconciling("NewGeneration", &message);
+            _ => {
+                if observed != generation && (observed > 0 || result.is_some()) {
+                    let message = format!("moving from generation {observed} to generation {generation}");
+                    conditions.reconciling("NewGeneration", &message);
+                } else if self.has_new_request() {
+                    conditions.reconciling("Requested", "relisting and syncing all pods");
+                }
             }
-            _ if self.has_new_request() => {
-                conditions.reconciling("Requested", "relisting and syncing all pods")
-            }
-            _ => {}
         }
         (status != self.status).then_some(status)
     }
 
-    /// With any other change, or when it is due. It has the report's time, so one report is one write at most.
-    fn beat(&self, status: &mut SyncStatus, report: &RefreshResult) {
-        let second = report.time.as_second();
-        let interval = i64::try_from(report.interval.as_secs()).unwrap_or_default().max(HEARTBEAT_SECONDS);
+    /// The heartbeat goes along with any other change, or else when it is due. It has the result's time, so that one
+    /// result causes one write at most.
+    fn set_heartbeat(&self, status: &mut SyncStatus, result: &RefreshResult) {
+        let second = result.time.as_second();
+        let interval = i64::try_from(result.interval.as_secs()).unwrap_or_default().max(HEARTBEAT_SECONDS);
         let last = self.status.heartbeat_time.as_ref().map(|time| time.0.as_second());
         if *status != self.status || last.is_none_or(|last| (second - last).abs() >= HEARTBEAT_SECONDS) {
             let at = |second| Timestamp::from_second(second).ok().map(Time);
@@ -149,30 +149,28 @@ impl Publisher<'_> {
     /// Runs for ever.
     pub async fn run(
         &self,
-        demands: &watch::Sender<ReconcileRequest>,
-        mut reports: watch::Receiver<Option<RefreshResult>>,
+        requests: &watch::Sender<ReconcileRequest>,
+        mut results: watch::Receiver<Option<RefreshResult>>,
         may_write: impl Fn() -> bool,
     ) {
-        let (seen, mut objects) = watch::channel(None::<Object>);
+        let (seen, mut objects) = watch::channel(None::<SyncObject>);
         let publish = async {
-            let (mut failures, mut last_written) = (0, None);
+            let mut failures = 0;
             loop {
                 let object = objects.borrow_and_update().clone();
-                let report = reports.borrow_and_update().clone();
+                let result = results.borrow_and_update().clone();
                 let written = match &object {
-                    Some(object) if may_write() => {
-                        self.write(object, report.as_ref(), &mut last_written).await
-                    }
+                    Some(object) if may_write() => self.write(object, result.as_ref()).await,
                     _ => true,
                 };
                 failures = if written { 0 } else { failures + 1 };
-                let demand = object.as_ref().map(Object::demand).unwrap_or_default();
-                if demand.stamp != demands.borrow().stamp {
-                    demands.send_replace(demand);
+                let request = object.as_ref().map(SyncObject::reconcile_request).unwrap_or_default();
+                if request.id != requests.borrow().id {
+                    requests.send_replace(request);
                 }
                 tokio::select! {
                     _ = objects.changed() => {}
-                    _ = reports.changed() => {}
+                    _ = results.changed() => {}
                     () = sleep(retry::POD.delay(failures, &mut fastrand::Rng::new())), if !written => {}
                 }
             }
@@ -180,15 +178,15 @@ impl Publisher<'_> {
         tokio::join!(self.follow(&seen), publish);
     }
 
-    fn path(&self) -> String {
-        PodStatusSync::url_path(&(), Some(self.namespace))
+    fn collection(&self) -> Collection {
+        Collection::inside::<PodStatusSync>(self.namespace)
     }
 
-    async fn follow(&self, seen: &watch::Sender<Option<Object>>) {
-        let collection = Collection::named("podstatussyncs", self.path(), self.name);
+    async fn follow(&self, seen: &watch::Sender<Option<SyncObject>>) {
+        let collection = self.collection().named(self.name);
         let name = format!("{}/{}", self.namespace, self.name);
         let (mut listed, mut was_present) = (None, None);
-        let mut update = |object: Option<Object>| {
+        let mut update = |object: Option<SyncObject>| {
             match (was_present.replace(object.is_some()), &object) {
                 (None | Some(true), None) => warn!(
                     name,
@@ -203,9 +201,9 @@ impl Publisher<'_> {
         let sink = |event: Event| {
             match event {
                 Event::ListStarted => listed = None,
-                Event::Listed(raw) => listed = Some(Object::read(&raw)),
+                Event::Listed(raw) => listed = Some(SyncObject::read(&raw)),
                 Event::ListDone => update(listed.take()),
-                Event::Changed(raw) => update(Some(Object::read(&raw))),
+                Event::Changed(raw) => update(Some(SyncObject::read(&raw))),
                 Event::Deleted(_) => update(None),
                 Event::Interrupted(Some(error)) if error.is_not_found() => update(None),
                 Event::Interrupted(Some(error)) => self.repeats.warn(error, "cannot watch; retrying"),
@@ -217,32 +215,20 @@ impl Publisher<'_> {
     }
 
     /// Returns `false` if the write should be tried again.
-    async fn write(
-        &self,
-        object: &Object,
-        report: Option<&RefreshResult>,
-        last_written: &mut Option<SyncStatus>,
-    ) -> bool {
-        let status = object.next_status(report, self.identity, Timestamp::now());
-        // An older CRD drops the fields that it lacks, and they would be written again.
-        let is_pruned =
-            |status: &SyncStatus| object.status.writer.is_none() && last_written.as_ref() == Some(status);
-        let Some(status) = status.filter(|status| !is_pruned(status)) else { return true };
+    async fn write(&self, object: &SyncObject, result: Option<&RefreshResult>) -> bool {
+        let Some(status) = object.next_status(result, self.identity, Timestamp::now()) else { return true };
         let patch = json!([
             {"op": "add", "path": "/metadata/resourceVersion", "value": object.resource_version},
             {"op": "add", "path": "/status", "value": status},
         ]);
-        let path = format!("{}/{}/status", self.path(), self.name);
-        match self.host.send(&Call::write(Verb::JsonPatch, "podstatussyncs/status", &path, &patch)).await {
+        let call = self.collection().call(Verb::JsonPatch, self.name).status().with(&patch);
+        match self.host.send(&call).await {
             // After a conflict, the watch brings the newer object.
             Err(error) if !error.is_stale() => {
                 self.repeats.warn(&error, "cannot update the PodStatusSync; sync goes on");
                 false
             }
-            result => {
-                *last_written = result.is_ok().then_some(status);
-                true
-            }
+            _ => true,
         }
     }
 }

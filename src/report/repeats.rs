@@ -8,16 +8,16 @@ use tracing::{info, warn};
 
 use crate::sync::ApiError;
 
-/// Longer than any backoff, so that the next retry still counts as a repeat.
+/// A problem ends after this long without a repeat. Longer than any backoff, so that a retry counts as a repeat.
 const QUIET: Duration = Duration::from_secs(90);
-/// A recovery that does not last this long is none.
+/// A problem that is back this soon after a recovery counts as a repeat.
 const QUIET_AFTER_RECOVERY: Duration = Duration::from_secs(3);
 
 #[derive(Default)]
-pub struct Repeats(Mutex<State>);
+pub struct Repeats(Mutex<Problems>);
 
 #[derive(Default)]
-struct State {
+struct Problems {
     open: HashMap<String, Problem>,
     since_sweep: u64,
 }
@@ -28,13 +28,14 @@ struct Problem {
 }
 
 impl Repeats {
-    /// Whether `key` is news. Otherwise it has been counted.
+    /// Whether `key` names a new problem. If not, the repeat is counted.
     pub fn is_first(&self, key: String) -> bool {
-        let (mut state, now) = (self.0.lock(), Instant::now());
-        let earlier = state.open.get(&key).filter(|problem| problem.over_at > now);
+        let mut problems = self.0.lock();
+        let now = Instant::now();
+        let earlier = problems.open.get(&key).filter(|problem| problem.over_at > now);
         let repeats = earlier.map_or(0, |problem| problem.repeats + 1);
-        state.open.insert(key, Problem { repeats, over_at: now + QUIET });
-        state.since_sweep += u64::from(repeats > 0);
+        problems.open.insert(key, Problem { repeats, over_at: now + QUIET });
+        problems.since_sweep += u64::from(repeats > 0);
         repeats == 0
     }
 
@@ -50,14 +51,15 @@ impl Repeats {
         }
     }
 
-    /// Closes what has stopped, and returns the number of repeats since the last sweep.
+    /// Closes the problems that have stopped, and returns the number of repeats since the last sweep.
     pub fn sweep(&self) -> u64 {
-        let (mut state, now) = (self.0.lock(), Instant::now());
-        for (key, problem) in state.open.extract_if(|_, problem| problem.over_at <= now) {
+        let mut problems = self.0.lock();
+        let now = Instant::now();
+        for (key, problem) in problems.open.extract_if(|_, problem| problem.over_at <= now) {
             if problem.repeats > 0 {
                 info!(problem = key, repeats = problem.repeats, "a repeating problem has stopped");
             }
         }
-        std::mem::take(&mut state.since_sweep)
+        std::mem::take(&mut problems.since_sweep)
     }
 }

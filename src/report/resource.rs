@@ -75,7 +75,7 @@ pub fn definition() -> CustomResourceDefinition {
     let mut crd = PodStatusSync::crd();
     let schemas = crd.spec.versions.iter_mut().filter_map(|v| v.schema.as_mut()?.open_api_v3_schema.as_mut());
     for properties in schemas.filter_map(|schema| schema.properties.as_mut()) {
-        // Without a generation to compare, kstatus would call an object that nobody serves current.
+        // With no `observedGeneration` to compare, kstatus would call an object `Current` that no daemon serves.
         for (name, default) in [("spec", json!({})), ("status", json!({"observedGeneration": -1}))] {
             properties.entry(name.to_owned()).or_default().default = Some(JSON(default));
         }

@@ -1,5 +1,4 @@
-//! Serves HTTP on a port that tenants can reach: in bounded memory, and on a thread of its own,
-//! so that no flood of requests delays the real work.
+//! Serves HTTP on a thread of its own, so that no flood of requests delays the real work.
 
 use std::{cell::Cell, collections::VecDeque, io, time::Duration};
 
@@ -18,8 +17,20 @@ const HEADER_BYTES: usize = 16 * 1024;
 /// Between two requests on one connection. A thread shares the CPU limit with the rest of the process.
 const SPACING: Duration = Duration::from_millis(250);
 
-/// Serves until the process ends.
-pub fn serve(listener: std::net::TcpListener, routes: Router) -> io::Result<()> {
+/// For a port that tenants can connect to: memory and CPU are bounded. Serves until the process ends.
+pub fn serve_untrusted(listener: std::net::TcpListener, routes: Router) -> io::Result<()> {
+    serve_with(listener, async |listener| accept(listener, routes).await)
+}
+
+/// For a loopback port behind vcluster's proxy, which would pass a dropped connection on as an error.
+pub fn serve_behind_proxy(listener: std::net::TcpListener, routes: Router) -> io::Result<()> {
+    serve_with(listener, async |listener| axum::serve(listener, routes).await.unwrap_or_default())
+}
+
+fn serve_with(
+    listener: std::net::TcpListener,
+    serve: impl AsyncFnOnce(TcpListener) + Send + 'static,
+) -> io::Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     listener.set_nonblocking(true)?;
     let listener = {
@@ -27,10 +38,10 @@ pub fn serve(listener: std::net::TcpListener, routes: Router) -> io::Result<()> 
         TcpListener::from_std(listener)?
     };
     let thread = std::thread::Builder::new().name("http".to_owned());
-    thread.spawn(move || LocalSet::new().block_on(&runtime, accept(listener, routes))).map(drop)
+    thread.spawn(move || LocalSet::new().block_on(&runtime, serve(listener))).map(drop)
 }
 
-/// The oldest connection makes room, so that hoarding them cannot lock probes out.
+/// The oldest connection makes room, so that a client which hoards connections cannot lock the kubelet out.
 async fn accept(listener: TcpListener, routes: Router) {
     let mut open = VecDeque::<JoinHandle<()>>::new();
     loop {
@@ -40,8 +51,10 @@ async fn accept(listener: TcpListener, routes: Router) {
             continue;
         };
         open.retain(|connection| !connection.is_finished());
-        if open.len() == CONNECTIONS {
-            open.pop_front().inspect(JoinHandle::abort);
+        if open.len() == CONNECTIONS
+            && let Some(oldest) = open.pop_front()
+        {
+            oldest.abort();
         }
         open.push_back(tokio::task::spawn_local(answer(socket, routes.clone())));
     }

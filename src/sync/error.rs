@@ -19,7 +19,7 @@ pub enum Failure {
         message: String,
         invalid_fields: Vec<String>,
         retry_after: Option<Duration>,
-        /// A webhook or a policy chooses the code and the details of its refusal, and a tenant can have one.
+        /// A webhook or a policy refused. It chooses the code and the details, and may be a tenant's.
         from_admission: bool,
     },
 }
@@ -28,18 +28,18 @@ pub enum Failure {
 #[serde(default)]
 struct StatusBody {
     message: String,
-    details: Details,
+    details: StatusDetails,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Details {
-    causes: Vec<Cause>,
+struct StatusDetails {
+    causes: Vec<StatusCause>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Cause {
+struct StatusCause {
     field: String,
 }
 
@@ -62,30 +62,36 @@ impl Failure {
     }
 }
 
-/// Cheap to clone, since one outage is recorded on every pod that it stops.
+/// Cheap to clone, since one outage is recorded on every pod that the outage stops.
 #[derive(Clone, Debug, PartialEq)]
-pub struct ApiError(Arc<Failed>);
+pub struct ApiError(Arc<FailedRequest>);
 
 #[derive(Debug, PartialEq)]
-pub struct Failed {
+pub struct FailedRequest {
     pub side: Side,
     server: String,
     pub verb: Verb,
-    pub resource: &'static str,
+    pub resource: String,
     pub failure: Failure,
 }
 
 impl std::ops::Deref for ApiError {
-    type Target = Failed;
+    type Target = FailedRequest;
 
-    fn deref(&self) -> &Failed {
+    fn deref(&self) -> &FailedRequest {
         &self.0
     }
 }
 
 impl ApiError {
-    pub fn new(side: Side, server: &str, verb: Verb, resource: &'static str, failure: Failure) -> Self {
-        Self(Arc::new(Failed { side, server: server.to_owned(), verb, resource, failure }))
+    pub fn new(side: Side, server: &str, verb: Verb, resource: &str, failure: Failure) -> Self {
+        Self(Arc::new(FailedRequest {
+            side,
+            server: server.to_owned(),
+            verb,
+            resource: resource.to_owned(),
+            failure,
+        }))
     }
 
     pub fn code(&self) -> Option<u16> {
@@ -99,7 +105,7 @@ impl ApiError {
         matches!(self.code(), Some(401 | 403))
     }
 
-    /// The client is turned away, whichever object it names.
+    /// The server turns the client away, whichever object the request names.
     pub fn lacks_rights(&self) -> bool {
         matches!(self.failure, Failure::Status { code: 401 | 403, from_admission: false, .. })
     }
@@ -118,7 +124,7 @@ impl ApiError {
         matches!(&self.failure, Failure::Status { code: 429 | 503, from_admission: false, .. })
     }
 
-    /// What a busy server, or a proxy before it, may answer to a share of all requests.
+    /// A busy server, or a proxy in front of it, may give this answer to a share of all requests.
     pub fn is_throttled(&self) -> bool {
         matches!(self.code(), Some(429 | 500..))
     }
@@ -147,7 +153,7 @@ impl ApiError {
         }
     }
 
-    /// Equal for errors that an operator would call the same one.
+    /// Equal for errors that an operator would call the same problem.
     pub fn kind(&self) -> String {
         match self.code() {
             Some(code) => format!("{} {code} {} {}", self.side, self.verb.name(), self.resource),
@@ -161,7 +167,7 @@ impl std::error::Error for ApiError {}
 
 impl fmt::Display for ApiError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Failed { side, server, verb, resource, failure } = &**self;
+        let FailedRequest { side, server, verb, resource, failure } = &**self;
         let verb = verb.name();
         write!(f, "the {side} cluster at {server} ")?;
         match failure {
@@ -184,7 +190,7 @@ impl fmt::Display for ApiError {
                 if message.is_empty() || message.contains("cannot ") =>
             {
                 write!(f, "forbids {verb} {resource} (403); grant that verb on that resource")?;
-                // RBAC's own words add the user and the namespace, after the name of one object.
+                // RBAC's message names one object, which is dropped, and then the user and the namespace.
                 message.split_once("forbidden: ").map_or(Ok(()), |(_, who)| write!(f, ": {who}"))
             }
             Failure::Status { code, message, .. } => {

@@ -16,6 +16,7 @@ pub mod pod;
 pub mod quantity;
 pub mod rate_limit;
 pub mod retry;
+mod scope;
 pub mod text;
 pub mod watch;
 
@@ -24,6 +25,7 @@ use std::time::{Duration, Instant};
 use k8s_openapi::jiff::Timestamp;
 
 pub use error::{ApiError, Failure};
+pub use scope::Scope;
 
 /// The time, which the pure parts are given and never read.
 #[derive(Clone, Copy, Debug)]

@@ -1,10 +1,8 @@
 //! Quantities as Kubernetes writes them, such as `500m` or `2Gi`.
 
 pub fn parse(text: &str) -> Option<f64> {
-    let binary = ["Ki", "Mi", "Gi", "Ti", "Pi", "Ei"]
-        .into_iter()
-        .zip(1..)
-        .map(|(unit, power)| (unit, 1024_f64.powi(power)));
+    let binary = ["Ki", "Mi", "Gi", "Ti", "Pi", "Ei"].into_iter().zip(1..);
+    let binary = binary.map(|(unit, power)| (unit, 1024_f64.powi(power)));
     let decimal = ["n", "u", "m", "", "k", "M", "G", "T", "P", "E"].into_iter().zip(-3..);
     let mut units = binary.chain(decimal.map(|(unit, power)| (unit, 1000_f64.powi(power))));
     units

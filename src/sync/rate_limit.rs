@@ -15,39 +15,39 @@ impl Rate {
     }
 }
 
-/// When everything taken so far will have been earned.
+/// A token bucket, stored as the time at which it will be full again.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Pace(Option<Instant>);
+pub struct TokenBucket(Option<Instant>);
 
-impl Pace {
+impl TokenBucket {
     /// The earliest time for the next request: `now`, unless the burst is used up.
     pub fn next(self, rate: Rate, now: Instant) -> Instant {
-        let owed = self.0.map_or(Duration::ZERO, |earned| earned.saturating_duration_since(now));
+        let owed = self.0.map_or(Duration::ZERO, |full_at| full_at.saturating_duration_since(now));
         now + owed.saturating_sub(rate.spacing * rate.burst.saturating_sub(1))
     }
 
     pub fn take(&mut self, rate: Rate, now: Instant) {
-        self.0 = Some(self.0.map_or(now, |earned| earned.max(now)) + rate.spacing);
+        self.0 = Some(self.0.map_or(now, |full_at| full_at.max(now)) + rate.spacing);
     }
 }
 
-/// A rate with its state.
+/// A bucket that carries its own rate.
 pub struct Limiter {
     rate: Rate,
-    pace: Pace,
+    bucket: TokenBucket,
 }
 
 impl Limiter {
     pub fn new(rate: Rate) -> Self {
-        Self { rate, pace: Pace::default() }
+        Self { rate, bucket: TokenBucket::default() }
     }
 
     pub fn ready_at(&self, now: Instant) -> Instant {
-        self.pace.next(self.rate, now)
+        self.bucket.next(self.rate, now)
     }
 
     pub fn take(&mut self, now: Instant) {
-        self.pace.take(self.rate, now);
+        self.bucket.take(self.rate, now);
     }
 }
 
@@ -57,11 +57,11 @@ mod tests {
 
     #[test]
     fn a_burst_is_free_then_requests_are_spaced_and_rest_earns_one_burst_at_most() {
-        let (rate, mut pace) = (Rate::new(10, 3), Pace::default());
+        let (rate, mut bucket) = (Rate::new(10, 3), TokenBucket::default());
         for now in [Instant::now(), Instant::now() + Duration::from_secs(3600)] {
             let waits = [(); 5].map(|()| {
-                let wait = pace.next(rate, now) - now;
-                pace.take(rate, now);
+                let wait = bucket.next(rate, now) - now;
+                bucket.take(rate, now);
                 wait.as_millis()
             });
             assert_eq!(waits, [0, 0, 0, 100, 200]);

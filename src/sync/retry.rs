@@ -17,8 +17,8 @@ pub const POD: Backoff = Backoff { first: Duration::from_millis(250), longest: D
 pub const RIVAL: Backoff = Backoff { first: Duration::from_secs(1), longest: Duration::from_secs(30) };
 
 impl Backoff {
-    /// The wait after `earlier` failures in a row and one more, within 25% either way.
-    /// The jitter is ours, because the crate's cannot be seeded.
+    /// The wait after a failure that follows `earlier` failures in a row, within 25% either way. The jitter is added
+    /// here, because the crate's jitter cannot be seeded.
     pub fn delay(self, earlier: u32, rng: &mut Rng) -> Duration {
         let mut delays = ExponentialBackoffBuilder::new()
             .with_initial_interval(self.first)

@@ -1,18 +1,18 @@
-//! Outside text, made safe for logs, events and terminals.
+//! Untrusted text, made safe for logs, Events and terminals.
 
 const MAX_CHARS: usize = 400;
 
 /// Escapes whatever could start a line, move a cursor or reorder text, and bounds the length.
 pub fn printable(text: &str) -> String {
     let mut safe = String::new();
-    for (index, character) in text.chars().enumerate() {
+    let mut characters = text.chars();
+    for character in characters.by_ref().take(MAX_CHARS) {
         match character {
-            _ if index == MAX_CHARS => return safe + "...",
             ' '..='~' => safe.push(character),
             _ => safe.extend(character.escape_debug()),
         }
     }
-    safe
+    if characters.next().is_some() { safe + "..." } else { safe }
 }
 
 /// The innermost cause of an error, which is the one that a person can act on.

@@ -48,8 +48,8 @@ impl Fixture {
         self.push("/metadata/managedFields", json!({"manager": manager, "fieldsV1": {"f:status": status}}))
     }
 
-    fn condition_owned_by(self, manager: &str, kind: &str, fields: Value) -> Self {
-        self.owned_by(manager, json!({"f:conditions": {format!("k:{}", json!({"type": kind})): fields}}))
+    fn condition_owned_by(self, manager: &str, type_: &str, fields: Value) -> Self {
+        self.owned_by(manager, json!({"f:conditions": {format!("k:{}", json!({"type": type_})): fields}}))
     }
 
     pub fn spec_written_by(self, manager: &str) -> Self {
@@ -62,8 +62,8 @@ impl Fixture {
             .metadata("deletionGracePeriodSeconds", json!(grace_seconds))
     }
 
-    pub fn gate(self, kind: &str) -> Self {
-        self.push("/spec/readinessGates", json!({"conditionType": kind}))
+    pub fn gate(self, type_: &str) -> Self {
+        self.push("/spec/readinessGates", json!({"conditionType": type_}))
     }
 
     pub fn phase(self, phase: &str, manager: &str) -> Self {
@@ -74,23 +74,23 @@ impl Fixture {
         self.push("/status/conditions", condition)
     }
 
-    pub fn condition(self, kind: &str, status: &str, creator: &str) -> Self {
-        self.raw_condition(json!({"type": kind, "status": status})).created_by(kind, creator)
+    pub fn condition(self, type_: &str, status: &str, creator: &str) -> Self {
+        self.raw_condition(json!({"type": type_, "status": status})).created_by(type_, creator)
     }
 
-    pub fn created_by(self, kind: &str, manager: &str) -> Self {
-        self.condition_owned_by(manager, kind, json!({".": {}, "f:type": {}}))
+    pub fn created_by(self, type_: &str, manager: &str) -> Self {
+        self.condition_owned_by(manager, type_, json!({".": {}, "f:type": {}}))
     }
 
-    pub fn edited_by(self, kind: &str, manager: &str) -> Self {
-        self.condition_owned_by(manager, kind, json!({"f:status": {}}))
+    pub fn edited_by(self, type_: &str, manager: &str) -> Self {
+        self.condition_owned_by(manager, type_, json!({"f:status": {}}))
     }
 
     /// Our server-side apply holds the type and these other fields.
-    pub fn applied(self, kind: &str, fields: &[&str]) -> Self {
+    pub fn applied(self, type_: &str, fields: &[&str]) -> Self {
         let fields = fields.iter().map(|field| format!("f:{field}")).chain([".".into(), "f:type".into()]);
         let mut pod =
-            self.condition_owned_by(FIELD_MANAGER, kind, fields.map(|key| (key, json!({}))).collect());
+            self.condition_owned_by(FIELD_MANAGER, type_, fields.map(|key| (key, json!({}))).collect());
         let entries = pod.0["metadata"]["managedFields"].as_array_mut().unwrap();
         entries.last_mut().unwrap()["operation"] = "Apply".into();
         pod

@@ -2,4 +2,5 @@
 
 mod differential;
 pub mod fixture;
+mod layers;
 mod simulation;

@@ -60,7 +60,7 @@ async fn expect(alerts: &str, cases: &[(Vec<Series>, [bool; 2])]) {
 #[ignore = "needs helm and promtool; .ci/run runs it"]
 async fn tools_only_a_frozen_vcluster_is_critical() {
     let both = |first, second| vec![state(DAEMON, 1, first), state(DAEMON, 2, second)];
-    let release = vec![lease("release.team.s", "")];
+    let release = vec![lease("another", "")];
     let cases = [
         (both("syncing", "frozen"), [false, false]),
         (both("not-adopted", "not-adopted"), [false, false]),
@@ -87,11 +87,23 @@ async fn tools_a_fallback_that_leads_in_a_daemons_place_is_a_warning() {
     };
     let led_by =
         |holder| [adopted("StatefulSet", RENEWED), vec![lease("pod-status-syncer-demo", holder)]].concat();
-    let release = vec![lease("release.team.s", "")];
+    let deployment = |namespace: &str| {
+        vec![(
+            format!(
+                r#"kube_deployment_spec_replicas{{namespace="{namespace}",deployment="s-pod-status-syncer"}}"#
+            ),
+            "2x20",
+        )]
+    };
+    let release = deployment("team");
     let cases = [
         ([daemon("syncing"), led_by("s-1_07"), release.clone()].concat(), [false, false]),
         ([daemon("fallback"), led_by("demo-0_fallback_07"), release.clone()].concat(), [true, true]),
-        ([led_by("demo-0_fallback_07"), release].concat(), [true, true]),
+        ([led_by("demo-0_fallback_07"), release.clone()].concat(), [true, true]),
+        // A release in another namespace.
+        ([led_by("demo-0_fallback_07"), deployment("platform")].concat(), [true, true]),
+        // A daemon leads, and is just not scraped.
+        ([led_by("s-1_07"), release].concat(), [true, false]),
         // An install with no chart, which would not have the chart's rules.
         (led_by("demo-0_fallback_07"), [true, false]),
     ];

@@ -13,7 +13,6 @@ use strum::VariantArray;
 use tokio::sync::RwLock;
 
 use crate::{
-    failover::{LEASE_RIGHTS, LEASE_WATCH_RIGHTS},
     scene::*,
     support::{
         api::{Refusal, STRATEGIC},
@@ -23,14 +22,8 @@ use crate::{
 
 const PODS: usize = 6;
 /// The tenant wins the gate, so that a host controller can be a rival for it.
-const FLAGS: [&str; 6] = [
-    "--sole-writer",
-    "--leader-elect",
-    "--refresh-interval=2s",
-    "--reserved-condition=reserved",
-    "--tenant-condition",
-    GATE,
-];
+const FLAGS: [&str; 4] =
+    ["--refresh-interval=2s", "--reserved-condition=reserved", "--tenant-condition", GATE];
 
 fn setting(name: &str, default: u64) -> u64 {
     std::env::var(name).map_or(default, |value| value.parse().expect(name))
@@ -201,7 +194,7 @@ async fn cause(
         Trouble::RevokeRights => {
             scene.host.grant("syncer", Some(&scene.host_namespace), &[]).await;
             lasting.await;
-            return scene.grant_on_host(&[LEASE_RIGHTS, LEASE_WATCH_RIGHTS]).await;
+            return scene.grant_on_host(&[]).await;
         }
         Trouble::ReplaceToken => {
             let user = rng.choice(["syncer", "other", "unknown"]).unwrap();
@@ -254,7 +247,6 @@ async fn converged(site: &Site) -> bool {
 async fn the_invariants_hold_through_every_fault() {
     let (seed, minutes) = (setting("CHAOS_SEED", 1), setting("CHAOS_MINUTES", 0));
     let (mut rng, world, mut scene) = (Rng::with_seed(seed), World::default(), Scene::new().await);
-    scene.grant_on_host(&[LEASE_RIGHTS, LEASE_WATCH_RIGHTS]).await;
     scene.virt.grant("other", None, POD_RIGHTS).await;
     let lab = scene.spoil();
     tokio::try_join!(lab.virt.back_up(), lab.host.back_up()).unwrap();

@@ -62,8 +62,7 @@ async fn tools_the_schema_refuses_typos_and_bad_values() {
         ("resources.limits.memory=1GB", "memory"),
         ("podLabels.app=vcluster", "podLabels"),
         ("podLabels.release=demo", "podLabels"),
-        ("leaderElect=false", "replicaCount=1"),
-        ("leaderElect=false,replicaCount=1,vcluster.namespace=a", "leaderElect=true"),
+        ("leaderElect=false,soleWriter=true", "replicaCount=1"),
         ("fallback.memoryLimit=1GB", "memoryLimit"),
     ] {
         let output = template(values).await;
@@ -111,9 +110,13 @@ async fn tools_every_flag_has_a_value_that_the_binary_accepts() {
     assert_eq!(unset, ["POD_STATUS_SYNCER_HOST_KUBECONFIG", "POD_STATUS_SYNCER_HOST_CONTEXT"]);
     for subcommand in ["run", "status", "wait"] {
         let mut command = command(BINARY, &[subcommand]);
-        command.env_clear().envs(environment.clone()).env("POD_STATUS_SYNCER_ADMIN_ADDRESS", "127.0.0.1:0");
+        command
+            .env_clear()
+            .envs(environment.clone())
+            .env("HOME", "/nowhere")
+            .env("POD_STATUS_SYNCER_ADMIN_ADDRESS", "127.0.0.1:0");
         let stderr = run(command).await.stderr;
-        assert!(stderr.contains("/var/run/vcluster/config: no such file"), "{stderr}");
+        assert!(stderr.contains("--host-kubeconfig: no such file"), "{stderr}");
     }
 }
 
@@ -158,8 +161,6 @@ async fn tools_a_namespace_admin_installs_it_and_its_role_is_enough() {
         "host",
         kubeconfig(json!({"server": scene.host_proxy.url}), json!({"token": token}), &namespace).to_string(),
     );
-    crate::guard::answer_probe(&scene, 200);
-    scene.host_only(&crate::guard::control_plane_pod("demo-0", "pod-status-syncer")).await;
     let daemon = scene.spawn(&["--leader-elect", "--status-resource=s-pod-status-syncer"]);
     round_trip(&scene.pair("web").await, "True").await;
     let status = status.replace("/main", "/s-pod-status-syncer");
@@ -226,8 +227,6 @@ async fn tools_the_notes_fit_the_state_and_their_lines_suit_the_plugin_and_a_cpu
         let notes = release(&mut scene, &namespace, values).await.stdout;
         assert!(notes.contains(said) && !notes.contains("only observes"), "{notes}");
     }
-    assert!(!release(&mut scene, &namespace, "image.tag=0.1.0").await.stdout.contains("--fallback"));
-    release(&mut scene, &namespace, values).await;
 
     let quotas = format!("/api/v1/namespaces/{namespace}/resourcequotas");
     let [hard, used] = ["2", "0"].map(|cpus| json!({"requests.cpu": cpus, "limits.cpu": cpus}));
@@ -290,7 +289,12 @@ async fn tools_a_release_in_another_namespace_may_read_the_one_secret() {
         (&rule("secrets").unwrap()["resourceNames"], rule("resourceclaims")),
         (&json!(["vc-demo"]), None)
     );
-    assert_eq!(of_kind(&objects, "Lease").next().unwrap()["metadata"]["namespace"], "a");
+    // `check` finds the daemon by this binding.
+    let binding = of_kind(&objects, "RoleBinding").next().unwrap();
+    assert_eq!(
+        [&binding["metadata"]["labels"]["release"], &binding["subjects"][0]["namespace"]],
+        ["demo-syncer", "team"]
+    );
     let egress = &of_kind(&objects, "NetworkPolicy").next().unwrap()["spec"]["egress"];
     assert!(egress[0]["ports"].as_array().unwrap().contains(&json!({"port": 5353, "protocol": "UDP"})));
     assert_eq!(egress[1]["to"][0]["namespaceSelector"]["matchLabels"]["kubernetes.io/metadata.name"], "a");

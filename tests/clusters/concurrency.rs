@@ -104,7 +104,7 @@ async fn nothing_is_written_until_both_caches_are_whole() {
     let pair = scene.pair("web").await;
     pair.v.set("tenant", GATE, "True").await;
     scene.host_proxy.inject(|request| (request.verb == "watch").then_some(Fault::Answer(403)));
-    let daemon = scene.spawn(&["--sole-writer"]);
+    let daemon = scene.spawn(&[]);
     daemon.logs_once("cannot watch").await;
     let admin = daemon.admin().await;
     assert_eq!(scene.at_rest().await, [0, 0]);

@@ -10,7 +10,7 @@ use crate::{
 };
 
 #[tokio::test]
-async fn bad_configuration_exits_2_with_the_flag_and_the_cure() {
+async fn bad_configuration_exits_2_with_the_flag_and_a_hint() {
     let directory = scratch();
     let (virt, host) = (directory.path().join("virtual"), directory.path().join("host"));
     let at =
@@ -29,8 +29,15 @@ async fn bad_configuration_exits_2_with_the_flag_and_the_cure() {
 
     let cases = [
         (None, "", "--virtual-kubeconfig", "no such file"),
-        (Some(b"users:\n- user: {token: hunter2\n".into()), "", "--virtual-kubeconfig", "malformed at line"),
-        (Some(b"\xff\xfea".into()), "", "--virtual-kubeconfig", "UTF-16"),
+        (Some(b"users:\n- user: {token: hunter2\n".into()), "", "--virtual-kubeconfig", "at line"),
+        (
+            Some(b"users:\n- user: {token: hunter2, token: hunter2}\n".into()),
+            "",
+            "--virtual-kubeconfig",
+            "duplicate mapping key `token`",
+        ),
+        (Some(b"users: hunter2\n".into()), "", "--virtual-kubeconfig", "wrong type"),
+        (Some(b"\xff\xfea".into()), "", "--virtual-kubeconfig", "wrong type"),
         (Some(Vec::new()), "", "--virtual-kubeconfig", "no contexts"),
         (Some(at("nowhere", token("hunter2"))), "", "--virtual-kubeconfig", "https://host:6443"),
         (with_user(json!({"token": "hunter2\nx"})), "", "--virtual-kubeconfig", "line break"),
@@ -53,12 +60,12 @@ async fn bad_configuration_exits_2_with_the_flag_and_the_cure() {
         (good(), "--workers=0", "--workers", "from 1 to 1024"),
         (good(), &taken, "--admin-address", "free port"),
     ];
-    for (content, flag, named, cure) in cases {
+    for (content, flag, named, hint) in cases {
         content.inspect(|content| std::fs::write(&virt, content).unwrap());
         let mut command = daemon::command(BINARY, "run", &virt, &host);
         command.args(flag.split_whitespace());
         let Output { code, stderr, .. } = run(command).await;
-        assert!(code == 2 && stderr.contains(named) && stderr.contains(cure), "{cure}: {stderr}");
+        assert!(code == 2 && stderr.contains(named) && stderr.contains(hint), "{hint}: {stderr}");
         assert!(
             stderr.matches("error:").count() == 1
                 && !stderr.contains("hunter2")

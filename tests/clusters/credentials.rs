@@ -118,7 +118,8 @@ async fn a_new_token_certificate_or_ca_is_picked_up_and_a_broken_file_is_not() {
         scene.write("virtual", kubeconfig(cluster.clone(), user, "").to_string())
     };
     mount(&scene, &address, token("syncer"));
-    let daemon = scene.daemon(&[]).await;
+    // The proxy that plays the plugin speaks no TLS.
+    let daemon = scene.daemon(&["--sole-writer"]).await;
     let pair = scene.synced("web").await;
 
     scene.write("virtual", "token: [hunter2");

@@ -3,7 +3,6 @@
 use std::process::Command;
 
 use crate::{
-    failover::LEASE_RIGHTS,
     guard::{answer_probe, control_plane_pod},
     scene::*,
     support::lab::{kubeconfig, token},
@@ -94,7 +93,7 @@ async fn status(scene: &Scene, flags: &[&str]) -> Value {
 
 #[tokio::test]
 async fn a_namespace_is_enough_to_find_the_vcluster_its_rules_and_its_writer() {
-    let scene = Scene::new().await;
+    let scene = Scene::bare().await;
     install_vcluster(&scene, &scene.virt_proxy.url, None).await;
     let pod = scene.pair("web").await.v.id();
     let owner = async |flags: &[&str]| {
@@ -107,17 +106,15 @@ async fn a_namespace_is_enough_to_find_the_vcluster_its_rules_and_its_writer() {
     put_values(&scene, json!({"plugins": {"pod-status-syncer": {"config": {"hostConditions": [GATE]}}}}))
         .await;
     assert_eq!(owner(&[]).await, "host-shared");
+    // Only `check` reads a daemon's flags.
     install_daemon(&scene, &[("RESERVED_CONDITION", "a,example.com/*")]).await;
-    assert_eq!([owner(&[]).await, owner(&["--reserved-condition="]).await], ["reserved", "tenant"]);
+    assert_eq!([owner(&[]).await, owner(&["--host-condition="]).await], ["host-shared", "tenant"]);
 
     answer_probe(&scene, 200);
     assert_eq!(status(&scene, &[]).await["writer"], Value::Null);
-    scene.grant_on_host(&[LEASE_RIGHTS]).await;
-    let daemon = Daemon::spawn(
-        scene.command("run", &["--leader-elect", "--host-condition", GATE]).env("HOSTNAME", "s-1"),
-    );
+    let daemon = Daemon::spawn(scene.command("run", &["--reserved-condition", GATE]).env("HOSTNAME", "s-1"));
     daemon.in_mode("writing").await;
-    assert_eq!([owner(&[]).await, status(&scene, &[]).await["writer"].take()], ["host-shared", "daemon/s-1"]);
+    assert_eq!([owner(&[]).await, status(&scene, &[]).await["writer"].take()], ["reserved", "daemon/s-1"]);
 
     scene.host_only(&control_plane_pod("demo-0", "pod-status-syncer")).await;
     let wait = from_laptop(
@@ -135,7 +132,7 @@ async fn a_namespace_is_enough_to_find_the_vcluster_its_rules_and_its_writer() {
 
 #[tokio::test]
 async fn the_virtual_cluster_can_be_a_context_of_the_usual_kubeconfig() {
-    let scene = Scene::new().await;
+    let scene = Scene::bare().await;
     scene.pair("web").await;
     let mut config =
         kubeconfig(json!({"server": scene.host_proxy.url}), token("syncer"), &scene.host_namespace);
@@ -156,7 +153,7 @@ async fn the_virtual_cluster_can_be_a_context_of_the_usual_kubeconfig() {
 
 #[tokio::test]
 async fn flags_that_pair_nothing_are_an_error_with_a_hint() {
-    let scene = Scene::new().await;
+    let scene = Scene::bare().await;
     let namespace = &*scene.host_namespace;
     let expect = async |args: &[&str], hint: &str| {
         let Output { code, stderr, .. } =
@@ -199,7 +196,7 @@ async fn flags_that_pair_nothing_are_an_error_with_a_hint() {
 
 #[tokio::test]
 async fn in_little_memory_it_reads_in_parts_and_finds_and_names_the_same() {
-    let scene = Scene::new().await;
+    let scene = Scene::bare().await;
     let pairs = scene.pairs(120).await;
     pairs[7].h.delete().await;
     pairs[9].v.delete().await;

@@ -6,13 +6,10 @@ use tokio::sync::watch;
 
 use crate::scene::*;
 
-pub const LEASE_RIGHTS: (&str, &str, &str) = ("coordination.k8s.io", "leases", "get create update");
-pub const LEASE_WATCH_RIGHTS: (&str, &str, &str) = ("coordination.k8s.io", "leases", "list watch");
-const FLAGS: [&str; 2] = ["--sole-writer", "--leader-elect"];
+const FLAGS: [&str; 1] = ["--leader-elect"];
 
 /// The leader has a proxy to the host of its own, so that it alone can be cut off.
 async fn leader_and_standby(scene: &mut Scene) -> (Daemon, Proxy, Daemon, Pair) {
-    scene.grant_on_host(&[LEASE_RIGHTS]).await;
     let proxy = Proxy::start(&scene.lab().host.url()).await;
     let leader = Daemon::spawn(&mut scene.command_with(&scene.kubeconfig("leader", &proxy), "run", &FLAGS));
     leader.in_mode("writing").await;
@@ -63,14 +60,14 @@ async fn a_standby_takes_over_within_20s_of_kill_9_and_delivers_a_last_status() 
 #[tokio::test]
 async fn a_standby_that_may_watch_the_lease_polls_it_only_while_it_sees_no_renewal() {
     let mut scene = Scene::new().await;
-    scene.grant_on_host(&[LEASE_RIGHTS, LEASE_WATCH_RIGHTS]).await;
     let start = async |scene: &Scene, proxy: &Proxy, mode| {
         let daemon = Daemon::spawn(&mut scene.command_with(&scene.kubeconfig(mode, proxy), "run", &FLAGS));
         daemon.in_mode(mode).await;
         daemon
     };
     let rests = async |proxy: &Proxy| {
-        let reads = || proxy.seen(|request| request.verb == "get" && request.path.contains("/leases/")).len();
+        let reads =
+            || proxy.all_seen(|request| request.verb == "get" && request.path.contains("/leases/")).len();
         let is_quiet = async || {
             let before = reads();
             sleep(4 * SECOND).await;
@@ -96,12 +93,16 @@ async fn a_standby_that_may_watch_the_lease_polls_it_only_while_it_sees_no_renew
 }
 
 #[tokio::test]
-async fn a_standby_that_may_not_watch_the_lease_asks_once_and_says_nothing() {
-    let mut scene = Scene::new().await;
-    let (_leader, _proxy, standby, _pair) = leader_and_standby(&mut scene).await;
+async fn a_standby_that_may_not_watch_the_lease_says_so_once_and_polls() {
+    let scene = Scene::new().await;
+    let rights = [POD_RIGHTS, &[("coordination.k8s.io", "leases", "get create update")]].concat();
+    scene.host.grant("syncer", Some(&scene.host_namespace), &rights).await;
+    let (leader, standby) = (scene.daemon(&[]).await, scene.spawn(&[]));
+    assert!(text(&standby.logs_once("cannot watch").await["error"]).contains("list leases"));
     sleep(3 * SECOND).await;
-    assert_eq!(scene.host_proxy.seen(|request| request.code == Some(403)).len(), 1);
-    assert_eq!(standby.warnings(), [] as [Value; 0]);
+    leader.process.signal(Signal::TERM);
+    standby.in_mode("writing").await;
+    assert_eq!(standby.warnings().len(), 1);
 }
 
 #[tokio::test]
@@ -167,7 +168,6 @@ async fn a_paused_leader_starts_no_write_and_its_late_one_undoes_nothing() {
 #[tokio::test]
 async fn a_leader_cut_off_from_the_virtual_cluster_steps_down() {
     let mut scene = Scene::new().await;
-    scene.grant_on_host(&[LEASE_RIGHTS]).await;
     let proxy = Proxy::start(&scene.lab().virt.url()).await;
     let leader = scene.spawn(&[&FLAGS[..], &["--virtual-server", &proxy.url]].concat());
     leader.in_mode("writing").await;
@@ -181,7 +181,6 @@ async fn a_leader_cut_off_from_the_virtual_cluster_steps_down() {
 #[tokio::test]
 async fn a_new_leader_whose_watches_are_silent_undoes_nothing() {
     let mut scene = Scene::new().await;
-    scene.grant_on_host(&[LEASE_RIGHTS]).await;
     let proxy = Proxy::start(&scene.lab().virt.url()).await;
     let leader = scene.spawn(&[&FLAGS[..], &["--virtual-server", &proxy.url]].concat());
     leader.in_mode("writing").await;
@@ -207,7 +206,6 @@ async fn a_new_leader_whose_watches_are_silent_undoes_nothing() {
 #[ignore = "needs LAST_RELEASE_BIN; see docs/testing.md"]
 async fn a_replica_of_the_last_release_shares_the_lease() {
     let scene = Scene::new().await;
-    scene.grant_on_host(&[LEASE_RIGHTS]).await;
     let binaries = [crate::support::vcluster::setting("LAST_RELEASE_BIN"), BINARY.into()];
     let spawn = |release: usize| {
         let mut command = crate::support::daemon::command(

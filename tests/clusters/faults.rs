@@ -14,15 +14,10 @@ async fn syncs_within(limit: Duration, pair: &Pair, status: &str) {
 async fn either_server_is_killed_and_restarted() {
     let mut scene = Scene::new().await;
     // No proxy where it can be helped: the daemon meets the refused connections itself.
-    let (namespace, mut virt, mut virt_url) =
-        (scene.host_namespace.clone(), scene.file("virtual"), scene.virt_proxy.url.clone());
-    let lab = scene.lab();
-    let (host, host_url) = (lab.host.write_kubeconfig("syncer", &namespace), lab.host.url());
-    if !guard_is_on() {
-        (virt, virt_url) = (lab.virt.write_kubeconfig("syncer", ""), lab.virt.url());
-    }
-    let mut command = crate::support::daemon::command(BINARY, "run", &virt, &host);
-    let daemon = Daemon::spawn(command.args((!guard_is_on()).then_some("--sole-writer")));
+    let (namespace, virt_url) = (scene.host_namespace.clone(), scene.virt_proxy.url.clone());
+    let host = &scene.lab().host;
+    let (host, host_url) = (host.write_kubeconfig("syncer", &namespace), host.url());
+    let daemon = Daemon::spawn(&mut scene.command_with(&host, "run", &[]));
     let pair = scene.synced("web").await;
 
     let lab = scene.lab();
@@ -46,7 +41,7 @@ async fn either_server_is_killed_and_restarted() {
 async fn a_server_that_is_down_at_the_start_is_waited_for() {
     let scene = Scene::new().await;
     scene.virt_proxy.inject(|_| Some(Fault::LoseReply));
-    let daemon = scene.spawn(&["--sole-writer", "--refresh-interval=200ms"]);
+    let daemon = scene.spawn(&["--refresh-interval=200ms"]);
     daemon
         .summary(|summary| summary["reason"] == "VirtualUnreachable" && summary["repeated_errors"] != 0)
         .await;
@@ -78,7 +73,7 @@ async fn a_list_and_then_a_write_go_silent() {
     pair.v.set("tenant", GATE, "True").await;
     scene.virt_proxy.inject(|_| Some(Fault::Hang));
     scene.host_proxy.inject(|_| Some(Fault::HangInBody));
-    let _daemon = scene.spawn(&["--sole-writer"]);
+    let _daemon = scene.spawn(&[]);
     let proxies = [&scene.virt_proxy, &scene.host_proxy];
     eventually("both lists", async || proxies.iter().all(|proxy| !proxy.seen(|_| true).is_empty())).await;
 
@@ -101,7 +96,7 @@ async fn a_compacted_history_is_relisted_with_its_deletions() {
     scene
         .host_proxy
         .inject(|request| (request.verb == "watch").then_some(Fault::TooManyRequests { retry_after: 1 }));
-    let daemon = scene.spawn(&["--sole-writer", "--refresh-interval=200ms"]);
+    let daemon = scene.spawn(&["--refresh-interval=200ms"]);
     daemon.logs_once("cannot watch").await;
     deleted.h.delete().await;
     kept.h.set("kubelet", "ContainersReady", "False").await;

@@ -7,6 +7,7 @@ async fn the_whole_status_comes_up_with_changes_and_removals() {
     let scene = Scene::new().await;
     let _daemon = scene.daemon(&[]).await;
     let Pair { v, h } = scene.pair("web").await;
+    v.bind().await;
     let changes = [
         json!({"reason": "Why", "message": "text"}),
         json!({"podIP": "198.51.100.9", "podIPs": [{"ip": "198.51.100.9"}, {"ip": "2001:db8::9"}]}),
@@ -58,8 +59,7 @@ async fn conditions_take_the_hosts_order_with_the_next_write_and_not_before() {
     let scene = Scene::new().await;
     let Pair { v, h } = scene.pair("web").await;
     // vcluster binds the pod, and the server notes that first of all.
-    let binding = json!({"metadata": {"name": "web"}, "target": {"name": "n1"}});
-    v.api.create(&format!("{}/binding", v.path()), binding).await;
+    v.bind().await;
     let _daemon = scene.daemon(&[]).await;
     let on_h = h.get().await;
     v.until("the host's status", |pod| pod["status"] == on_h["status"]).await;
@@ -329,7 +329,7 @@ async fn of_two_host_pods_the_newer_is_followed_until_it_terminates() {
 #[tokio::test]
 async fn odd_pods_sync_and_their_text_stays_text() {
     let scene = Scene::new().await;
-    let flags = ["--sole-writer", "--log-format=text", "--log-level=trace", "--refresh-interval=200ms"];
+    let flags = ["--log-format=text", "--log-level=trace", "--refresh-interval=200ms"];
     let daemon = scene.spawn(&flags);
     let Pair { v, h } = scene.synced("web").await;
     let nasty = "x\n2026-01-01T00:00:00Z ERROR forged\u{1b}[2J\u{9b}\u{202e}\"\\";
@@ -377,6 +377,7 @@ async fn a_forged_container_exit_is_undone_though_the_server_forbids_that_transi
     let mut pod = virtual_pod("job");
     pod["spec"]["restartPolicy"] = "Never".into();
     let Pair { v, h } = scene.custom_pair(&pod, |_| {}).await;
+    v.bind().await;
     let on_h = h.patch("kubelet", running("True")).await;
     v.shows("Ready", "True").await;
     let mut exited = container_status("app");

@@ -3,7 +3,6 @@
 use k8s_openapi::jiff::Timestamp;
 
 use crate::{
-    failover::LEASE_RIGHTS,
     fallback::bench::{Bench, grant_printed_rights},
     guard::{answer_probe, control_plane_pod},
     scene::*,
@@ -20,7 +19,7 @@ async fn in_state(daemon: &Daemon, state: &str) {
 #[tokio::test]
 async fn only_a_vcluster_whose_status_stands_still_is_frozen() {
     let (scene, workload) = with_workload("statefulsets", VCLUSTER, 1).await;
-    scene.grant_on_host(&[LEASE_RIGHTS, WORKLOAD_RIGHTS]).await;
+    scene.grant_on_host(&[WORKLOAD_RIGHTS]).await;
     let stock = scene.host_only(&control_plane_pod("demo-0", "kubernetes")).await;
     let daemon = scene.spawn(&["--leader-elect"]);
     in_state(&daemon, "not-adopted").await;
@@ -57,8 +56,7 @@ async fn only_a_vcluster_whose_status_stands_still_is_frozen() {
 async fn the_heartbeat_names_the_writer_and_goes_on_while_nothing_else_changes() {
     let scene = Scene::new().await;
     let path = crate::resource::install(&scene).await;
-    let mut command =
-        scene.command("run", &["--sole-writer", "--status-resource=main", "--refresh-interval=1s"]);
+    let mut command = scene.command("run", &["--status-resource=main", "--refresh-interval=1s"]);
     let daemon = Daemon::spawn(command.env("HOSTNAME", "s-1"));
     daemon.refreshes(3).await;
     let writes = || scene.host_proxy.seen(|request| request.verb == "patch").len();
@@ -78,7 +76,7 @@ async fn the_heartbeat_names_the_writer_and_goes_on_while_nothing_else_changes()
 #[tokio::test]
 async fn wait_for_writer_fails_only_if_the_hand_over_is_on_and_nothing_writes() {
     let (scene, _) = with_workload("statefulsets", VCLUSTER, 1).await;
-    scene.grant_on_host(&[LEASE_RIGHTS, WORKLOAD_RIGHTS]).await;
+    scene.grant_on_host(&[WORKLOAD_RIGHTS]).await;
     scene.host_only(&control_plane_pod("demo-0", "pod-status-syncer")).await;
     async fn expect(scene: &Scene, code: i32, part: &str) {
         let timeout = if code == 0 { "--timeout=60s" } else { "--timeout=3s" };
@@ -98,6 +96,7 @@ async fn wait_for_writer_fails_only_if_the_hand_over_is_on_and_nothing_writes() 
     // This one holds the Lease, and is not handed over to.
     let mut scene = scene;
     let direct = Proxy::start(&scene.lab().virt.url()).await;
+    direct.set_plugin(false);
     let mut observer = scene.spawn(&["--leader-elect", "--virtual-server", &direct.url]);
     observer.in_mode("observing").await;
     expect(&scene, 1, "nothing writes it").await;
@@ -112,7 +111,7 @@ async fn wait_for_writer_fails_only_if_the_hand_over_is_on_and_nothing_writes() 
     observer.summary(|summary| summary["state"] == "frozen" && summary["reason"] == "WritesRefused").await;
     sleep(3 * SECOND).await;
     expect(&scene, 1, "nothing writes it").await;
-    scene.grant_on_host(&[LEASE_RIGHTS, WORKLOAD_RIGHTS]).await;
+    scene.grant_on_host(&[WORKLOAD_RIGHTS]).await;
     expect(&scene, 0, "daemon/").await;
     in_state(&observer, "syncing").await;
     observer.process.signal(Signal::TERM);
@@ -127,7 +126,7 @@ async fn wait_for_writer_fails_only_if_the_hand_over_is_on_and_nothing_writes() 
 #[tokio::test]
 async fn upward_only_needs_no_right_to_write_host_pods() {
     let scene = Scene::new().await;
-    scene.host.grant("syncer", Some(&scene.host_namespace), &POD_RIGHTS[..1]).await;
+    scene.host.grant("syncer", Some(&scene.host_namespace), &[POD_RIGHTS[0], LEASE_RIGHTS]).await;
     let daemon = scene.daemon(&["--upward-only", "--refresh-interval=200ms"]).await;
     let pair = scene.synced("web").await;
     pair.v.set("tenant", GATE, "True").await;

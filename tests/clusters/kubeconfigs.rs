@@ -8,7 +8,7 @@ use crate::{
     scene::*,
     support::{
         lab::{kubeconfig, token},
-        process::{free_port, scratch},
+        process::{Process, free_port, scratch},
         tunnels::Tunnels,
     },
 };
@@ -24,6 +24,7 @@ new ca521 $p521 -subj /CN=ca521
 new client521 $p521 -subj /CN=syncer -CA ca.crt -CAkey ca.key $leaf
 openssl ecparam -name prime256v1 -genkey -out v1.key
 openssl req -new -key v1.key -subj /CN=syncer | openssl x509 -req -CA ca.crt -CAkey ca.key -days 1 -out v1.crt
+openssl req -new -x509 -key v1.key -subj /CN=syncer -CA ca.crt -CAkey ca.key -days 1 -out v3.crt
 openssl x509 -in v1.crt -noout -text | grep -q 'Version: 1 '
 serve() { name=$1; shift; new $name -subj /CN=$name -addext subjectAltName=DNS:$name.test "$@"; }
 serve issued $p256 -CA ca.crt -CAkey ca.key $leaf
@@ -171,6 +172,7 @@ async fn tools_certificates_and_credentials_work_as_with_kubectl() {
         empty.1[key] = "".into();
     }
     let read = |name| fs::read_to_string(bench.file(name)).unwrap();
+    let mislabelled = bench.scene.write("mislabelled", read("v1.key").replace("EC PRIVATE", "RSA PRIVATE"));
     let failing = json!({"apiVersion": "client.authentication.k8s.io/v1beta1", "command": "false"});
     let absent =
         with(with(failing.clone(), "command", "no-such-program"), "installHint", "Install it with brew");
@@ -216,11 +218,21 @@ async fn tools_certificates_and_credentials_work_as_with_kubectl() {
         (usual(), json!({"exec": absent}), Refused("Install it with brew")),
         (usual(), with(token("admin"), "as", "syncer"), Works),
         (usual(), with(with(token("admin"), "as", "jos\u{e9}"), "as-groups", ["system:masters"]), Works),
-        (usual(), printing(json!({"token": "caf\u{e9}"})), Works),
+        (usual(), printing(json!({"token": "caf\u{e9}"})), Explained("odd character")),
         (usual(), printing(json!({"token": "hunter2\nx"})), Refused("line break")),
         (
             usual(),
+            json!({"client-certificate": bench.file("v1.crt"), "client-key": mislabelled}),
+            Explained("PEM label"),
+        ),
+        (
+            usual(),
             printing(json!({"clientCertificateData": read("v1.crt"), "clientKeyData": read("v1.key")})),
+            Explained("X.509 v1"),
+        ),
+        (
+            usual(),
+            printing(json!({"clientCertificateData": read("v3.crt"), "clientKeyData": read("v1.key")})),
             Works,
         ),
         (usual(), json!({}), Refused("got no credentials")),
@@ -229,6 +241,70 @@ async fn tools_certificates_and_credentials_work_as_with_kubectl() {
     }
     let without_users = with(kubeconfig(usual(), syncer(), ""), "users", Value::Null);
     bench.expect(without_users, &[], Refused(r#"names the user "lab", which it does not have"#)).await;
+
+    let mut with_nulls =
+        kubeconfig(with(usual(), "extensions", Value::Null), with(syncer(), "exec", Value::Null), "");
+    with_nulls["preferences"] = json!({"colors": null, "extensions": [{"name": "a", "extension": null}]});
+    for (list, unused) in [
+        ("users", json!({"name": "old", "user": {"auth-provider": {"name": "oidc", "config": null}}})),
+        (
+            "users",
+            json!({"name": "older", "user": {"auth-provider": {"config": {"id-token": null}}, "as-groups": [null]}}),
+        ),
+        (
+            "users",
+            json!({"name": "cli", "user": {"exec": {"command": "x", "args": null, "env": [{"name": "A", "value": null}], "provideClusterInfo": null}}}),
+        ),
+        ("users", json!({"name": null, "user": null})),
+        ("contexts", json!({"name": "empty", "context": {"cluster": null, "user": null}})),
+        ("clusters", Value::Null),
+    ] {
+        with_nulls[list].as_array_mut().unwrap().push(unused);
+        bench.expect(with_nulls.clone(), &[], Works).await;
+    }
+
+    let (port, admin) = (free_port(), kubeconfig(usual(), token("admin"), ""));
+    let mut proxy = command("kubectl", &["proxy", &format!("--port={port}")]);
+    proxy.env("KUBECONFIG", bench.scene.write("proxy", admin.to_string()));
+    let _proxy = Process::start(&mut proxy, &bench.scene.file("proxy.log")).unwrap();
+    let server = format!("http://127.0.0.1:{port}");
+    eventually("kubectl proxy", async || Api::plain(&server).try_get("/version").await.is_ok()).await;
+    let dummy = json!({"username": "any", "password": "hunter2"});
+    bench.expect(kubeconfig(json!({"server": server}), dummy, ""), &[], Works).await;
+}
+
+#[tokio::test]
+#[ignore = "needs root, for a pod's files; .ci/run runs it"]
+async fn tools_in_a_pod_only_run_prefers_the_pods_credentials_to_a_kubeconfig() {
+    let mut scene = Scene::new().await;
+    let own = &scene.lab().host;
+    let (authority, port) = (own.authority.pem(), own.port.to_string());
+    fs::create_dir(scene.file("account")).unwrap();
+    for (name, content) in [("ca.crt", &*authority), ("token", "admin-token"), ("namespace", "of-the-pod")] {
+        scene.write(&format!("account/{name}"), content);
+    }
+    let in_pod = |args: &[&str], kubeconfig: bool| {
+        let script = r#"mount -t tmpfs none /var/run && mkdir -p /var/run/secrets/kubernetes.io &&
+            cp -r "$0" /var/run/secrets/kubernetes.io/serviceaccount && exec "$@""#;
+        let mut command = command("unshare", &["--mount", "sh", "-c", script]);
+        command.arg(scene.file("account")).arg(BINARY).args(args).env("HOME", scene.file("account"));
+        command.envs([("KUBERNETES_SERVICE_HOST", "127.0.0.1"), ("KUBERNETES_SERVICE_PORT", &port)]);
+        command.env("KUBECONFIG", if kubeconfig { scene.file("host") } else { Default::default() });
+        command
+    };
+    for subcommand in ["check", "status", "wait"] {
+        let stderr = run(in_pod(&[subcommand], false)).await.stderr;
+        assert!(stderr.contains("no vcluster in the namespace of-the-pod"), "{stderr}");
+        let before = scene.host_proxy.all_seen(|_| true).len();
+        let stderr = run(in_pod(&[subcommand], true)).await.stderr;
+        assert!(
+            !stderr.contains("of-the-pod") && scene.host_proxy.all_seen(|_| true).len() > before,
+            "{stderr}"
+        );
+    }
+    let virtual_file = format!("--virtual-kubeconfig={}", scene.file("virtual").display());
+    let daemon = Daemon::spawn(&mut in_pod(&["run", "--vcluster-name=demo", &virtual_file], true));
+    assert_eq!(daemon.logs_once("starting").await["host_server"], format!("https://127.0.0.1:{port}"));
 }
 
 #[tokio::test]

@@ -22,7 +22,7 @@ async fn add(
     if let Some((holder, age)) = lease {
         let [acquired, renewed] =
             [600, age].map(|age| format!("{:.6}", Timestamp::now() - SignedDuration::from_secs(age)));
-        let spec = json!({"holderIdentity": holder, "leaseDurationSeconds": 120, "acquireTime": acquired, "renewTime": renewed});
+        let spec = json!({"holderIdentity": holder, "leaseDurationSeconds": 15, "acquireTime": acquired, "renewTime": renewed});
         put(
             &site,
             "apis/coordination.k8s.io/v1",
@@ -70,16 +70,11 @@ async fn it_tells_each_state_from_the_host_alone_in_a_fixed_number_of_requests()
         .host
         .merge(&add(&scene, "e-asleep", FALLBACK, None).await.1, json!({"spec": {"replicas": 0}}))
         .await;
-    let (unelected, _) = add(&scene, "f-unelected", Some(&[]), None).await;
-    let labels = json!({"release": "demo-syncer", "app.kubernetes.io/component": "daemon"});
-    let daemon = json!({"metadata": {"name": "s-2", "labels": labels}, "spec": {"containers": [{"name": "daemon", "image": "x"}]}});
-    let ready = json!({"conditions": [condition("Ready", "True")], "containerStatuses": [container_status("daemon")]});
-    unelected.host_only(&daemon).await.patch("kubelet", ready).await;
 
-    let requests = || scene.host_proxy.seen(|_| true).len();
+    let requests = || scene.host_proxy.all_seen(|_| true).len();
     let before = requests();
     assert_eq!(list(&["-A"]).await.code, 0);
-    let for_six = requests() - before;
+    let for_five = requests() - before;
     add(&scene, "g-frozen", FALLBACK, Some(("s-3_0", 300))).await;
     let Output { code, stdout, .. } = list(&["-A"]).await;
     let expected = [
@@ -89,21 +84,20 @@ async fn it_tells_each_state_from_the_host_alone_in_a_fixed_number_of_requests()
         "c-fallback demo with-fallback fallback fallback/demo-0 10m",
         "d-rolling demo partial rolling-out <none> <none>",
         "e-asleep demo with-fallback scaled-to-zero <none> <none>",
-        "f-unelected demo plugin syncing daemon/s-2 <none>",
         "g-frozen demo with-fallback frozen <none> 5m",
     ];
     assert_eq!((code, crate::status::words(&stdout)), (1, expected.map(String::from).to_vec()));
 
-    for number in 0..193 {
+    for number in 0..194 {
         add(&scene, &format!("team-{number}"), FALLBACK, Some(("s_0", 1))).await;
     }
     let (before, started) = (requests(), std::time::Instant::now());
     let report: Value = serde_json::from_str(&list(&["-A", "-o", "json"]).await.stdout).unwrap();
     println!("200 vclusters in {:.2?}", started.elapsed());
-    assert_eq!((report["vclusters"].as_array().unwrap().len(), requests() - before), (200, for_six));
-    let one = list(&["-n", "team-7", "-o", "yaml"]).await;
+    assert_eq!((report["vclusters"].as_array().unwrap().len(), requests() - before), (200, for_five));
+    let one = list(&["-n", "team-193", "-o", "yaml"]).await;
     let mut row = serde_saphyr::from_str::<Value>(&one.stdout).unwrap()["vclusters"][0].take();
     assert!(text(&row["since"].take()).parse::<Timestamp>().is_ok());
-    let expected = json!({"namespace": "team-7", "name": "demo", "handover": "with-fallback", "state": "syncing", "writer": "daemon/s", "since": null});
+    let expected = json!({"namespace": "team-193", "name": "demo", "handover": "with-fallback", "state": "syncing", "writer": "daemon/s", "since": null});
     assert_eq!((one.code, row), (0, expected));
 }

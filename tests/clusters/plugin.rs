@@ -37,7 +37,7 @@ async fn it_registers_its_hooks_and_answers_the_probe() {
         "interceptors": {"pod-status-syncer": [{"nonResourceURLs": ["/pod-status-syncer/handover"], "verbs": ["get"]}]}});
     assert_eq!(serde_json::from_str::<Value>(&config).unwrap(), expected);
     let probe = Api::plain(&format!("http://127.0.0.1:{}", plugin.port));
-    assert_eq!(probe.get("/pod-status-syncer/handover").await, "");
+    assert_eq!(probe.get("/pod-status-syncer/handover?lease=true").await["fallback"], false);
 }
 
 #[tokio::test]
@@ -243,8 +243,10 @@ async fn a_plugin_that_is_killed_or_hangs_is_replaced_however_often_and_so_is_it
         let replaced = async {
             ended(serving).await;
             eventually("a hook", async || plugin.hook("GetVirtual", &pod("u", 1)).await.is_ok()).await;
-            eventually("the probe", async || probe.try_get("/pod-status-syncer/handover").await.is_ok())
-                .await;
+            eventually("the probe", async || {
+                probe.try_get("/pod-status-syncer/handover?lease=true").await.is_ok()
+            })
+            .await;
         };
         tokio::time::timeout(limit * SECOND, replaced).await.unwrap();
         serving = spare;

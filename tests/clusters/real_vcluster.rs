@@ -4,7 +4,6 @@ use std::path::Path;
 
 use crate::{
     concurrency::simultaneous_writes,
-    failover::LEASE_RIGHTS,
     scene::*,
     support::{
         process::signal,

@@ -39,13 +39,15 @@ async fn it_heals_what_a_silent_watch_missed_and_reads_only_doubtful_pods() {
     daemon.summary(|summary| summary["not_ready"] == 1).await;
     scene.at_rest().await;
 
+    // A new leader reads each pod that it writes before its watches have caught up.
+    let since = std::time::Instant::now();
     // The watch's own connection is the only one that stays silent.
     scene.host_proxy.silence();
     waiting.h.set("kubelet", "Ready", "True").await;
     waiting.v.shows("Ready", "True").await;
     assert_eq!(scene.host_proxy.seen(Seen::is_pod_list).len(), 1, "a relist healed it instead");
     for (proxy, pod) in [(&scene.host_proxy, &waiting.h), (&scene.virt_proxy, &waiting.v)] {
-        let reads = proxy.seen(|request| request.verb == "get");
+        let reads = proxy.seen(|request| request.verb == "get" && request.at > since);
         assert!(!reads.is_empty() && reads.iter().all(|read| read.path == pod.path()), "{reads:?}");
     }
 }
@@ -54,9 +56,10 @@ async fn it_heals_what_a_silent_watch_missed_and_reads_only_doubtful_pods() {
 async fn second_looks_keep_to_their_rate_and_reach_every_pod() {
     let scene = Scene::new().await;
     scene.pairs(40).await;
-    let started = std::time::Instant::now();
     let _daemon = scene.daemon(&["--refresh-interval=100ms"]).await;
-    let reads = || scene.host_proxy.seen(|request| request.verb == "get");
+    scene.at_rest().await;
+    let started = std::time::Instant::now();
+    let reads = || scene.host_proxy.seen(|request| request.verb == "get" && request.at > started);
     let distinct =
         || reads().into_iter().map(|read| read.path).collect::<std::collections::BTreeSet<_>>().len();
     eventually("every pod to be read", async || distinct() == 40).await;

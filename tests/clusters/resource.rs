@@ -29,7 +29,7 @@ pub async fn install(scene: &Scene) -> String {
     format!("{}/main", collection(scene))
 }
 
-async fn with_reason(scene: &Scene, path: &str, reason: &str) -> Value {
+pub async fn with_reason(scene: &Scene, path: &str, reason: &str) -> Value {
     let has_reason = |object: &Value| find(object, "Ready").is_some_and(|ready| ready["reason"] == reason);
     within(60 * SECOND, reason, async || Some(scene.host.get(path).await).filter(has_reason)).await
 }
@@ -97,6 +97,47 @@ async fn the_summary_is_published_and_ten_refreshes_write_nothing() {
 }
 
 #[tokio::test]
+async fn a_status_of_either_stored_format_opens_whole() {
+    const THEN: &str = "2026-01-01T00:00:00Z";
+    let condition = |name, status| json!({"type": name, "status": status, "reason": "InSync", "message": "", "observedGeneration": 1, "lastTransitionTime": THEN});
+    let format_1 = json!({
+        "observedGeneration": 1,
+        "lastHandledReconcileAt": "monday",
+        "conditions": [condition("Ready", "True"), condition("Reconciling", "False"), condition("Stalled", "False")],
+        "summary": {"pairs": 7, "notReady": 1, "notReadyPods": [{"pod": "a/b", "reason": "gone"}]},
+    });
+    let mut format_2 = format_1.clone();
+    for (key, value) in
+        [("state", "syncing"), ("writer", "daemon/old"), ("heartbeatTime", THEN), ("staleTime", THEN)]
+    {
+        format_2[key] = value.into();
+    }
+    for status in [format_1, format_2] {
+        let scene = Scene::new().await;
+        let path = install(&scene).await;
+        scene
+            .host
+            .merge(
+                &path,
+                json!({"metadata": {"annotations": {"pod-status-syncer.dev/requestedAt": "monday"}}}),
+            )
+            .await;
+        scene.host.merge(&format!("{path}/status"), json!({"status": status})).await;
+        let _daemon = scene.daemon(&FLAGS).await;
+        let is_rewritten = |object: &Value| object["status"]["summary"]["pairs"] == 0;
+        let object = within(60 * SECOND, "the summary", async || {
+            Some(scene.host.get(&path).await).filter(is_rewritten)
+        })
+        .await;
+        let status = &object["status"];
+        assert_eq!([&status["lastHandledReconcileAt"], &status["state"]], ["monday", "syncing"]);
+        for name in ["Ready", "Reconciling", "Stalled"] {
+            assert_eq!(find(&object, name).unwrap()["lastTransitionTime"], THEN, "{name}");
+        }
+    }
+}
+
+#[tokio::test]
 async fn a_new_generation_or_request_is_reconciling_first() {
     let scene = Scene::new().await;
     let path = install(&scene).await;
@@ -146,7 +187,7 @@ async fn a_new_generation_or_request_is_reconciling_first() {
 
 #[tokio::test]
 async fn ready_names_each_cause_and_nothing_is_written_before_the_first_sync() {
-    let scene = Scene::new().await;
+    let scene = Scene::bare().await;
     let path = install(&scene).await;
     let pair = scene.pair("web").await;
     scene.virt_proxy.inject(|_| Some(Fault::LoseReply));

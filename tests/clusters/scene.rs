@@ -22,7 +22,7 @@ pub use crate::support::{
     lab::Flavor,
     pods::*,
     process::Signal,
-    proxy::{Fault, Proxy, Seen, guard_is_on},
+    proxy::{Fault, Proxy, Seen},
     within,
 };
 use crate::support::{
@@ -86,7 +86,29 @@ pub fn command(program: &str, args: &[&str]) -> Command {
 }
 
 impl Scene {
+    /// As a real install is: vcluster has a pod with the plugin, which answers the probe.
     pub async fn new() -> Self {
+        Self::unadopted().await.adopted().await
+    }
+
+    /// With no pod of vcluster, and nothing behind the probe.
+    pub async fn bare() -> Self {
+        let scene = Self::unadopted().await;
+        scene.virt_proxy.set_plugin(false);
+        scene
+    }
+
+    async fn adopted(self) -> Self {
+        self.hand_over().await;
+        self
+    }
+
+    pub async fn hand_over(&self) {
+        self.virt_proxy.set_plugin(true);
+        self.host_only(&crate::guard::control_plane_pod("demo-0", "pod-status-syncer")).await;
+    }
+
+    async fn unadopted() -> Self {
         let permit = AT_ONCE.acquire().await.unwrap();
         let idle = IDLE.lock().unwrap().pop();
         let Some((lab, leftovers)) = idle else {
@@ -106,7 +128,7 @@ impl Scene {
     /// Servers that no other test gets afterwards.
     pub async fn private(virt: Flavor, host: Flavor) -> Self {
         let permit = AT_ONCE.acquire().await.unwrap();
-        Self::on(Lab::start(virt, host).await.unwrap(), false, permit).await
+        Self::on(Lab::start(virt, host).await.unwrap(), false, permit).await.adopted().await
     }
 
     /// For fields that only newer servers store.
@@ -127,9 +149,6 @@ impl Scene {
             directory: scratch(),
             _permit: permit,
         };
-        if guard_is_on() {
-            scene.host_only(&crate::guard::control_plane_pod("demo-0", "pod-status-syncer")).await;
-        }
         scene.kubeconfig("virtual", &scene.virt_proxy);
         scene.kubeconfig("host", &scene.host_proxy);
         scene
@@ -169,7 +188,7 @@ impl Scene {
 
     pub fn command_with(&self, host: &Path, subcommand: &str, flags: &[&str]) -> Command {
         let mut command = daemon::command(under_test(), subcommand, &self.file("virtual"), host);
-        command.args(flags.iter().filter(|flag| !(guard_is_on() && **flag == "--sole-writer")));
+        command.args(flags);
         command
     }
 
@@ -181,9 +200,9 @@ impl Scene {
         Daemon::spawn(&mut self.command("run", flags))
     }
 
-    /// A daemon that is writing, as the sole writer.
+    /// A daemon that is writing.
     pub async fn daemon(&self, flags: &[&str]) -> Daemon {
-        let daemon = self.spawn(&[&["--sole-writer"], flags].concat());
+        let daemon = self.spawn(flags);
         daemon.logs_once("syncing pod status").await;
         daemon
     }
@@ -196,7 +215,9 @@ impl Scene {
     }
 
     pub async fn grant_on_host(&self, more: &[(&str, &str, &str)]) {
-        self.host.grant("syncer", Some(&self.host_namespace), &[POD_RIGHTS, more].concat()).await;
+        self.host
+            .grant("syncer", Some(&self.host_namespace), &[POD_RIGHTS, &[LEASE_RIGHTS], more].concat())
+            .await;
     }
 
     /// Writes to virtual and to host pods.

@@ -25,7 +25,7 @@ async fn store(scene: &Scene, cluster: Value, user: Value) {
 async fn the_daemon_waits_for_the_secret_and_follows_its_changes() {
     let scene = Scene::new().await;
     scene.grant_on_host(&[("", "secrets", "get list watch")]).await;
-    let daemon = Daemon::spawn(&mut from_secret(&scene, "run", &["--sole-writer"]));
+    let daemon = Daemon::spawn(&mut from_secret(&scene, "run", &[]));
     daemon.logs_once("waiting for the virtual cluster's kubeconfig").await;
     let server = json!({"server": scene.virt_proxy.url});
     store(&scene, server.clone(), token("syncer")).await;

@@ -137,6 +137,19 @@ async fn with_every_fifth_request_shed_3000_pods_are_still_listed() {
 }
 
 #[tokio::test]
+async fn after_one_timeout_status_waits_before_no_later_page() {
+    let mut scene = Scene::new().await;
+    scene.spoil();
+    let create = async |number| drop(scene.virtual_only(&small_pod(&format!("pod-{number}"))).await);
+    stream::iter(0..1001).for_each_concurrent(16, create).await;
+    scene.virt_proxy.inject(|request| request.is_probe().then_some(Fault::Hang));
+    scene.run("status", &[]).await;
+    let pages = scene.virt_proxy.seen(Seen::is_pod_list);
+    assert_eq!(pages.len(), 3);
+    assert!(pages[2].at - pages[0].at < 4 * SECOND, "{:?}", pages[2].at - pages[0].at);
+}
+
+#[tokio::test]
 async fn a_change_does_not_wait_for_a_long_relist_of_its_target() {
     let mut scene = Scene::new().await;
     scene.spoil();
@@ -174,8 +187,7 @@ async fn a_change_does_not_wait_for_a_long_relist_of_its_target() {
 async fn sync_and_sigterm_work_while_nobody_reads_the_log() {
     let scene = Scene::new().await;
     let address = format!("127.0.0.1:{}", free_port());
-    let mut command =
-        tokio::process::Command::from(scene.command("run", &["--sole-writer", "--admin-address", &address]));
+    let mut command = tokio::process::Command::from(scene.command("run", &["--admin-address", &address]));
     let mut daemon =
         command.stderr(Stdio::piped()).stdout(Stdio::piped()).kill_on_drop(true).spawn().unwrap();
     let (Pair { v, h }, admin) = (scene.synced("web").await, Api::plain(&format!("http://{address}")));

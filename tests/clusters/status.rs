@@ -25,7 +25,11 @@ async fn it_compares_both_clusters_with_read_rights_alone() {
         ["PAIRS READY NOT-READY FINISHED DRIFTED MISSING ORPHANED DUPLICATED", "12 1 11 0 0 0 0 0"]
     );
     assert_eq!(lines[4], format!("{} readiness gate {GATE} is not set", pairs[1].v.id()));
-    assert_eq!(lines[14..], ["... and 1 more", "", "Writer: vcluster, which has not handed over"]);
+    assert_eq!(lines[14..16], ["... and 1 more", ""]);
+    assert!(
+        lines[16].starts_with("Writer: not known") && lines[16].contains("forbids get leases"),
+        "{stdout}"
+    );
     assert_eq!(code, 0);
 
     for pair in &pairs[1..] {

@@ -161,6 +161,7 @@ async fn a_restored_pod_stays_clean_and_follows_its_new_host_pod() {
         assert_eq!(v.get().await, clean);
 
         let on_h = scene.host_only(&host_pod(&clean)).await.patch("kubelet", running("True")).await;
+        v.bind().await;
         v.until("the new host pod's status", |pod| pod["status"] == on_h["status"]).await;
     }
 }
@@ -208,8 +209,7 @@ async fn pods_that_wait_for_the_virtual_scheduler_or_are_another_controllers_are
 
     // However long they have waited, vcluster gets its time once they go on.
     gated.api.merge(&gated.path(), json!({"spec": {"schedulingGates": null}})).await;
-    let binding = json!({"metadata": {"name": too_big.name}, "target": {"name": "n1"}});
-    too_big.api.create(&format!("{}/binding", too_big.path()), binding).await;
+    too_big.bind().await;
     assert_eq!(counts(&daemon.summary(|summary| summary["unscheduled"] == 0).await), [1, 0, 0]);
     assert!(!scene.run("status", &[]).await.stdout.contains(&too_big.id()));
     tokio::join!(event_on(&gated, "HostPodMissing"), event_on(&too_big, "HostPodMissing"));

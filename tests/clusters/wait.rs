@@ -5,7 +5,7 @@ use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use crate::{guard::control_plane_pod, scene::*};
 
 pub async fn with_workload(kind: &str, name: &str, replicas: u32) -> (Scene, String) {
-    let scene = Scene::new().await;
+    let scene = Scene::bare().await;
     scene.grant_on_host(&[("apps", "statefulsets", "get"), ("apps", "deployments", "get")]).await;
     scene
         .virt
@@ -107,9 +107,9 @@ async fn only_what_cannot_succeed_ends_it_with_2() {
 #[tokio::test]
 async fn the_daemon_starts_once_a_real_controller_manager_runs() {
     let (mut scene, _) = with_workload("statefulsets", VCLUSTER, 1).await;
-    scene.host_only(&control_plane_pod("demo-0", "kubernetes")).await;
+    scene.hand_over().await;
     let pair = scene.pair("web").await;
-    let daemon = scene.spawn(&["--sole-writer", "--wait-for-control-plane"]);
+    let daemon = scene.spawn(&["--wait-for-control-plane"]);
     assert!(
         text(&daemon.logs_once("waiting for the control plane").await["reason"])
             .contains("kube-controller-manager")

@@ -11,7 +11,7 @@ use super::records::{Records, Stated};
 #[serde(default)]
 pub struct Condition {
     #[serde(rename = "type")]
-    pub kind: String,
+    pub type_: String,
     pub status: String,
     #[serde(skip_serializing_if = "String::is_empty")]
     pub reason: String,
@@ -31,8 +31,8 @@ pub struct Status {
 }
 
 impl Status {
-    pub fn find(&self, kind: &str) -> Option<&Condition> {
-        self.conditions.iter().find(|condition| condition.kind == kind)
+    pub fn find(&self, type_: &str) -> Option<&Condition> {
+        self.conditions.iter().find(|condition| condition.type_ == type_)
     }
 
     pub fn is_finished(&self) -> bool {

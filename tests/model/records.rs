@@ -14,7 +14,7 @@ const UNTRACKED: &str = "before-first-apply";
 #[derive(Deserialize)]
 pub struct Stated {
     #[serde(rename = "type")]
-    kind: String,
+    type_: String,
     status: Option<String>,
     reason: Option<String>,
 }
@@ -22,7 +22,7 @@ pub struct Stated {
 /// For each of [`PARTS`] of one condition.
 #[derive(Clone, Debug, Default, PartialEq)]
 struct Holders {
-    kind: String,
+    type_: String,
     updaters: [Option<&'static str>; 3],
     /// The model has one applier at most.
     applied: [bool; 3],
@@ -42,21 +42,21 @@ pub struct Records {
 }
 
 fn parts(condition: &Condition) -> [&String; 3] {
-    [&condition.kind, &condition.status, &condition.reason]
+    [&condition.type_, &condition.status, &condition.reason]
 }
 
 impl Records {
-    fn of(&self, kind: &str) -> Option<&Holders> {
-        self.conditions.iter().find(|holders| holders.kind == kind)
+    fn of(&self, type_: &str) -> Option<&Holders> {
+        self.conditions.iter().find(|holders| holders.type_ == type_)
     }
 
-    pub fn was_ever_changed_by(&self, kind: &str, manager: &str) -> bool {
-        self.of(kind).is_some_and(|holders| holders.ever_changed_by.contains(&manager))
+    pub fn was_ever_changed_by(&self, type_: &str, manager: &str) -> bool {
+        self.of(type_).is_some_and(|holders| holders.ever_changed_by.contains(&manager))
     }
 
     /// Some part of the condition has no record that names a manager.
-    pub fn have_lost_track_of(&self, kind: &str) -> bool {
-        self.of(kind).is_some_and(|holders| {
+    pub fn have_lost_track_of(&self, type_: &str) -> bool {
+        self.of(type_).is_some_and(|holders| {
             let is_anonymous =
                 |part: usize| [Some(MERGED), Some(UNTRACKED)].contains(&holders.updaters[part]);
             self.is_wiped || (0..PARTS.len()).any(|part| is_anonymous(part) && !holders.applied[part])
@@ -87,9 +87,9 @@ impl Records {
         let holder = Some(manager).filter(|_| !self.is_wiped);
         let mut conditions = Vec::with_capacity(new.conditions.len());
         for condition in &new.conditions {
-            let before = old.find(&condition.kind);
-            let fresh = || Holders { kind: condition.kind.clone(), ..Holders::default() };
-            let mut holders = self.of(&condition.kind).cloned().unwrap_or_else(fresh);
+            let before = old.find(&condition.type_);
+            let fresh = || Holders { type_: condition.type_.clone(), ..Holders::default() };
+            let mut holders = self.of(&condition.type_).cloned().unwrap_or_else(fresh);
             for (part, value) in parts(condition).into_iter().enumerate() {
                 if before.map(|before| parts(before)[part]) != Some(value) {
                     holders.updaters[part] = holder.filter(|_| !value.is_empty());
@@ -117,23 +117,23 @@ impl Records {
             }
             false => self.clone(),
         };
-        let find = |kind: &str| stated.iter().find(|stated| stated.kind == kind);
-        let is_only_applied = |kind: &str, part: usize| {
-            tracked.of(kind).is_some_and(|holders| holders.applied[part] && holders.updaters[part].is_none())
+        let find = |type_: &str| stated.iter().find(|stated| stated.type_ == type_);
+        let is_only_applied = |type_: &str, part: usize| {
+            tracked.of(type_).is_some_and(|holders| holders.applied[part] && holders.updaters[part].is_none())
         };
         let mut status = old.clone();
         status
             .conditions
-            .retain(|condition| find(&condition.kind).is_some() || !is_only_applied(&condition.kind, 0));
-        for new in stated.iter().filter(|stated| old.find(&stated.kind).is_none()) {
-            status.conditions.push(Condition { kind: new.kind.clone(), ..Condition::default() });
+            .retain(|condition| find(&condition.type_).is_some() || !is_only_applied(&condition.type_, 0));
+        for new in stated.iter().filter(|stated| old.find(&stated.type_).is_none()) {
+            status.conditions.push(Condition { type_: new.type_.clone(), ..Condition::default() });
         }
-        for Condition { kind, status, reason, .. } in &mut status.conditions {
-            let values = find(kind).map_or([&None; 2], |stated| [&stated.status, &stated.reason]);
+        for Condition { type_, status, reason, .. } in &mut status.conditions {
+            let values = find(type_).map_or([&None; 2], |stated| [&stated.status, &stated.reason]);
             for (part, (field, value)) in [status, reason].into_iter().zip(values).enumerate() {
                 match value {
                     Some(value) => field.clone_from(value),
-                    None if is_only_applied(kind, part + 1) => field.clear(),
+                    None if is_only_applied(type_, part + 1) => field.clear(),
                     None => {}
                 }
             }
@@ -142,11 +142,11 @@ impl Records {
         let mut records = Self { applier: manager, ..tracked.after_update(old, &status, manager) };
         for (holders, condition) in records.conditions.iter_mut().zip(&status.conditions) {
             for (part, value) in parts(condition).into_iter().enumerate() {
-                if old.find(&condition.kind).map(|before| parts(before)[part]) != Some(value) {
+                if old.find(&condition.type_).map(|before| parts(before)[part]) != Some(value) {
                     holders.updaters[part] = None;
                 }
             }
-            holders.applied = find(&holders.kind)
+            holders.applied = find(&holders.type_)
                 .map_or([false; 3], |stated| [true, stated.status.is_some(), stated.reason.is_some()]);
         }
         (records, status)
@@ -178,7 +178,7 @@ impl Records {
     ) -> std::fmt::Result {
         json.push_str(r#""fieldsV1":{"f:status":{"f:conditions":{"#);
         for holders in self.conditions.iter().filter(|holders| held(holders).contains(&true)) {
-            write!(json, r#""k:{{\"type\":\"{}\"}}":{{"#, holders.kind)?;
+            write!(json, r#""k:{{\"type\":\"{}\"}}":{{"#, holders.type_)?;
             for (part, _) in PARTS.into_iter().zip(held(holders)).filter(|(_, is_held)| *is_held) {
                 json.extend([r#""f:"#, part, r#"":{},"#]);
             }

@@ -77,6 +77,19 @@ virtual wait pod/web --for=condition=Ready --timeout 60s
 set_gate False
 virtual wait pod/web --for=condition=Ready=false --timeout 60s
 
+step "The leader's container is killed, and status flows again within 5 s"
+holder() { kubectl get lease pod-status-syncer-demo -o jsonpath='{.spec.holderIdentity}'; }
+leader=$(holder)
+for pid in $(pgrep -f '^/pod-status-syncer run'); do
+  if grep -qz "^HOSTNAME=${leader%%_*}$" "/proc/$pid/environ"; then kill -KILL "$pid"; fi
+done
+set_gate True
+kubectl wait pod/web-x-default-x-demo --for=condition=example.com/gate --timeout 5s
+[ "$(holder)" != "$leader" ] || fail "another process should hold the Lease"
+set_gate False
+virtual wait pod/web --for=condition=Ready=false --timeout 60s
+within 30 kubectl wait pod -l app.kubernetes.io/component=daemon --for=condition=Ready
+
 step "Other commands work in the daemon's container, and helm test waits for the control plane"
 kubectl exec deploy/s-pod-status-syncer -- /pod-status-syncer status default/web | grep -F 'gate is False'
 ! helm test s -n team --timeout 1m >/dev/null 2>&1 || fail "helm test should fail without a control plane"

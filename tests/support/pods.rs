@@ -16,6 +16,8 @@ pub const TIME: &str = "2026-01-02T03:04:05Z";
 
 /// All that the daemon needs, on either side.
 pub const POD_RIGHTS: &[(&str, &str, &str)] = &[("", "pods", "get list watch"), ("", "pods/status", "patch")];
+pub const LEASE_RIGHTS: (&str, &str, &str) =
+    ("coordination.k8s.io", "leases", "get create update list watch");
 
 /// A typical web server. As a host pod with its status, it is about 8 KB of JSON.
 pub fn virtual_pod(name: &str) -> Value {
@@ -222,6 +224,12 @@ impl PodRef {
         self.until(&format!("{kind} to go"), |pod| find(pod, kind).is_none()).await
     }
 
+    /// As vcluster does once it has seen the host pod. Until then a virtual pod gets no `startTime`.
+    pub async fn bind(&self) {
+        let binding = json!({"metadata": {"name": self.name}, "target": {"name": "n1"}});
+        self.api.create(&format!("{}/binding", self.path()), binding).await;
+    }
+
     pub async fn delete(&self) {
         self.api.delete(&self.path()).await;
     }
@@ -245,10 +253,11 @@ pub struct Site {
 impl Site {
     /// Makes both namespaces, and gives the user `syncer` the least rights.
     pub async fn prepare(virt: Api, host: Api, namespace: &str, host_namespace: &str) -> Self {
+        let host_rights = [POD_RIGHTS, &[LEASE_RIGHTS]].concat();
         tokio::join!(virt.create_namespace(namespace), host.create_namespace(host_namespace));
         tokio::join!(
             virt.grant("syncer", None, POD_RIGHTS),
-            host.grant("syncer", Some(host_namespace), POD_RIGHTS)
+            host.grant("syncer", Some(host_namespace), &host_rights)
         );
         Self { virt, host, namespace: namespace.to_owned(), host_namespace: host_namespace.to_owned() }
     }

@@ -1,7 +1,11 @@
-//! A proxy in front of a real API server, which records requests and can break them.
+//! A proxy in front of a real API server, which records requests and can break them. It answers the probe as a
+//! vcluster with the plugin does.
 
 use std::{
-    sync::{Arc, Mutex},
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicBool, Ordering},
+    },
     time::Instant,
 };
 
@@ -23,12 +27,6 @@ use super::api::Api;
 type Reply = Response<UnsyncBoxBody<Bytes, BoxError>>;
 type Rule = Arc<dyn Fn(&Seen) -> Option<Fault> + Send + Sync>;
 
-/// With `GUARD=on`, daemons that would be the sole writer run behind the hand-over guard instead,
-/// and the proxy plays the plugin.
-pub fn guard_is_on() -> bool {
-    std::env::var_os("GUARD").is_some_and(|value| value == "on")
-}
-
 #[derive(Clone, Debug)]
 pub struct Seen {
     /// As RBAC spells it.
@@ -37,8 +35,8 @@ pub struct Seen {
     pub at: Instant,
     /// The real server's answer, where it was asked.
     pub code: Option<u16>,
-    /// A list or watch of vcluster's own pods.
-    of_control_plane: bool,
+    /// About vcluster's own pods, the probe or our Lease.
+    of_leadership: bool,
     of_one_item: bool,
     pub is_later_page: bool,
 }
@@ -93,7 +91,7 @@ struct Shared {
     rule: Mutex<Rule>,
     seen: Mutex<Vec<Seen>>,
     lines: watch::Sender<Line>,
-    answers_probe: bool,
+    has_plugin: AtomicBool,
 }
 
 pub struct Proxy {
@@ -112,7 +110,7 @@ impl Proxy {
             rule: Mutex::new(Arc::new(|_| None)),
             seen: Mutex::default(),
             lines: watch::Sender::new(Line::Cut),
-            answers_probe: guard_is_on(),
+            has_plugin: AtomicBool::new(true),
         });
         Self { url, task: tokio::spawn(accept(listener, shared.clone())), shared }
     }
@@ -138,16 +136,18 @@ impl Proxy {
         self.shared.lines.send_replace(Line::Cut);
     }
 
-    /// Leaves out the guard's list and watch, so that counts are the same with and without it.
+    /// Without the plugin the probe goes to the server, as it does in a stock vcluster.
+    pub fn set_plugin(&self, has_plugin: bool) {
+        self.shared.has_plugin.store(has_plugin, Ordering::Relaxed);
+    }
+
+    /// Leaves out the requests that decide who writes, which go on at rest too.
     pub fn seen(&self, filter: impl Fn(&Seen) -> bool) -> Vec<Seen> {
-        self.shared
-            .seen
-            .lock()
-            .unwrap()
-            .iter()
-            .filter(|seen| !seen.of_control_plane && filter(seen))
-            .cloned()
-            .collect()
+        self.all_seen(|seen| !seen.of_leadership && filter(seen))
+    }
+
+    pub fn all_seen(&self, filter: impl Fn(&Seen) -> bool) -> Vec<Seen> {
+        self.shared.seen.lock().unwrap().iter().filter(|seen| filter(seen)).cloned().collect()
     }
 
     pub fn pod_writes(&self) -> usize {
@@ -204,9 +204,11 @@ async fn handle(shared: Arc<Shared>, request: Request<Incoming>) -> Result<Reply
         code: None,
         of_one_item: query.split('&').any(|parameter| parameter == "limit=1"),
         is_later_page: query.contains("continue="),
-        of_control_plane: query.contains("app%3Dvcluster"),
+        of_leadership: query.contains("app%3Dvcluster")
+            || ["/leases", "/pod-status-syncer/handover"].iter().any(|part| head.uri.path().contains(part)),
     };
-    let as_plugin = (shared.answers_probe && seen.is_probe()).then_some(Fault::Answer(200));
+    let as_plugin =
+        (shared.has_plugin.load(Ordering::Relaxed) && seen.is_probe()).then_some(Fault::Answer(200));
     let fault = shared.rule.lock().unwrap()(&seen).or(as_plugin);
     let index = {
         let mut all = shared.seen.lock().unwrap();

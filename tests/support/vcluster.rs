@@ -15,7 +15,7 @@ use super::{
     api::Api,
     binaries,
     lab::{Flavor, Server, kubeconfig, start_etcd},
-    pods::{POD_RIGHTS, Pair, PodRef, Site, VCLUSTER, running, text, virtual_pod},
+    pods::{LEASE_RIGHTS, POD_RIGHTS, Pair, PodRef, Site, VCLUSTER, running, text, virtual_pod},
     process::{Process, free_port, plugin_process},
     within,
 };
@@ -78,7 +78,7 @@ impl Vcluster {
         let host = Server::start(host).await.unwrap();
         let admin = host.admin();
         admin.create_namespace(NAMESPACE).await;
-        admin.grant("syncer", Some(NAMESPACE), POD_RIGHTS).await;
+        admin.grant("syncer", Some(NAMESPACE), &[POD_RIGHTS, &[LEASE_RIGHTS]].concat()).await;
         admin.create("/api/v1/nodes", json!({"metadata": {"name": "n1"}})).await;
         let etcd = Self::install_chart(&host, extra_values).await;
 

@@ -22,16 +22,6 @@
 {{- if ne (include "syncer.home" .) .Release.Namespace }}true{{ end -}}
 {{- end -}}
 
-{{/* The image of 0.1.0 has no fallback, and the fallback knows its daemons by this label. */}}
-{{- define "syncer.version" -}}
-{{- ternary "0.1.0" .Chart.AppVersion (and (eq (toString .Values.image.tag) "0.1.0") (empty .Values.image.digest)) -}}
-{{- end -}}
-
-{{/* Not empty if it is on. An upgrade with --reuse-values lacks the values that are new. */}}
-{{- define "syncer.fallback" -}}
-{{- if and (dig "enabled" true (default dict .Values.fallback)) (ne (include "syncer.version" .) "0.1.0") }}true{{ end -}}
-{{- end -}}
-
 {{- define "syncer.secret" -}}
 {{- default (printf "vc-%s" (include "syncer.vcluster" .)) .Values.vcluster.kubeconfig.secretName -}}
 {{- end -}}
@@ -53,7 +43,7 @@ app.kubernetes.io/component: daemon
 
 {{- define "syncer.labels" -}}
 {{ include "syncer.releaseLabels" . }}
-app.kubernetes.io/version: {{ include "syncer.version" . | quote }}
+app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
 app.kubernetes.io/managed-by: {{ .Release.Service }}
 helm.sh/chart: {{ printf "%s-%s" .Chart.Name .Chart.Version | replace "+" "_" }}
 {{- end -}}

@@ -1,7 +1,7 @@
 {{/* The lines for vcluster's values. `pod-status-syncer plugin values` prints their like. */}}
 {{- define "syncer.pluginLines" -}}
 {{- $v := .Values -}}
-{{- $fallback := include "syncer.fallback" . -}}
+{{- $fallback := $v.fallback.enabled -}}
 plugins:
   pod-status-syncer:
     image: {{ include "syncer.image" . }}
@@ -32,10 +32,10 @@ plugins:
       hostQps: {{ int $v.hostQps }}
       hostBurst: {{ int $v.hostBurst }}
       logLevel: {{ $v.logLevel }}
-      {{- with dig "adminPort" 0 (default dict $v.fallback) }}
+      {{- with $v.fallback.adminPort }}
       adminPort: {{ int . }}
       {{- end }}
-      {{- with dig "memoryLimit" "" (default dict $v.fallback) }}
+      {{- with $v.fallback.memoryLimit }}
       resources: {limits: {memory: {{ . }}}}
       {{- end }}
       {{- with $v.controlPlane.selector }}

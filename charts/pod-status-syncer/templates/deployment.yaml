@@ -1,8 +1,5 @@
-{{- if and (gt (int .Values.replicaCount) 1) (not .Values.leaderElect) }}
-{{- fail "several replicas need leaderElect=true; or set replicaCount=1" }}
-{{- end }}
-{{- if and (include "syncer.apart" .) (not .Values.leaderElect) }}
-{{- fail "vcluster.namespace needs leaderElect=true, since only the Lease shows there that a daemon runs" }}
+{{- if and (gt (int .Values.replicaCount) 1) .Values.soleWriter (not .Values.leaderElect) }}
+{{- fail "several sole writers need leaderElect=true; or set replicaCount=1" }}
 {{- end }}
 {{- $selector := include "syncer.selectorLabels" . | fromYaml }}
 apiVersion: apps/v1

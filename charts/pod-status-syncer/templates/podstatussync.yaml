@@ -1,7 +1,7 @@
 {{- /*
 helm --wait would wait for this object to be Ready, which it is not before the hand-over or in a dry run.
 Helm does not wait for hooks. So one creates it if it is absent, and another removes it with the release.
-An object that release 0.1.0 made stays an ordinary part of its release, or Helm would delete it.
+An object of format 1 is an ordinary part of its release and must stay so, or Helm would delete it.
 */ -}}
 {{- if and .Values.statusResource.enabled .Values.statusResource.create }}
 {{- $name := include "syncer.statusResource" . }}

@@ -7,7 +7,7 @@
   resources: [pods/status]
   verbs: [patch]
 {{- end }}
-{{- $claims := dig "resourceClaims" "auto" .Values.rbac }}
+{{- $claims := .Values.rbac.resourceClaims }}
 {{- if eq (toString $claims) "auto" }}
 {{- $claims = false }}
 {{- range .Capabilities.APIVersions }}{{ if hasPrefix "resource.k8s.io/" . }}{{ $claims = true }}{{ end }}{{ end }}
@@ -44,7 +44,7 @@
   resourceNames: [{{ include "syncer.secret" . | quote }}]
   verbs: [get, list, watch]
 {{- end }}
-{{- if or .Values.leaderElect (include "syncer.fallback" .) }}
+{{- if or .Values.leaderElect (not .Values.soleWriter) }}
 # RBAC cannot limit create to a name.
 - apiGroups: [coordination.k8s.io]
   resources: [leases]
@@ -52,7 +52,6 @@
 - apiGroups: [coordination.k8s.io]
   resources: [leases]
   resourceNames: [pod-status-syncer-{{ $vcluster }}]
-  # Without list and watch, a standby polls.
   verbs: [get, update, list, watch]
 {{- end }}
 {{- if .Values.statusResource.enabled }}

@@ -39,12 +39,8 @@ impl Servers for Stored<'_> {
         Ok(self.0.map(|pod| pod.to_string().into()))
     }
 
-    async fn patch_virtual_status(
-        &self,
-        _: &PodId,
-        Patch { body: patch, .. }: Patch,
-    ) -> Result<(), ServerError> {
-        panic!("a write: {patch}")
+    async fn patch_virtual_status(&self, _: &PodId, patch: Patch) -> Result<(), ServerError> {
+        panic!("a write: {}", patch.body)
     }
 
     fn host_pod_names(&self, virtual_pod: &PodId) -> Vec<PodId> {
@@ -75,7 +71,7 @@ fn only_the_status_of_a_tenants_host_pod_is_shown_falsely() {
 
     let control_plane = with(host_pod(2, "host"), "annotations", Value::Null);
     assert_eq!(get(hooks, H, &control_plane), control_plane);
-    // As in a nested vcluster, or from a tenant who tries.
+    // A virtual pod has these annotations in a nested vcluster, or if a tenant forges them.
     let annotated = with(host_pod(3, "another virtual pod"), "uid", json!("other"));
     assert_eq!(get(hooks, V, &annotated), annotated);
 }
@@ -153,7 +149,7 @@ fn in_any_order_of_reads_an_update_carries_the_status_of_the_version_that_it_nam
             };
             held.push((side, get(hooks, side, &at(side, rng.u32(1..12)))));
             let (side, pod) = rng.choice(&held).unwrap().clone();
-            // Reading what we showed must not replace the truth.
+            // A read of the false status that we showed must not replace the true status.
             get(hooks, side, &pod);
             let stored = rng.bool().then(|| at(side, rng.u32(1..12)));
             let sent = put(hooks, side, &pod, stored.as_ref()).unwrap();
@@ -184,14 +180,16 @@ fn a_deletion_waits_only_for_a_reason_and_only_until_its_deadline() {
         (&server, Some(&h), Some(&h), Some((Hold::HostPodUnseen, 600))),
         (&on_another_node, Some(&h), Some(&h), None),
         (&deleted(server.clone()), None, Some(&h), None),
-        (&job, Some(&h), None, Some((Hold::EndUnseen, 5))),
-        (&job, None, None, Some((Hold::EndUnseen, 5))),
+        (&job, Some(&h), None, Some((Hold::FinalStatusUnseen, 5))),
+        (&job, None, None, Some((Hold::FinalStatusUnseen, 5))),
         (&job, Some(&deleted(h.clone())), Some(&h), None),
         (&json!({"spec": 7}), None, Some(&h), None),
     ] {
         let (hooks, start) = (Hooks::default(), Instant::now());
         get(&hooks, V, v);
-        read.inspect(|h| drop(get(&hooks, H, h)));
+        if let Some(h) = read {
+            get(&hooks, H, h);
+        }
         let hold_after = |seconds| {
             let now = start + Duration::from_secs(seconds);
             hooks.forget_old_holds(now);
@@ -207,7 +205,7 @@ fn a_deletion_waits_only_for_a_reason_and_only_until_its_deadline() {
 #[tokio::test(start_paused = true)]
 async fn a_newer_virtual_pod_waits_for_the_read_of_the_host_pod_but_not_for_long() {
     let [old, new] =
-        [1, 2].map(|version| Version::of_virtual_pod(&virtual_pod(version, "").to_string()).unwrap());
+        [1, 2].map(|version| PodVersion::of_virtual_pod(&virtual_pod(version, "").to_string()).unwrap());
     let turns = Turns::default();
     assert_eq!([(); 2].map(|()| turns.take(&old).now_or_never()), [Some(()); 2]);
     let mut waiting = Box::pin(turns.take(&new));

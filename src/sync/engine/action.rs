@@ -1,4 +1,4 @@
-//! What the engine asks for. Each request comes back with its reply, so nothing else tracks it.
+//! The requests and pod reports that the engine emits. Each request comes back with its reply, so no table tracks it.
 
 use std::time::{Duration, Instant};
 
@@ -19,7 +19,7 @@ pub enum Action {
     Write(Box<Write>),
     Read(Read),
     ReadClaim(ClaimRead),
-    /// Have this cluster's watches deliver all that happened before then.
+    /// Have this cluster's watches catch up as of this time.
     CatchUp(Side, Instant),
     /// This watch has missed something.
     Relist(PodWatch),
@@ -34,9 +34,9 @@ pub struct Write {
     pub update: Update,
     pub deadline: Duration,
     pub(super) attempt: Attempt,
-    /// Why the whole was refused, if this is only its valid part.
+    /// Why the full update was refused, if this write is only its valid part.
     pub(super) refusal: Option<ApiError>,
-    pub(super) origin: Origin,
+    pub(super) origin: RequestOrigin,
     /// Kept here, since the write's echo may come before its reply.
     pub(super) drifted_since: Option<Instant>,
 }
@@ -53,18 +53,19 @@ impl Write {
 
 /// What was known of a pod when a request about it was sent.
 #[derive(Clone, Copy)]
-pub(super) struct Origin {
+pub(super) struct RequestOrigin {
     pub watch: PodWatch,
-    pub lists: u64,
-    /// No reply can be older.
+    pub relists: u64,
+    /// A reply that is older than this version comes from a restored server.
     pub version: u64,
     pub sent: Instant,
 }
 
-impl Origin {
+impl RequestOrigin {
     pub fn of(cached: &Cached, context: &Context) -> Self {
-        let (watch, version) = (cached.watch, if cached.unlisted { 0 } else { cached.version });
-        Self { watch, lists: context.watchers[watch].lists(), version, sent: context.now.instant }
+        let watch = cached.watch;
+        let version = if cached.unlisted { 0 } else { cached.version };
+        Self { watch, relists: context.watchers[watch].relists(), version, sent: context.now.instant }
     }
 }
 
@@ -73,13 +74,13 @@ pub struct Read {
     pub pod: PodId,
     pub(super) key: Key,
     pub(super) purpose: Purpose,
-    pub(super) origin: Origin,
+    pub(super) origin: RequestOrigin,
 }
 
 impl Read {
     pub(super) fn of(key: &Key, cached: &Cached, purpose: Purpose, context: &Context) -> Option<Self> {
-        let (side, origin) = (cached.watch.side(), Origin::of(cached, context));
-        Some(Self { side, pod: cached.id()?, key: key.clone(), purpose, origin })
+        let origin = RequestOrigin::of(cached, context);
+        Some(Self { side: cached.watch.side(), pod: cached.id()?, key: key.clone(), purpose, origin })
     }
 }
 
@@ -87,12 +88,12 @@ impl Read {
 pub enum Purpose {
     /// A write to this pod conflicted, and the watch has not said why.
     Conflict,
-    /// This write to the other pod waits for proof that its source is current.
+    /// A write to the other pod waits for proof that this pod, its source, is not outdated.
     Source(Attempt),
-    /// This write to the pod need not wait until a relist gets to it.
+    /// A relist has not reached this pod yet. After the read, the write to the pod need not wait for the list.
     Unlisted(Attempt),
     Recheck,
-    /// The pod was skipped, and there is room for it now, for good or as the cache's guest.
+    /// The pod was skipped, and the cache has room for it now, for good or as its guest.
     Readmit,
 }
 
@@ -103,16 +104,16 @@ pub struct ClaimRead {
     pub(super) key: Key,
 }
 
-/// Something that happened, for the log and the metrics.
+/// Something that happened to a pod, for the log, the metrics and tenant Events.
 pub enum PodReport {
-    /// With the time since the change was seen, and the error that this write got over.
+    /// `lag` is the time since the change was seen. `recovered` is the error of the failed attempt before, if any.
     Wrote {
         write: Box<Write>,
         lag: Option<Duration>,
         recovered: Option<ApiError>,
     },
     WouldWrite(Box<Write>),
-    /// A write was not taken. It is `lasting` unless the next one is sent at once.
+    /// A write failed. `lasting` says that the pod now backs off, and is not queued again at once.
     WriteRejected {
         side: Side,
         key: Key,
@@ -138,17 +139,17 @@ pub enum PodReport {
         key: Key,
         withheld: Withheld,
     },
-    /// Once for each pod and type.
+    /// Reported once for each pod and condition type.
     ConditionsRefused {
         key: Key,
         host_pod: PodId,
         refusals: Vec<Refusal>,
     },
-    /// The host pod's records do not say who wrote this condition.
+    /// The host pod's managedFields do not say who wrote this condition.
     Untraced {
         key: Key,
         host_pod: PodId,
-        kind: String,
+        type_: String,
     },
     Skipped {
         side: Side,

@@ -1,4 +1,4 @@
-//! What the engine does about the authors of conditions: it recalls them, and reports those that it cannot follow.
+//! The authors of conditions: the engine recalls them across versions, and reports untraced and refused conditions.
 
 use super::{Action, Context, Engine, Permit, PodReport, cache::Key};
 use crate::sync::{
@@ -7,7 +7,7 @@ use crate::sync::{
 };
 
 impl Engine {
-    /// For a version of a pod that is about to replace the cached one.
+    /// Completes a new version of a pod with the authors that its cached version and our last write show.
     pub(super) fn with_recalled_authors(&self, side: Side, mut pod: Pod) -> Pod {
         if let Some(key) = self.cache.key_of(side, &pod.id)
             && let Some(cached) = self.cache.get(side, &pod.id)
@@ -20,9 +20,9 @@ impl Engine {
 }
 
 pub fn report_untraced(key: &Key, pair: &Pair, context: &Context, actions: &mut Vec<Action>) {
-    for kind in pair.untraced_on_host(context.rules) {
+    for type_ in pair.untraced_on_host(context.rules) {
         let (key, host_pod) = (key.clone(), pair.host_pod.id.clone());
-        actions.push(Action::Report(PodReport::Untraced { key, host_pod, kind: kind.to_owned() }));
+        actions.push(Action::Report(PodReport::Untraced { key, host_pod, type_: type_.to_owned() }));
     }
 }
 
@@ -39,8 +39,8 @@ pub fn report_refusals(
     }
     let mut refusals = Vec::new();
     for refusal in pair.refusals(context.rules) {
-        if history.is_refusal_news(&refusal.kind) {
-            history.refusal_reported(&refusal.kind);
+        if history.should_report_refusal(&refusal.type_) {
+            history.refusal_reported(&refusal.type_);
             refusals.push(refusal);
         }
     }

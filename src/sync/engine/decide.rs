@@ -1,4 +1,4 @@
-//! The next step for one pod in one direction. It only looks: the caller takes the step.
+//! Decides the next step for one pod in one direction. Nothing is changed here: the caller takes the step.
 
 use std::time::Instant;
 
@@ -8,7 +8,7 @@ use super::{
     cache::Record,
     queue::Class,
     work::Work,
-    write_state::{Admission, Attempt, WriteState},
+    write_state::{Attempt, Clearance, WriteState},
 };
 use crate::sync::{
     ApiError,
@@ -20,9 +20,9 @@ pub enum Step {
     InSync,
     /// A write is due, and known to change nothing.
     NoOp,
-    /// Until the permit or a watch changes.
+    /// Wait until the permit or a watch changes.
     Park,
-    /// Until the host's watches have delivered all that happened before then.
+    /// Wait until the host's watches have caught up as of this time.
     AwaitHost(Instant),
     Wait(Instant),
     Retry(Instant),
@@ -36,7 +36,7 @@ pub enum Step {
 pub struct Planned {
     pub update: Update,
     pub attempt: Attempt,
-    /// Why the whole was refused, if this is only its valid part.
+    /// Why the full update was refused, if `update` is only its valid part.
     pub refusal: Option<ApiError>,
 }
 
@@ -53,16 +53,18 @@ pub struct Case<'a> {
 impl Case<'_> {
     pub fn next_step(&self) -> Step {
         let Some(claim) = self.work.unresolved_claim(self.side) else { return self.write_step() };
-        let wait_for_claim = match self.state.claims_retry {
-            Some((_, at)) if self.context.now.instant < at => Step::Retry(at),
-            _ if !self.is_live(Side::Host) => Step::Park,
-            _ => return Step::ReadClaim(claim),
+        let wait_for_claim = if let Some((_, at)) = self.state.claims_retry
+            && self.context.now.instant < at
+        {
+            Step::Retry(at)
+        } else if self.is_live(Side::Host) {
+            return Step::ReadClaim(claim);
+        } else {
+            Step::Park
         };
         // Status goes up without claims that cannot be read now, rather than wait for them.
         match self.write_step() {
-            Step::InSync | Step::NoOp if self.work.pair().is_some_and(|pair| !pair.host_gone) => {
-                wait_for_claim
-            }
+            Step::InSync | Step::NoOp if !self.work.is_final_status() => wait_for_claim,
             step => step,
         }
     }
@@ -73,9 +75,9 @@ impl Case<'_> {
         let target = work.target(side);
         let attempt = Attempt { intent: update.intent, version: target.resource_version };
         let planned = |update| Planned { update, attempt, refusal: None };
-        let admission = state.admit(attempt, context.now.instant);
-        let leading_since = match (&admission, context.permit) {
-            (Admission::NoOp, _) => return Step::NoOp,
+        let clearance = state.clearance(attempt, context.now.instant);
+        let leading_since = match (&clearance, context.permit) {
+            (Clearance::NoOp, _) => return Step::NoOp,
             (_, Permit::LogOnly) => return Step::LogOnly(planned(update)),
             (_, Permit::Granted { misses_namespaces: true, .. }) if work.pair().is_none() => {
                 return Step::Park;
@@ -83,20 +85,21 @@ impl Case<'_> {
             (_, Permit::Granted { leading_since, .. }) if self.is_in_contact(side) => leading_since,
             _ => return Step::Park,
         };
-        let planned = match admission {
-            Admission::NoOp => return Step::NoOp,
-            Admission::Wait(at) => return Step::Wait(at),
-            Admission::Retry(at) => return Step::Retry(at),
-            _ if self.record.cached(side).is_some_and(|cached| cached.unlisted) => {
-                return Step::Read(self.class_of_read(side), side, Purpose::Unlisted(attempt));
-            }
-            Admission::Rival(at) => return Step::BackOffFromRival(at, planned(update)),
-            Admission::Reread => return Step::Read(self.class_of_read(side), side, Purpose::Conflict),
-            Admission::Write => match self.record.yields_to_vcluster_until(side, context.now.instant) {
+        let is_held = matches!(clearance, Clearance::Wait(_) | Clearance::Retry(_));
+        if !is_held && self.record.cached(side).is_some_and(|cached| cached.unlisted) {
+            return self.read(side, Purpose::Unlisted(attempt));
+        }
+        let planned = match clearance {
+            Clearance::NoOp => return Step::NoOp,
+            Clearance::Wait(at) => return Step::Wait(at),
+            Clearance::Retry(at) => return Step::Retry(at),
+            Clearance::Rival(at) => return Step::BackOffFromRival(at, planned(update)),
+            Clearance::Reread => return self.read(side, Purpose::Conflict),
+            Clearance::Write => match self.record.yields_to_vcluster_until(side, context.now.instant) {
                 Some(until) => return Step::Wait(until),
                 None => planned(update),
             },
-            Admission::WriteValidPart(error) => {
+            Clearance::WriteValidPart(error) => {
                 match update.without(error.invalid_fields(), &target.status, storable) {
                     Some(part) => Planned { update: part, attempt, refusal: Some(error.clone()) },
                     None => planned(update),
@@ -107,25 +110,27 @@ impl Case<'_> {
             .unwrap_or_else(|| Step::Write(self.class_of_write(&planned.update), planned))
     }
 
-    /// The target is guarded by its resource version, but the source may be outdated. Where that could do
-    /// harm, returns the step that has to come first.
+    /// The target pod is guarded by its resource version, but the source pod may be outdated. Where an outdated source
+    /// could do harm, returns the step that has to come before the write.
     fn prove_source(&self, leading_since: Option<Instant>, attempt: Attempt) -> Option<Step> {
         let watchers = self.context.watchers;
         let Some(pair) = self.work.pair() else {
-            // Only a current view shows that there is no host pod, and no last status on its way.
+            // Only a watch that has caught up shows that there is no host pod, and no final status on its way.
             let since = self.state.stranded_since.max(leading_since)?;
             return (!watchers.are_caught_up(Side::Host, since)).then_some(Step::AwaitHost(since));
         };
-        // The last leader may have copied something newer than our watch has brought.
+        // The previous leader may have copied something newer than our watch has brought.
         let (since, source) = (leading_since?, self.side.other());
         let uid = Digest::of(&pair.pod(source).id.uid);
-        // Such a pod may have a successor, which reading it would not show.
+        // A host pod that is terminating or gone may have a successor, which a read of the old pod would not show.
         let is_leaving = source == Side::Host && (pair.host_gone || pair.host_pod.is_terminating());
-        match self.state.source_read {
-            _ if watchers.are_caught_up(source, since) => None,
-            _ if is_leaving || !self.is_live(source) => Some(Step::Park),
-            Some((read, at)) if read == uid && at >= since => None,
-            _ => Some(Step::Read(self.class_of_read(source), source, Purpose::Source(attempt))),
+        let was_read = self.state.source_read.is_some_and(|(read, at)| read == uid && at >= since);
+        if watchers.are_caught_up(source, since) {
+            None
+        } else if is_leaving || !self.is_live(source) {
+            Some(Step::Park)
+        } else {
+            (!was_read).then(|| self.read(source, Purpose::Source(attempt)))
         }
     }
 
@@ -137,12 +142,15 @@ impl Case<'_> {
         self.record.cached(side).is_some_and(|cached| self.context.watchers[cached.watch].is_in_contact())
     }
 
-    fn class_of_read(&self, from: Side) -> Class {
-        match (self.side, from) {
-            (Side::Virtual, Side::Host) => Class::HostRead,
-            _ if self.record.is_huge() => Class::Huge,
-            _ => Class::Ordinary,
-        }
+    fn read(&self, from: Side, purpose: Purpose) -> Step {
+        let class = if self.side == Side::Virtual && from == Side::Host {
+            Class::HostRead
+        } else if self.record.is_huge() {
+            Class::Huge
+        } else {
+            Class::Ordinary
+        };
+        Step::Read(class, from, purpose)
     }
 
     fn class_of_write(&self, update: &Update) -> Class {

@@ -2,7 +2,7 @@
 
 use super::{
     Action, Context, Engine,
-    cache::{Record, Version},
+    cache::{PodVersion, Record},
 };
 use crate::sync::{
     plan::Storable,
@@ -16,16 +16,16 @@ impl Engine {
         match event {
             Event::ListStarted => {
                 self.cache.begin_list(watch);
-                // The server may have been upgraded meanwhile.
+                // The server may have been upgraded meanwhile, and now store more fields.
                 self.writers[side].storable = Storable::default();
             }
-            // It was read or written since the list began.
+            // A read or a write has brought this version of the pod, or a newer one, since the list began.
             Event::Listed(raw)
                 if self
                     .cache
                     .get(side, &raw.id)
                     .is_some_and(|cached| !cached.unlisted && Some(cached.version) >= raw.version()) => {}
-            // Taken even if older than the cache: the server may have been restored.
+            // A listed pod is taken even if it is older than the cached one: the server may have been restored.
             Event::Listed(raw) => self.decode_and_put(watch, raw, false, context),
             Event::ListDone => {
                 for key in self.cache.end_list(watch, context.now) {
@@ -63,7 +63,8 @@ impl Engine {
         }
     }
 
-    /// The cache has this version or a later one. Only an earlier one shows that a deleted pod had finished first.
+    /// For a version that is no newer than the cached one. Only an earlier version can show that a terminating host pod
+    /// had finished before it was deleted.
     fn learn_from_known_version(&mut self, side: Side, raw: &RawObject, context: &Context) {
         let Some(key) = self.cache.key_of(side, &raw.id).cloned() else { return };
         if side == Side::Host
@@ -80,7 +81,7 @@ impl Engine {
     fn decode_and_put(&mut self, watch: PodWatch, raw: &RawObject, deleted: bool, context: &Context) {
         let pod = raw.to_pod().ok().map(|pod| self.with_recalled_authors(watch.side(), pod));
         let number = raw.version().unwrap_or_default();
-        let key = self.put(&Version { watch, id: &raw.id, number, pod: pod.as_ref(), deleted }, context);
+        let key = self.put(&PodVersion { watch, id: &raw.id, number, pod: pod.as_ref(), deleted }, context);
         self.review(&key, pod.map(|pod| (watch.side(), pod)), context);
     }
 }

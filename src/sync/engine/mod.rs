@@ -27,7 +27,7 @@ use fastrand::Rng;
 pub use action::{Action, ClaimRead, PodReport, Read, Write};
 
 use self::{
-    cache::{Cache, Key, State, Version},
+    cache::{Cache, Key, PodVersion, RecordState},
     recheck::Rechecks,
     work::Work,
     writer::{Turn, Writer},
@@ -49,7 +49,7 @@ pub enum Permit {
     Denied,
     LogOnly,
     Granted {
-        /// Another replica may have written until then.
+        /// When this replica took over. The previous leader may have written until then.
         leading_since: Option<Instant>,
         /// Some host namespaces are not watched, so a host pod that is not seen may well exist.
         misses_namespaces: bool,
@@ -58,12 +58,12 @@ pub enum Permit {
 
 /// What the engine reads but does not own.
 pub struct Context<'a> {
-    /// `None` if the fallback cannot know them. Then only what no rule affects is copied.
+    /// `None` if the fallback cannot know the rules. Then only what no rule affects is copied.
     pub rules: Option<&'a Rules>,
     pub watchers: &'a PodWatchers,
-    /// Not so for a sole writer.
+    /// Whether vcluster syncs the same pods. False for a sole writer.
     pub beside_vcluster: bool,
-    /// vcluster then makes a host pod only for a pod that has a node.
+    /// With a virtual scheduler, vcluster creates a host pod only for a virtual pod that has a node.
     pub virtual_scheduler: bool,
     pub permit: Permit,
     pub now: Now,
@@ -75,11 +75,11 @@ pub struct Engine {
     writers: PerSide<Writer>,
     host_limiter: Limiter,
     rechecks: Rechecks,
-    /// Cached pods that a server did not find. If a current watch has not deleted them, it has missed that.
+    /// Cached pods that a read did not find. A watch that catches up without deleting one has missed the deletion.
     not_found: Vec<(PodWatch, PodId, Instant)>,
-    /// What each server could not store when pairs were last settled.
+    /// The status paths that each server could not store when the last scan began.
     dropped_paths: PerSide<Vec<String>>,
-    /// The pods whose host pod has finished and still exists, and that may yet need its status.
+    /// The virtual pods that may yet need the final status of a host pod that finished by itself.
     final_statuses_due: BTreeSet<Key>,
     actions: Vec<Action>,
 }
@@ -113,15 +113,16 @@ impl Engine {
 
     /// Whether a successor would have to replay the host's history from before now, to see how a pod ended.
     pub fn has_undelivered_ends(&self) -> bool {
-        self.cache.has_last_statuses() || !self.final_statuses_due.is_empty()
+        self.cache.has_final_statuses() || !self.final_statuses_due.is_empty()
     }
 
-    fn put(&mut self, version: &Version, context: &Context) -> Key {
+    fn put(&mut self, version: &PodVersion, context: &Context) -> Key {
         let (side, id) = (version.watch.side(), version.id);
         let is_new_host = side == Side::Host && !version.deleted && self.cache.get(side, id).is_none();
         let put = self.cache.put(version, context.now);
-        self.actions
-            .extend(put.skip.map(|why| Action::Report(PodReport::Skipped { side, pod: id.clone(), why })));
+        if let Some(why) = put.skip {
+            self.actions.push(Action::Report(PodReport::Skipped { side, pod: id.clone(), why }));
+        }
         if is_new_host
             && let Some(record) = self.cache.record(&put.key).filter(|record| record.live_hosts() > 1)
         {
@@ -132,7 +133,9 @@ impl Engine {
                 followed,
             }));
         }
-        put.former.inspect(|former| self.review(former, None, context));
+        if let Some(former) = &put.former {
+            self.review(former, None, context);
+        }
         put.key
     }
 
@@ -142,54 +145,49 @@ impl Engine {
         let Some(record) = self.cache.record_mut(key) else {
             return Side::BOTH.into_iter().for_each(|side| self.writers[side].remove(key));
         };
-        let now = context.now.wall.as_second();
         let state = record.state(fresh, context.beside_vcluster);
-        if let State::Pair(pair) = &state {
+        if let RecordState::Pair(pair) = &state {
             record.history.pair_changed(pair);
             authors::report_untraced(key, pair, context, &mut self.actions);
             authors::report_refusals(key, pair, &mut record.history, context, &mut self.actions);
-        }
-        match &state {
-            State::Pair(pair) if !record.over_limits && pair.may_exceed_limits() => {
+            if !record.over_limits && pair.may_exceed_limits() {
                 let withheld = pair.withheld(context.rules);
-                record.over_limits = withheld.hit_a_limit();
-                self.actions.extend(
-                    record
-                        .over_limits
-                        .then(|| Action::Report(PodReport::OverLimits { key: key.clone(), withheld })),
-                );
+                if withheld.hit_a_limit() {
+                    record.over_limits = true;
+                    self.actions.push(Action::Report(PodReport::OverLimits { key: key.clone(), withheld }));
+                }
             }
-            // Noted when it shows and not on the reply, which can be lost.
-            State::VirtualOnly(pod) if pod.status.is_finished() => {
-                let ended =
-                    self.writers[Side::Virtual].take_ending(key) && !pod.authors.someone_else_set_phase;
-                self.actions.extend(ended.then(|| Action::Report(PodReport::StrandedPodEnded(key.clone()))));
-            }
-            _ => {}
         }
-        let is_skipped = matches!(state, State::Skipped);
-        let (has_finished, awaits_virtual_pod) =
-            (record.has_finished_host_pod(), record.awaits_virtual_pod());
-        let work = Work::of(state, now);
+        // Reported when the cache shows the ended pod, and not on the write's reply, which can be lost.
+        if let RecordState::VirtualOnly(pod) = &state
+            && pod.status.is_finished()
+            && self.writers[Side::Virtual].take_ending(key)
+            && !pod.authors.someone_else_set_phase
+        {
+            self.actions.push(Action::Report(PodReport::StrandedPodEnded(key.clone())));
+        }
+        let is_skipped = matches!(state, RecordState::Skipped);
+        let work = Work::of(state, context.now);
         let [needs_up, needs_down] =
             Side::BOTH.map(|side| self.writers[side].review(key, work.as_ref(), context));
-        if has_finished && (needs_up || awaits_virtual_pod) {
+        if record.has_finished_host_pod() && (needs_up || record.awaits_virtual_pod()) {
             self.final_statuses_due.insert(key.clone());
         }
         let is_stranded = matches!(work, Some(Work::Stranded { .. }));
-        if !needs_up && work.as_ref().and_then(Work::pair).is_some_and(|pair| pair.host_gone) {
-            self.delivered_last_status(key, context);
+        if !needs_up && work.as_ref().is_some_and(Work::is_final_status) {
+            self.delivered_final_status(key, context);
         } else if !is_skipped && !is_stranded && !needs_up && !needs_down && self.cache.guest() == Some(key) {
             self.cache.dismiss_guest(false);
         }
     }
 
-    fn delivered_last_status(&mut self, key: &Key, context: &Context) {
-        self.cache.forget_last_status(key);
+    fn delivered_final_status(&mut self, key: &Key, context: &Context) {
+        self.cache.forget_final_status(key);
         self.review(key, None, context);
     }
 
-    /// The permit or a watch has changed, so what waited for that is looked at again.
+    /// Queues the parked pods again after the permit or a watch has changed, and relists a watch that missed a
+    /// deletion.
     pub fn resume(&mut self, context: &Context) {
         Side::BOTH.into_iter().for_each(|side| self.writers[side].queue.unpark_all());
         let decided =
@@ -198,44 +196,45 @@ impl Engine {
         self.actions.extend(missed.map(|(watch, ..)| Action::Relist(watch)));
     }
 
-    /// Starts what is due and has room, and returns when more will be.
+    /// Starts the requests that are due and have room, and returns when to call again.
     pub fn dispatch(&mut self, context: &Context) -> Option<Instant> {
         let now = context.now.instant;
         let more = Side::BOTH.map(|side| (0..TURNS_AT_ONCE).all(|_| self.next_turn(side, context)));
         let recheck_at = self.recheck(context);
-        let host_at = Some(self.host_limiter.ready_at(now)).filter(|at| *at > now);
-        let queue_wakes = Side::BOTH.into_iter().flat_map(|side| {
-            let queue = &self.writers[side].queue;
-            [queue.wake_at(now), host_at.filter(|_| queue.has_waiting())]
-        });
-        queue_wakes.chain([recheck_at, more.contains(&true).then_some(now)]).flatten().min()
+        let host_at = self.host_limiter.ready_at(now);
+        let has_waiting = Side::BOTH.into_iter().any(|side| self.writers[side].queue.has_waiting());
+        let host_wake = (has_waiting && host_at > now).then_some(host_at);
+        let queue_wakes = Side::BOTH.map(|side| self.writers[side].queue.wake_at(now));
+        let at_once = more.contains(&true).then_some(now);
+        queue_wakes.into_iter().chain([host_wake, recheck_at, at_once]).flatten().min()
     }
 
     /// Returns whether a pod had its turn.
     fn next_turn(&mut self, side: Side, context: &Context) -> bool {
         let (writer, now) = (&mut self.writers[side], context.now);
         let may_ask_host = self.host_limiter.ready_at(now.instant) <= now.instant;
-        writer.queue.release_timers(now.instant);
+        writer.queue.fire_timers(now.instant);
         if side == Side::Host && !may_ask_host {
             return false;
         }
         let Some(key) = writer.queue.next(may_ask_host, now.instant) else { return false };
-        let second = now.wall.as_second();
         let found = self.cache.record_mut(&key).and_then(|record| {
-            let work = Work::of(record.state(None, context.beside_vcluster), second)?;
+            let work = Work::of(record.state(None, context.beside_vcluster), now)?;
             Some((record, work))
         });
         let Some((record, work)) = found else {
             self.review(&key, None, context);
             return true;
         };
-        // The tenant may have written while nobody led, and this turn may overwrite that.
-        if let Some(pair) = work.pair().filter(|_| side == Side::Virtual) {
+        // The tenant may have written a refused condition while no replica led, and this turn may overwrite it.
+        if side == Side::Virtual
+            && let Some(pair) = work.pair()
+        {
             authors::report_refusals(&key, pair, &mut record.history, context, &mut self.actions);
         }
-        let is_last_status = side == Side::Virtual && work.pair().is_some_and(|pair| pair.host_gone);
+        let is_final_status = side == Side::Virtual && work.is_final_status();
         match writer.take_turn(&key, (record, work), may_ask_host, context, &mut self.actions) {
-            Turn::Done if is_last_status => self.delivered_last_status(&key, context),
+            Turn::Done if is_final_status => self.delivered_final_status(&key, context),
             Turn::Asked(Side::Host) => self.host_limiter.take(now.instant),
             _ => {}
         }

@@ -1,4 +1,4 @@
-//! A work queue for one direction: first in, first out, each pod once, and one request to a pod.
+//! A work queue for one direction: first in, first out, with each pod queued once and one request per pod at a time.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -13,7 +13,7 @@ use super::cache::Key;
 const OUTAGE_AFTER: u32 = 32;
 const RETRY_SPACING_IN_OUTAGE: Duration = Duration::from_millis(100);
 
-/// A kind of request. All but `Ordinary` are limited, so that none takes every worker or all memory.
+/// A kind of request. Each class but `Ordinary` has a limit, so that no class takes every worker or all memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, VariantArray)]
 pub enum Class {
     /// A write that only finds out whether the server stores a field. One pod finds out for all.
@@ -25,7 +25,7 @@ pub enum Class {
     /// A read from the host, on a worker that is meant for the virtual cluster.
     HostRead,
     Ordinary,
-    /// A write that changes no status. It comes last, so that it holds no change up.
+    /// A write that changes no status. Pins come last, so that they hold up no change.
     Pin,
 }
 
@@ -34,15 +34,15 @@ pub enum Class {
 enum Place {
     /// For a worker that may take this class.
     Ready(Class),
-    /// Its backoff is over, and it waits for its turn among the retries.
+    /// For its turn among the retries, now that its backoff is over.
     Retry,
-    /// For a permission or a watch.
+    /// For the permit or a watch to change.
     Parked,
 }
 
 struct Running {
     class: Class,
-    /// Added again meanwhile.
+    /// The pod was added again while its request ran.
     dirty: bool,
 }
 
@@ -56,7 +56,7 @@ pub struct WorkQueue {
     ready: usize,
     running: BTreeMap<Key, Running>,
     timers: BTreeSet<(Instant, Key)>,
-    /// With whether it is a retry.
+    /// When each pod's timer fires, and whether the timer is for a retry.
     due: BTreeMap<Key, (Instant, bool)>,
     failures_in_a_row: u32,
     next_retry: Option<Instant>,
@@ -85,7 +85,7 @@ impl WorkQueue {
         self.schedule(key, at, true);
     }
 
-    /// Until a worker may take this class.
+    /// Queues the pod until a worker may take this class.
     pub fn add_for(&mut self, key: &Key, class: Class) {
         self.place(key, Place::Ready(class));
     }
@@ -109,7 +109,7 @@ impl WorkQueue {
 
     /// The next pod to look at. `may_ask_host` says whether the host's rate limit has room.
     pub fn next(&mut self, may_ask_host: bool, now: Instant) -> Option<Key> {
-        self.release_timers(now);
+        self.fire_timers(now);
         if self.is_paused(now) {
             return None;
         }
@@ -142,7 +142,8 @@ impl WorkQueue {
     }
 
     pub fn succeeded(&mut self) {
-        (self.failures_in_a_row, self.next_retry) = (0, None);
+        self.failures_in_a_row = 0;
+        self.next_retry = None;
     }
 
     /// A server that asks for a pause means all writes, not this one pod's.
@@ -170,7 +171,7 @@ impl WorkQueue {
         [self.timers.first().map(|(at, _)| *at), retry, resume].into_iter().flatten().min()
     }
 
-    pub fn release_timers(&mut self, now: Instant) {
+    pub fn fire_timers(&mut self, now: Instant) {
         while let Some((_, key)) = self.timers.first().filter(|(at, _)| *at <= now).cloned() {
             let is_retry = self.cancel_timer(&key);
             if is_retry && !self.places.contains_key(&key) && !self.running.contains_key(&key) {
@@ -195,7 +196,7 @@ impl WorkQueue {
         }
     }
 
-    /// Returns whether it was for a retry.
+    /// Returns whether the timer was for a retry.
     fn cancel_timer(&mut self, key: &Key) -> bool {
         let Some((at, is_retry)) = self.due.remove(key) else { return false };
         self.timers.remove(&(at, key.clone()));

@@ -12,50 +12,31 @@ use super::{
 };
 use crate::sync::{
     pod::Side,
-    rate_limit::{Pace, Rate},
+    rate_limit::{Rate, TokenBucket},
 };
 
-/// Pairs a second, each one request to either cluster.
+/// Pairs a second. Each pair costs one request to each cluster.
 const RATE: Rate = Rate::new(10, 10);
-/// How long the cache's guest has for its writes, once it has been read.
+/// How long the cache's guest has for its writes, once its pods have been read.
 const GUEST_STAY: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
 pub struct Rechecks {
     keys: VecDeque<Key>,
     last: Option<Key>,
-    pace: Pace,
+    pace: TokenBucket,
     under_way: usize,
     /// `None` until the guest has been read.
     guest_leaves_at: Option<Instant>,
 }
 
 impl Rechecks {
-    /// `keys` is sorted. It is taken up where the old list was left, so that every pair gets its turn
-    /// even when one refresh is too short for all.
+    /// `keys` is sorted. The rotation goes on after the last key that was read, so that every pair gets its turn even
+    /// when one refresh interval is too short for all.
     pub fn replace(&mut self, mut keys: Vec<Key>) {
         let done = keys.partition_point(|key| Some(key) <= self.last.as_ref());
         keys.rotate_left(done);
         self.keys = keys.into();
-    }
-
-    fn has_waiting(&self) -> bool {
-        !self.keys.is_empty()
-    }
-
-    /// When the next reads may start. `None` while some are under way.
-    fn ready_at(&self, now: Instant) -> Option<Instant> {
-        (self.under_way == 0).then(|| self.pace.next(RATE, now))
-    }
-
-    fn next(&mut self) -> Option<Key> {
-        self.last = Some(self.keys.pop_front()?);
-        self.last.clone()
-    }
-
-    fn started(&mut self, reads: usize, now: Instant) {
-        self.pace.take(RATE, now);
-        self.under_way += reads;
     }
 
     pub fn read_done(&mut self) {
@@ -64,15 +45,18 @@ impl Rechecks {
 }
 
 impl Engine {
-    /// Starts the next reads, and returns when to look for more.
+    /// Starts the next reads unless some are under way, and returns when to look for more.
     pub(super) fn recheck(&mut self, context: &Context) -> Option<Instant> {
         let now = context.now.instant;
         let may_invite = matches!(context.permit, Permit::Granted { .. }) && context.watchers.all_live();
         loop {
-            let ready_at = self.rechecks.ready_at(now)?.max(self.host_limiter.ready_at(now));
+            if self.rechecks.under_way > 0 {
+                return None;
+            }
+            let ready_at = self.rechecks.pace.next(RATE, now).max(self.host_limiter.ready_at(now));
             let guest_leaves_at = self.end_overlong_stay(context);
             let invites = may_invite && guest_leaves_at.is_none() && self.cache.has_pods_to_invite();
-            if !invites && !self.rechecks.has_waiting() && self.cache.readmissible().is_none() {
+            if !invites && self.rechecks.keys.is_empty() && self.cache.readmissible().is_none() {
                 return guest_leaves_at;
             }
             if ready_at > now {
@@ -81,7 +65,8 @@ impl Engine {
             let reads =
                 if invites { Some(self.reads_of_next_guest(context)) } else { self.next_reads(context) };
             let Some(reads) = reads else { return guest_leaves_at };
-            self.rechecks.started(reads.len(), now);
+            self.rechecks.pace.take(RATE, now);
+            self.rechecks.under_way += reads.len();
             if reads.iter().any(|read| read.side == Side::Host) {
                 self.host_limiter.take(now);
             }
@@ -119,7 +104,8 @@ impl Engine {
         {
             return Some(Read::of(key, cached, Purpose::Readmit, context).into_iter().collect());
         }
-        let key = self.rechecks.next()?;
+        let key = self.rechecks.keys.pop_front()?;
+        self.rechecks.last = Some(key.clone());
         let pods = Side::BOTH.into_iter().filter_map(|side| self.cache.record(&key)?.cached(side));
         let pods = pods.filter(|cached| readable(cached));
         Some(pods.filter_map(|cached| Read::of(&key, cached, Purpose::Recheck, context)).collect())

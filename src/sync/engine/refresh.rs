@@ -1,4 +1,4 @@
-//! The engine's part in a refresh: it runs a scan of the cache, and heals what that found.
+//! The engine's part in a refresh: it scans the cache, and heals what the scan found.
 
 use super::{
     Action, Context, Engine,
@@ -10,7 +10,8 @@ impl Engine {
     pub fn begin_scan(&mut self) -> Scan {
         let storable = PerSide::new(|side| self.writers[side].storable.clone());
         let dropped = PerSide::new(|side| storable[side].dropped_paths().cloned().collect());
-        if std::mem::replace(&mut self.dropped_paths, dropped) != self.dropped_paths {
+        if dropped != self.dropped_paths {
+            self.dropped_paths = dropped;
             self.cache.unsettle_all();
         }
         Scan::new(&self.cache, storable)
@@ -28,11 +29,11 @@ impl Engine {
             now,
         };
         let findings = scan.step(&view);
-        scan.settled().iter().for_each(|(key, settled)| self.cache.settle(key, *settled));
+        scan.settled.iter().for_each(|(key, settled)| self.cache.settle(key, *settled));
         findings
     }
 
-    /// The refresher's healing: acts on what a scan found.
+    /// Acts on what a scan found.
     pub fn heal(&mut self, findings: &mut Findings, recheck: bool, context: &Context) {
         findings.overlooked.iter().for_each(|key| self.review(key, None, context));
         for key in &findings.undeliverable {
@@ -40,9 +41,9 @@ impl Engine {
             else {
                 continue;
             };
-            // A pod that is missing from a cache that is not current may well exist.
+            // A virtual pod that is missing from the cache may well exist, until the watch has caught up.
             if context.watchers.are_caught_up(Side::Virtual, record.alone_from) {
-                self.delivered_last_status(key, context);
+                self.delivered_final_status(key, context);
             } else {
                 self.actions.push(Action::CatchUp(Side::Virtual, context.now.instant));
             }

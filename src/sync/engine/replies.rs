@@ -2,8 +2,8 @@
 
 use super::{
     Action, ClaimRead, Context, Engine, PodReport, Read, Write,
-    action::{Origin, Purpose},
-    cache::Version,
+    action::{Purpose, RequestOrigin},
+    cache::PodVersion,
 };
 use crate::sync::{
     ApiError,
@@ -19,7 +19,8 @@ enum Absorbed {
 
 impl Engine {
     pub fn written(&mut self, write: Box<Write>, result: Result<Pod, ApiError>, context: &Context) {
-        let (writer, key, origin) = (&mut self.writers[write.side], write.key.clone(), write.origin);
+        let (key, origin) = (write.key.clone(), write.origin);
+        let writer = &mut self.writers[write.side];
         match result {
             Ok(stored) => {
                 writer.wrote(write, &stored, context, &mut self.actions);
@@ -37,12 +38,13 @@ impl Engine {
     /// `None` means that the pod is gone.
     pub fn read(&mut self, read: &Read, result: Result<Option<Pod>, ApiError>, context: &Context) {
         let now = context.now.instant;
-        self.actions
-            .extend(result.as_ref().err().map(|error| Action::Report(PodReport::ReadFailed(error.clone()))));
+        if let Err(error) = &result {
+            self.actions.push(Action::Report(PodReport::ReadFailed(error.clone())));
+        }
         let taken = result.map(|pod| match pod {
             Some(pod) => self.absorb(read.origin, pod, context) != Absorbed::Unusable,
             None => {
-                // Its last status is the watch's to bring.
+                // The pod stays cached, because only the watch can bring its final status.
                 if self.cache.get(read.side, &read.pod).is_some()
                     && !self.not_found.iter().any(|(_, pod, _)| *pod == read.pod)
                 {
@@ -59,12 +61,10 @@ impl Engine {
             Purpose::Recheck => {
                 self.rechecks.read_done();
                 // A claim may have been given its virtual name since.
-                let claims = self
-                    .cache
-                    .record_mut(&read.key)
-                    .filter(|_| read.side == Side::Host)
-                    .map(|record| &mut record.claims);
-                if claims.is_some_and(|claims| claims.extract_if(.., |_, name| name.is_none()).count() > 0) {
+                if read.side == Side::Host
+                    && let Some(record) = self.cache.record_mut(&read.key)
+                    && record.claims.extract_if(.., |_, name| name.is_none()).count() > 0
+                {
                     self.review(&read.key, None, context);
                 }
             }
@@ -86,16 +86,17 @@ impl Engine {
         self.review(&read.key, None, context);
     }
 
-    /// Takes a pod from a reply, unless the cache knows better.
-    fn absorb(&mut self, origin: Origin, pod: Pod, context: &Context) -> Absorbed {
+    /// Puts the pod from a reply into the cache, unless the cache has that version or a newer one.
+    fn absorb(&mut self, origin: RequestOrigin, pod: Pod, context: &Context) -> Absorbed {
         let (watch, number) = (origin.watch, pod.resource_version);
-        // A list that began since may hold an older version, and would put that back.
-        let cached =
-            self.cache.get(watch.side(), &pod.id).filter(|_| context.watchers[watch].lists() == origin.lists);
-        let Some(cached) = cached else { return Absorbed::Unusable };
+        // A list that began after the request may hold an older version, and would put that version back.
+        if context.watchers[watch].relists() != origin.relists {
+            return Absorbed::Unusable;
+        }
+        let Some(cached) = self.cache.get(watch.side(), &pod.id) else { return Absorbed::Unusable };
         if number < origin.version {
-            self.actions
-                .extend([Action::Report(PodReport::WentBackInTime(watch.side())), Action::Relist(watch)]);
+            self.actions.push(Action::Report(PodReport::WentBackInTime(watch.side())));
+            self.actions.push(Action::Relist(watch));
             return Absorbed::Unusable;
         }
         let is_known = number < cached.version || (number == cached.version && cached.skip().is_none());
@@ -103,7 +104,8 @@ impl Engine {
             return Absorbed::Known;
         }
         let pod = self.with_recalled_authors(watch.side(), pod);
-        let key = self.put(&Version { watch, id: &pod.id, number, pod: Some(&pod), deleted: false }, context);
+        let key =
+            self.put(&PodVersion { watch, id: &pod.id, number, pod: Some(&pod), deleted: false }, context);
         self.review(&key, Some((watch.side(), pod)), context);
         Absorbed::Newer
     }

@@ -1,4 +1,4 @@
-//! One walk over the unsettled records of the cache, a stride at a time. It only looks, and returns what it found.
+//! One walk over the unsettled records of the cache, a stride at a time. A scan changes nothing, and returns findings.
 
 use std::{
     collections::BTreeSet,
@@ -6,7 +6,7 @@ use std::{
 };
 
 use super::{
-    cache::{Cache, Cached, Key, Ledger, Record, Settled, State},
+    cache::{Cache, Cached, Key, Ledger, Record, RecordState, Settled},
     write_state::WriteState,
     writer::{LASTING_FAILURES, SLOW_WRITE, Writer},
 };
@@ -30,7 +30,7 @@ pub struct Findings {
     pub(super) doubtful: Vec<Key>,
     /// Pairs that need a write and that nothing has queued, or with a refusal that nothing has reported.
     pub(super) overlooked: Vec<Key>,
-    /// Last statuses of host pods whose virtual pod never appeared.
+    /// Deleted host pods whose final status has no virtual pod to go to.
     pub(super) undeliverable: Vec<Key>,
     failure: Option<ApiError>,
     slow: Option<Side>,
@@ -43,7 +43,7 @@ enum Pass {
         done: usize,
         again: bool,
     },
-    /// Without a write to tell, a field counts as storable once any pod of that cluster has it.
+    /// A scan sends no field probe, so a field counts as storable once any pod of that cluster has it.
     FindStoredFields {
         after: Option<Key>,
     },
@@ -54,13 +54,14 @@ pub struct Scan {
     /// The unsettled records, and the counts of all others, as of one moment: so each pair counts once.
     keys: Vec<Key>,
     others: Summary,
-    /// The scan's own copy: what it presumes must not change what is written.
+    /// The scan's own copy, because what a scan presumes about fields must not change what is written.
     storable: PerSide<Storable>,
     findings: Findings,
-    settled: Vec<(Key, Settled)>,
+    /// The pairs that the last stride found settled. Valid only until the cache next changes.
+    pub(super) settled: Vec<(Key, Settled)>,
 }
 
-/// What a scan looks at. `status` has no writers.
+/// What a scan looks at. The `status` command has no writers.
 pub struct View<'a> {
     pub cache: &'a Cache,
     pub writers: Option<&'a PerSide<Writer>>,
@@ -88,33 +89,30 @@ impl Scan {
         &self.storable
     }
 
-    /// What the last stride found settled. That holds only until the cache next changes.
-    pub fn settled(&self) -> &[(Key, Settled)] {
-        &self.settled
-    }
-
     /// Takes one stride, and returns the findings after the last.
     pub fn step(&mut self, view: &View) -> Option<Findings> {
         self.settled.clear();
         self.pass = match &self.pass {
-            &Pass::Compare { done, again } => match self.compare(done, view) {
-                done if done < self.keys.len() => Pass::Compare { done, again },
-                _ if !again && self.unconfirmed().next().is_some() => Pass::FindStoredFields { after: None },
-                _ => return Some(self.conclude(view)),
-            },
+            &Pass::Compare { done, again } => {
+                let done = self.compare(done, view);
+                if done < self.keys.len() {
+                    Pass::Compare { done, again }
+                } else if !again && self.unconfirmed().next().is_some() {
+                    Pass::FindStoredFields { after: None }
+                } else {
+                    return Some(self.conclude(view));
+                }
+            }
             Pass::FindStoredFields { after } => {
                 let stride: Vec<_> = view.cache.records_after(after.as_deref()).take(STRIDE).collect();
                 stride.iter().for_each(|(_, record)| self.find_stored_fields(record));
-                match stride.get(STRIDE - 1) {
-                    Some(&(last, _)) => Pass::FindStoredFields { after: Some(last.clone()) },
-                    None if self
-                        .unconfirmed()
-                        .any(|(side, path)| self.storable[side].stores(path).is_some()) =>
-                    {
-                        self.findings = Findings { summary: self.others.clone(), ..Findings::default() };
-                        Pass::Compare { done: 0, again: true }
-                    }
-                    None => return Some(self.conclude(view)),
+                if let Some(&(last, _)) = stride.get(STRIDE - 1) {
+                    Pass::FindStoredFields { after: Some(last.clone()) }
+                } else if self.unconfirmed().any(|(side, path)| self.storable[side].stores(path).is_some()) {
+                    self.findings = Findings { summary: self.others.clone(), ..Findings::default() };
+                    Pass::Compare { done: 0, again: true }
+                } else {
+                    return Some(self.conclude(view));
                 }
             }
         };
@@ -164,30 +162,33 @@ impl Findings {
         let states = PerSide::new(|side| view.writers.and_then(|writers| writers[side].state(key)));
         let failing = self.add_failures(key, &states);
         self.summary.duplicated_on_host += i64::from(record.live_hosts() > 1);
+        let is_overdue = view.now.instant >= record.alone_from;
         match record.state(None, view.beside_vcluster) {
-            State::Pair(pair) => {
+            RecordState::Pair(pair) => {
                 let settled = self.add_pair(key, &pair, failing, view.rules);
                 let needs_write = self.add_drift(key, &pair, &states, storable, view);
-                return settled.filter(|_| !needs_write && !pair.host_gone && record.live_hosts() == 1);
+                if !needs_write && !pair.host_gone && record.live_hosts() == 1 {
+                    return settled;
+                }
             }
-            State::Skipped => self.summary.add_skipped(key),
-            State::AnotherControllers => {}
-            State::VirtualOnly(pod) if pod.is_terminating() || pod.status.is_finished() => {}
-            State::VirtualOnly(pod)
+            RecordState::Skipped => self.summary.add_skipped(key),
+            RecordState::VirtualOnly(pod) if pod.is_terminating() || pod.status.is_finished() => {}
+            RecordState::VirtualOnly(pod)
                 if let Some(reason) = explain::why_unscheduled(&pod, view.virtual_scheduler) =>
             {
                 self.summary.add_unscheduled(key, reason);
             }
-            _ if view.now.instant < record.alone_from => {}
-            State::VirtualOnly(_) => {
+            RecordState::VirtualOnly(_) if is_overdue => {
                 self.summary.add_missing(key);
                 self.tenant_events.push((key.clone(), TenantEvent::HostPodMissing));
             }
-            State::HostOnly { terminating } => {
-                let host_pod = record.cached(Side::Host).filter(|_| !terminating).and_then(Cached::id);
-                host_pod.inspect(|host_pod| self.summary.add_orphaned(host_pod));
+            RecordState::HostOnly { terminating: false } if is_overdue => {
+                if let Some(host_pod) = record.cached(Side::Host).and_then(Cached::id) {
+                    self.summary.add_orphaned(&host_pod);
+                }
             }
-            State::LastStatusOnly => self.undeliverable.push(key.clone()),
+            RecordState::FinalStatusOnly if is_overdue => self.undeliverable.push(key.clone()),
+            _ => {}
         }
         None
     }
@@ -195,12 +196,13 @@ impl Findings {
     fn add_failures(&mut self, key: &Key, states: &PerSide<Option<&WriteState>>) -> bool {
         let mut failing = states[Side::Virtual].is_some_and(|state| state.claims_retry.is_some());
         for side in Side::BOTH {
-            let Some((error, count)) = states[side].and_then(WriteState::failure) else { continue };
+            let Some(failed) = states[side].and_then(|state| state.failure.as_ref()) else { continue };
             failing = true;
-            if count >= LASTING_FAILURES {
+            if failed.count >= LASTING_FAILURES {
                 self.tenant_events.push((key.clone(), TenantEvent::SyncFailing(side)));
-                if self.failure.as_ref().is_none_or(|first| error.is_refusal() && !first.is_refusal()) {
-                    self.failure = Some(error.clone());
+                if self.failure.as_ref().is_none_or(|first| failed.error.is_refusal() && !first.is_refusal())
+                {
+                    self.failure = Some(failed.error.clone());
                 }
             }
         }
@@ -208,7 +210,7 @@ impl Findings {
         failing
     }
 
-    /// Returns what the pair counts as, if there is no more to say of it.
+    /// Returns what the pair counts as, if it needs neither a recheck nor a tenant Event.
     fn add_pair(&mut self, key: &Key, pair: &Pair, failing: bool, rules: Option<&Rules>) -> Option<Settled> {
         self.summary.pairs += 1;
         let counted = if pair.host_pod.status.is_finished() {
@@ -221,23 +223,22 @@ impl Findings {
             self.summary.add_not_ready(key, || explain::why_not_ready(pair));
             None
         };
-        let sound = counted.filter(|_| !failing);
-        if sound.is_none() {
+        if failing || counted.is_none() {
             self.doubtful.push(key.clone());
         }
 
-        let (withheld, tenant_events) = (pair.withheld(rules), self.tenant_events.len());
-        if withheld.hit_a_limit() {
+        let events_before = self.tenant_events.len();
+        if pair.withheld(rules).hit_a_limit() {
             self.tenant_events.push((key.clone(), TenantEvent::ConditionsLimited));
         }
-        let refused: Vec<_> = pair.refusals(rules).into_iter().map(|refusal| refusal.kind).collect();
-        if refused.iter().any(|kind| pair.history.is_refusal_news(kind)) {
+        let refused: Vec<_> = pair.refusals(rules).into_iter().map(|refusal| refusal.type_).collect();
+        if refused.iter().any(|type_| pair.history.should_report_refusal(type_)) {
             self.overlooked.push(key.clone());
         }
         if !refused.is_empty() {
             self.tenant_events.push((key.clone(), TenantEvent::ConditionsRefused(refused)));
         }
-        sound.filter(|_| self.tenant_events.len() == tenant_events)
+        if failing || self.tenant_events.len() > events_before { None } else { counted }
     }
 
     /// Returns whether either side needs a write.
@@ -274,24 +275,25 @@ impl Findings {
         needs_write
     }
 
-    /// A tenant's own unready pods have no say in this.
+    /// A tenant's own unready pods do not affect the verdict.
     pub fn verdict(&self, lasting: Duration) -> Verdict {
-        match (&self.failure, self.slow, &self.oldest_drift) {
-            (Some(error), ..) => Verdict::cannot_write(error),
-            (_, Some(side), _) => Verdict::slow_writes(side, SLOW_WRITE),
-            (.., Some((age, pod))) if *age >= lasting => Verdict::new(
-                Reason::LastingDrift,
-                format!("pod status stays out of sync, for example on {pod}"),
-            ),
-            _ if let Some(pod) = self.summary.skipped_pods.first() => Verdict::new(
-                Reason::PodsSkipped,
-                format!("pods are too large to keep in memory, or cannot be decoded, for example {pod}"),
-            ),
-            _ if self.summary.control_plane_pods == Some(0) => Verdict::new(
-                Reason::InSync,
-                "pod status is in sync, but no control-plane pod matches the selector, so rollouts are not guarded",
-            ),
-            _ => Verdict::new(Reason::InSync, "pod status is in sync"),
+        if let Some(error) = &self.failure {
+            Verdict::cannot_write(error)
+        } else if let Some(side) = self.slow {
+            Verdict::slow_writes(side, SLOW_WRITE)
+        } else if let Some((age, pod)) = &self.oldest_drift
+            && *age >= lasting
+        {
+            Verdict::new(Reason::LastingDrift, format!("pod status stays out of sync, for example on {pod}"))
+        } else if let Some(pod) = self.summary.skipped_pods.first() {
+            let message =
+                format!("pods are too large to keep in memory, or cannot be decoded, for example {pod}");
+            Verdict::new(Reason::PodsSkipped, message)
+        } else if self.summary.control_plane_pods == Some(0) {
+            let message = "pod status is in sync, but no control-plane pod matches the selector, so rollouts are not guarded";
+            Verdict::new(Reason::InSync, message)
+        } else {
+            Verdict::new(Reason::InSync, "pod status is in sync")
         }
     }
 }

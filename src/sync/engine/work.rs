@@ -1,7 +1,8 @@
 //! The two things that can call for a write.
 
-use super::cache::State;
+use super::cache::RecordState;
 use crate::sync::{
+    Now,
     plan::{Pair, Rules, Storable, Update, stranded},
     pod::{Pod, Side},
 };
@@ -17,10 +18,13 @@ pub enum Work {
 }
 
 impl Work {
-    pub fn of(state: State, now: i64) -> Option<Self> {
+    pub fn of(state: RecordState, now: Now) -> Option<Self> {
+        let now = now.wall.as_second();
         match state {
-            State::Pair(pair) => Some(Self::Pair(pair)),
-            State::VirtualOnly(pod) => stranded::from(&pod).map(|from| Self::Stranded { pod, from, now }),
+            RecordState::Pair(pair) => Some(Self::Pair(pair)),
+            RecordState::VirtualOnly(pod) => {
+                stranded::from(&pod).map(|from| Self::Stranded { pod, from, now })
+            }
             _ => None,
         }
     }
@@ -30,6 +34,11 @@ impl Work {
             Self::Pair(pair) => Some(pair),
             Self::Stranded { .. } => None,
         }
+    }
+
+    /// Whether the host pod is deleted, and kept only for its final status.
+    pub fn is_final_status(&self) -> bool {
+        self.pair().is_some_and(|pair| pair.host_gone)
     }
 
     pub fn target(&self, side: Side) -> &Pod {
@@ -66,8 +75,8 @@ impl Work {
         }
     }
 
-    /// A host claim that must be read before the plan for `side` is whole.
+    /// A host claim that must be read before the plan for `side` is complete.
     pub fn unresolved_claim(&self, side: Side) -> Option<String> {
-        self.pair().filter(|_| side == Side::Virtual)?.unresolved_claims().pop()
+        if side == Side::Virtual { self.pair()?.unresolved_claims().pop() } else { None }
     }
 }

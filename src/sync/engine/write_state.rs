@@ -1,4 +1,4 @@
-//! What has been tried for one pod in one direction, and so when it may next be written.
+//! What has been tried for one pod in one direction, and so when the pod may next be written.
 
 use std::time::{Duration, Instant};
 
@@ -8,20 +8,20 @@ use crate::sync::{
     ApiError, Failure,
     plan::Sent,
     pod::Digest,
-    rate_limit::{Pace, Rate},
+    rate_limit::{Rate, TokenBucket},
     retry,
 };
 
 /// Far above what a pod needs, and low enough that one pod cannot use up `--host-qps`.
 const POD_RATE: Rate = Rate::new(20, 100);
 /// After a conflict the watch normally brings the newer pod within milliseconds.
-const WATCH_PATIENCE: Duration = Duration::from_secs(1);
+const WATCH_TIMEOUT: Duration = Duration::from_secs(1);
 /// How often a write is repeated before whoever undoes it counts as a rival.
 const UNDOS_TOLERATED: u32 = 2;
 const SLOW_FAILURE: Duration = Duration::from_secs(2);
 const RIVAL_MEMORY: Duration = Duration::from_secs(30);
-/// The deadline of a write, which rises with each timeout. A webhook that fails open takes 10 s by default
-/// and 30 s at most, and a server gives up after 60 s. The first must still find a dead connection soon.
+/// The deadline of a write, which rises with each timeout. A webhook that fails open takes 10 s by default and 30 s at
+/// most, and a server gives up after 60 s. The first deadline is short, to find a dead connection soon.
 const DEADLINE_SECONDS: [u64; 3] = [15, 40, 65];
 
 /// A write that is due: what it sets, and the version of the pod that it was planned against.
@@ -31,8 +31,9 @@ pub struct Attempt {
     pub version: u64,
 }
 
+/// Whether an attempt may be sent now.
 #[derive(Debug, PartialEq)]
-pub enum Admission<'a> {
+pub enum Clearance<'a> {
     Write,
     /// The server called some fields of this very write invalid. The rest is due.
     WriteValidPart(&'a ApiError),
@@ -49,22 +50,22 @@ pub enum Admission<'a> {
 pub struct WriteState {
     /// When the oldest change that is not written yet was seen.
     pub drifted_since: Option<Instant>,
-    /// The last write failed, and took its time about it.
+    /// The last write failed, and kept a worker for seconds.
     pub failed_slowly: bool,
     /// Which source pod was read from its server, by the digest of its UID, and when.
     pub source_read: Option<(Digest, Instant)>,
     /// When the pod was first found stranded.
     pub stranded_since: Option<Instant>,
-    /// A write that ends it has been sent.
+    /// A write that ends the stranded pod has been sent.
     pub ending: bool,
     pub sent: Sent,
     /// Failed reads of claims in a row, and when to try again.
     pub claims_retry: Option<(u32, Instant)>,
     deadline_step: usize,
-    pace: Pace,
+    pub failure: Option<Failed>,
+    pace: TokenBucket,
     last: Option<Written>,
-    hold: Option<Hold>,
-    failure: Option<Failed>,
+    hold: Option<WriteHold>,
 }
 
 struct Written {
@@ -74,14 +75,16 @@ struct Written {
     undos: u32,
 }
 
-struct Failed {
-    error: ApiError,
+/// The last failure of a write, or of a read that the write waited for.
+pub struct Failed {
+    pub error: ApiError,
+    /// Failures in a row.
+    pub count: u32,
+    pub retry_at: Instant,
     intent: u64,
-    until: Instant,
-    count: u32,
 }
 
-enum Hold {
+enum WriteHold {
     NoOp(Attempt),
     PartlyInvalid(Attempt, ApiError),
     /// `until` is `None` once the pod has been read again.
@@ -93,52 +96,51 @@ enum Hold {
 }
 
 impl WriteState {
-    pub fn mark(&mut self, drifted: bool, now: Instant) {
+    pub fn mark_drift(&mut self, drifted: bool, now: Instant) {
         self.drifted_since = drifted.then(|| self.drifted_since.unwrap_or(now));
     }
 
     pub fn in_sync(&mut self) {
-        (self.drifted_since, self.hold, self.failure) = (None, None, None);
+        self.drifted_since = None;
+        self.reset_backoff();
     }
 
-    /// Whether a new state would do just the same.
+    /// Whether the state can be dropped, because a default one would behave the same.
     pub fn is_idle(&self, now: Instant) -> bool {
         let pending = self.drifted_since.is_some() || self.claims_retry.is_some() || self.ending;
         let remembers = self.last.as_ref().is_some_and(|last| now - last.repeat_at <= RIVAL_MEMORY);
         !pending && !remembers && self.hold.is_none() && self.failure.is_none()
     }
 
-    /// Returns whether there was any hold.
+    /// Returns whether there was a hold or a failure to clear.
     pub fn reset_backoff(&mut self) -> bool {
         self.hold.take().is_some() | self.failure.take().is_some()
     }
 
-    /// Holds apply to a repeat only: a new change is worth a try at once.
-    pub fn admit(&self, attempt: Attempt, now: Instant) -> Admission<'_> {
+    /// Holds and backoffs stop only a repeat: a new change is worth a try at once.
+    pub fn clearance(&self, attempt: Attempt, now: Instant) -> Clearance<'_> {
         match &self.hold {
-            Some(Hold::NoOp(futile)) if *futile == attempt => return Admission::NoOp,
-            Some(Hold::PartlyInvalid(refused, error)) if *refused == attempt => {
-                return Admission::WriteValidPart(error);
+            Some(WriteHold::NoOp(no_op)) if *no_op == attempt => return Clearance::NoOp,
+            Some(WriteHold::PartlyInvalid(refused, error)) if *refused == attempt => {
+                return Clearance::WriteValidPart(error);
             }
-            &Some(Hold::Outdated { version, until: Some(until), .. }) if version == attempt.version => {
-                return if now < until { Admission::Wait(until) } else { Admission::Reread };
+            &Some(WriteHold::Outdated { version, until: Some(until), .. }) if version == attempt.version => {
+                return if now < until { Clearance::Wait(until) } else { Clearance::Reread };
             }
             _ => {}
         }
         if let Some(failed) =
-            self.failure.as_ref().filter(|failed| failed.intent == attempt.intent && now < failed.until)
+            self.failure.as_ref().filter(|failed| failed.intent == attempt.intent && now < failed.retry_at)
         {
-            return Admission::Retry(failed.until);
+            return Clearance::Retry(failed.retry_at);
         }
         if let Some(last) =
             self.contested(now).filter(|last| last.intent == attempt.intent && now < last.repeat_at)
         {
-            return Admission::Rival(last.repeat_at);
+            return Clearance::Rival(last.repeat_at);
         }
-        match self.pace.next(POD_RATE, now) {
-            at if at > now => Admission::Wait(at),
-            _ => Admission::Write,
-        }
+        let at = self.pace.next(POD_RATE, now);
+        if at > now { Clearance::Wait(at) } else { Clearance::Write }
     }
 
     pub fn deadline(&self) -> Duration {
@@ -147,51 +149,53 @@ impl WriteState {
 
     pub fn begin(&mut self, attempt: Attempt, now: Instant) {
         self.pace.take(POD_RATE, now);
-        self.hold.take_if(|hold| matches!(hold, Hold::PartlyInvalid(..)));
+        self.hold.take_if(|hold| matches!(hold, WriteHold::PartlyInvalid(..)));
         self.last.take_if(|last| last.intent != attempt.intent || now - last.repeat_at > RIVAL_MEMORY);
     }
 
-    /// The same write twice running means that someone undid the first. A tenant that flips its
-    /// gate causes alternating writes instead.
+    /// The same write twice in a row means that someone undid the first. A tenant that flips its gate causes
+    /// alternating writes instead.
     pub fn wrote(&mut self, attempt: Attempt, began: Instant, now: Instant, rng: &mut Rng) {
         let undos = self.last.as_ref().map_or(0, |last| last.undos.saturating_add(1));
         let delay = undos.checked_sub(UNDOS_TOLERATED).map(|earlier| retry::RIVAL.delay(earlier, rng));
         self.last =
             Some(Written { intent: attempt.intent, repeat_at: began + delay.unwrap_or_default(), undos });
-        (self.hold, self.failure, self.failed_slowly) = (None, None, false);
+        self.reset_backoff();
+        self.failed_slowly = false;
         self.drifted_since = self.drifted_since.map(|_| began);
         if (now - began).as_secs() < DEADLINE_SECONDS[0] {
             self.deadline_step = 0;
         }
     }
 
-    pub fn futile(&mut self, attempt: Attempt) {
-        (self.last, self.hold) = (None, Some(Hold::NoOp(attempt)));
+    pub fn mark_no_op(&mut self, attempt: Attempt) {
+        self.last = None;
+        self.hold = Some(WriteHold::NoOp(attempt));
     }
 
     pub fn partly_invalid(&mut self, attempt: Attempt, error: ApiError) {
-        self.hold = Some(Hold::PartlyInvalid(attempt, error));
+        self.hold = Some(WriteHold::PartlyInvalid(attempt, error));
     }
 
-    /// Conflicts with a pod that has not changed come from admission control, and are backed off from.
+    /// Repeated conflicts on one version of a pod come from admission control, so the wait grows with each.
     pub fn outdated(&mut self, attempt: Attempt, now: Instant, rng: &mut Rng) {
         let earlier = match self.hold {
-            Some(Hold::Outdated { version, earlier, .. }) if version == attempt.version => {
+            Some(WriteHold::Outdated { version, earlier, .. }) if version == attempt.version => {
                 earlier.saturating_add(1)
             }
             _ => 0,
         };
-        let until = Some(now + retry::POD.delay(earlier, rng).max(WATCH_PATIENCE));
-        (self.hold, self.failure) = (Some(Hold::Outdated { version: attempt.version, until, earlier }), None);
+        let until = Some(now + retry::POD.delay(earlier, rng).max(WATCH_TIMEOUT));
+        self.hold = Some(WriteHold::Outdated { version: attempt.version, until, earlier });
+        self.failure = None;
     }
 
     pub fn read_again(&mut self) {
-        if let Some(Hold::Outdated { until, .. }) = &mut self.hold {
+        if let Some(WriteHold::Outdated { until, .. }) = &mut self.hold {
             *until = None;
         }
     }
 
-    /// Returns when to try again.
     pub fn failed(
         &mut self,
         attempt: Attempt,
@@ -199,30 +203,25 @@ impl WriteState {
         began: Instant,
         now: Instant,
         rng: &mut Rng,
-    ) -> Instant {
+    ) -> &Failed {
         self.failed_slowly = now - began >= SLOW_FAILURE;
         if error.failure == Failure::TimedOut && error.is_write() {
             self.deadline_step = (self.deadline_step + 1).min(DEADLINE_SECONDS.len() - 1);
         }
-        let earlier = self.failure().map_or(0, |(_, count)| count);
-        let until = now + retry::POD.delay(earlier, rng).max(error.retry_after().unwrap_or_default());
-        let failed = Failed { error, intent: attempt.intent, until, count: earlier.saturating_add(1) };
-        (self.hold, self.failure) = (None, Some(failed));
-        until
+        let earlier = self.failure.as_ref().map_or(0, |failed| failed.count);
+        let retry_at = now + retry::POD.delay(earlier, rng).max(error.retry_after().unwrap_or_default());
+        self.hold = None;
+        self.failure.insert(Failed {
+            error,
+            count: earlier.saturating_add(1),
+            retry_at,
+            intent: attempt.intent,
+        })
     }
 
     pub fn claim_read_failed(&mut self, now: Instant, rng: &mut Rng) {
         let earlier = self.claims_retry.map_or(0, |(count, _)| count);
         self.claims_retry = Some((earlier.saturating_add(1), now + retry::POD.delay(earlier, rng)));
-    }
-
-    /// The last error, and the number of failures in a row.
-    pub fn failure(&self) -> Option<(&ApiError, u32)> {
-        self.failure.as_ref().map(|failed| (&failed.error, failed.count))
-    }
-
-    pub fn retry_at(&self) -> Option<Instant> {
-        self.failure.as_ref().map(|failed| failed.until)
     }
 
     pub fn has_rival(&self, now: Instant) -> bool {
@@ -261,18 +260,21 @@ mod tests {
     #[test]
     fn repeats_mean_a_rival_and_flips_do_not() {
         let now = Instant::now();
-        assert!(matches!(after_writes([1, 1, 1], now).admit(attempt(1, 0), now), Admission::Rival(_)));
-        assert_eq!(after_writes([1, 1, 1], now).admit(attempt(2, 0), now), Admission::Write);
-        assert_eq!(after_writes([1, 1, 1], now).admit(attempt(1, 0), now + RIVAL_MEMORY), Admission::Write);
-        assert_eq!(after_writes([1, 2, 1, 2, 1], now).admit(attempt(1, 0), now), Admission::Write);
+        assert!(matches!(after_writes([1, 1, 1], now).clearance(attempt(1, 0), now), Clearance::Rival(_)));
+        assert_eq!(after_writes([1, 1, 1], now).clearance(attempt(2, 0), now), Clearance::Write);
+        assert_eq!(
+            after_writes([1, 1, 1], now).clearance(attempt(1, 0), now + RIVAL_MEMORY),
+            Clearance::Write
+        );
+        assert_eq!(after_writes([1, 2, 1, 2, 1], now).clearance(attempt(1, 0), now), Clearance::Write);
     }
 
     #[test]
     fn a_hot_pod_waits() {
         let now = Instant::now();
         assert_eq!(
-            after_writes(0..100, now).admit(attempt(0, 0), now),
-            Admission::Wait(now + Duration::from_millis(50))
+            after_writes(0..100, now).clearance(attempt(0, 0), now),
+            Clearance::Wait(now + Duration::from_millis(50))
         );
     }
 
@@ -280,24 +282,24 @@ mod tests {
     fn a_hold_stops_the_repeat_but_not_a_new_change() {
         let (mut state, now, rng) = (WriteState::default(), Instant::now(), &mut Rng::with_seed(1));
         state.failed(attempt(1, 7), timed_out(), now, now, rng);
-        assert!(matches!(state.admit(attempt(1, 8), now), Admission::Retry(_)));
-        assert_eq!(state.admit(attempt(2, 7), now), Admission::Write);
+        assert!(matches!(state.clearance(attempt(1, 8), now), Clearance::Retry(_)));
+        assert_eq!(state.clearance(attempt(2, 7), now), Clearance::Write);
 
         state.outdated(attempt(1, 7), now, rng);
-        assert_eq!(state.admit(attempt(2, 7), now), Admission::Wait(now + WATCH_PATIENCE));
-        assert_eq!(state.admit(attempt(2, 7), now + WATCH_PATIENCE), Admission::Reread);
-        assert_eq!(state.admit(attempt(1, 8), now), Admission::Write);
+        assert_eq!(state.clearance(attempt(2, 7), now), Clearance::Wait(now + WATCH_TIMEOUT));
+        assert_eq!(state.clearance(attempt(2, 7), now + WATCH_TIMEOUT), Clearance::Reread);
+        assert_eq!(state.clearance(attempt(1, 8), now), Clearance::Write);
 
         for _ in 0..4 {
             state.read_again();
-            assert_eq!(state.admit(attempt(1, 7), now), Admission::Write);
+            assert_eq!(state.clearance(attempt(1, 7), now), Clearance::Write);
             state.outdated(attempt(1, 7), now, rng);
         }
-        assert!(matches!(state.admit(attempt(1, 7), now + 2 * WATCH_PATIENCE), Admission::Wait(_)));
+        assert!(matches!(state.clearance(attempt(1, 7), now + 2 * WATCH_TIMEOUT), Clearance::Wait(_)));
 
-        state.futile(attempt(1, 7));
-        assert_eq!(state.admit(attempt(1, 7), now), Admission::NoOp);
-        assert_eq!(state.admit(attempt(1, 8), now), Admission::Write);
+        state.mark_no_op(attempt(1, 7));
+        assert_eq!(state.clearance(attempt(1, 7), now), Clearance::NoOp);
+        assert_eq!(state.clearance(attempt(1, 8), now), Clearance::Write);
     }
 
     #[test]

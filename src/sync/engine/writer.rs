@@ -1,4 +1,4 @@
-//! The writes to one cluster: which pods wait, what was tried for each, and what its server stores.
+//! The writes to one cluster: which pods wait, what was tried for each, and which fields the cluster's server stores.
 
 use std::{
     collections::BTreeMap,
@@ -9,7 +9,7 @@ use fastrand::Rng;
 
 use super::{
     Context,
-    action::{Action, ClaimRead, Origin, PodReport, Purpose, Read, Write},
+    action::{Action, ClaimRead, PodReport, Purpose, Read, RequestOrigin, Write},
     cache::{Key, Record},
     decide::{Case, Planned, Step},
     queue::{Class, WorkQueue},
@@ -26,10 +26,10 @@ use crate::sync::{
 pub const SLOW_WRITE: Duration = Duration::from_secs(5);
 /// Single failures are normal, and the retry handles them.
 pub const LASTING_FAILURES: u32 = 3;
-/// How long one slow write counts, if no other follows it.
+/// How long one slow write marks the server as slow, if no other write follows.
 const SLOW_WRITE_MEMORY: Duration = Duration::from_secs(120);
 /// How long a denial counts while the write is not tried again. A fallback that has taken over may never make that
-/// write, as it does not recall what this replica does.
+/// write, because the fallback lacks this replica's history of the pod.
 const DENIAL_MEMORY: Duration = Duration::from_secs(60);
 
 pub struct Writer {
@@ -39,10 +39,10 @@ pub struct Writer {
     /// Only for pods that were written lately, or need a write.
     states: BTreeMap<Key, WriteState>,
     /// When each write that is under way was sent.
-    sent: BTreeMap<Key, Instant>,
+    in_flight: BTreeMap<Key, Instant>,
     /// When the last write ended, if it was slow.
     slow_write: Option<Instant>,
-    /// The last pod whose writes keep failing for lack of rights, and when the first such was found.
+    /// The latest pod whose writes keep failing for lack of rights, and when the first pod like it was found.
     denied: Option<(Key, Instant)>,
     rng: Rng,
 }
@@ -52,19 +52,18 @@ pub enum Turn {
     /// Nothing more can be written.
     Done,
     Waiting,
-    /// It started a request to this cluster.
+    /// The turn started a request to this cluster.
     Asked(Side),
 }
 
 impl Writer {
     pub fn new(side: Side, workers: u16, rng: Rng) -> Self {
-        let (states, sent) = Default::default();
         Self {
             side,
             queue: WorkQueue::new(workers),
             storable: Storable::default(),
-            states,
-            sent,
+            states: BTreeMap::new(),
+            in_flight: BTreeMap::new(),
             slow_write: None,
             denied: None,
             rng,
@@ -77,25 +76,28 @@ impl Writer {
 
     pub fn is_slow(&self, now: Instant) -> bool {
         self.slow_write.is_some_and(|ended| now - ended < SLOW_WRITE_MEMORY)
-            || self.sent.values().any(|sent| now - *sent >= SLOW_WRITE)
+            || self.in_flight.values().any(|sent| now - *sent >= SLOW_WRITE)
     }
 
-    /// Since when writes have lacked rights. That ends with a success, or with the need for the write.
+    /// Since when writes have lacked rights. A denial ends when a write succeeds, or the denied write is no longer
+    /// needed.
     pub fn denied_since(&self, now: Instant) -> Option<Instant> {
         let (key, since) = self.denied.as_ref()?;
-        let state = self.state(key)?;
-        let lacks_rights = state.failure().is_some_and(|(error, _)| error.lacks_rights());
-        let is_recent = state.retry_at().is_some_and(|retry_at| now < retry_at + DENIAL_MEMORY);
-        (lacks_rights && is_recent).then_some(*since)
+        let failed = self.state(key)?.failure.as_ref()?;
+        (failed.error.lacks_rights() && now < failed.retry_at + DENIAL_MEMORY).then_some(*since)
     }
 
-    /// Plans one pod after a change, and queues it if it needs anything. Returns whether it does.
+    /// Plans one pod after a change. Queues the pod and returns true if it needs a write or a read of a claim.
     pub fn review(&mut self, key: &Key, work: Option<&Work>, context: &Context) -> bool {
         let update = work.and_then(|work| work.plan(self.side, context.rules, &self.storable));
         let needs_claim = work.is_some_and(|work| work.unresolved_claim(self.side).is_some());
         if let Some(state) = self.states.get_mut(key) {
-            state.claims_retry.take_if(|_| !needs_claim);
-            state.stranded_since.take_if(|_| !matches!(work, Some(Work::Stranded { .. })));
+            if !needs_claim {
+                state.claims_retry = None;
+            }
+            if !matches!(work, Some(Work::Stranded { .. })) {
+                state.stranded_since = None;
+            }
         }
         if update.is_none() && !needs_claim {
             self.in_sync(key, work, context);
@@ -103,7 +105,7 @@ impl Writer {
         }
         let state = self.states.entry(key.clone()).or_default();
         match update {
-            Some(update) => state.mark(!update.subjects.is_empty(), context.now.instant),
+            Some(update) => state.mark_drift(!update.subjects.is_empty(), context.now.instant),
             None => state.in_sync(),
         }
         self.queue.add(key);
@@ -119,7 +121,7 @@ impl Writer {
         }
     }
 
-    /// Whether a write that ends this stranded pod was sent. Answers so only once.
+    /// Whether a write that ends this stranded pod was sent. Returns true only once.
     pub fn take_ending(&mut self, key: &Key) -> bool {
         self.states.get_mut(key).is_some_and(|state| std::mem::take(&mut state.ending))
     }
@@ -131,10 +133,10 @@ impl Writer {
     }
 
     pub fn drop_idle_states(&mut self, now: Instant) {
-        self.states.retain(|key, state| !state.is_idle(now) || self.sent.contains_key(key));
+        self.states.retain(|key, state| !state.is_idle(now) || self.in_flight.contains_key(key));
     }
 
-    /// What failed while the server was away need not sit out its backoff.
+    /// Writes that failed while the server was away need not sit out their backoff.
     pub fn reset_backoff(&mut self) {
         for (key, state) in &mut self.states {
             if state.reset_backoff() {
@@ -143,7 +145,7 @@ impl Writer {
         }
     }
 
-    /// Takes the next step for a pod that the queue has given. It is planned now, so changes coalesce.
+    /// Takes the next step for a pod from the queue. The write is planned only now, so changes coalesce.
     pub fn take_turn(
         &mut self,
         key: &Key,
@@ -173,7 +175,7 @@ impl Writer {
 
         let (deadline, drifted_since) = (state.deadline(), state.drifted_since);
         let write = |work, Planned { update, attempt, refusal }| {
-            let origin = Origin::of(record.cached(side)?, context);
+            let origin = RequestOrigin::of(record.cached(side)?, context);
             Some(Box::new(Write {
                 side,
                 key: key.clone(),
@@ -204,7 +206,7 @@ impl Writer {
                 actions.extend(write(work, planned).map(|write| Action::Report(PodReport::Rival(write))));
             }
             Step::LogOnly(planned) => {
-                state.futile(planned.attempt);
+                state.mark_no_op(planned.attempt);
                 actions
                     .extend(write(work, planned).map(|write| Action::Report(PodReport::WouldWrite(write))));
             }
@@ -212,17 +214,13 @@ impl Writer {
                 state.begin(planned.attempt, now);
                 state.sent = Sent::of(&planned.update);
                 state.ending |= work.pair().is_none();
-                self.sent.insert(key.clone(), now);
+                self.in_flight.insert(key.clone(), now);
                 actions.extend(write(work, planned).map(Action::Write));
                 return Turn::Asked(side);
             }
             Step::Read(_, from, purpose) => {
-                actions.extend(
-                    record
-                        .cached(from)
-                        .and_then(|cached| Read::of(key, cached, purpose, context))
-                        .map(Action::Read),
-                );
+                let read = record.cached(from).and_then(|cached| Read::of(key, cached, purpose, context));
+                actions.extend(read.map(Action::Read));
                 return Turn::Asked(from);
             }
             Step::ReadClaim(name) => {
@@ -249,7 +247,8 @@ impl Writer {
             .then(|| Update::between(&stored.status, write.update.wanted.clone(), &self.storable));
         let lost_values = lost.iter().flatten().any(|lost| !lost.subjects.is_empty());
         if let Some(error) = write.refusal.clone() {
-            // The whole is tried again next. If not even this part held, that would go on for ever.
+            // The full update is tried again next. If the server did not keep even the valid part, the two writes would
+            // alternate for ever, so that case backs off.
             if lost_values {
                 self.failed(&write.key, write.attempt, error, write.origin.sent, now);
             }
@@ -257,16 +256,16 @@ impl Writer {
         }
 
         let state = self.states.entry(write.key.clone()).or_default();
-        let recovered = state.failure().map(|(error, _)| error.clone());
+        let recovered = state.failure.as_ref().map(|failed| failed.error.clone());
         state.wrote(write.attempt, write.origin.sent, now, &mut self.rng);
         if write.update.is_pin() {
-            // Admission control may wipe the record again.
-            state.futile(Attempt { version: stored.resource_version, ..write.attempt });
+            // Admission control may wipe the pinned managedFields record again.
+            state.mark_no_op(Attempt { version: stored.resource_version, ..write.attempt });
         } else if let Some(lost) = lost {
             if !lost_values {
                 self.learn_fields(&write.update, lost, actions);
             }
-            self.avoid_futile_repeat(&mut write, stored, context.rules, actions);
+            self.avoid_no_op_repeat(&mut write, stored, context.rules, actions);
         }
         let lag = write.drifted_since.map(|since| now - since);
         actions.push(Action::Report(PodReport::Wrote { write, lag, recovered }));
@@ -282,7 +281,7 @@ impl Writer {
     }
 
     /// Admission control may rewrite a value, and would do so again.
-    fn avoid_futile_repeat(
+    fn avoid_no_op_repeat(
         &mut self,
         write: &mut Write,
         stored: &Pod,
@@ -294,7 +293,7 @@ impl Writer {
         *write.work.target_mut(self.side) = before;
         if let Some(leftover) = leftover.filter(|leftover| !leftover.is_pin()) {
             let attempt = Attempt { intent: leftover.intent, version: stored.resource_version };
-            self.states.entry(write.key.clone()).or_default().futile(attempt);
+            self.states.entry(write.key.clone()).or_default().mark_no_op(attempt);
             let (side, key) = (self.side, write.key.clone());
             actions.push(Action::Report(PodReport::Rewritten { side, key, leftover: Box::new(leftover) }));
         }
@@ -314,7 +313,8 @@ impl Writer {
             self.slow_write = Some(now);
         }
         let state = self.states.entry(key.clone()).or_default();
-        // Only upwards: the host takes nothing but conditions, and those stand or fall together.
+        // Invalid fields are left out only upwards: the host takes nothing but conditions, which stand or fall
+        // together.
         let invalid =
             if side == Side::Virtual && write.refusal.is_none() { error.invalid_fields() } else { &[] };
         let mut lasting = false;
@@ -327,8 +327,7 @@ impl Writer {
         } else {
             lasting = true;
             let since = self.denied_since(now).unwrap_or(now);
-            self.failed(key, attempt, error.clone(), origin.sent, now);
-            let failures = self.state(key).and_then(WriteState::failure).map_or(0, |(_, count)| count);
+            let failures = self.failed(key, attempt, error.clone(), origin.sent, now);
             if error.lacks_rights() && failures >= LASTING_FAILURES {
                 self.denied = Some((key.clone(), since));
             }
@@ -340,18 +339,20 @@ impl Writer {
     }
 
     fn finish(&mut self, write: &Write, now: Instant) {
-        self.sent.remove(&write.key);
+        self.in_flight.remove(&write.key);
         self.queue.done(&write.key);
         self.slow_write = (now - write.origin.sent >= SLOW_WRITE).then_some(now);
     }
 
-    /// Not queued now: in a long queue its backoff would pass unseen, and with it the limit on retries.
-    fn failed(&mut self, key: &Key, attempt: Attempt, error: ApiError, sent: Instant, now: Instant) {
-        let pause = error.retry_after().filter(|_| error.is_overload() && error.side == self.side);
+    /// Returns the number of failures in a row. The pod gets a retry timer and is not queued now: in a long queue its
+    /// backoff would pass unseen, and it would escape the limit on retries.
+    fn failed(&mut self, key: &Key, attempt: Attempt, error: ApiError, sent: Instant, now: Instant) -> u32 {
+        let pause = if error.is_overload() && error.side == self.side { error.retry_after() } else { None };
         self.queue.failed(pause.map(|pause| now + pause));
-        let retry_at =
-            self.states.entry(key.clone()).or_default().failed(attempt, error, sent, now, &mut self.rng);
-        self.queue.retry_at(key, retry_at);
+        let state = self.states.entry(key.clone()).or_default();
+        let failed = state.failed(attempt, error, sent, now, &mut self.rng);
+        self.queue.retry_at(key, failed.retry_at);
+        failed.count
     }
 
     /// `taken` says whether the cache now has the pod as it was read, or newer.
@@ -360,7 +361,8 @@ impl Writer {
         let state = self.states.entry(read.key.clone()).or_default();
         match (read.purpose, taken) {
             (Purpose::Source(attempt) | Purpose::Unlisted(attempt), Err(error)) => {
-                return self.failed(&read.key, attempt, error, now, now);
+                self.failed(&read.key, attempt, error, now, now);
+                return;
             }
             (Purpose::Source(_) | Purpose::Unlisted(_), Ok(false)) => return self.queue.park(&read.key),
             (Purpose::Source(_), Ok(true)) => {

@@ -18,26 +18,28 @@ pub fn why_not_ready(pair: &Pair) -> String {
     if host.status.is_finished() {
         return format!("the pod has finished: {}", host.status.field("phase").unwrap_or(""));
     }
-    let unscheduled = host.status.condition("PodScheduled").filter(|condition| !condition.is_true());
-    let mut causes: Vec<_> =
-        unscheduled.map(|c| format!("not scheduled: {}", c.reason)).into_iter().collect();
+    let mut causes = Vec::new();
+    if let Some(scheduled) = host.status.condition("PodScheduled")
+        && !scheduled.is_true()
+    {
+        causes.push(format!("not scheduled: {}", scheduled.reason));
+    }
     let init = containers(host, "initContainerStatuses", "init container");
     causes.extend(if init.is_empty() { containers(host, "containerStatuses", "container") } else { init });
     causes.extend(unmet_gates(pair).take(10));
-    if causes.is_empty() {
-        causes.push(match host.status.condition("Ready") {
-            _ if host.is_terminating() => "the pod is terminating".to_owned(),
-            Some(ready) => {
-                format!("the host reports Ready={} {}", ready.status, ready.reason).trim_end().to_owned()
-            }
-            None => "the kubelet has not reported yet".to_owned(),
-        });
+    if !causes.is_empty() {
+        printable(&causes.join("; "))
+    } else if host.is_terminating() {
+        "the pod is terminating".to_owned()
+    } else if let Some(ready) = host.status.condition("Ready") {
+        printable(format!("the host reports Ready={} {}", ready.status, ready.reason).trim_end())
+    } else {
+        "the kubelet has not reported yet".to_owned()
     }
-    printable(&causes.join("; "))
 }
 
-/// For a virtual pod without a host pod. With a virtual scheduler, vcluster makes that only once it has a node.
-/// Where none is known to be on, the pod itself may show that it waits.
+/// Why a virtual pod has no host pod yet. With a virtual scheduler, vcluster creates the host pod only once the virtual
+/// pod has a node. Where no such scheduler is known, the pod's own gates or conditions may show the wait.
 pub fn why_unscheduled(v: &Pod, virtual_scheduler: bool) -> Option<String> {
     const GATED: &str = "SchedulingGated";
     if v.bound {
@@ -46,11 +48,12 @@ pub fn why_unscheduled(v: &Pod, virtual_scheduler: bool) -> Option<String> {
     if v.declared.has_scheduling_gates {
         return Some(format!("not scheduled: {GATED}"));
     }
-    // The server's own note on gates outlasts them, and a copy from the host says nothing of this cluster.
+    // The server's SchedulingGated condition outlasts the gates, and a condition copied from the host says nothing
+    // about the virtual cluster's scheduler.
     let verdict = v.status.condition("PodScheduled").filter(|condition| {
         !condition.is_true()
             && condition.reason != GATED
-            && v.authors.of(&condition.kind, Side::Virtual) != Author::Syncer
+            && v.authors.of(&condition.type_, Side::Virtual) != Author::Syncer
     });
     let Some(verdict) = verdict else {
         return virtual_scheduler.then(|| "not scheduled: no scheduler has looked at it yet".to_owned());

@@ -1,4 +1,4 @@
-//! The state of sync as values: the summary, the verdict on it, and what is worth telling a tenant.
+//! The state of sync as values: the summary of all pods, the verdict on sync, and the Events for tenants.
 
 pub mod explain;
 mod summary;
@@ -23,7 +23,7 @@ pub enum TenantEvent {
     Stranded,
 }
 
-/// The part of a PodStatusSync that asks for work.
+/// Identifies a reconcile request: a PodStatusSync in which any of these fields changes asks for a new refresh.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct RequestId {
     pub uid: String,
@@ -34,19 +34,19 @@ pub struct RequestId {
 /// What a PodStatusSync asks of the refresher.
 #[derive(Clone, Debug, Default)]
 pub struct ReconcileRequest {
-    pub stamp: RequestId,
+    pub id: RequestId,
     pub relist: bool,
     pub interval: Option<Duration>,
 }
 
-/// The outcome of a refresh that began after the demand with this stamp.
+/// The outcome of a refresh that began after the reconcile request that `id` identifies.
 #[derive(Clone, Debug)]
 pub struct RefreshResult {
-    pub stamp: RequestId,
+    pub id: RequestId,
     pub summary: Summary,
     pub verdict: Verdict,
     pub state: State,
     pub time: Timestamp,
-    /// Until the next one.
+    /// The time until the next refresh.
     pub interval: Duration,
 }

@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-const LISTED: usize = 10;
+const MAX_LISTED: usize = 10;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
@@ -68,7 +68,7 @@ pub struct DriftedPod {
 
 fn add(count: &mut i64, pods: &mut Vec<String>, pod: &impl ToString) {
     *count += 1;
-    if pods.len() < LISTED {
+    if pods.len() < MAX_LISTED {
         pods.push(pod.to_string());
     }
 }
@@ -76,13 +76,13 @@ fn add(count: &mut i64, pods: &mut Vec<String>, pod: &impl ToString) {
 fn merge<T>(entries: &mut Vec<T>, more: Vec<T>, pod: fn(&T) -> &String) {
     entries.extend(more);
     entries.sort_by(|a, b| pod(a).split_once('/').cmp(&pod(b).split_once('/')));
-    entries.truncate(LISTED);
+    entries.truncate(MAX_LISTED);
 }
 
 impl Summary {
     pub fn add_not_ready(&mut self, pod: &impl ToString, reason: impl FnOnce() -> String) {
         self.not_ready += 1;
-        self.not_ready_truncated = self.not_ready_pods.len() == LISTED;
+        self.not_ready_truncated = self.not_ready_pods.len() == MAX_LISTED;
         if !self.not_ready_truncated {
             self.not_ready_pods.push(NotReadyPod { pod: pod.to_string(), reason: reason() });
         }
@@ -90,7 +90,7 @@ impl Summary {
 
     pub fn add_unscheduled(&mut self, pod: &impl ToString, reason: String) {
         self.unscheduled += 1;
-        if self.unscheduled_pods.len() < LISTED {
+        if self.unscheduled_pods.len() < MAX_LISTED {
             self.unscheduled_pods.push(NotReadyPod { pod: pod.to_string(), reason });
         }
     }
@@ -126,13 +126,13 @@ impl Summary {
         merge(&mut self.unscheduled_pods, other.unscheduled_pods, |entry| &entry.pod);
         merge(&mut self.not_ready_pods, other.not_ready_pods, |entry| &entry.pod);
         merge(&mut self.drifted_pods, other.drifted_pods, |entry| &entry.pod);
-        self.not_ready_truncated = self.not_ready > LISTED as i64;
-        self.drifted_truncated = self.drifted > LISTED as i64;
+        self.not_ready_truncated = self.not_ready > MAX_LISTED as i64;
+        self.drifted_truncated = self.drifted > MAX_LISTED as i64;
     }
 
     pub fn add_drifted(&mut self, pod: &impl ToString, fields: &[impl ToString]) {
         self.drifted += 1;
-        self.drifted_truncated = self.drifted_pods.len() == LISTED;
+        self.drifted_truncated = self.drifted_pods.len() == MAX_LISTED;
         if !self.drifted_truncated {
             let fields = fields.iter().take(20).map(ToString::to_string).collect();
             self.drifted_pods.push(DriftedPod { pod: pod.to_string(), fields });

@@ -65,8 +65,10 @@ impl Reason {
     }
 
     pub fn cannot_read(error: &ApiError) -> Self {
+        if error.is_denied() {
+            return Self::AccessDenied;
+        }
         match error.side {
-            _ if error.is_denied() => Self::AccessDenied,
             Side::Host => Self::HostUnreachable,
             Side::Virtual => Self::VirtualUnreachable,
         }
@@ -99,11 +101,10 @@ impl Verdict {
 
     pub fn cannot_write(error: &ApiError) -> Self {
         let reason = match error.code() {
-            _ if !error.is_write() => Reason::cannot_read(error),
-            Some(_) if error.is_refusal() => Reason::WritesRefused,
-            Some(_) => Reason::WritesFailing,
-            None if error.failure == Failure::TimedOut => Reason::WritesSlow,
-            None => Reason::cannot_read(error),
+            Some(_) if error.is_write() && error.is_refusal() => Reason::WritesRefused,
+            Some(_) if error.is_write() => Reason::WritesFailing,
+            None if error.is_write() && error.failure == Failure::TimedOut => Reason::WritesSlow,
+            _ => Reason::cannot_read(error),
         };
         Self::new(reason, error.to_string())
     }

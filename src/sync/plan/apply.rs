@@ -1,4 +1,4 @@
-//! When a write to the host pod is a server-side apply, and what it states.
+//! When a write to the host pod is a server-side apply, and which fields the apply states.
 //!
 //! The record of an apply is never merged, so it proves for good that a condition is ours. But an apply costs the
 //! server up to a third more than a patch. So a condition is created by an apply, and changed by patches until the
@@ -15,7 +15,7 @@ use crate::sync::pod::{Author, Condition, Json, Parts, Pod, Side, Status};
 /// and a host controller's apply would conflict with it.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-struct Stated<'a> {
+struct AppliedCondition<'a> {
     r#type: &'a str,
     #[serde(skip_serializing_if = "Option::is_none")]
     status: Option<&'a str>,
@@ -27,17 +27,17 @@ struct Stated<'a> {
     last_probe_time: Option<Option<&'a str>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     last_transition_time: Option<Option<&'a str>>,
-    /// An apply fails on a field that the server does not know. Such a server's pods have no generation.
+    /// An apply fails on a field that the server does not know. A server without this field has no pod generations.
     #[serde(skip_serializing_if = "Option::is_none")]
     observed_generation: Option<i64>,
 }
 
-impl<'a> Stated<'a> {
+impl<'a> AppliedCondition<'a> {
     fn of(condition: &'a Condition, parts: Parts) -> Self {
         let has = |part| parts.contains(part);
         let generation = condition.observed_generation;
         Self {
-            r#type: &condition.kind,
+            r#type: &condition.type_,
             status: has(Parts::STATUS).then_some(&condition.status),
             reason: (has(Parts::REASON) && !condition.reason.is_empty()).then_some(&condition.reason),
             message: (has(Parts::MESSAGE) && !condition.message.is_empty()).then_some(&condition.message),
@@ -52,20 +52,21 @@ impl<'a> Stated<'a> {
 /// The conditions to apply so that `host` has `wanted`. `None` if a patch will do, or if only a patch can.
 pub(super) fn conditions(host: &Pod, wanted: &Status, owners: &Owners) -> Option<Json> {
     let authors = &host.authors;
-    let mut unvisited: BTreeMap<_, _> = host.status.conditions.iter().map(|c| (&c.kind, c)).collect();
+    let mut unvisited: BTreeMap<_, _> = host.status.conditions.iter().map(|c| (&c.type_, c)).collect();
     // An apply would join two conditions of one type.
     if unvisited.len() < host.status.conditions.len() {
         return None;
     }
-    let (mut stated, mut is_needed) = (Vec::new(), false);
+    let mut stated = Vec::new();
+    let mut is_needed = false;
     for condition in &wanted.conditions {
-        let kind = &condition.kind;
-        let current = unvisited.remove(kind);
+        let type_ = &condition.type_;
+        let current = unvisited.remove(type_);
         let is_changed = current != Some(condition);
-        let is_ours = owners.get(kind.as_str()) == Some(&Owner::Tenant)
-            && (current.is_none() || authors.of(kind, Side::Host) == Author::Syncer);
+        let is_ours = owners.get(type_.as_str()) == Some(&Owner::Tenant)
+            && (current.is_none() || authors.of(type_, Side::Host) == Author::Syncer);
         let has_unknown_fields = condition.unknown.is_some() || current.is_some_and(|c| c.unknown.is_some());
-        let cannot_clear = |part, text: &str| text.is_empty() && authors.updated(kind).contains(part);
+        let cannot_clear = |part, text: &str| text.is_empty() && authors.updated(type_).contains(part);
         let needs_patch = !is_ours
             || has_unknown_fields
             || cannot_clear(Parts::REASON, &condition.reason)
@@ -74,26 +75,26 @@ pub(super) fn conditions(host: &Pod, wanted: &Status, owners: &Owners) -> Option
             return None;
         }
         if is_ours {
-            // Where the host is a vcluster too, only an apply tells our conditions from those of its syncer.
-            let is_at_risk = authors.are_crowded || authors.is_recalled(kind) || authors.syncer_set_phase;
-            is_needed |= current.is_none() || (is_at_risk && (is_changed || !authors.is_pinned(kind)));
-            stated.push(Stated::of(condition, Parts::ALL));
-        } else if authors.applied(kind).contains(Parts::TYPE) {
-            // The server removes what an apply no longer states, even a condition that the host has taken over.
-            // To state more than our record holds would hide the host's part in it.
-            stated.push(Stated::of(condition, authors.applied(kind)));
+            // Where the host is a vcluster too, only an apply tells our conditions from those of the host's syncer.
+            let is_at_risk = authors.are_crowded || authors.is_recalled(type_) || authors.syncer_set_phase;
+            is_needed |= current.is_none() || (is_at_risk && (is_changed || !authors.is_pinned(type_)));
+            stated.push(AppliedCondition::of(condition, Parts::ALL));
+        } else if authors.applied(type_).contains(Parts::TYPE) {
+            // The server removes what an apply no longer states, even a condition that the host has taken over. To
+            // state more than our record holds would hide which fields the host wrote.
+            stated.push(AppliedCondition::of(condition, authors.applied(type_)));
         }
     }
     // An apply cannot remove a condition that another record also holds.
     (is_needed && unvisited.is_empty()).then(|| Json::of(&stated))
 }
 
-/// JSON takes these as they are. A server reads an apply as YAML, which refuses them or takes them for line ends.
+/// JSON allows these characters. A server reads an apply as YAML, which refuses them or takes them for line ends.
 pub(super) fn needs_yaml_escape(character: char) -> bool {
     matches!(character, '\u{7f}'..='\u{9f}' | '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}')
 }
 
-/// Only for this very version of this very pod.
+/// The UID and the resource version make the apply fail on any other version of the pod.
 pub(super) fn body(pod: &Pod, conditions: &Json) -> String {
     let [name, uid] = [&pod.id.name, &pod.id.uid].map(Json::of);
     let mut body = format!(

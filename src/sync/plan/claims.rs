@@ -44,7 +44,7 @@ pub(super) fn translate(pair: &Pair, status: &mut Status) {
     });
     status.set_field(CLAIMS, list(&claims.collect::<Vec<_>>()));
 
-    let node_claims = pair.node_claims().filter_map(|mut claim| {
+    let node_claims = pair.node_claims().into_iter().filter_map(|mut claim| {
         claim.resource_claim_name = virtual_name(&claim.resource_claim_name)?;
         claim
             .containers
@@ -60,16 +60,18 @@ impl Pair {
         claims.into_iter().filter(|claim| self.virtual_pod.declared.resource_claims.contains(&claim.name))
     }
 
-    fn node_claims(&self) -> impl Iterator<Item = NodeClaimStatus> {
-        let claims: Vec<NodeClaimStatus> = self.host_pod.status.field(NODE_CLAIMS).unwrap_or_default();
-        // Where the tenant asked for none, all are injected.
-        claims.into_iter().filter(|_| !self.virtual_pod.declared.resource_claims.is_empty())
+    fn node_claims(&self) -> Vec<NodeClaimStatus> {
+        // If the tenant asked for no claim, the host has injected all of them.
+        if self.virtual_pod.declared.resource_claims.is_empty() {
+            return Vec::new();
+        }
+        self.host_pod.status.field(NODE_CLAIMS).unwrap_or_default()
     }
 
     /// The host claims that must be read before their entries can go up.
     pub fn unresolved_claims(&self) -> Vec<String> {
         let names = self.declared_claims().filter_map(|claim| claim.resource_claim_name);
-        let names = names.chain(self.node_claims().map(|claim| claim.resource_claim_name));
+        let names = names.chain(self.node_claims().into_iter().map(|claim| claim.resource_claim_name));
         let mut names: Vec<_> = names.filter(|name| !self.claims.contains_key(name)).collect();
         names.sort();
         names.dedup();

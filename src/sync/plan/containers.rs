@@ -15,9 +15,10 @@ const VOLUME_HEALTH: &str = "volumeHealth";
 /// One container's status, by sub-field.
 type Members<'a> = BTreeMap<String, Cow<'a, RawValue>>;
 
+/// A container's status, or any other list entry that has a name.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase", bound(deserialize = "'de: 'a"))]
-struct Entry<'a> {
+struct ListEntry<'a> {
     name: String,
     volume_mounts: Vec<&'a RawValue>,
     allocated_resources_status: Vec<&'a RawValue>,
@@ -25,14 +26,14 @@ struct Entry<'a> {
 
 /// A value of one container's sub-field that the virtual cluster's server called invalid.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Refusal {
+pub struct InvalidValue {
     container: String,
     field: String,
     value: Digest,
 }
 
 fn name(entry: &RawValue) -> String {
-    serde_json::from_str::<Entry>(entry.get()).unwrap_or_default().name
+    serde_json::from_str::<ListEntry>(entry.get()).unwrap_or_default().name
 }
 
 fn members(entry: &RawValue) -> Members<'_> {
@@ -49,8 +50,8 @@ pub(super) fn translate(pair: &Pair, status: &mut Status) {
     let names = [&declared.init_containers, &declared.containers, &declared.ephemeral_containers];
     for (field, names) in LISTS.into_iter().zip(names) {
         let translated = entries(&pair.host_pod.status, field).into_iter().filter_map(|raw| {
-            let entry: Entry = serde_json::from_str(raw.get()).ok()?;
-            names.contains(&entry.name).then(|| translate_container(pair, field, raw, &entry))
+            let entry: ListEntry = serde_json::from_str(raw.get()).ok()?;
+            names.contains(&entry.name).then(|| translate_entry(pair, field, raw, &entry))
         });
         status.set_field(field, list(&translated.collect::<Vec<_>>()));
     }
@@ -67,29 +68,33 @@ fn asks_for(declared: &Declared, container: &str, device: &str) -> bool {
     }
 }
 
-/// Keeps the host's text where it can: equal text saves parsing it for the comparison.
-fn translate_container<'a>(pair: &Pair, field: &str, raw: &'a RawValue, entry: &Entry) -> Cow<'a, RawValue> {
+/// Keeps the host's JSON text if nothing is left out, since equal text is compared without being parsed.
+fn translate_entry<'a>(pair: &Pair, field: &str, raw: &'a RawValue, entry: &ListEntry) -> Cow<'a, RawValue> {
     let declared = &pair.virtual_pod.declared;
-    let (mut mounts, mut devices) = (entry.volume_mounts.clone(), entry.allocated_resources_status.clone());
+    let mut mounts = entry.volume_mounts.clone();
     mounts.retain(|mount| declared.volumes.contains(&name(mount)));
+    let mut devices = entry.allocated_resources_status.clone();
     devices.retain(|device| asks_for(declared, &entry.name, &name(device)));
-    let refusals: Vec<_> =
-        pair.history.refusals().filter(|refusal| refusal.container == entry.name).collect();
+    let invalid_values: Vec<_> =
+        pair.history.invalid_values().filter(|invalid| invalid.container == entry.name).collect();
     let untouched =
         mounts.len() == entry.volume_mounts.len() && devices.len() == entry.allocated_resources_status.len();
-    if untouched && refusals.is_empty() {
+    if untouched && invalid_values.is_empty() {
         return Cow::Borrowed(raw);
     }
 
     let mut wanted = members(raw);
     for (member, kept) in [("volumeMounts", mounts), ("allocatedResourcesStatus", devices)] {
         wanted.remove(member);
-        let kept = to_raw_value(&kept).ok().filter(|_| !kept.is_empty());
-        wanted.extend(kept.map(|kept| (member.to_owned(), Cow::Owned(kept))));
+        if !kept.is_empty()
+            && let Ok(kept) = to_raw_value(&kept)
+        {
+            wanted.insert(member.to_owned(), Cow::Owned(kept));
+        }
     }
     let current = entries(&pair.virtual_pod.status, field).into_iter().find(|raw| name(raw) == entry.name);
     let mut current = current.map(members).unwrap_or_default();
-    for Refusal { field, value, .. } in refusals {
+    for InvalidValue { field, value, .. } in invalid_values {
         if wanted.get(field).is_some_and(|wanted| Digest::of(wanted.get()) == *value) {
             wanted.remove(field);
             wanted.extend(current.remove_entry(field));
@@ -98,13 +103,13 @@ fn translate_container<'a>(pair: &Pair, field: &str, raw: &'a RawValue, entry: &
     to_raw_value(&wanted).map_or(Cow::Borrowed(raw), Cow::Owned)
 }
 
-impl Refusal {
-    /// Reads a path such as `status.containerStatuses[0].user.linux.uid`, given for the status `sent`.
+impl InvalidValue {
+    /// The value in `sent` at a path such as `status.containerStatuses[0].user.linux.uid`.
     pub fn at(path: &str, sent: &Status) -> Option<Self> {
         let (list, rest) = path.strip_prefix("status.")?.split_once('[')?;
         let (index, rest) = rest.split_once("].")?;
         let field = rest.split(['.', '[']).next()?;
-        // A state is refused for the transition, not the value, and `Update::without` heals that.
+        // A container's state is refused for the transition, not the value. `Update::without` handles that case.
         if !LISTS.contains(&list) || matches!(field, "name" | "state") {
             return None;
         }

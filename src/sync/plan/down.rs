@@ -9,7 +9,7 @@ use crate::sync::pod::{Author, Condition, Pod, Side, Status};
 pub const MAX_CONDITIONS: usize = 64;
 pub const MAX_TEXT_BYTES: usize = 4096;
 
-/// What the limits keep of a tenant's own conditions from reaching the host as written.
+/// How much of a tenant's conditions the limits keep from reaching the host pod.
 #[derive(Debug, Default, PartialEq)]
 pub struct Withheld {
     pub over_limit: usize,
@@ -28,35 +28,35 @@ pub(super) fn update(pair: &Pair, rules: Option<&Rules>, storable: &Storable) ->
 pub(super) fn status(pair: &Pair, owners: &Owners) -> Status {
     let host = &pair.host_pod;
     let copies = tenant_conditions(pair, owners).into_iter().take(MAX_CONDITIONS).map(cut).collect();
-    let conditions = merge_conditions(host, copies, |kind| match owners.get(kind) {
+    let conditions = merge_conditions(host, copies, |type_| match owners.get(type_) {
         Some(Owner::Withdrawn | Owner::Revoked) => true,
-        // Not among the copies, so it has fallen over the limit.
+        // A tenant's condition that is not among the copies is over the limit.
         Some(Owner::Tenant) => {
-            host.authors.syncer_created(kind) || host.authors.of(kind, Side::Host) == Author::Syncer
+            host.authors.syncer_created(type_) || host.authors.of(type_, Side::Host) == Author::Syncer
         }
         _ => false,
     });
     Status { conditions, fields: host.status.fields.clone() }
 }
 
-/// The host pod's conditions with `copies` put in and the `removed` types taken out.
-/// What stays keeps its place, so that a write disturbs nothing that it need not.
+/// The host pod's conditions with `copies` put in and the `removed` types taken out. Each remaining condition keeps its
+/// place, so that a write changes as little as possible.
 fn merge_conditions(host: &Pod, copies: Vec<Condition>, removed: impl Fn(&str) -> bool) -> Vec<Condition> {
     let index: BTreeMap<String, usize> =
-        copies.iter().enumerate().map(|(index, copy)| (copy.kind.clone(), index)).collect();
+        copies.iter().enumerate().map(|(index, copy)| (copy.type_.clone(), index)).collect();
     let mut copies: Vec<_> = copies.into_iter().map(Some).collect();
-    // API servers put the old generation back when a write clears it, so that is not attempted.
+    // API servers put the old generation back when a write clears the field, so the field is never cleared.
     let received = |copy: Condition, current: i64| {
         let generation = if copy.observed_generation > 0 { copy.observed_generation } else { current };
         Condition { observed_generation: generation.min(host.generation), ..copy }
     };
     let mut merged = Vec::new();
     for current in &host.status.conditions {
-        match index.get(&current.kind) {
+        match index.get(&current.type_) {
             Some(&index) => {
                 merged.extend(copies[index].take().map(|copy| received(copy, current.observed_generation)));
             }
-            None if removed(&current.kind) => {}
+            None if removed(&current.type_) => {}
             None => merged.push(current.clone()),
         }
     }
@@ -68,13 +68,13 @@ fn merge_conditions(host: &Pod, copies: Vec<Condition>, removed: impl Fn(&str) -
 fn tenant_conditions<'a>(pair: &'a Pair, owners: &Owners) -> Vec<&'a Condition> {
     let gates: BTreeSet<_> = pair.virtual_pod.declared.readiness_gates.iter().collect();
     let mut conditions: Vec<_> = distinct(&pair.virtual_pod.status)
-        .filter(|condition| owners.get(condition.kind.as_str()) == Some(&Owner::Tenant))
+        .filter(|condition| owners.get(condition.type_.as_str()) == Some(&Owner::Tenant))
         .collect();
-    conditions.sort_by_key(|condition| !gates.contains(&condition.kind));
+    conditions.sort_by_key(|condition| !gates.contains(&condition.type_));
     conditions
 }
 
-/// Most control characters count as the six bytes that they take in a request, which has a limit too.
+/// Where to cut an overlong `text`. Most control characters count as the six bytes that they take in a request.
 fn cut_at(text: &str) -> Option<usize> {
     let mut bytes = 0;
     let mut over = |c: char| {

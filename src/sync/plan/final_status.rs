@@ -3,13 +3,13 @@
 use super::{ClaimNames, History, Pair, Storable, Update, claims, ownership, up};
 use crate::sync::pod::{Authors, Pod};
 
-/// What [`plan`] needs of a finished host pod: none of the custom conditions, with which a tenant can bloat it.
+/// What [`plan`] needs of a finished host pod. Custom conditions are dropped, since a tenant can make them huge.
 pub fn essentials(mut h: Pod) -> Pod {
-    h.status.conditions.retain(|condition| !ownership::is_custom(&condition.kind));
+    h.status.conditions.retain(|condition| !ownership::is_custom(&condition.type_));
     Pod { authors: Authors::default(), ..h }
 }
 
-/// The plugin knows neither the rules nor the claims' names, so it leaves custom conditions and claims as they are.
+/// The plugin knows neither the rules nor the claims' names, so custom conditions and claims stay as they are.
 pub fn plan(v: &Pod, h: Pod) -> Option<Update> {
     let pair = Pair {
         virtual_pod: v.clone(),

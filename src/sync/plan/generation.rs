@@ -1,12 +1,12 @@
 //! Translates `observedGeneration`. The two pods count generations apart, so their specs decide:
 //! the virtual pod's generation is observed once the host pod holds its edits, and is itself observed.
 //!
-//! Rollouts and `kubectl wait` act on the result. So without proof that an edit is held, it counts as not held.
+//! Rollouts and `kubectl wait` act on the result. So an edit counts as held by the host pod only with proof.
 
 use super::{Pair, up::OBSERVED_GENERATION};
 use crate::sync::pod::{Digest, FieldValue, Pod};
 
-/// More edits of one field than this, all unobserved, are no longer followed one by one.
+/// After more unobserved edits of one field than this, the oldest values are forgotten.
 const EARLIER_VALUES_KEPT: usize = 8;
 
 /// The edits of a virtual pod that were seen since its generation was last observed.
@@ -31,7 +31,7 @@ fn has_no_unobserved_edit(v: &Pod) -> bool {
 }
 
 impl Edits {
-    /// Takes note of a new version of the virtual pod. The other two pods are asked for only if needed.
+    /// Records a new version of the virtual pod. `before` and `h` are called only if needed.
     pub fn record(&mut self, v: &Pod, before: impl FnOnce() -> Option<Pod>, h: impl FnOnce() -> Option<Pod>) {
         if has_no_unobserved_edit(v) {
             *self = Self { complete: true, list: Vec::new() };
@@ -45,7 +45,8 @@ impl Edits {
             return;
         }
         self.complete &= v.generation.checked_sub(before.generation) == Some(1);
-        let (mut known, h) = (std::mem::take(&mut self.list), h());
+        let mut known = std::mem::take(&mut self.list);
+        let h = h();
         for (field, value) in v.declared.mutable.iter() {
             let edit = known.extract_if(.., |edit| edit.field == field).next();
             let former = before.declared.mutable.get(field);
@@ -64,8 +65,8 @@ impl Edits {
 }
 
 impl Edit {
-    /// vcluster or the host may translate an image. Given every edit of it, says whether `on_host` can only
-    /// be the translation of `value`.
+    /// vcluster or the host may translate an image. Given every edit of the image, says whether `on_host` can only be
+    /// the translation of `value`.
     fn is_translated_to(&self, value: FieldValue, on_host: Option<FieldValue>) -> bool {
         let Some(name) = value.image_name else { return false };
         let has_name = |image: &Option<FieldValue>| image.and_then(|image| image.image_name) == Some(name);
@@ -103,7 +104,7 @@ impl Pair {
         (edits.complete && edit.is_translated_to(value, on_host)) || self.every_generation_was_copied()
     }
 
-    /// Where vcluster alone writes the host pod's spec, each generation there copies at least one edit.
+    /// Where vcluster alone writes the host pod's spec, each host generation copies at least one edit.
     fn every_generation_was_copied(&self) -> bool {
         let edits = |pod: &Pod| pod.generation.saturating_sub(i64::from(pod.is_terminating()));
         self.host_pod.authors.vcluster_alone_wrote_spec && edits(&self.host_pod) == edits(&self.virtual_pod)
@@ -125,14 +126,16 @@ impl Generations {
         }
     }
 
-    /// What the virtual pod, which shows `current`, should show for the host's `observed`.
-    /// API servers put the old value back when a write clears it, so that is not attempted.
+    /// What the virtual pod, which shows `current`, should show for the host's `observed`. API servers put the old
+    /// value back when a write clears the field, so the field is never cleared.
     pub fn translate(&self, observed: i64, current: i64) -> i64 {
-        let translated = match observed {
-            ..=0 => current,
-            _ if self.edits_held && observed >= self.host_pod => self.virtual_pod,
+        let translated = if observed <= 0 {
+            current
+        } else if self.edits_held && observed >= self.host_pod {
+            self.virtual_pod
+        } else {
             // Every host pod holds the first generation.
-            _ => current.max(1),
+            current.max(1)
         };
         translated.min(self.virtual_pod)
     }

@@ -71,7 +71,7 @@ fn a_final_status_is_not_replaced_by_that_of_another_host_pod() {
 
 #[test]
 fn ready_does_not_turn_true_while_a_gate_is_unmet() {
-    // The gate, its value and creator on V and on H, who set V's Ready to False, and what that becomes.
+    // The gate, its value and creator on V and on H, who set V's Ready to False, and what V's Ready becomes.
     for case @ (gate, on_v, on_h, by, expected) in [
         ("gate", Some(("False", "tenant")), Some(("True", US)), "tenant", "False"),
         ("gate", Some(("False", "tenant")), Some(("False", US)), US, "False"),
@@ -117,7 +117,7 @@ fn the_plugins_final_status_touches_no_custom_condition_and_no_claim() {
     let h = Fixture::new().phase("Failed", "kubelet").condition("DisruptionTarget", "True", "kubelet");
     let h = final_status::essentials(h.condition("own", "h", US).condition("secret", "h", "lb").pod());
     let status = final_status::plan(&v.pod(), h.clone()).unwrap().wanted;
-    let conditions: Vec<_> = status.conditions.iter().map(|c| format!("{}={}", c.kind, c.status)).collect();
+    let conditions: Vec<_> = status.conditions.iter().map(|c| format!("{}={}", c.type_, c.status)).collect();
     assert_eq!(conditions, ["DisruptionTarget=True", "leaked=v", "own=v"]);
     assert_eq!(status.field("nodeAllocatableResourceClaimStatuses"), Some(claims));
     assert_eq!(status.field("phase"), Some("Failed"));

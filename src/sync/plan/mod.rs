@@ -52,11 +52,11 @@ pub type ClaimNames = BTreeMap<String, Option<String>>;
 pub struct Pair {
     pub virtual_pod: Pod,
     pub host_pod: Pod,
-    /// The host pod is deleted: this is its last status.
+    /// The host pod is deleted, and `host_pod` holds its final status.
     pub host_gone: bool,
     pub claims: ClaimNames,
     pub history: History,
-    /// vcluster binds the virtual pod once its own cache has the host pod. Not so for a sole writer.
+    /// vcluster binds the virtual pod once its own cache has the host pod. False under `--sole-writer`.
     pub beside_vcluster: bool,
 }
 
@@ -86,10 +86,10 @@ impl Pair {
     }
 }
 
-/// Each type once, as the kubelet reads a list that repeats one.
+/// The first condition of each type, which is the one that the kubelet reads.
 fn distinct(status: &Status) -> impl Iterator<Item = &Condition> {
     let mut seen = BTreeSet::new();
-    status.conditions.iter().filter(move |condition| seen.insert(&condition.kind))
+    status.conditions.iter().filter(move |condition| seen.insert(&condition.type_))
 }
 
 /// Servers omit a list that is empty.

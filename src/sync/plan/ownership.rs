@@ -21,12 +21,12 @@ const BUILT_IN: [&str; 9] = [
 ];
 const DISRUPTION: &str = "DisruptionTarget";
 
-pub(super) fn is_built_in(kind: &str) -> bool {
-    BUILT_IN.contains(&kind)
+pub(super) fn is_built_in(type_: &str) -> bool {
+    BUILT_IN.contains(&type_)
 }
 
-pub(super) fn is_custom(kind: &str) -> bool {
-    kind != DISRUPTION && !is_built_in(kind)
+pub(super) fn is_custom(type_: &str) -> bool {
+    type_ != DISRUPTION && !is_built_in(type_)
 }
 
 /// The rows of the ownership table.
@@ -58,59 +58,58 @@ impl Owner {
 
 pub type Owners<'a> = BTreeMap<&'a str, Owner>;
 
-/// What one pod has of a type.
+/// What one pod holds of one condition type.
 #[derive(Clone, Copy)]
-struct Standing {
+struct TypeOnPod {
     /// `None` if the pod has no such condition.
     author: Option<Author>,
     is_gate: bool,
 }
 
-/// Sets, because a tenant can have thousands of conditions and gates.
-struct Types<'a> {
+/// One pod's condition types and gates. In sets, because a tenant can have thousands of each.
+struct PodTypes<'a> {
     pod: &'a Pod,
     side: Side,
     conditions: BTreeSet<&'a str>,
     gates: BTreeSet<&'a str>,
 }
 
-impl<'a> Types<'a> {
+impl<'a> PodTypes<'a> {
     fn of(pair: &'a Pair, side: Side) -> Self {
         let pod = pair.pod(side);
-        let conditions = pod.status.conditions.iter().map(|condition| condition.kind.as_str()).collect();
-        Self {
-            pod,
-            side,
-            conditions,
-            gates: pod.declared.readiness_gates.iter().map(String::as_str).collect(),
-        }
+        let conditions = pod.status.conditions.iter().map(|condition| condition.type_.as_str()).collect();
+        let gates = pod.declared.readiness_gates.iter().map(String::as_str).collect();
+        Self { pod, side, conditions, gates }
     }
 
-    fn standing(&self, kind: &str) -> Standing {
-        let author = self.conditions.contains(kind).then(|| self.pod.authors.of(kind, self.side));
-        Standing { author, is_gate: self.gates.contains(kind) }
+    fn get(&self, type_: &str) -> TypeOnPod {
+        let author = self.conditions.contains(type_).then(|| self.pod.authors.of(type_, self.side));
+        TypeOnPod { author, is_gate: self.gates.contains(type_) }
     }
 }
 
 impl Pair {
-    /// For people: a gate that nobody has set yet is the tenant's to set.
-    pub fn shown_owner(&self, kind: &str, owner: Owner) -> Owner {
-        let is_unset = self.virtual_pod.has_gate(kind) && self.host_pod.status.condition(kind).is_none();
+    /// The owner that `status` and `check` print: a gate that nobody has set yet is the tenant's to set.
+    pub fn shown_owner(&self, type_: &str, owner: Owner) -> Owner {
+        let is_unset = self.virtual_pod.has_gate(type_) && self.host_pod.status.condition(type_).is_none();
         if owner == Owner::HostOnly && is_unset { Owner::Tenant } else { owner }
     }
 
     /// The owner of every condition type on either pod, and of every readiness gate.
     pub fn owners(&self, rules: Option<&Rules>) -> Owners<'_> {
-        let [v, h] = Side::BOTH.map(|side| Types::of(self, side));
+        let [v, h] = Side::BOTH.map(|side| PodTypes::of(self, side));
         let mut owners = Owners::new();
-        for kind in [&v.conditions, &h.conditions, &v.gates, &h.gates].into_iter().flatten() {
-            owners.entry(kind).or_insert_with(|| match *kind {
-                DISRUPTION => Owner::Disruption,
-                _ if is_built_in(kind) => Owner::BuiltIn,
-                _ if let Some(rules) = rules => {
-                    self.custom_owner(kind, rules.rule_for(kind), v.standing(kind), h.standing(kind))
+        for type_ in [&v.conditions, &h.conditions, &v.gates, &h.gates].into_iter().flatten() {
+            owners.entry(type_).or_insert_with(|| {
+                if *type_ == DISRUPTION {
+                    Owner::Disruption
+                } else if is_built_in(type_) {
+                    Owner::BuiltIn
+                } else if let Some(rules) = rules {
+                    self.custom_owner(type_, rules.rule_for(type_), v.get(type_), h.get(type_))
+                } else {
+                    Owner::Undecided
                 }
-                _ => Owner::Undecided,
             });
         }
         owners
@@ -118,28 +117,28 @@ impl Pair {
 
     /// Only the rule and the host pod's records decide whether the host pod may change. The virtual pod's records,
     /// which a tenant can forge, decide no more than what becomes of the virtual pod's own condition.
-    fn custom_owner(&self, kind: &str, rule: Option<Rule>, v: Standing, h: Standing) -> Owner {
+    fn custom_owner(&self, type_: &str, rule: Option<Rule>, v: TypeOnPod, h: TypeOnPod) -> Owner {
         let host_authors = &self.host_pod.authors;
         let is_reserved = rule == Some(Rule::Reserved) || (h.is_gate && !v.is_gate);
-        let is_known_copy = || self.history.is_known_copy(&self.virtual_pod, kind);
+        let is_known_copy = || self.history.is_known_copy(&self.virtual_pod, type_);
         let is_copy = match (v.author, h.author) {
             (Some(Author::Syncer), Some(_)) => true,
-            // The same as if the host pod had it, or a tenant could find out whether it does.
+            // The answer must not depend on the host pod having the condition, or a tenant could probe for it.
             (Some(Author::Syncer), None) if is_reserved => true,
             (Some(Author::Syncer), None) => {
-                !self.may_be_from_an_inner_vcluster(kind, v.is_gate) || is_known_copy()
+                !self.may_be_from_an_inner_vcluster(type_, v.is_gate) || is_known_copy()
             }
             (Some(Author::Unknown), None) => v.is_gate && !is_reserved && is_known_copy(),
             _ => false,
         };
 
         // Where the host is a vcluster too, its syncer brings the real host's conditions under the same managers.
-        let may_be_from_above = host_authors.syncer_set_phase && host_authors.applied(kind).is_empty();
+        let may_be_from_outer_host = host_authors.syncer_set_phase && host_authors.applied(type_).is_empty();
 
         if is_reserved || rule == Some(Rule::Host) {
             let holds_tenants_value = h.author.is_some()
-                && !may_be_from_above
-                && (h.author == Some(Author::Syncer) || host_authors.syncer_overwrote(kind));
+                && !may_be_from_outer_host
+                && (h.author == Some(Author::Syncer) || host_authors.syncer_overwrote(type_));
             return if holds_tenants_value {
                 Owner::Revoked
             } else if rule == Some(Rule::Host) {
@@ -153,15 +152,15 @@ impl Pair {
 
         let tenant_wins = rule == Some(Rule::Tenant);
         let is_pushed = h.author == Some(Author::Syncer)
-            || (tenant_wins && h.author.is_some() && host_authors.syncer_created(kind));
+            || (tenant_wins && h.author.is_some() && host_authors.syncer_created(type_));
         let is_set_by_tenant = v.author.is_some() && !is_copy;
-        if is_pushed && (is_set_by_tenant || !may_be_from_above) {
+        if is_pushed && (is_set_by_tenant || !may_be_from_outer_host) {
             if v.author.is_some() { Owner::Tenant } else { Owner::Withdrawn }
         } else if is_set_by_tenant {
             match h.author {
                 None => Owner::Tenant,
                 Some(_) if tenant_wins => Owner::Tenant,
-                // It may be our own push, so the tenant's value must not be overwritten either.
+                // The host pod's value may be our own push, so the tenant's value must not be overwritten either.
                 Some(Author::Unknown) => Owner::Untraced,
                 Some(_) if v.is_gate => Owner::HostGate,
                 Some(_) => Owner::Refused,
@@ -175,10 +174,10 @@ impl Pair {
         }
     }
 
-    /// For a condition that a syncer wrote on the virtual pod, and that the host pod lacks. A vcluster inside this
-    /// one writes its tenant's conditions under the same manager as stock vcluster wrote its copies of the host's.
-    fn may_be_from_an_inner_vcluster(&self, kind: &str, is_gate: bool) -> bool {
+    /// For a condition that a syncer wrote on the virtual pod, and that the host pod lacks. A nested vcluster writes
+    /// its tenant's conditions under the same manager that stock vcluster used for copies of the host's conditions.
+    fn may_be_from_an_inner_vcluster(&self, type_: &str, is_gate: bool) -> bool {
         let authors = &self.virtual_pod.authors;
-        authors.vcluster_is_the_syncer_of(kind) && (is_gate || !authors.vcluster_set_a_field)
+        authors.vcluster_is_the_syncer_of(type_) && (is_gate || !authors.vcluster_set_a_field)
     }
 }

@@ -17,21 +17,21 @@ use crate::{
 const MERGED: &str = "ancient-changes";
 
 /// `history` is the creator and then the editor of the status, if any. `applied` stands for our apply, and `-` for no record.
-fn with(pod: Fixture, kind: &str, value: &str, history: &str) -> Fixture {
+fn with(pod: Fixture, type_: &str, value: &str, history: &str) -> Fixture {
     let mut managers = history.split_whitespace().map(|manager| if manager == "us" { US } else { manager });
     let Some(creator) = managers.next() else { return pod };
-    let pod = pod.raw_condition(json!({"type": kind, "status": value}));
+    let pod = pod.raw_condition(json!({"type": type_, "status": value}));
     match (creator, managers.next()) {
         ("-", _) => pod,
-        ("applied", None) => pod.applied(kind, &["status"]),
-        ("applied", Some(editor)) => pod.applied(kind, &[]).edited_by(kind, editor),
-        (_, editor) => pod.created_by(kind, creator).edited_by(kind, editor.unwrap_or(creator)),
+        ("applied", None) => pod.applied(type_, &["status"]),
+        ("applied", Some(editor)) => pod.applied(type_, &[]).edited_by(type_, editor),
+        (_, editor) => pod.created_by(type_, creator).edited_by(type_, editor.unwrap_or(creator)),
     }
 }
 
 #[test]
 fn each_row_decides_what_both_pods_end_with() {
-    // Type, its history on V and on H, the owner, whose value V and H end with, and whether that is a refusal.
+    // The type, its history on V and on H, the owner, whose value V and H end with, and whether V's is refused.
     let cases = [
         ("Ready", "tenant", "kubelet", Owner::BuiltIn, "h", "h", false),
         ("PodResizePending", "us", "", Owner::BuiltIn, "", "", false),
@@ -87,12 +87,12 @@ fn each_row_decides_what_both_pods_end_with() {
         ("a", "", "us lb", Owner::HostOnly, "", "h", false),
         ("tenant/a", "", "lb us", Owner::HostOnly, "", "h", false),
     ];
-    for case @ (kind, on_v, on_h, owner, v_ends, h_ends, is_refused) in cases {
+    for case @ (type_, on_v, on_h, owner, v_ends, h_ends, is_refused) in cases {
         let v = Fixture::new().gate("gate").gate("reserved/gate");
         let h = v.clone().gate("host-gate").gate("tenant/host-gate");
-        let pair = pair(&with(v, kind, "v", on_v), &with(h, kind, "h", on_h));
-        let ends = |side| wanted(&pair, side).condition(kind).map(|c| c.status.clone()).unwrap_or_default();
-        assert_eq!(pair.owners(Some(&rules()))[kind], owner, "{case:?}");
+        let pair = pair(&with(v, type_, "v", on_v), &with(h, type_, "h", on_h));
+        let ends = |side| wanted(&pair, side).condition(type_).map(|c| c.status.clone()).unwrap_or_default();
+        assert_eq!(pair.owners(Some(&rules()))[type_], owner, "{case:?}");
         assert_eq!([ends(Side::Virtual), ends(Side::Host)], [v_ends, h_ends], "{case:?}");
         assert_eq!(pair.refusals(Some(&rules())).len(), usize::from(is_refused), "{case:?}");
     }
@@ -173,7 +173,7 @@ fn an_author_is_recalled_only_for_a_value_that_is_unchanged_or_ours() {
 #[test]
 fn a_condition_is_created_by_an_apply_and_patched_until_its_record_is_at_risk() {
     let crowd = |pod: Fixture| (0..8).fold(pod, |pod, number| pod.spec_written_by(&format!("tool{number}")));
-    for case @ (kind, on_v, on_h, is_crowded, expected) in [
+    for case @ (type_, on_v, on_h, is_crowded, expected) in [
         ("a", "new", "", false, Some(Verb::Apply)),
         ("a", "new", "applied", false, Some(Verb::JsonPatch)),
         ("a", "new", "applied", true, Some(Verb::Apply)),
@@ -187,8 +187,8 @@ fn a_condition_is_created_by_an_apply_and_patched_until_its_record_is_at_risk() 
         ("tenant/a", "new", "lb", true, Some(Verb::JsonPatch)),
         ("tenant/a", "old", "lb us", true, None),
     ] {
-        let v = with(Fixture::new(), kind, on_v, if on_v.is_empty() { "" } else { "tenant" });
-        let h = with(Fixture::new(), kind, "old", on_h);
+        let v = with(Fixture::new(), type_, on_v, if on_v.is_empty() { "" } else { "tenant" });
+        let h = with(Fixture::new(), type_, "old", on_h);
         let pair = pair(&v, &if is_crowded { crowd(h) } else { h });
         let update = pair.plan(Side::Host, Some(&rules()), &Storable::default());
         assert_eq!(update.as_ref().map(|update| update.patch(&pair.host_pod).verb), expected, "{case:?}");

@@ -13,7 +13,7 @@ const FROM_HOST: [&str; 4] = ["Ready", "PodScheduled", "DisruptionTarget", "shar
 const CUSTOM: [&str; 4] = ["reserved/a", "a", "b", "c"];
 const MANAGERS: [&str; 5] = [FIELD_MANAGER, "vcluster", "kubelet", "controller", "ancient-changes"];
 
-/// Every text on the pod holds `mark`, so that it can be traced to the other pod.
+/// Every text on the pod holds `mark`, so that a copy on the other pod can be traced.
 fn random_pod(rng: &mut Rng, mark: &str) -> Fixture {
     let mut pod = Fixture::new()
         .metadata("generation", json!(rng.i64(0..3)))
@@ -23,27 +23,27 @@ fn random_pod(rng: &mut Rng, mark: &str) -> Fixture {
         )
         .field("observedGeneration", json!(rng.bool().then(|| rng.i64(1..4))))
         .field("containerStatuses", json!([{"name": "app", "restartCount": rng.u8(..2)}, {"name": mark}]));
-    let mut kinds: Vec<_> = FROM_HOST.iter().chain(&CUSTOM).map(|kind| kind.to_string()).collect();
+    let mut types: Vec<_> = FROM_HOST.iter().chain(&CUSTOM).map(|type_| type_.to_string()).collect();
     if rng.u8(..30) == 0 {
-        kinds.extend((0..110).map(|n| format!("many{n}")));
+        types.extend((0..110).map(|n| format!("many{n}")));
     }
-    rng.shuffle(&mut kinds);
-    for kind in kinds {
+    rng.shuffle(&mut types);
+    for type_ in types {
         let is_gate = rng.u8(..5) == 0;
         if is_gate {
-            pod = pod.gate(&kind);
+            pod = pod.gate(&type_);
         }
-        // A syncer's value of such a type is revoked first, which takes a round of its own.
-        let may_be_kept_for_host = mark == "secret" && (is_gate || kind.contains('/'));
+        // A syncer's value of a type that is kept for the host is revoked first, which takes a round of its own.
+        let may_be_kept_for_host = mark == "secret" && (is_gate || type_.contains('/'));
         let managers = if may_be_kept_for_host { &MANAGERS[2..] } else { &MANAGERS };
         let copies = rng.choice([0, 0, 1, 1, 1, 1, 2]).unwrap();
         for _ in 0..copies {
-            let message = format!("{mark}:{kind};").repeat(if rng.u8(..50) == 0 { 900 } else { 1 });
-            pod = pod.raw_condition(json!({"type": kind, "status": rng.choice(["True", "False"]),
+            let message = format!("{mark}:{type_};").repeat(if rng.u8(..50) == 0 { 900 } else { 1 });
+            pod = pod.raw_condition(json!({"type": type_, "status": rng.choice(["True", "False"]),
                 "message": message, "observedGeneration": rng.i64(0..4)}));
         }
         if copies > 0 {
-            pod = pod.created_by(&kind, rng.choice(managers).unwrap());
+            pod = pod.created_by(&type_, rng.choice(managers).unwrap());
         }
     }
     pod
@@ -52,8 +52,8 @@ fn random_pod(rng: &mut Rng, mark: &str) -> Fixture {
 /// The pod as a server stores it after our write: we are the creator of what we added.
 fn written(pod: &Fixture, wanted: Status) -> Pod {
     let before = pod.pod().status;
-    let added = wanted.conditions.iter().filter(|c| before.condition(&c.kind).is_none());
-    let pod = added.fold(pod.clone(), |pod, condition| pod.created_by(&condition.kind, FIELD_MANAGER));
+    let added = wanted.conditions.iter().filter(|c| before.condition(&c.type_).is_none());
+    let pod = added.fold(pod.clone(), |pod, condition| pod.created_by(&condition.type_, FIELD_MANAGER));
     Pod { status: wanted, ..pod.pod() }
 }
 
@@ -91,10 +91,10 @@ fn one_write_to_each_side_converges() {
 #[test]
 fn planning_is_idempotent() {
     for_random_pairs(|seed, _, after| {
-        // Order alone is no reason for a write, so the pod may have another.
+        // Order alone is no reason for a write, so the pod's conditions may be in another order.
         let [wanted, current] =
             [up::status(after, Some(&rules())), after.virtual_pod.status.clone()].map(|mut status| {
-                status.conditions.sort_by(|a, b| a.kind.cmp(&b.kind));
+                status.conditions.sort_by(|a, b| a.type_.cmp(&b.type_));
                 status
             });
         assert_eq!(wanted, current, "seed {seed}");
@@ -107,7 +107,7 @@ fn nothing_of_the_hosts_own_goes_up() {
     for_random_pairs(|seed, _, after| {
         let status = &after.virtual_pod.status;
         for condition in status.conditions.iter().filter(|c| c.message.contains("secret")) {
-            assert!(FROM_HOST.contains(&condition.kind.as_str()), "seed {seed}: {}", condition.kind);
+            assert!(FROM_HOST.contains(&condition.type_.as_str()), "seed {seed}: {}", condition.type_);
         }
         assert!(status.fields.values().all(|json| !json.text().contains("secret")), "seed {seed}");
     });
@@ -116,11 +116,15 @@ fn nothing_of_the_hosts_own_goes_up() {
 #[test]
 fn an_upward_write_has_the_hosts_order_and_then_the_virtual_pods_own() {
     for_random_pairs(|seed, before, _| {
-        let update = plan(before, Side::Virtual).filter(|_| !before.virtual_pod.status.is_finished());
+        if before.virtual_pod.status.is_finished() {
+            return;
+        }
+        let update = plan(before, Side::Virtual);
         let (owners, host) = (before.owners(Some(&rules())), &before.host_pod.status.conditions);
         let place = |condition: &Condition| {
-            let on_host = host.iter().position(|source| source.kind == condition.kind);
-            on_host.filter(|_| owners[condition.kind.as_str()].goes_up()).unwrap_or(usize::MAX)
+            let on_host = host.iter().position(|source| source.type_ == condition.type_);
+            let goes_up = owners[condition.type_.as_str()].goes_up();
+            if goes_up { on_host.unwrap_or(usize::MAX) } else { usize::MAX }
         };
         assert!(update.is_none_or(|update| update.wanted.conditions.is_sorted_by_key(place)), "seed {seed}");
     });
@@ -132,9 +136,9 @@ fn built_in_and_reserved_conditions_never_go_down() {
         let the_hosts = |pair: &Pair| {
             let mut status = pair.host_pod.status.clone();
             status.conditions.retain(|c| {
-                FROM_HOST.contains(&c.kind.as_str())
-                    || c.kind.starts_with("reserved/")
-                    || (pair.host_pod.has_gate(&c.kind) && !pair.virtual_pod.has_gate(&c.kind))
+                FROM_HOST.contains(&c.type_.as_str())
+                    || c.type_.starts_with("reserved/")
+                    || (pair.host_pod.has_gate(&c.type_) && !pair.virtual_pod.has_gate(&c.type_))
             });
             status
         };
@@ -147,12 +151,16 @@ fn no_write_loses_what_another_writer_created() {
     for_random_pairs(|seed, before, after| {
         for side in Side::BOTH {
             let (old, new) = (before.pod(side), after.pod(side));
-            for kind in CUSTOM.into_iter().filter(|kind| !old.authors.syncer_created(kind)) {
+            for type_ in CUSTOM.into_iter().filter(|type_| !old.authors.syncer_created(type_)) {
                 let shows_the_hosts = side == Side::Virtual
-                    && old.has_gate(kind)
-                    && before.host_pod.authors.someone_else_wrote(kind);
-                if old.status.condition(kind).is_some() && !shows_the_hosts {
-                    assert_eq!(old.status.condition(kind), new.status.condition(kind), "seed {seed}, {side}");
+                    && old.has_gate(type_)
+                    && before.host_pod.authors.someone_else_wrote(type_);
+                if old.status.condition(type_).is_some() && !shows_the_hosts {
+                    assert_eq!(
+                        old.status.condition(type_),
+                        new.status.condition(type_),
+                        "seed {seed}, {side}"
+                    );
                 }
             }
         }
@@ -181,18 +189,18 @@ fn no_virtual_pod_changes_what_a_host_controller_has_written() {
         let rng = &mut Rng::with_seed(seed);
         let (mut v, mut h) = (random_pod(rng, "tenant"), random_pod(rng, "host"));
         let edited: Vec<_> = CUSTOM.into_iter().filter(|_| rng.bool()).collect();
-        for kind in &edited {
-            h = h.edited_by(kind, "controller");
+        for type_ in &edited {
+            h = h.edited_by(type_, "controller");
             v = if rng.bool() {
-                v.applied(kind, &["status"])
+                v.applied(type_, &["status"])
             } else {
-                v.edited_by(kind, rng.choice(MANAGERS).unwrap())
+                v.edited_by(type_, rng.choice(MANAGERS).unwrap())
             };
         }
         let pair = pair(&v, &h);
         let wanted = down::status(&pair, &pair.owners(Some(&rules())));
-        for kind in edited.into_iter().filter(|kind| pair.host_pod.status.condition(kind).is_some()) {
-            assert_eq!(wanted.condition(kind), pair.host_pod.status.condition(kind), "seed {seed}");
+        for type_ in edited.into_iter().filter(|type_| pair.host_pod.status.condition(type_).is_some()) {
+            assert_eq!(wanted.condition(type_), pair.host_pod.status.condition(type_), "seed {seed}");
         }
     }
 }

@@ -9,25 +9,25 @@ const OPENINGS: [&str; 2] =
 const SEPARATOR: &str = ", ";
 const HOST_GATE_UNMET: &str = "a readiness gate of the host is not met";
 
-/// Keeps only the clauses that name a visible gate. A tenant's text is part of the message, so to look for the hidden
-/// names instead would let the tenant test its guesses.
+/// Keeps only the clauses that name a visible gate. A tenant's text is part of the message, so a search for the hidden
+/// names would let the tenant test guesses at those names.
 pub(super) fn redact(ready: &mut Condition, is_visible: impl Fn(&str) -> bool) {
     if ready.reason != GATES_NOT_READY || ready.message.is_empty() {
         return;
     }
-    let (mut kept, mut keeps, mut hides) = (Vec::new(), false, false);
+    let (mut kept, mut is_clause_visible, mut has_hidden) = (Vec::new(), false, false);
     for piece in ready.message.split(SEPARATOR) {
         // A clause has commas of its own, so a piece with no opening continues the one before it.
         if let Some(rest) = OPENINGS.iter().find_map(|opening| piece.strip_prefix(opening)) {
-            keeps = rest.split_once('"').is_some_and(|(gate, _)| is_visible(gate));
+            is_clause_visible = rest.split_once('"').is_some_and(|(gate, _)| is_visible(gate));
         }
-        if keeps {
+        if is_clause_visible {
             kept.push(piece);
         } else {
-            hides = true;
+            has_hidden = true;
         }
     }
-    if hides {
+    if has_hidden {
         kept.push(HOST_GATE_UNMET);
         ready.message = kept.join(SEPARATOR);
     }

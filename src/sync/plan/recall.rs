@@ -11,39 +11,40 @@ pub struct Sent(Vec<Digest>);
 
 impl Sent {
     pub fn of(update: &Update) -> Self {
-        let changed: BTreeSet<_> = update.conditions().filter(|kind| !ownership::is_built_in(kind)).collect();
-        let sent = update.wanted.conditions.iter().filter(|condition| changed.contains(&*condition.kind));
+        let changed: BTreeSet<_> =
+            update.conditions().filter(|type_| !ownership::is_built_in(type_)).collect();
+        let sent = update.wanted.conditions.iter().filter(|condition| changed.contains(&*condition.type_));
         Self(sent.map(Digest::of).collect())
     }
 }
 
-/// A condition keeps its author for as long as it keeps its value, and one that we have just sent is ours.
-/// `before` is the pod's former version, and is asked for only if needed.
+/// A condition keeps its author for as long as it keeps its value, and a value that we have just sent is ours. `before`
+/// gives the pod's former version, and is called only if needed.
 pub fn recall_authors(pod: &mut Pod, side: Side, sent: Option<&Sent>, before: impl FnOnce() -> Option<Pod>) {
     let untraced: Vec<_> = distinct(&pod.status)
-        .filter(|condition| !ownership::is_built_in(&condition.kind))
-        .filter(|condition| pod.authors.of(&condition.kind, side) == Author::Unknown)
+        .filter(|condition| !ownership::is_built_in(&condition.type_))
+        .filter(|condition| pod.authors.of(&condition.type_, side) == Author::Unknown)
         .collect();
     if untraced.is_empty() {
         return;
     }
     let Some(before) = before() else { return };
     let former: BTreeMap<_, _> =
-        distinct(&before.status).map(|condition| (&condition.kind, condition)).collect();
+        distinct(&before.status).map(|condition| (&condition.type_, condition)).collect();
     for condition in untraced {
-        let kind = &condition.kind;
-        let former_author = former.get(kind).map(|_| before.authors.of(kind, side));
-        // On the host, no value that a tenant chooses may turn the host's condition into ours.
+        let type_ = &condition.type_;
+        let former_author = former.get(type_).map(|_| before.authors.of(type_, side));
+        // On the host pod, a tenant must not be able to make a host's condition ours by choosing its value.
         let could_be_ours = side == Side::Virtual || matches!(former_author, None | Some(Author::Syncer));
-        let author = if former.get(kind) == Some(&condition) {
-            before.authors.of(kind, side)
+        let author = if former.get(type_) == Some(&condition) {
+            before.authors.of(type_, side)
         } else if could_be_ours && sent.is_some_and(|sent| sent.0.contains(&Digest::of(condition))) {
             Author::Syncer
         } else {
             Author::Unknown
         };
         if author != Author::Unknown {
-            pod.authors.recall(kind, author);
+            pod.authors.recall(type_, author);
         }
     }
 }

@@ -11,8 +11,8 @@ use wildmatch::WildMatch;
 pub struct Pattern(WildMatch);
 
 impl Pattern {
-    pub fn matches(&self, kind: &str) -> bool {
-        self.0.matches(kind)
+    pub fn matches(&self, type_: &str) -> bool {
+        self.0.matches(type_)
     }
 
     fn literal_characters(&self) -> usize {
@@ -47,13 +47,13 @@ impl FromStr for Pattern {
     }
 }
 
-/// Stored on the Lease. A rule that a later release adds makes the whole unreadable here, as it should.
+/// Stored on the Lease. If a later release adds a rule, this build must fail to read the rules, not apply a part.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct Rules {
     pub host_conditions: Vec<Pattern>,
     pub reserved_conditions: Vec<Pattern>,
-    /// Left out while it is empty, so that a fallback of 0.2.0 can read the other rules.
+    /// Omitted when empty, so that a fallback of 0.2.0 can read the other rules.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub tenant_conditions: Vec<Pattern>,
     pub upward_only: bool,
@@ -69,9 +69,9 @@ pub enum Rule {
 
 impl Rules {
     /// `None` if no list names the type.
-    pub fn rule_for(&self, kind: &str) -> Option<Rule> {
+    pub fn rule_for(&self, type_: &str) -> Option<Rule> {
         let closest = |patterns: &[Pattern]| {
-            patterns.iter().filter(|pattern| pattern.matches(kind)).map(Pattern::literal_characters).max()
+            patterns.iter().filter(|pattern| pattern.matches(type_)).map(Pattern::literal_characters).max()
         };
         if closest(&self.host_conditions).is_some() {
             return Some(Rule::Host);

@@ -1,4 +1,4 @@
-//! Which status fields a server can store. Older ones drop newer fields and still answer 200.
+//! Which status fields a server can store. Older servers drop newer fields and still answer 200.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -6,8 +6,8 @@ use serde_json::Value;
 
 use crate::sync::pod::Status;
 
-/// Stored by every supported server. If one of these goes missing on one pod, admission control
-/// did it, and that says nothing about other pods.
+/// Stored by every supported server. If one of these fields goes missing on one pod, admission control removed it,
+/// which says nothing about other pods.
 const POD_FIELDS: [&str; 11] = [
     "phase",
     "reason",
@@ -25,12 +25,12 @@ const CONDITION_FIELDS: [&str; 5] = ["status", "reason", "message", "lastProbeTi
 const CONTAINER_FIELDS: [&str; 8] =
     ["state", "lastState", "ready", "restartCount", "image", "imageID", "containerID", "started"];
 
-/// What is known of one server, by path such as `containerStatuses[].user`.
+/// Whether one server stores a field, by path such as `containerStatuses[].user`.
 #[derive(Clone, Debug, Default)]
 pub struct Storable(BTreeMap<String, bool>);
 
 impl Storable {
-    /// `None` until a write or a pod has shown it.
+    /// `None` until a write or a pod has shown whether the server stores `path`.
     pub fn stores(&self, path: &str) -> Option<bool> {
         let everywhere = match path.split_once("[].") {
             None => POD_FIELDS.contains(&path),
@@ -68,10 +68,14 @@ impl Storable {
         }
         match value {
             Value::Array(items) => {
-                items.iter().for_each(|v| self.observe_value(&format!("{path}[]"), v, paths))
+                for item in items {
+                    self.observe_value(&format!("{path}[]"), item, paths);
+                }
             }
             Value::Object(map) => {
-                map.iter().for_each(|(k, v)| self.observe_value(&format!("{path}.{k}"), v, paths))
+                for (key, member) in map {
+                    self.observe_value(&format!("{path}.{key}"), member, paths);
+                }
             }
             _ => {}
         }

@@ -1,9 +1,9 @@
-//! Ends a virtual pod that is being deleted and has no host pod, as Kubernetes ends one whose node is gone.
-//! Nothing else would, and a Job waits for the end of a pod before it replaces it.
+//! Ends a virtual pod that is being deleted and has no host pod, as Kubernetes ends a pod whose node is gone. Nothing
+//! else would end the pod, and a Job waits for a pod to end before it starts a replacement.
 
 use k8s_openapi::jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 
 use super::{Storable, Update, containers, list};
 use crate::sync::pod::{Condition, Deletion, Json, Pod, Status};
@@ -18,7 +18,7 @@ const LOST_EXIT_CODE: i32 = 137;
 #[derive(Serialize, Deserialize)]
 struct ContainerStatus {
     #[serde(default)]
-    state: State,
+    state: ContainerState,
     #[serde(default)]
     ready: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -28,7 +28,7 @@ struct ContainerStatus {
 }
 
 #[derive(Default, Serialize, Deserialize)]
-struct State {
+struct ContainerState {
     #[serde(skip_serializing)]
     running: Option<Running>,
     terminated: Option<Value>,
@@ -40,17 +40,7 @@ struct Running {
     started_at: Option<String>,
 }
 
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-struct Terminated<'a> {
-    exit_code: i32,
-    reason: &'a str,
-    message: &'a str,
-    started_at: Option<String>,
-    finished_at: &'a str,
-}
-
-/// The second from which `v` is stranded if it has no host pod. `None` if it cannot be.
+/// The Unix time from which `v` is stranded if it has no host pod. `None` if `v` cannot be stranded.
 pub fn from(v: &Pod) -> Option<i64> {
     let Deletion { deadline, forced } = v.deletion?;
     (!v.status.is_finished() && !v.controlled_by_another).then_some(if forced { 0 } else { deadline })
@@ -64,45 +54,48 @@ pub fn plan(v: &Pod, storable: &Storable) -> Option<Update> {
     if status.condition("PodReadyToStartContainers").is_some() {
         set_condition(&mut status, "PodReadyToStartContainers", "False", "", "", &time);
     }
-    for kind in ["Ready", "ContainersReady"] {
-        set_condition(&mut status, kind, "False", "PodFailed", "", &time);
+    for type_ in ["Ready", "ContainersReady"] {
+        set_condition(&mut status, type_, "False", "PodFailed", "", &time);
     }
-    // An eviction has a better reason to give.
+    // An eviction's own reason says more than ours, so it stays.
     if !status.condition("DisruptionTarget").is_some_and(Condition::is_true) {
         set_condition(&mut status, "DisruptionTarget", "True", REASON, MESSAGE, &time);
     }
     for field in containers::LISTS {
         let mut containers: Vec<ContainerStatus> = status.field(field).unwrap_or_default();
-        containers.iter_mut().for_each(|container| terminate(container, &time));
+        for container in &mut containers {
+            terminate(container, &time);
+        }
         status.set_field(field, list(&containers));
     }
     Update::between(&v.status, status, storable)
 }
 
-fn set_condition(pod: &mut Status, kind: &str, status: &str, reason: &str, message: &str, time: &str) {
-    if pod.condition(kind).is_none() {
-        pod.conditions.push(Condition { kind: kind.to_owned(), ..Condition::default() });
+fn set_condition(pod: &mut Status, type_: &str, status: &str, reason: &str, message: &str, time: &str) {
+    if pod.condition(type_).is_none() {
+        pod.conditions.push(Condition { type_: type_.to_owned(), ..Condition::default() });
     }
-    for condition in pod.conditions.iter_mut().filter(|condition| condition.kind == kind) {
+    for condition in pod.conditions.iter_mut().filter(|condition| condition.type_ == type_) {
         if condition.status != status {
             condition.last_transition_time = Some(time.to_owned());
         }
-        (condition.status, condition.reason, condition.message) =
-            (status.into(), reason.into(), message.into());
+        condition.status = status.into();
+        condition.reason = reason.into();
+        condition.message = message.into();
     }
 }
 
 fn terminate(container: &mut ContainerStatus, finished_at: &str) {
     if container.state.terminated.is_none() {
         let started_at = container.state.running.take().and_then(|running| running.started_at);
-        let lost = Terminated {
-            exit_code: LOST_EXIT_CODE,
-            reason: LOST_REASON,
-            message: MESSAGE,
-            started_at,
-            finished_at,
-        };
-        container.state.terminated = serde_json::to_value(lost).ok();
-        (container.ready, container.started) = (false, Some(false));
+        container.state.terminated = Some(json!({
+            "exitCode": LOST_EXIT_CODE,
+            "reason": LOST_REASON,
+            "message": MESSAGE,
+            "startedAt": started_at,
+            "finishedAt": finished_at,
+        }));
+        container.ready = false;
+        container.started = Some(false);
     }
 }

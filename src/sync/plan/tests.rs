@@ -126,13 +126,13 @@ fn a_field_that_the_server_drops_is_tried_once_and_is_never_drift() {
     let containers = |entry| Fixture::new().field("containerStatuses", json!([entry]));
     let pair = pair(&containers(json!({"name": "app"})), &containers(json!({"name": "app", "user": {}})));
     let mut storable = Storable::default();
-    let trial = pair.plan(Side::Virtual, Some(&rules()), &storable).unwrap();
-    assert_eq!((trial.subjects.len(), trial.describe().as_str()), (0, "containerStatuses[].user"));
+    let probe = pair.plan(Side::Virtual, Some(&rules()), &storable).unwrap();
+    assert_eq!((probe.subjects.len(), probe.describe().as_str()), (0, "containerStatuses[].user"));
 
     storable.record("containerStatuses[].user", false);
     assert!(pair.plan(Side::Virtual, Some(&rules()), &storable).is_none());
 
-    storable.observe(&pair.host_pod.status, &trial.unconfirmed);
+    storable.observe(&pair.host_pod.status, &probe.unconfirmed);
     assert_eq!(pair.plan(Side::Virtual, Some(&rules()), &storable).unwrap().describe(), "containerStatuses");
 }
 

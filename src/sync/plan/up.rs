@@ -16,11 +16,11 @@ pub(super) fn status(pair: &Pair, rules: Option<&Rules>) -> Status {
     let (v, h) = (&pair.virtual_pod, &pair.host_pod);
     let owners = pair.owners(rules);
 
-    // Controllers have acted on the end of this pod, so it must neither come back to life nor get another end.
+    // Controllers have acted on a finished pod, so the pod must neither run again nor get another final status.
     let ended = v.status.is_finished() && (!v.authors.someone_else_set_phase || v.is_terminating());
     if ended && (!h.status.is_finished() || is_another_run(pair)) {
         let mut status = v.status.clone();
-        status.conditions.retain(|condition| owners.get(condition.kind.as_str()) != Some(&Owner::Leaked));
+        status.conditions.retain(|condition| owners.get(condition.type_.as_str()) != Some(&Owner::Leaked));
         return status;
     }
 
@@ -29,7 +29,7 @@ pub(super) fn status(pair: &Pair, rules: Option<&Rules>) -> Status {
         Status { conditions: conditions(pair, &owners, &generations), fields: h.status.fields.clone() };
     let mut keep = |field| status.set_field(field, v.status.fields.get(field).cloned());
     keep("qosClass");
-    // The host's scheduler makes this claim, so it has no name in the virtual cluster.
+    // The host's scheduler makes the extended resource claim, which has no name in the virtual cluster.
     keep("extendedResourceClaimStatus");
     if ended && v.is_terminating() {
         keep("phase");
@@ -53,68 +53,63 @@ pub(super) fn status(pair: &Pair, rules: Option<&Rules>) -> Status {
     status
 }
 
-/// Whether the virtual pod's status is from another host pod. vcluster makes a second one if its cache missed the first.
+/// Whether the virtual pod's status is from another host pod. vcluster makes a second if its cache missed the first.
 fn is_another_run(pair: &Pair) -> bool {
     let [v, h] = Side::BOTH.map(|side| pair.pod(side).status.fields.get(START_TIME));
     v.is_some() && v != h
 }
 
-/// Whether the virtual pod, given `wanted`, would have an unmet readiness gate. The host's `Ready` is then from
-/// before the kubelet saw that gate.
+/// Whether the virtual pod, given `wanted`, would have an unmet readiness gate. If so, the kubelet set the host pod's
+/// `Ready` before it saw that gate's value.
 fn waits_for_a_gate(pair: &Pair, owners: &Owners, wanted: &Status) -> bool {
     let v = &pair.virtual_pod;
-    let values: BTreeMap<_, _> = distinct(wanted).map(|c| (c.kind.as_str(), c.is_true())).collect();
+    let values: BTreeMap<_, _> = distinct(wanted).map(|c| (c.type_.as_str(), c.is_true())).collect();
     let host_gates: BTreeSet<_> = pair.host_pod.declared.readiness_gates.iter().collect();
     let ready_was_taken_back = v.status.condition(READY).is_some() && v.authors.someone_else_wrote(READY);
-    for gate in v.declared.readiness_gates.iter().filter(|gate| host_gates.contains(gate)) {
-        let is_unmet = match (owners.get(gate.as_str()), values.get(gate.as_str())) {
-            // The kubelet reads a value that the virtual pod does not show.
-            (Some(Owner::Reserved | Owner::Revoked | Owner::Leaked), _) => false,
-            (Some(Owner::Undecided), value) => {
-                value == Some(&false) && v.authors.of(gate, Side::Virtual) != Author::Syncer
-            }
-            (Some(Owner::Withdrawn), _) => true,
-            (_, Some(is_true)) => !is_true,
-            // A virtual kubelet may ignore gates, and a pod whose gate nobody ever sets is Ready there.
-            (_, None) => ready_was_taken_back,
-        };
-        if is_unmet {
-            return true;
+    let mut gates = v.declared.readiness_gates.iter().filter(|gate| host_gates.contains(gate));
+    gates.any(|gate| match (owners.get(gate.as_str()), values.get(gate.as_str())) {
+        // The kubelet reads a value that the virtual pod does not show.
+        (Some(Owner::Reserved | Owner::Revoked | Owner::Leaked), _) => false,
+        (Some(Owner::Undecided), value) => {
+            value == Some(&false) && v.authors.of(gate, Side::Virtual) != Author::Syncer
         }
-    }
-    false
+        (Some(Owner::Withdrawn), _) => true,
+        (_, Some(is_true)) => !is_true,
+        // A virtual kubelet may ignore gates, and a pod whose gate nobody ever sets is Ready there.
+        (_, None) => ready_was_taken_back,
+    })
 }
 
 fn hold_ready(wanted: &mut Status, current: &Status) {
-    let Some(index) = wanted.conditions.iter().position(|condition| condition.kind == READY) else { return };
+    let Some(index) = wanted.conditions.iter().position(|condition| condition.type_ == READY) else { return };
     wanted.conditions.splice(index..=index, current.condition(READY).cloned());
 }
 
-/// The host's in the host's order, and then the virtual pod's own.
+/// The host pod's conditions in the host's order, and then the virtual pod's own.
 fn conditions(pair: &Pair, owners: &Owners, generations: &Generations) -> Vec<Condition> {
     let v = &pair.virtual_pod;
-    let owner = |condition: &Condition| owners.get(condition.kind.as_str()).copied();
+    let owner = |condition: &Condition| owners.get(condition.type_.as_str()).copied();
     let copy = |source: &Condition| {
-        let current = v.status.condition(&source.kind).map_or(0, |current| current.observed_generation);
+        let current = v.status.condition(&source.type_).map_or(0, |current| current.observed_generation);
         let mut copy = source.clone();
         copy.observed_generation = generations.translate(source.observed_generation, current);
         if owner(source) == Some(Owner::HostGate) {
-            // Controllers name load balancers, zones and accounts there.
+            // Controllers name the host's load balancers, zones and accounts in messages.
             copy.message.clear();
         }
-        if source.kind == READY && !source.is_true() {
+        if source.type_ == READY && !source.is_true() {
             hide_host_gates(&mut copy, pair, owners);
         }
         copy
     };
     let sources: Vec<_> =
         distinct(&pair.host_pod.status).filter(|source| owner(source).is_some_and(Owner::goes_up)).collect();
-    let copied: BTreeSet<_> = sources.iter().map(|source| &source.kind).collect();
+    let copied: BTreeSet<_> = sources.iter().map(|source| &source.type_).collect();
     let own = v.status.conditions.iter().filter(|condition| match owner(condition) {
-        // A mere copy of the host's is not the virtual pod's own.
+        // A copy of the host pod's `DisruptionTarget` is not the virtual pod's own.
         Some(Owner::Disruption) => {
-            !copied.contains(&condition.kind)
-                && v.authors.of(&condition.kind, Side::Virtual) != Author::Syncer
+            !copied.contains(&condition.type_)
+                && v.authors.of(&condition.type_, Side::Virtual) != Author::Syncer
         }
         Some(Owner::BuiltIn | Owner::HostShared | Owner::HostGate | Owner::Leaked) => false,
         _ => true,
@@ -129,7 +124,7 @@ fn hide_host_gates(ready: &mut Condition, pair: &Pair, owners: &Owners) {
     let is_visible = |gate: &str| match owners.get(gate) {
         Some(Owner::BuiltIn | Owner::Disruption | Owner::HostShared) => true,
         Some(Owner::Reserved | Owner::Revoked | Owner::Leaked) => false,
-        // The gate may be reserved.
+        // Without the rules, a gate that the host pod has a value for may be reserved.
         Some(Owner::Undecided) if h.status.condition(gate).is_some() => {
             declared.contains(gate) && h.authors.of(gate, Side::Host) == Author::Syncer
         }

@@ -24,7 +24,7 @@ pub enum Subject {
 impl fmt::Display for Subject {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Condition(kind) => write!(f, "conditions[{}]", printable(kind)),
+            Self::Condition(type_) => write!(f, "conditions[{}]", printable(type_)),
             Self::Field(name) => f.write_str(&printable(name)),
         }
     }
@@ -35,7 +35,7 @@ pub struct Update {
     pub wanted: Status,
     /// What certainly differs. Empty for a pin, and if the write would only add `unconfirmed` fields.
     pub subjects: Vec<Subject>,
-    /// Paths that the pod lacks, and that its server may or may not be able to store.
+    /// Paths that the pod lacks, and that its server is not yet known to store or to drop.
     pub unconfirmed: BTreeSet<String>,
     /// Equal for two updates that set the same things to the same values.
     pub intent: u64,
@@ -57,18 +57,16 @@ impl Update {
         let mut intent = DefaultHasher::new();
 
         if current.conditions != wanted.conditions {
-            for (kind, [have, want]) in paired_conditions(current, &wanted) {
+            for (type_, [have, want]) in paired_conditions(current, &wanted) {
                 // Only the newer fields need the comparison that knows what a server stores.
+                let generation = |condition: &&Condition| condition.observed_generation;
                 let plain = want.iter().all(|c| c.unknown.is_none())
-                    && have
-                        .iter()
-                        .map(|c| c.observed_generation)
-                        .eq(want.iter().map(|c| c.observed_generation));
+                    && have.iter().map(generation).eq(want.iter().map(generation));
                 if have != want
                     && (plain || comparison.differs("conditions", &as_value(&have), &as_value(&want)))
                 {
-                    (kind, want).hash(&mut intent);
-                    subjects.push(Subject::Condition(kind.to_owned()));
+                    (type_, want).hash(&mut intent);
+                    subjects.push(Subject::Condition(type_.to_owned()));
                 }
             }
         }
@@ -89,11 +87,10 @@ impl Update {
     pub(super) fn pin(current: &Status, applied: Json) -> Self {
         let mut intent = DefaultHasher::new();
         applied.hash(&mut intent);
-        let (subjects, unconfirmed) = Default::default();
         Self {
             wanted: current.clone(),
-            subjects,
-            unconfirmed,
+            subjects: Vec::new(),
+            unconfirmed: BTreeSet::new(),
             intent: intent.finish(),
             applied: Some(applied),
         }
@@ -107,7 +104,7 @@ impl Update {
     /// The types that the write changes or removes.
     pub fn conditions(&self) -> impl Iterator<Item = &str> {
         self.subjects.iter().filter_map(|subject| match subject {
-            Subject::Condition(kind) => Some(kind.as_str()),
+            Subject::Condition(type_) => Some(type_.as_str()),
             Subject::Field(_) => None,
         })
     }
@@ -119,8 +116,8 @@ impl Update {
         }
     }
 
-    /// A JSON patch that replaces whole fields, and only on this very version of this very pod.
-    /// Merging patches would keep cleared fields and join lists of addresses.
+    /// A JSON patch that replaces whole fields, and fails on any other version of the pod. A merge patch would keep
+    /// cleared fields and join lists of addresses.
     fn json_patch(&self, pod: &Pod) -> String {
         let mut operations = Vec::new();
         let mut set = |path: &str, json: &str| {
@@ -128,7 +125,7 @@ impl Update {
         };
         set("/metadata/uid", Json::of(&pod.id.uid).text());
         set("/metadata/resourceVersion", &format!(r#""{}""#, pod.resource_version));
-        // Even where they look unchanged: the pod may hold a time that its server cannot read back.
+        // Conditions are sent even if they look unchanged: the pod may hold a time that its server cannot read back.
         set("/status/conditions", self.wanted.conditions_json().text());
         for (name, have, want) in changed_fields(&pod.status, &self.wanted) {
             // Some servers restore a list that is null, taking it for an old client's omission.
@@ -141,20 +138,20 @@ impl Update {
 
     /// What can still be written after a server called `invalid` fields (`status.podIPs[1]`) invalid.
     ///
-    /// They keep their value, so that one bad field does not hold back the rest. A container state
-    /// is refused for the transition, not the value: clearing the list lets the next write through.
+    /// The invalid fields keep their values, so that one bad field does not hold back the rest. A container state is
+    /// refused for the transition, not the value: clearing the list lets the next write through.
     pub fn without(&self, invalid: &[String], current: &Status, storable: &Storable) -> Option<Self> {
         let mut wanted = self.wanted.clone();
         for path in invalid {
             let name = path.strip_prefix("status.")?.split(['.', '[']).next()?;
-            match name {
-                "conditions" => wanted.conditions.clone_from(&current.conditions),
-                _ if path.ends_with("].state") => wanted.set_field(name, None),
-                _ => {
-                    let singular = name.strip_suffix("IPs").map(|stem| format!("{stem}IP"));
-                    for name in singular.as_deref().into_iter().chain([name]) {
-                        wanted.set_field(name, current.fields.get(name).cloned());
-                    }
+            if name == "conditions" {
+                wanted.conditions.clone_from(&current.conditions);
+            } else if path.ends_with("].state") {
+                wanted.set_field(name, None);
+            } else {
+                let singular = name.strip_suffix("IPs").map(|stem| format!("{stem}IP"));
+                for name in singular.as_deref().into_iter().chain([name]) {
+                    wanted.set_field(name, current.fields.get(name).cloned());
                 }
             }
         }
@@ -176,7 +173,7 @@ fn paired_conditions<'a>(
     let mut pairs = BTreeMap::<_, [Vec<_>; 2]>::new();
     for (index, status) in [current, wanted].into_iter().enumerate() {
         for condition in &status.conditions {
-            pairs.entry(condition.kind.as_str()).or_default()[index].push(condition);
+            pairs.entry(condition.type_.as_str()).or_default()[index].push(condition);
         }
     }
     pairs
@@ -189,13 +186,15 @@ fn as_value(conditions: &[&Condition]) -> Value {
 fn changed_fields<'a>(
     current: &'a Status,
     wanted: &'a Status,
-) -> impl Iterator<Item = (&'a str, Option<&'a Json>, Option<&'a Json>)> {
+) -> Vec<(&'a str, Option<&'a Json>, Option<&'a Json>)> {
     // Most changes are of conditions, and one pass over both maps is quicker than looking each name up.
-    let differ = current.fields != wanted.fields;
+    if current.fields == wanted.fields {
+        return Vec::new();
+    }
     let removed = current.fields.keys().filter(|name| !wanted.fields.contains_key(*name));
-    (differ.then(|| wanted.fields.keys().chain(removed)).into_iter().flatten())
-        .map(|name| (name.as_str(), current.fields.get(name), wanted.fields.get(name)))
-        .filter(|(_, have, want)| have != want)
+    let names = wanted.fields.keys().chain(removed);
+    let fields = names.map(|name| (name.as_str(), current.fields.get(name), wanted.fields.get(name)));
+    fields.filter(|(_, have, want)| have != want).collect()
 }
 
 struct Comparison<'a> {
@@ -204,10 +203,12 @@ struct Comparison<'a> {
 }
 
 impl Comparison<'_> {
-    /// Null is absent. Visits everything, so that one write finds out about every field at once.
+    /// Null counts as absent. Does not stop at the first difference, so that one write probes every unconfirmed field.
     fn differs(&mut self, path: &str, have: &Value, want: &Value) -> bool {
+        if have == want {
+            return false;
+        }
         match (have, want) {
-            _ if have == want => false,
             (Value::Null, _) => self.storable.stores(path).unwrap_or_else(|| {
                 self.unconfirmed.insert(path.to_owned());
                 false
@@ -218,8 +219,9 @@ impl Comparison<'_> {
             }
             (Value::Object(have_map), Value::Object(want_map)) => {
                 let keys = want_map.keys().chain(have_map.keys().filter(|key| !want_map.contains_key(*key)));
-                keys.filter(|key| self.differs(&format!("{path}.{key}"), &have[*key], &want[*key])).count()
-                    > 0
+                let differing =
+                    keys.filter(|key| self.differs(&format!("{path}.{key}"), &have[*key], &want[*key]));
+                differing.count() > 0
             }
             _ => true,
         }

@@ -13,34 +13,35 @@ use serde::{
 
 use super::{
     Parts, Side,
-    members::{Members, Object},
+    members::{ByMember, Members},
 };
 
-/// Stored on users' pods, and read back to tell what we created: it can never change.
+/// Stored on users' pods, and read back to tell what we created, so this name can never change.
 pub const FIELD_MANAGER: &str = "pod-status-syncer";
 const VCLUSTER_MANAGER: &str = "vcluster";
+const APPLY: &str = "Apply";
 /// The server's own names for merged records, and for what a pod held when its records had been wiped.
 const ANONYMOUS_MANAGERS: [&str; 2] = ["ancient-changes", "before-first-apply"];
-/// With so many records of updates, three more managers make the server merge some.
-const CROWDED: usize = 8;
+/// With this many records of updates, three more managers make the server merge the oldest.
+const CROWDED_RECORDS: usize = 8;
 
-/// Whose a condition is.
+/// Who wrote a condition.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Author {
-    /// vcluster or we copied it from the other pod.
+    /// vcluster or we copied the condition from the other pod.
     Syncer,
     /// A host controller on the host pod, and the tenant on the virtual one.
     Other,
-    /// Its records were merged or wiped.
+    /// The condition's records were merged or wiped.
     Unknown,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Authors {
     conditions: BTreeMap<String, Records>,
-    /// A record names a manager of the phase that is no syncer.
+    /// A manager other than a syncer has set the phase.
     pub someone_else_set_phase: bool,
-    /// On a host pod, the host is itself a vcluster.
+    /// If set on a host pod, the host is itself a vcluster.
     pub syncer_set_phase: bool,
     /// The last manager, ours aside, to set a status field other than a condition.
     pub field_editor: Option<String>,
@@ -60,7 +61,7 @@ struct Records {
     vcluster: Parts,
     others: Parts,
     anonymous: Parts,
-    /// From an earlier version of the pod, where the records no longer tell.
+    /// The author in an earlier version of the pod, kept when the records no longer name one.
     recalled: Option<Author>,
     editor: Option<String>,
 }
@@ -68,7 +69,7 @@ struct Records {
 /// One entry of `managedFields`.
 #[derive(Default, Deserialize)]
 #[serde(default)]
-pub(super) struct Entry<'a> {
+pub(super) struct ManagedFieldsEntry<'a> {
     #[serde(borrow)]
     manager: Cow<'a, str>,
     #[serde(borrow)]
@@ -76,13 +77,13 @@ pub(super) struct Entry<'a> {
     #[serde(borrow)]
     time: Cow<'a, str>,
     #[serde(rename = "fieldsV1")]
-    fields: Owned,
+    fields: OwnedFields,
 }
 
 #[derive(Default, Deserialize)]
-struct Owned {
+struct OwnedFields {
     #[serde(default, rename = "f:status")]
-    status: Object<OwnedStatus>,
+    status: ByMember<OwnedStatus>,
     #[serde(rename = "f:spec")]
     spec: Option<IgnoredAny>,
 }
@@ -100,7 +101,7 @@ struct OwnedConditions(Vec<(String, Parts)>);
 impl<'de> Members<'de> for OwnedStatus {
     fn read<A: MapAccess<'de>>(&mut self, key: &str, map: &mut A) -> Result<(), A::Error> {
         if key == "f:conditions" {
-            Object(self.conditions) = map.next_value()?;
+            ByMember(self.conditions) = map.next_value()?;
         } else {
             map.next_value::<IgnoredAny>()?;
             self.phase |= key == "f:phase";
@@ -116,37 +117,32 @@ impl<'de> Members<'de> for OwnedConditions {
         struct Key {
             r#type: String,
         }
-        let Object::<Parts>(parts) = map.next_value()?;
+        let ByMember::<Parts>(parts) = map.next_value()?;
         if let Some(key) = key.strip_prefix("k:").and_then(|key| serde_json::from_str::<Key>(key).ok()) {
-            // A record names no part of a type that stands twice in the list.
+            // If a type is in the list twice, its record names none of its fields.
             self.0.push((key.r#type, if parts.is_empty() { Parts::ENTRY } else { parts }));
         }
         Ok(())
     }
 }
 
-impl Entry<'_> {
-    fn is_apply(&self) -> bool {
-        self.operation == "Apply"
-    }
-}
-
-impl From<Vec<Entry<'_>>> for Authors {
-    fn from(mut entries: Vec<Entry<'_>>) -> Self {
+impl From<Vec<ManagedFieldsEntry<'_>>> for Authors {
+    fn from(mut entries: Vec<ManagedFieldsEntry<'_>>) -> Self {
         entries.sort_by(|a, b| a.time.cmp(&b.time));
         let mut spec_managers = entries.iter().filter(|entry| entry.fields.spec.is_some()).peekable();
         let mut authors = Self {
             vcluster_alone_wrote_spec: spec_managers.peek().is_some()
                 && spec_managers.all(|entry| entry.manager == VCLUSTER_MANAGER),
-            are_crowded: entries.iter().filter(|entry| !entry.is_apply()).count() >= CROWDED,
+            are_crowded: entries.iter().filter(|entry| entry.operation != APPLY).count() >= CROWDED_RECORDS,
             ..Self::default()
         };
         for entry in entries {
-            let is_apply = entry.is_apply();
-            let Entry { manager, fields: Owned { status: Object(status), .. }, .. } = entry;
+            let is_apply = entry.operation == APPLY;
+            let manager = entry.manager;
+            let ByMember(status) = entry.fields.status;
             let is_ours = manager == FIELD_MANAGER;
-            for (kind, parts) in status.conditions.0 {
-                let records = authors.conditions.entry(kind).or_default();
+            for (type_, parts) in status.conditions.0 {
+                let records = authors.conditions.entry(type_).or_default();
                 *records.of_manager(&manager, is_apply) |= parts;
                 if !is_ours && (records.editor.is_none() || !parts.contains(Parts::TYPE)) {
                     records.editor = Some(manager.to_string());
@@ -192,8 +188,8 @@ impl Records {
         }
     }
 
-    /// The value decides: our copy of a gate may have replaced one that the tenant had created.
-    /// We never apply to a virtual pod, so such a record is from a vcluster inside this one.
+    /// Who holds the value decides, not who created the condition: our copy of a gate may have replaced the tenant's.
+    /// We never apply to a virtual pod, so a record of our apply is from a syncer of a nested vcluster.
     fn author_on_virtual(&self) -> Author {
         if self.others.intersects(Parts::VALUE) || !self.applied_by_us.is_empty() {
             Author::Other
@@ -208,78 +204,78 @@ impl Records {
 }
 
 impl Authors {
-    fn holds(&self, kind: &str, test: impl FnOnce(&Records) -> bool) -> bool {
-        self.conditions.get(kind).is_some_and(test)
+    fn holds(&self, type_: &str, test: impl FnOnce(&Records) -> bool) -> bool {
+        self.conditions.get(type_).is_some_and(test)
     }
 
-    /// For a condition that the pod has.
-    pub fn of(&self, kind: &str, side: Side) -> Author {
-        match (self.conditions.get(kind), side) {
+    /// The author of a condition that the pod has.
+    pub fn of(&self, type_: &str, side: Side) -> Author {
+        match (self.conditions.get(type_), side) {
             (None, _) => Author::Unknown,
             (Some(records), Side::Host) => records.author_on_host(),
             (Some(records), Side::Virtual) => records.author_on_virtual(),
         }
     }
 
-    pub fn recall(&mut self, kind: &str, author: Author) {
-        self.conditions.entry(kind.to_owned()).or_default().recalled = Some(author);
+    pub fn recall(&mut self, type_: &str, author: Author) {
+        self.conditions.entry(type_.to_owned()).or_default().recalled = Some(author);
     }
 
-    /// Only this process knows the author, and a restart would lose that.
-    pub fn is_recalled(&self, kind: &str) -> bool {
-        self.holds(kind, |records| records.recalled.is_some())
+    /// Only this process knows the condition's author, and would forget it in a restart.
+    pub fn is_recalled(&self, type_: &str) -> bool {
+        self.holds(type_, |records| records.recalled.is_some())
     }
 
-    pub fn syncer_created(&self, kind: &str) -> bool {
-        self.holds(kind, |records| records.syncers().contains(Parts::TYPE))
+    pub fn syncer_created(&self, type_: &str) -> bool {
+        self.holds(type_, |records| records.syncers().contains(Parts::TYPE))
     }
 
-    pub fn syncer_wrote(&self, kind: &str) -> bool {
-        self.holds(kind, |records| !records.syncers().is_empty())
+    pub fn syncer_wrote(&self, type_: &str) -> bool {
+        self.holds(type_, |records| !records.syncers().is_empty())
     }
 
-    /// No host controller has stated the status that a syncer set, whatever else it has written.
-    pub fn syncer_set_status(&self, kind: &str) -> bool {
-        self.holds(kind, |records| {
+    /// A syncer has set the condition's status, and no other manager holds that field.
+    pub fn syncer_set_status(&self, type_: &str) -> bool {
+        self.holds(type_, |records| {
             records.syncers().contains(Parts::STATUS) && !records.others.contains(Parts::STATUS)
         })
     }
 
     /// Someone else created the condition, and a syncer has replaced its status since.
-    pub fn syncer_overwrote(&self, kind: &str) -> bool {
-        self.syncer_set_status(kind) && !self.syncer_created(kind)
+    pub fn syncer_overwrote(&self, type_: &str) -> bool {
+        self.syncer_set_status(type_) && !self.syncer_created(type_)
     }
 
     /// vcluster has written the condition, and we have not.
-    pub fn vcluster_is_the_syncer_of(&self, kind: &str) -> bool {
-        self.holds(kind, |records| !records.vcluster.is_empty() && records.patched_by_us.is_empty())
+    pub fn vcluster_is_the_syncer_of(&self, type_: &str) -> bool {
+        self.holds(type_, |records| !records.vcluster.is_empty() && records.patched_by_us.is_empty())
     }
 
-    pub fn someone_else_wrote(&self, kind: &str) -> bool {
-        self.holds(kind, |records| !records.others.is_empty())
+    pub fn someone_else_wrote(&self, type_: &str) -> bool {
+        self.holds(type_, |records| !records.others.is_empty())
     }
 
     /// The parts that the record of our server-side apply holds.
-    pub fn applied(&self, kind: &str) -> Parts {
-        self.conditions.get(kind).map(|records| records.applied_by_us).unwrap_or_default()
+    pub fn applied(&self, type_: &str) -> Parts {
+        self.conditions.get(type_).map(|records| records.applied_by_us).unwrap_or_default()
     }
 
-    /// The parts that any record of an update holds. They stay when our apply no longer states them.
-    pub fn updated(&self, kind: &str) -> Parts {
-        let records = self.conditions.get(kind);
+    /// The parts that any record of an update holds. The server keeps them when our apply no longer states them.
+    pub fn updated(&self, type_: &str) -> Parts {
+        let records = self.conditions.get(type_);
         records.map(|r| r.patched_by_us | r.vcluster | r.others | r.anonymous).unwrap_or_default()
     }
 
     /// No merge of records could hide that the condition is ours.
-    pub fn is_pinned(&self, kind: &str) -> bool {
-        self.holds(kind, |records| {
+    pub fn is_pinned(&self, type_: &str) -> bool {
+        self.holds(type_, |records| {
             !records.applied_by_us.is_empty()
                 && records.applied_by_us.covers(records.syncers() | records.anonymous)
         })
     }
 
     /// The last manager, ours aside, to edit a condition, or else to create it.
-    pub fn condition_editor(&self, kind: &str) -> Option<&str> {
-        self.conditions.get(kind)?.editor.as_deref()
+    pub fn condition_editor(&self, type_: &str) -> Option<&str> {
+        self.conditions.get(type_)?.editor.as_deref()
     }
 }

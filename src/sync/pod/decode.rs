@@ -11,8 +11,8 @@ use serde_json::value::RawValue;
 
 use super::{
     Authors, Deletion, Digest, Pod, PodId, Status,
-    authorship::Entry,
-    members::{Members, Object},
+    authorship::ManagedFieldsEntry,
+    members::{ByMember, Members},
     spec::Spec,
 };
 
@@ -47,8 +47,8 @@ impl<'a> RawObject<'a> {
         Ok(Self { id: PodId { namespace, name, uid }, resource_version, json })
     }
 
-    /// Servers write a pod's identity first, and its version last of that. So the text up to there,
-    /// closed with two braces, is all that has to be parsed. Any other order fails to parse so.
+    /// Servers write a pod's name, namespace and UID first, and then its resource version. So only the text up to the
+    /// version is parsed, closed with two braces. `None` if the members come in any other order.
     fn head(json: &[u8]) -> Option<Head> {
         const VERSION: &[u8] = br#""resourceVersion":""#;
         let value = memchr::memmem::find(json, VERSION)? + VERSION.len();
@@ -74,7 +74,7 @@ struct WirePod<'a, M: Default> {
     #[serde(default, borrow)]
     spec: Spec<'a>,
     #[serde(default)]
-    status: Object<Status>,
+    status: ByMember<Status>,
 }
 
 #[derive(Default, Deserialize)]
@@ -94,15 +94,15 @@ struct Metadata<'a, M: Default> {
     managed_fields: M,
 }
 
-/// vcluster's keys among a pod's labels or annotations.
-/// The similar ones without `object-` are tenant-controlled, and must never pair pods.
+/// vcluster's keys among a pod's labels or annotations. A tenant controls the similar keys without `object-`, so those
+/// must never pair pods.
 #[derive(Default)]
 pub struct Marks {
     namespace: Option<String>,
     name: Option<String>,
     uid: Option<String>,
     controlled_by: Option<String>,
-    /// Of all other keys, in the order in which servers sort them.
+    /// A digest of all other keys and their values, in the order in which servers sort them.
     others: Digest,
 }
 
@@ -114,7 +114,7 @@ impl<'de> Members<'de> for Marks {
             Some("object-uid") => self.uid = map.next_value()?,
             Some("controlled-by") => self.controlled_by = map.next_value()?,
             Some(_) => drop(map.next_value::<IgnoredAny>()?),
-            // vcluster sets these on host pods, and never copies them.
+            // vcluster sets the autoscaler's keys on host pods, and never copies them.
             None if key.starts_with("cluster-autoscaler.kubernetes.io/") => {
                 map.next_value::<IgnoredAny>()?;
             }
@@ -126,7 +126,7 @@ impl<'de> Members<'de> for Marks {
 
 impl<'de> Deserialize<'de> for Marks {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        Object::deserialize(deserializer).map(|Object(marks)| marks)
+        ByMember::deserialize(deserializer).map(|ByMember(marks)| marks)
     }
 }
 
@@ -136,21 +136,21 @@ impl Marks {
         Some(PodId { namespace: self.namespace?, name: self.name?, uid: self.uid? })
     }
 
-    /// vcluster's own test: any such label, or an annotation that does not name its pod syncer.
+    /// vcluster's own test: any `controlled-by` label, or an annotation of that name with a value other than `pod`.
     pub fn name_another_controller(labels: &Self, annotations: &Self) -> bool {
         !matches!(labels.controlled_by.as_deref(), None | Some(""))
             || !matches!(annotations.controlled_by.as_deref(), None | Some("" | "pod"))
     }
 }
 
-/// Seconds since the Unix epoch, or 0 for what is no time.
+/// Seconds since the Unix epoch, or 0 if `time` does not parse.
 pub(super) fn seconds(time: &str) -> i64 {
     time.parse().map_or(0, Timestamp::as_second)
 }
 
 impl<M: Default> WirePod<'_, M> {
     fn into_pod(self, authors: impl FnOnce(M) -> Authors) -> serde_json::Result<Pod> {
-        let Self { metadata, spec, status: Object(status) } = self;
+        let Self { metadata, spec, status: ByMember(status) } = self;
         let [labels, annotations] = [metadata.labels, metadata.annotations].map(Option::unwrap_or_default);
         let forced = metadata.deletion_grace_period_seconds.is_none_or(|grace| grace <= 0);
         Ok(Pod {
@@ -173,9 +173,9 @@ impl<M: Default> WirePod<'_, M> {
 impl Pod {
     pub fn decode(json: &[u8]) -> serde_json::Result<Self> {
         let json = str::from_utf8(json).map_err(serde_json::Error::custom)?;
-        match serde_json::from_str::<WirePod<Vec<Entry>>>(json) {
+        match serde_json::from_str::<WirePod<Vec<ManagedFieldsEntry>>>(json) {
             Ok(pod) => pod.into_pod(Authors::from),
-            // A tenant can write `managedFields`, so those that make no sense are no record.
+            // A tenant can write `managedFields`, so malformed ones count as absent.
             Err(_) => serde_json::from_str::<WirePod<IgnoredAny>>(json)?.into_pod(|_| Authors::default()),
         }
     }

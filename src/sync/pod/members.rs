@@ -15,31 +15,31 @@ pub trait Members<'de>: Default {
 
 /// Makes a [`Members`] deserializable.
 #[derive(Default)]
-pub struct Object<T>(pub T);
+pub struct ByMember<T>(pub T);
 
 #[derive(Deserialize)]
 struct Key<'a>(#[serde(borrow)] Cow<'a, str>);
 
-struct Reader<T>(PhantomData<T>);
+struct MemberVisitor<T>(PhantomData<T>);
 
-impl<'de, T: Members<'de>> Visitor<'de> for Reader<T> {
-    type Value = Object<T>;
+impl<'de, T: Members<'de>> Visitor<'de> for MemberVisitor<T> {
+    type Value = ByMember<T>;
 
     fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.write_str("an object")
     }
 
-    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Object<T>, A::Error> {
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<ByMember<T>, A::Error> {
         let mut members = T::default();
         while let Some(Key(key)) = map.next_key()? {
             members.read(&key, &mut map)?;
         }
-        Ok(Object(members))
+        Ok(ByMember(members))
     }
 }
 
-impl<'de, T: Members<'de>> Deserialize<'de> for Object<T> {
+impl<'de, T: Members<'de>> Deserialize<'de> for ByMember<T> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_map(Reader(PhantomData))
+        deserializer.deserialize_map(MemberVisitor(PhantomData))
     }
 }

@@ -29,7 +29,8 @@ pub use status::{Condition, Json, Status};
 /// The label that marks a host pod as a given vcluster's.
 pub const MANAGED_BY: &str = "vcluster.loft.sh/managed-by";
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, strum::Display, strum::IntoStaticStr)]
+#[strum(serialize_all = "lowercase")]
 pub enum Side {
     Virtual,
     Host,
@@ -39,10 +40,7 @@ impl Side {
     pub const BOTH: [Self; 2] = [Self::Virtual, Self::Host];
 
     pub fn name(self) -> &'static str {
-        match self {
-            Self::Virtual => "virtual",
-            Self::Host => "host",
-        }
+        self.into()
     }
 
     pub fn other(self) -> Self {
@@ -58,12 +56,6 @@ impl Side {
             Self::Virtual => "up",
             Self::Host => "down",
         }
-    }
-}
-
-impl fmt::Display for Side {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.name())
     }
 }
 
@@ -126,11 +118,11 @@ pub struct Pod {
     pub created: i64,
     pub deletion: Option<Deletion>,
     pub bound: bool,
-    /// The virtual pod that this one's annotations name. Meaningful on the host only.
+    /// The virtual pod that this pod's annotations name. Meaningful on the host only.
     pub belongs_to: Option<PodId>,
     /// Marked as another controller's, so that vcluster does not sync it.
     pub controlled_by_another: bool,
-    /// Of the labels and annotations that vcluster copies.
+    /// A digest of the labels and annotations that vcluster copies.
     pub metadata: Digest,
     pub declared: Declared,
     pub status: Status,
@@ -146,19 +138,19 @@ impl Pod {
         !self.is_terminating() && self.status.is_finished()
     }
 
-    /// A server gives each new pod a phase. `vcluster restore` clears the status behind its back.
+    /// A server gives each new pod a phase, so a pod without one has had its status cleared by `vcluster restore`.
     pub fn is_restored(&self) -> bool {
         !self.status.fields.contains_key("phase") && !self.is_terminating()
     }
 
-    /// From when vcluster could make a host pod for this one at the latest, in seconds since the Unix epoch.
+    /// When the pod was created or, if later, scheduled, in Unix seconds. From then on vcluster can make a host pod.
     pub fn schedulable_since(&self) -> i64 {
         let scheduled = self.status.condition("PodScheduled").filter(|scheduled| scheduled.is_true());
         let time = scheduled.and_then(|scheduled| scheduled.last_transition_time.as_deref());
         time.map_or(0, decode::seconds).max(self.created)
     }
 
-    pub fn has_gate(&self, kind: &str) -> bool {
-        self.declared.readiness_gates.iter().any(|gate| gate == kind)
+    pub fn has_gate(&self, type_: &str) -> bool {
+        self.declared.readiness_gates.iter().any(|gate| gate == type_)
     }
 }

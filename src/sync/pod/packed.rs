@@ -1,11 +1,11 @@
-//! A pod at rest: one compressed allocation, which is what keeps a pair small.
+//! A pod in the cache: one compressed allocation, which keeps the memory for each pair small.
 
 use lz4_flex::block;
 
 use super::Pod;
 
-/// Text that most pods have once, so that compression could not otherwise shorten it. It saves
-/// a third of a typical pod, and is never stored anywhere.
+/// Text that most pods have once, so that compression could not otherwise shorten it. The dictionary saves a third of a
+/// typical pod. Packed pods never leave the process, so it may change.
 const DICTIONARY: &str = concat!(
     r#"{"waiting":{"reason":"ContainerCreating"}}{"terminated":{"exitCode":0,"reason":"Completed","finishedAt":"#,
     "ContainersNotReadyPodCompletedcontainers with unready status: [BestEffortGuaranteedSucceededPending",
@@ -38,11 +38,9 @@ impl Packed {
         block::uncompressed_size(&self.0).map_or(0, |(bytes, _)| bytes)
     }
 
-    /// `None` would take a bug in a codec. The pod then counts as missing, and is not acted on.
+    /// `None` only after a bug in a codec. The pod then counts as missing, and is not acted on.
     pub fn unpack(&self) -> Option<Pod> {
-        postcard::from_bytes(
-            &block::decompress_size_prepended_with_dict(&self.0, DICTIONARY.as_bytes()).ok()?,
-        )
-        .ok()
+        let plain = block::decompress_size_prepended_with_dict(&self.0, DICTIONARY.as_bytes()).ok()?;
+        postcard::from_bytes(&plain).ok()
     }
 }

@@ -33,7 +33,7 @@ impl Parts {
         self.0 & other.0 == other.0
     }
 
-    /// But for the generation: a server that drops that field still records it.
+    /// Like [`Self::contains`], but ignores `observedGeneration`: a server that drops that field still records it.
     pub fn covers(self, other: Self) -> bool {
         (self | Self::OBSERVED_GENERATION).contains(other)
     }

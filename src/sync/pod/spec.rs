@@ -9,7 +9,7 @@ use std::{
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-/// Images, commands and environment never get this far.
+/// The names in a spec. Images are kept only as digests, and commands and environment not at all.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Declared {
     pub readiness_gates: Vec<String>,
@@ -22,7 +22,7 @@ pub struct Declared {
     pub mutable: MutableFields,
 }
 
-/// Stands for a value where only equality matters. It means nothing outside this process.
+/// Stands for a value where only equality matters. A digest means nothing outside this process.
 #[derive(Clone, Copy, Debug, Default, Hash, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Digest([u8; 6]);
 
@@ -35,21 +35,19 @@ impl Digest {
     }
 }
 
-/// A part of the spec that can change while the pod lives.
+/// A field of the spec that can change while the pod lives. Requests and limits with no container are the pod's own.
 #[derive(Hash)]
-enum Field<'a> {
+enum MutableField<'a> {
     Image { container: &'a str },
-    Request { container: &'a str, resource: &'a str },
-    Limit { container: &'a str, resource: &'a str },
+    Request { container: Option<&'a str>, resource: &'a str },
+    Limit { container: Option<&'a str>, resource: &'a str },
     ResizePolicy { container: &'a str },
-    PodRequest(&'a str),
-    PodLimit(&'a str),
     Toleration(&'a str),
     ActiveDeadline,
     SchedulingGates,
 }
 
-/// The value of such a part.
+/// The value of a [`MutableField`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct FieldValue {
     whole: Digest,
@@ -67,7 +65,7 @@ impl FieldValue {
     }
 }
 
-/// Each such part with its value, sorted.
+/// Each [`MutableField`] of a spec with its value, sorted for binary search.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct MutableFields(Vec<(Digest, FieldValue)>);
 
@@ -81,7 +79,7 @@ impl MutableFields {
     }
 
     pub fn requests(&self, container: &str, resource: &str) -> bool {
-        self.get(Digest::of(Field::Request { container, resource })).is_some()
+        self.get(Digest::of(MutableField::Request { container: Some(container), resource })).is_some()
     }
 }
 
@@ -133,40 +131,34 @@ fn names(list: Option<Vec<Named>>) -> Vec<String> {
 impl Spec<'_> {
     fn mutable(&self) -> MutableFields {
         let mut fields = Vec::new();
-        let mut add = |field: Field, value: FieldValue| fields.push((Digest::of(field), value));
+        let mut add = |field: MutableField, value: FieldValue| fields.push((Digest::of(field), value));
         let lists = [&self.init_containers, &self.containers, &self.ephemeral_containers];
-        for Container { name: container, image, resources, resize_policy } in
-            lists.into_iter().flatten().flatten()
-        {
-            add(Field::Image { container }, FieldValue::of_image(image));
+        let containers = lists.into_iter().flatten().flatten();
+        for Container { name: container, image, resize_policy, .. } in containers.clone() {
+            add(MutableField::Image { container }, FieldValue::of_image(image));
             if let Some(policy) = resize_policy {
-                add(Field::ResizePolicy { container }, FieldValue::of(policy.get()));
-            }
-            let Some(Resources { requests, limits }) = resources else { continue };
-            for (resource, quantity) in requests.iter().flatten() {
-                add(Field::Request { container, resource }, FieldValue::of(quantity.get()));
-            }
-            for (resource, quantity) in limits.iter().flatten() {
-                add(Field::Limit { container, resource }, FieldValue::of(quantity.get()));
+                add(MutableField::ResizePolicy { container }, FieldValue::of(policy.get()));
             }
         }
-        if let Some(Resources { requests, limits }) = &self.resources {
+        let by_container = containers.map(|container| (Some(container.name.as_str()), &container.resources));
+        for (container, resources) in by_container.chain([(None, &self.resources)]) {
+            let Some(Resources { requests, limits }) = resources else { continue };
             for (resource, quantity) in requests.iter().flatten() {
-                add(Field::PodRequest(resource), FieldValue::of(quantity.get()));
+                add(MutableField::Request { container, resource }, FieldValue::of(quantity.get()));
             }
             for (resource, quantity) in limits.iter().flatten() {
-                add(Field::PodLimit(resource), FieldValue::of(quantity.get()));
+                add(MutableField::Limit { container, resource }, FieldValue::of(quantity.get()));
             }
         }
         for toleration in self.tolerations.iter().flatten() {
-            add(Field::Toleration(toleration.get()), FieldValue::of(()));
+            add(MutableField::Toleration(toleration.get()), FieldValue::of(()));
         }
         if let Some(seconds) = self.active_deadline_seconds {
-            add(Field::ActiveDeadline, FieldValue::of(seconds));
+            add(MutableField::ActiveDeadline, FieldValue::of(seconds));
         }
         // Present even with no gates, since removing the last one is an edit.
         let gates: Vec<_> = self.scheduling_gates.iter().flatten().map(|gate| &gate.name).collect();
-        add(Field::SchedulingGates, FieldValue::of(gates));
+        add(MutableField::SchedulingGates, FieldValue::of(gates));
         fields.sort_unstable();
         MutableFields(fields)
     }

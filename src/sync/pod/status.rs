@@ -7,7 +7,7 @@ use serde_json::{Map, Value, value::RawValue};
 
 use super::members::Members;
 
-/// Valid JSON text. Text is small, and usually equal on both sides, which saves parsing it.
+/// Valid JSON text. Text is small, and usually equal on both sides, so most comparisons need no parsing.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Json(String);
 
@@ -32,7 +32,7 @@ impl Json {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Condition {
-    pub kind: String,
+    pub type_: String,
     /// Any text: the API server does not restrict it.
     pub status: String,
     pub reason: String,
@@ -48,7 +48,7 @@ pub struct Condition {
 #[serde(default, rename_all = "camelCase")]
 struct WireCondition<'a> {
     #[serde(rename = "type")]
-    kind: Cow<'a, str>,
+    type_: Cow<'a, str>,
     status: Cow<'a, str>,
     #[serde(skip_serializing_if = "str::is_empty")]
     reason: Cow<'a, str>,
@@ -66,8 +66,8 @@ fn is_zero(number: &i64) -> bool {
     *number == 0
 }
 
-/// With an offset, a server accepts a time in the year -1 or 10000, which it cannot read back.
-/// It then refuses every patch of that pod that leaves the time in.
+/// Through a zone offset, a server accepts a time in the year -1 or 10000, which it cannot read back. The server then
+/// refuses every patch of that pod that leaves the time in.
 fn writable(time: Option<Cow<'_, str>>) -> Option<String> {
     time.filter(|time| time.find('-') == Some(4)).map(Cow::into_owned)
 }
@@ -75,7 +75,7 @@ fn writable(time: Option<Cow<'_, str>>) -> Option<String> {
 impl From<WireCondition<'_>> for Condition {
     fn from(wire: WireCondition<'_>) -> Self {
         Self {
-            kind: wire.kind.into_owned(),
+            type_: wire.type_.into_owned(),
             status: wire.status.into_owned(),
             reason: wire.reason.into_owned(),
             message: wire.message.into_owned(),
@@ -91,7 +91,7 @@ impl Condition {
     /// The condition as the API spells it.
     pub fn wire(&self) -> impl Serialize + '_ {
         WireCondition {
-            kind: Cow::from(&self.kind),
+            type_: Cow::from(&self.type_),
             status: Cow::from(&self.status),
             reason: Cow::from(&self.reason),
             message: Cow::from(&self.message),
@@ -128,8 +128,8 @@ impl<'de> Members<'de> for Status {
 
 impl Status {
     /// The first condition of a type, which is the one that the kubelet reads.
-    pub fn condition(&self, kind: &str) -> Option<&Condition> {
-        self.conditions.iter().find(|condition| condition.kind == kind)
+    pub fn condition(&self, type_: &str) -> Option<&Condition> {
+        self.conditions.iter().find(|condition| condition.type_ == type_)
     }
 
     pub fn conditions_json(&self) -> Json {

@@ -1,4 +1,4 @@
-//! A small collection, kept whole by a watcher.
+//! A small collection of objects, which a watcher keeps synced.
 
 use std::{collections::BTreeMap, time::Instant};
 
@@ -18,7 +18,7 @@ impl<T> Informer<T> {
         Self { watcher: Watcher::new(rng.fork()), items: BTreeMap::new(), listed: BTreeMap::new() }
     }
 
-    /// Changes arrive, and none that was missed in an interruption is still on its way.
+    /// Changes arrive, and the watcher has caught up since its last interruption.
     pub fn is_reliable(&self) -> bool {
         self.watcher.is_live() && !self.watcher.is_behind()
     }

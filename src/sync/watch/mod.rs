@@ -4,11 +4,11 @@
 //! poll ─▶ Request ─▶ (connection) ─▶ Frame ─▶ receive ─▶ Event
 //! ```
 //!
-//! Beyond an informer, it can say how current it is, and it delivers the last state of objects that
-//! were deleted while it was away.
+//! Unlike client-go's reflector, a watcher can say whether it has caught up, and it delivers the final state of objects
+//! that were deleted while it was disconnected.
 
+mod backoff;
 mod informer;
-mod pace;
 #[cfg(test)]
 mod tests;
 mod watcher;
@@ -29,7 +29,7 @@ use crate::sync::{
     pod::{RawObject, Side},
 };
 
-/// Each replaces the watcher's connection.
+/// Each request replaces the watcher's connection.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Request {
     /// A limit of 0 asks for everything.
@@ -49,7 +49,7 @@ impl Request {
     /// How long to wait for the headers, and then for each further byte.
     pub fn timeouts(&self) -> (Duration, Duration) {
         let (headers, silence) = match self {
-            // It stands in for a watch, and must show a silent connection as soon as that would.
+            // This request stands in for a watch, and must notice a silent connection as soon as a watch would.
             Self::Version => (10, 10),
             Self::List { .. } => (20, 20),
             // The server ends each watch on time, which is the only heartbeat that it offers.
@@ -59,7 +59,7 @@ impl Request {
     }
 }
 
-/// What a connection brings. The last three end it.
+/// What a connection brings. `PageEnd`, `WatchEnd` and `Failed` end the connection.
 #[derive(Debug)]
 pub enum Frame {
     Opened,
@@ -76,17 +76,17 @@ pub enum Frame {
 }
 
 pub enum Event<'a> {
-    /// What is not `Listed` between this and `ListDone` no longer exists.
+    /// An object that is not `Listed` between this event and `ListDone` no longer exists.
     ListStarted,
     Listed(RawObject<'a>),
     ListDone,
-    /// Changes arrive from now on. With the error that this ends.
+    /// Changes arrive from now on. Holds the error that the watcher has recovered from, if any.
     Connected(Option<ApiError>),
     Changed(RawObject<'a>),
     Deleted(RawObject<'a>),
     /// A version from before the last list, which only a replay of deletions brings.
     Replayed(RawObject<'a>),
-    /// An object that does not even say which it is.
+    /// An object whose identity or version cannot be read.
     Undecodable,
     /// Changes no longer arrive. There is no error where the server merely ended the watch.
     Interrupted(Option<&'a ApiError>),
@@ -114,7 +114,7 @@ pub struct PodWatchers {
 }
 
 impl PodWatchers {
-    /// `replay_from` is a version of the host from which on deletions matter.
+    /// `replay_from` is the host's resource version after which deletions are replayed.
     pub fn new(host_scopes: usize, replay_from: Option<u64>, rng: &mut Rng) -> Self {
         Self {
             virtual_pods: Watcher::new(rng.fork()),
@@ -131,7 +131,7 @@ impl PodWatchers {
         std::iter::once((PodWatch::Virtual, &mut self.virtual_pods)).chain(hosts)
     }
 
-    /// The first host namespace whose pods may not be listed, by its index, unless that goes for all of them.
+    /// The index of the first host namespace whose pods may not be listed. `None` if all namespaces are forbidden.
     pub fn forbidden_namespace(&self) -> Option<(usize, &ApiError)> {
         let index = self.host_pods.iter().position(|watcher| self.is_left_out(watcher))?;
         Some((index, self.host_pods[index].error()?))

@@ -122,7 +122,7 @@ fn after_any_gap_a_watch_resumes_only_if_the_servers_version_has_not_gone_back()
 }
 
 #[test]
-fn a_shed_page_is_asked_for_again_and_an_expired_list_in_one_piece() {
+fn a_throttled_page_is_asked_for_again_and_an_expired_list_in_one_piece() {
     let (mut driver, second) = (Driver::new(), Request::List { limit: 500, token: "next".to_owned() });
     driver.next();
     assert_eq!(driver.feed([Frame::Opened, Frame::Object(object(1)), page(5, "next")]), ["list", "listed"]);
@@ -163,19 +163,19 @@ fn deletions_are_replayed_through_any_failure_but_lost_history() {
 }
 
 #[test]
-fn it_is_current_after_a_quiet_watch_or_on_reaching_the_servers_version() {
+fn a_watcher_has_caught_up_after_a_quiet_watch_or_on_reaching_the_servers_version() {
     for busy in [false, true] {
         let mut driver = Driver::watching_from(5);
         driver.wait(20);
         driver.feed([Frame::WatchEnd]);
         let asked = driver.1;
         driver.0.catch_up(asked);
-        for version in (5..8).filter(|_| busy) {
-            assert_eq!(driver.next(), watch(version, 1));
-            driver.wait(1);
-            driver.feed([Frame::Opened, Frame::Object(object(version + 1)), Frame::WatchEnd]);
-        }
         if busy {
+            for version in 5..8 {
+                assert_eq!(driver.next(), watch(version, 1));
+                driver.wait(1);
+                driver.feed([Frame::Opened, Frame::Object(object(version + 1)), Frame::WatchEnd]);
+            }
             assert_eq!(driver.next(), VERSION);
             assert_eq!(
                 driver.feed([Frame::Opened, Frame::Object(object(1)), page(10, "more")]),
@@ -195,7 +195,7 @@ fn a_long_relist_is_one_contact_from_its_first_page_on_until_anything_fails() {
     let mut first = Driver::new();
     first.next();
     first.feed([Frame::Opened, page(5, "more")]);
-    assert!(!first.0.is_in_contact(), "nothing is written before the caches have been whole");
+    assert!(!first.0.is_in_contact(), "nothing is written before the caches have synced");
 
     let mut driver = Driver::watching_from(5);
     driver.feed([failure(410)]);

@@ -1,135 +1,162 @@
 //! The state machine of one list and watch.
+//!
+//! ```text
+//!                ┌─▶ Listing ───────┐  a page, if a list is pending
+//! Waiting ─poll──┼─▶ AskingVersion ─┤  after a gap, or if catch-up watches stay busy
+//!    ▲           └─▶ Watching ──────┤  for 20 s, or for 1 s while catching up
+//!    └── the reply ends, or fails ──┘
+//! ```
 
 use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 
-use super::{Event, Frame, Request, pace::Pace};
+use super::{Event, Frame, Request, backoff::WatchBackoff};
 use crate::sync::{ApiError, pod::RawObject};
 
 const PAGE_SIZE: u32 = 500;
 const WATCH_SECONDS: u64 = 20;
-/// A watch this short that brings nothing shows that nothing was left to bring.
+/// A watch this short that brings no change proves that the watcher has caught up.
 const CATCH_UP_SECONDS: u64 = 1;
-/// After this many that did bring something, the server is asked for its version instead.
+/// After this many catch-up watches that did bring changes, the server is asked for its version instead.
 const BUSY_CATCH_UPS: u32 = 3;
 /// A watch that lasted this long was healthy, and the next failure starts a new backoff.
 const HEALTHY: Duration = Duration::from_secs(5);
 /// A resource that is not installed may stay so for good.
 const ABSENT_RETRY: Duration = Duration::from_secs(10);
-/// A server that sheds load answers some requests with a 5xx. One that is down answers all so.
+/// A server that throttles answers some requests with a 5xx. A server that is down answers every request with one.
 const SERVER_ERRORS_TOLERATED: u32 = 2;
-/// A server may have been restored from a backup while nobody heard it. A watch resumed there would report
-/// no error, and miss changes. So after a short absence the server is asked whether its version went back.
+/// A server may have been restored from a backup while it was out of reach. A resumed watch would report no error, and
+/// miss changes. So after a short absence the server is asked whether its version went back.
 const SHORT_ABSENCE: Duration = Duration::from_secs(4);
-/// After a long one it may have passed its old version again, and only a list helps.
+/// After a long absence a restored server may have passed its old version again, and only a list helps.
 const LONG_ABSENCE: Duration = Duration::from_secs(25);
-/// A watch that ends further from its time than this may have been ended by a server's shutdown.
+/// A watch that misses its requested duration by more than this may have been ended by a server's shutdown.
 const ON_TIME: Duration = Duration::from_secs(1);
 
-enum Phase {
-    /// Until the next request, which `None` makes at once.
-    Waiting(Option<Instant>),
-    Listing {
-        sent: Instant,
-    },
-    Watching {
-        sent: Instant,
-        seconds: u64,
-        quiet: bool,
-    },
-    AskingVersion {
-        sent: Instant,
-    },
+pub struct Watcher {
+    activity: Activity,
+    list: Option<PendingList>,
+    relists: u64,
+    cursor: Cursor,
+    link: Link,
+    catch_up: CatchUp,
+    restore_check: RestoreCheck,
+    backoff: WatchBackoff,
 }
 
-enum Link {
-    Connecting,
-    Live,
-    /// Stays so through the retries, so that reports do not flap.
-    Broken {
-        error: ApiError,
-        since: Instant,
-    },
+/// Which request is under way. `Waiting` holds when the next is due, or `None` for at once.
+enum Activity {
+    Waiting(Option<Instant>),
+    Listing { sent: Instant },
+    Watching { sent: Instant, seconds: u64, quiet: bool },
+    AskingVersion { sent: Instant },
 }
 
 /// A list that is due or under way.
-struct List {
+struct PendingList {
     limit: u32,
     token: String,
     started: Option<Instant>,
 }
 
-pub struct Watcher {
-    replays_deletions: bool,
-    phase: Phase,
-    link: Link,
-    list: Option<List>,
+/// Where the watcher stands in the server's history.
+#[derive(Default)]
+struct Cursor {
     /// The version of the last list.
     listed: u64,
     /// Where the next watch starts. Below `listed`, deletions are being replayed.
     position: Option<u64>,
-    /// Everything that happened before this has been delivered.
-    caught_up_as_of: Option<Instant>,
-    /// The version that the server had at some time: to reach it is to be current as of then.
-    milestone: Option<(u64, Instant)>,
-    wanted_as_of: Option<Instant>,
-    busy_catch_ups: u32,
-    last_answer: Option<Instant>,
-    /// Nothing shows that the server which gave `position` is still the one that answers.
-    may_be_restored: bool,
-    /// A long list is arriving, or has just arrived.
-    is_paging: bool,
-    errors_in_a_row: u32,
-    lists: u64,
+    replays_deletions: bool,
+}
+
+/// Whether the server answers.
+#[derive(Default)]
+struct Link {
+    contact: Contact,
     contacts: u64,
     has_been_live: bool,
-    pace: Pace,
+    /// The latest error, and when the first came. Kept until a watch opens, so that reports do not flap.
+    broken: Option<(ApiError, Instant)>,
+    errors_in_a_row: u32,
+}
+
+#[derive(Default, PartialEq)]
+enum Contact {
+    #[default]
+    Lost,
+    /// A relist of several pages is arriving, or has just arrived.
+    Paging,
+    Live,
+}
+
+impl Link {
+    fn make_contact(&mut self, contact: Contact) {
+        self.contacts += u64::from(self.contact == Contact::Lost);
+        self.contact = contact;
+    }
+}
+
+/// How recent the watcher's view is known to be, and how recent a caller needs it.
+#[derive(Default)]
+struct CatchUp {
+    /// Everything that happened before this time has been delivered.
+    as_of: Option<Instant>,
+    wanted_as_of: Option<Instant>,
+    /// A version that the server had, and when. A watch that reaches the version has caught up as of that time.
+    milestone: Option<(u64, Instant)>,
+    busy_watches: u32,
+}
+
+impl CatchUp {
+    fn reach(&mut self, time: Instant) {
+        self.as_of = self.as_of.max(Some(time));
+        self.milestone = None;
+        self.busy_watches = 0;
+    }
+}
+
+/// Whether the server must show, before a watch resumes, that it was not restored from a backup.
+#[derive(Default)]
+struct RestoreCheck {
+    last_answer: Option<Instant>,
+    is_due: bool,
 }
 
 impl Watcher {
     pub fn new(rng: Rng) -> Self {
         Self {
-            replays_deletions: false,
-            phase: Phase::Waiting(None),
-            link: Link::Connecting,
-            list: Some(List { limit: PAGE_SIZE, token: String::new(), started: None }),
-            listed: 0,
-            position: None,
-            caught_up_as_of: None,
-            milestone: None,
-            wanted_as_of: None,
-            busy_catch_ups: 0,
-            last_answer: None,
-            may_be_restored: false,
-            is_paging: false,
-            errors_in_a_row: 0,
-            lists: 0,
-            contacts: 0,
-            has_been_live: false,
-            pace: Pace::new(rng),
+            activity: Activity::Waiting(None),
+            list: Some(PendingList { limit: PAGE_SIZE, token: String::new(), started: None }),
+            relists: 0,
+            cursor: Cursor::default(),
+            link: Link::default(),
+            catch_up: CatchUp::default(),
+            restore_check: RestoreCheck::default(),
+            backoff: WatchBackoff::new(rng),
         }
     }
 
-    /// For the host's pods. A list cannot give the last state of a deleted one. So after a list, the watch
-    /// starts where the last one stood, and replays what happened up to the list's version.
+    /// A list cannot give the final status of a deleted host pod. So after a list, this watcher resumes where its
+    /// previous watch stood, and replays what happened up to the list's version.
     pub fn of_host_pods(rng: Rng, position: Option<u64>) -> Self {
-        let mut watcher = Self { replays_deletions: true, position, ..Self::new(rng) };
-        watcher.pace.spreads_lists = true;
+        let mut watcher = Self::new(rng);
+        watcher.cursor = Cursor { listed: 0, position, replays_deletions: true };
+        watcher.backoff.spreads_lists = true;
         watcher
     }
 
     pub fn is_live(&self) -> bool {
-        matches!(self.link, Link::Live)
+        self.link.contact == Contact::Live
     }
 
     /// The server answers: on the watch, or with the pages of a relist.
     pub fn is_in_contact(&self) -> bool {
-        self.is_live() || self.is_paging
+        self.link.contact != Contact::Lost
     }
 
     pub fn has_been_live(&self) -> bool {
-        self.has_been_live
+        self.link.has_been_live
     }
 
     pub fn error(&self) -> Option<&ApiError> {
@@ -138,114 +165,109 @@ impl Watcher {
 
     /// The latest error, and since when there have been errors.
     pub fn broken(&self) -> Option<(&ApiError, Instant)> {
-        match &self.link {
-            Link::Broken { error, since } => Some((error, *since)),
-            _ => None,
-        }
+        self.link.broken.as_ref().map(|(error, since)| (error, *since))
     }
 
     pub fn is_caught_up(&self, time: Instant) -> bool {
-        self.caught_up_as_of >= Some(time)
+        self.catch_up.as_of >= Some(time)
     }
 
     /// All deletions up to this version have been delivered.
     pub fn position(&self) -> Option<u64> {
-        self.position
-    }
-
-    pub fn caught_up_as_of(&self) -> Option<Instant> {
-        self.caught_up_as_of
+        self.cursor.position
     }
 
     /// Changes whenever work that waits for this watcher may be able to go on.
     pub fn progress(&self) -> (u64, bool, Option<Instant>) {
-        (self.contacts, self.is_live(), self.caught_up_as_of)
+        (self.link.contacts, self.is_live(), self.catch_up.as_of)
     }
 
-    /// How often it has come into contact. Each time, another server process may be answering.
+    /// How often the watcher has come into contact. Each time, another server process may be answering.
     pub fn contacts(&self) -> u64 {
-        self.contacts
+        self.link.contacts
     }
 
-    /// How often it has given up its view for a new list.
-    pub fn lists(&self) -> u64 {
-        self.lists
+    /// How often the watcher has given up its view for a new list.
+    pub fn relists(&self) -> u64 {
+        self.relists
     }
 
-    /// Works towards [`Self::is_caught_up`]. The connection is replaced, as it may have gone silent.
+    /// Works towards [`Self::is_caught_up`]. A long watch is replaced, as its connection may have gone silent.
     pub fn catch_up(&mut self, time: Instant) {
-        self.wanted_as_of = self.wanted_as_of.max(Some(time));
-        if self.is_behind() && matches!(self.phase, Phase::Watching { seconds: WATCH_SECONDS, .. }) {
-            (self.phase, self.may_be_restored) = (Phase::Waiting(None), true);
+        self.catch_up.wanted_as_of = self.catch_up.wanted_as_of.max(Some(time));
+        if self.is_behind() && matches!(self.activity, Activity::Watching { seconds: WATCH_SECONDS, .. }) {
+            self.activity = Activity::Waiting(None);
+            self.restore_check.is_due = true;
         }
     }
 
     pub fn relist(&mut self) {
         self.start_over(PAGE_SIZE);
-        self.phase = Phase::Waiting(None);
+        self.activity = Activity::Waiting(None);
     }
 
     pub fn wake_at(&self) -> Option<Instant> {
-        match self.phase {
-            Phase::Waiting(until) => until,
+        match self.activity {
+            Activity::Waiting(until) => until,
             _ => None,
         }
     }
 
     /// The next request, if one is due.
     pub fn poll(&mut self, now: Instant) -> Option<Request> {
-        if !matches!(self.phase, Phase::Waiting(until) if until <= Some(now)) {
+        if !matches!(self.activity, Activity::Waiting(until) if until <= Some(now)) {
             return None;
         }
-        let absence = self.last_answer.map(|answered| now - answered);
-        self.may_be_restored |= absence > Some(SHORT_ABSENCE);
+        let absence = self.restore_check.last_answer.map(|answered| now - answered);
+        self.restore_check.is_due |= absence > Some(SHORT_ABSENCE);
         if absence > Some(LONG_ABSENCE) {
             self.start_over(PAGE_SIZE);
         }
         if let Some(list) = &mut self.list {
             list.started.get_or_insert(now);
-            self.phase = Phase::Listing { sent: now };
+            self.activity = Activity::Listing { sent: now };
             return Some(Request::List { limit: list.limit, token: list.token.clone() });
         }
-        let stays_busy =
-            self.is_behind() && self.milestone.is_none() && self.busy_catch_ups >= BUSY_CATCH_UPS;
-        if stays_busy || self.may_be_restored {
-            self.phase = Phase::AskingVersion { sent: now };
+        let stays_busy = self.is_behind()
+            && self.catch_up.milestone.is_none()
+            && self.catch_up.busy_watches >= BUSY_CATCH_UPS;
+        if stays_busy || self.restore_check.is_due {
+            self.activity = Activity::AskingVersion { sent: now };
             return Some(Request::Version);
         }
         let seconds = if self.is_behind() { CATCH_UP_SECONDS } else { WATCH_SECONDS };
-        self.phase = Phase::Watching { sent: now, seconds, quiet: true };
-        Some(Request::Watch { from: self.position.unwrap_or(self.listed), seconds })
+        self.activity = Activity::Watching { sent: now, seconds, quiet: true };
+        Some(Request::Watch { from: self.cursor.position.unwrap_or(self.cursor.listed), seconds })
     }
 
     pub fn receive<'a>(&mut self, frame: &'a Frame, now: Instant) -> Option<Event<'a>> {
+        if matches!(self.activity, Activity::Watching { sent, .. } if self.is_live() && now - sent >= HEALTHY)
+        {
+            self.backoff.succeeded();
+        }
         if let Frame::Failed(error) = frame {
             return self.failed(error, now);
         }
-        self.last_answer = Some(now);
-        match (&self.phase, frame) {
-            (Phase::Listing { .. }, Frame::Opened) => {
-                self.list.as_ref().filter(|list| list.token.is_empty()).map(|_| Event::ListStarted)
-            }
-            (Phase::Listing { .. }, Frame::Object(json)) => {
+        self.restore_check.last_answer = Some(now);
+        match (&self.activity, frame) {
+            (Activity::Listing { .. }, Frame::Opened) if self.is_at_first_page() => Some(Event::ListStarted),
+            (Activity::Listing { .. }, Frame::Object(json)) => {
                 Some(RawObject::new(json).map_or(Event::Undecodable, Event::Listed))
             }
-            (&Phase::Listing { sent }, Frame::PageEnd { version, token }) => {
+            (&Activity::Listing { sent }, Frame::PageEnd { version, token }) => {
                 self.page_ended(*version, token, sent, now)
             }
-            (Phase::Watching { .. }, Frame::Opened) if !self.is_live() => {
-                let error = self.error().cloned();
-                self.contacts += u64::from(!self.is_in_contact());
-                (self.link, self.is_paging, self.has_been_live) = (Link::Live, false, true);
-                Some(Event::Connected(error))
+            (Activity::Watching { .. }, Frame::Opened) if !self.is_live() => {
+                self.link.make_contact(Contact::Live);
+                self.link.has_been_live = true;
+                Some(Event::Connected(self.link.broken.take().map(|(error, _)| error)))
             }
-            (Phase::Watching { .. }, Frame::Object(json) | Frame::Deleted(json) | Frame::Bookmark(json)) => {
-                self.watched(frame, json)
-            }
-            (&Phase::Watching { sent, seconds, quiet }, Frame::WatchEnd) => {
-                self.watch_ended(sent, Duration::from_secs(seconds), quiet, now)
-            }
-            (&Phase::AskingVersion { sent }, &Frame::PageEnd { version, .. }) => {
+            (
+                Activity::Watching { .. },
+                Frame::Object(json) | Frame::Deleted(json) | Frame::Bookmark(json),
+            ) => self.watched(frame, json),
+            (_, Frame::WatchEnd) => self.watch_ended(now),
+            (&Activity::AskingVersion { sent }, &Frame::PageEnd { version, .. }) => {
                 self.version_answered(version, sent)
             }
             _ => None,
@@ -254,7 +276,11 @@ impl Watcher {
 
     /// Whether a catch-up is under way.
     pub fn is_behind(&self) -> bool {
-        self.wanted_as_of > self.caught_up_as_of
+        self.catch_up.wanted_as_of > self.catch_up.as_of
+    }
+
+    fn is_at_first_page(&self) -> bool {
+        self.list.as_ref().is_some_and(|list| list.token.is_empty())
     }
 
     fn page_ended(
@@ -264,38 +290,44 @@ impl Watcher {
         sent: Instant,
         now: Instant,
     ) -> Option<Event<'static>> {
-        self.phase = Phase::Waiting(None);
+        self.activity = Activity::Waiting(None);
         self.succeeded();
         if !token.is_empty() {
             token.clone_into(&mut self.list.as_mut()?.token);
-            if self.has_been_live {
-                self.contacts += u64::from(!std::mem::replace(&mut self.is_paging, true));
-                self.phase = Phase::Waiting(self.pace.after_page(now - sent).map(|pause| now + pause));
+            if self.link.has_been_live {
+                self.link.make_contact(Contact::Paging);
+                self.activity =
+                    Activity::Waiting(self.backoff.after_page(now - sent).map(|pause| now + pause));
             }
             return None;
         }
         let started = self.list.take()?.started?;
         // A position beyond the list is from before a restore.
-        let replay_from = self.position.filter(|position| self.replays_deletions && *position < version);
-        (self.listed, self.milestone) = (version, Some((version, started)));
-        self.position = Some(replay_from.unwrap_or(version));
-        self.advance(0);
+        let replays =
+            self.cursor.replays_deletions && self.cursor.position.is_some_and(|position| position < version);
+        if !replays {
+            self.cursor.position = Some(version);
+        }
+        self.cursor.listed = version;
+        self.catch_up.milestone = Some((version, started));
+        self.check_milestone();
         Some(Event::ListDone)
     }
 
     fn version_answered(&mut self, version: u64, asked: Instant) -> Option<Event<'static>> {
-        (self.phase, self.may_be_restored) = (Phase::Waiting(None), false);
-        if Some(version) < self.position.max(Some(self.listed)) {
+        self.activity = Activity::Waiting(None);
+        self.restore_check.is_due = false;
+        if Some(version) < self.cursor.position.max(Some(self.cursor.listed)) {
             self.start_over(PAGE_SIZE);
-            return self.interrupted();
+            return Some(Event::Interrupted(None));
         }
-        self.milestone.get_or_insert((version, asked));
-        self.advance(0);
+        self.catch_up.milestone.get_or_insert((version, asked));
+        self.check_milestone();
         None
     }
 
     fn watched<'a>(&mut self, frame: &Frame, json: &'a [u8]) -> Option<Event<'a>> {
-        if let Phase::Watching { quiet, .. } = &mut self.phase {
+        if let Activity::Watching { quiet, .. } = &mut self.activity {
             *quiet &= matches!(frame, Frame::Bookmark(_));
         }
         let Some((version, object)) = RawObject::new(json).ok().and_then(|raw| Some((raw.version()?, raw)))
@@ -306,123 +338,114 @@ impl Watcher {
         self.succeeded();
         match frame {
             Frame::Deleted(_) => Some(Event::Deleted(object)),
-            Frame::Object(_) if version > self.listed => Some(Event::Changed(object)),
+            Frame::Object(_) if version > self.cursor.listed => Some(Event::Changed(object)),
             Frame::Object(_) => Some(Event::Replayed(object)),
             _ => None,
         }
     }
 
     fn advance(&mut self, version: u64) {
-        self.position = self.position.max(Some(version));
-        if let Some((_, time)) = self.milestone.take_if(|(milestone, _)| Some(*milestone) <= self.position) {
-            self.caught_up(time);
+        self.cursor.position = self.cursor.position.max(Some(version));
+        self.check_milestone();
+    }
+
+    fn check_milestone(&mut self) {
+        if let Some((milestone, time)) = self.catch_up.milestone
+            && Some(milestone) <= self.cursor.position
+        {
+            self.catch_up.reach(time);
         }
     }
 
-    fn caught_up(&mut self, time: Instant) {
-        (self.caught_up_as_of, self.milestone, self.busy_catch_ups) =
-            (self.caught_up_as_of.max(Some(time)), None, 0);
-    }
-
-    fn watch_ended(
-        &mut self,
-        sent: Instant,
-        asked: Duration,
-        quiet: bool,
-        now: Instant,
-    ) -> Option<Event<'static>> {
+    fn watch_ended(&mut self, now: Instant) -> Option<Event<'static>> {
+        let Activity::Watching { sent, seconds, quiet } = self.activity else { return None };
+        let asked = Duration::from_secs(seconds);
         let lasted = now - sent;
         let is_early = lasted < asked.mul_f32(0.9);
-        self.may_be_restored = is_early || lasted.abs_diff(asked) > ON_TIME;
+        self.restore_check.is_due = is_early || lasted.abs_diff(asked) > ON_TIME;
         if is_early {
             self.back_off(Duration::ZERO, now);
-            return self.interrupted();
+            self.link.contact = Contact::Lost;
+            return Some(Event::Interrupted(None));
         }
-        self.phase = Phase::Waiting(None);
+        self.activity = Activity::Waiting(None);
         self.succeeded();
         if quiet {
-            self.caught_up(sent);
+            self.catch_up.reach(sent);
         } else if self.is_behind() {
-            self.busy_catch_ups += 1;
+            self.catch_up.busy_watches += 1;
         }
-        // If this process was paused, the end that it reads now is old news.
-        self.last_answer = Some(now.min(sent + asked));
+        // If this process was paused, the server ended the watch earlier than now.
+        self.restore_check.last_answer = Some(now.min(sent + asked));
         None
     }
 
     fn succeeded(&mut self) {
-        self.errors_in_a_row = 0;
-        self.pace.succeeded();
+        self.link.errors_in_a_row = 0;
+        self.backoff.succeeded();
     }
 
     fn failed<'a>(&mut self, error: &'a ApiError, now: Instant) -> Option<Event<'a>> {
-        self.is_paging = false;
+        if self.link.contact == Contact::Paging {
+            self.link.contact = Contact::Lost;
+        }
         if error.code() == Some(410) {
             return self.expired(now);
         }
-        self.errors_in_a_row += 1;
-        let is_shed = self.errors_in_a_row <= SERVER_ERRORS_TOLERATED;
+        self.link.errors_in_a_row += 1;
+        let is_tolerated = self.link.errors_in_a_row <= SERVER_ERRORS_TOLERATED;
         let server_stayed_up = match error.code() {
             Some(401 | 403 | 429) => true,
-            Some(500..) => is_shed,
+            Some(500..) => is_tolerated,
             _ => false,
         };
         if server_stayed_up {
-            self.last_answer = Some(now);
-            // A load balancer also answers so, for a server that is down.
-            self.may_be_restored |= error.code() >= Some(500);
+            self.restore_check.last_answer = Some(now);
+            // A load balancer also answers with a 5xx, for a server that is down.
+            self.restore_check.is_due |= error.code() >= Some(500);
         } else {
             self.start_over(PAGE_SIZE);
         }
         let asked = if error.is_not_found() { Some(ABSENT_RETRY) } else { error.retry_after() };
         self.back_off(asked.unwrap_or_default(), now);
-        // A long list is expected to have some of its pages shed.
-        if is_shed && self.list.as_ref().is_some_and(|list| !list.token.is_empty()) {
+        // A long list is expected to have some of its pages throttled.
+        if is_tolerated && self.list.as_ref().is_some_and(|list| !list.token.is_empty()) {
             return None;
         }
         let since = self.broken().map_or(now, |(_, since)| since);
-        self.link = Link::Broken { error: error.clone(), since };
+        self.link.broken = Some((error.clone(), since));
+        self.link.contact = Contact::Lost;
         Some(Event::Interrupted(Some(error)))
     }
 
     /// The server has discarded the history that was asked for.
     fn expired(&mut self, now: Instant) -> Option<Event<'static>> {
-        self.last_answer = Some(now);
+        self.restore_check.last_answer = Some(now);
         if self.list.is_some() {
-            // As in client-go: pages that took too long once would do so again.
+            // As in client-go, list in one piece: pages that expired once would expire again.
             self.start_over(0);
-        } else if self.position < Some(self.listed) {
-            self.phase = Phase::Waiting(None);
-            self.advance(self.listed);
+        } else if self.cursor.position < Some(self.cursor.listed) {
+            self.activity = Activity::Waiting(None);
+            self.advance(self.cursor.listed);
             return None;
         } else {
-            self.position = None;
+            self.cursor.position = None;
             self.start_over(PAGE_SIZE);
         }
         self.back_off(Duration::ZERO, now);
-        self.interrupted()
-    }
-
-    fn start_over(&mut self, limit: u32) {
-        self.list = Some(List { limit, token: String::new(), started: None });
-        (self.milestone, self.last_answer, self.lists) = (None, None, self.lists + 1);
-        self.may_be_restored = false;
-        self.interrupted();
-    }
-
-    fn interrupted(&mut self) -> Option<Event<'static>> {
-        self.is_paging = false;
-        if self.is_live() {
-            self.link = Link::Connecting;
-        }
         Some(Event::Interrupted(None))
     }
 
+    fn start_over(&mut self, limit: u32) {
+        self.list = Some(PendingList { limit, token: String::new(), started: None });
+        self.relists += 1;
+        self.catch_up.milestone = None;
+        self.restore_check = RestoreCheck::default();
+        self.link.contact = Contact::Lost;
+    }
+
     fn back_off(&mut self, at_least: Duration, now: Instant) {
-        if matches!(self.phase, Phase::Watching { sent, .. } if self.is_live() && now - sent >= HEALTHY) {
-            self.pace.succeeded();
-        }
-        let relists = self.has_been_live && self.list.as_ref().is_some_and(|list| list.token.is_empty());
-        self.phase = Phase::Waiting(Some(now + self.pace.after_failure(relists, at_least)));
+        let relists = self.link.has_been_live && self.is_at_first_page();
+        self.activity = Activity::Waiting(Some(now + self.backoff.after_failure(relists, at_least)));
     }
 }

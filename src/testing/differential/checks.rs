@@ -1,11 +1,11 @@
-//! Each check takes any bytes, so that a fuzzer can drive it too. It runs our parser, which must never panic,
-//! and where serde_json finds the input well formed it compares the two and returns `true`.
+//! Each check takes any bytes, so that a fuzzer can drive it too. A check runs our parser, which must never panic.
+//! Where serde_json finds the input well formed, the check compares the two results and returns `true`.
 
 use serde_json::{Value, json, value::RawValue};
 
 use crate::{
     client::split::{Items, Lines, watch_event},
-    plugin::{object::Object, times},
+    plugin::{object::HookPod, times},
     sync::pod::{Packed, Pod, PodId, RawObject},
 };
 
@@ -13,7 +13,7 @@ fn parse(bytes: &[u8]) -> Option<Value> {
     serde_json::from_slice(bytes).ok()
 }
 
-/// Servers repeat no key, and parsers may differ on which of two they take.
+/// `None` for JSON that repeats a key. Servers never do, and parsers may differ on which of the two values they take.
 fn parse_strictly(bytes: &[u8]) -> Option<Value> {
     fn members(value: &Value) -> usize {
         match value {
@@ -55,15 +55,15 @@ pub fn watch(bytes: &[u8]) -> bool {
     expected.pop();
     assert_eq!(lines, expected);
     let compared = lines.iter().filter(|line| {
-        let found = watch_event(line).map(|(kind, object)| (kind.into_owned(), parse(object)));
+        let found = watch_event(line).map(|(type_, object)| (type_.into_owned(), parse(object)));
         let Some(Value::Object(event)) = parse_strictly(line) else { return false };
-        let (Some(Value::String(kind)), Some(object)) = (event.get("type"), event.get("object")) else {
+        let (Some(Value::String(type_)), Some(object)) = (event.get("type"), event.get("object")) else {
             return false;
         };
         if event.len() > 2 {
             return false;
         }
-        assert_eq!(found, Some((kind.clone(), Some(object.clone()))));
+        assert_eq!(found, Some((type_.clone(), Some(object.clone()))));
         true
     });
     compared.count() == lines.len()
@@ -140,7 +140,7 @@ pub fn pod(bytes: &[u8]) -> bool {
 pub fn hooks(bytes: &[u8]) -> bool {
     let Ok((pod, status)) = serde_json::from_slice::<(&RawValue, &RawValue)>(bytes) else { return false };
     times::repair(pod.get());
-    let Ok(Some(object)) = Object::parse(pod.get()) else { return false };
+    let Ok(Some(object)) = HookPod::parse(pod.get()) else { return false };
     let replies = [&*object.resource_version, "other"]
         .map(|version| object.reply(status.get(), &object.resources, version));
     let digest = object.digest_without_status();
@@ -157,9 +157,9 @@ pub fn hooks(bytes: &[u8]) -> bool {
     );
     for reply in replies {
         let reply = reply.unwrap();
-        assert_eq!(Object::parse(&reply).unwrap().unwrap().digest_without_status(), digest);
+        assert_eq!(HookPod::parse(&reply).unwrap().unwrap().digest_without_status(), digest);
         let mut reply = parse(reply.as_bytes()).unwrap();
-        // What the new status lacks must be cleared, since Go decodes the reply over the old one.
+        // What the new status lacks must be cleared, since Go decodes the reply over the old pod.
         for name in before
             .as_object()
             .into_iter()
@@ -171,8 +171,8 @@ pub fn hooks(bytes: &[u8]) -> bool {
         }
         assert_eq!(reply, expected);
         if expected["metadata"]["resourceVersion"] != "other" {
-            (expected["metadata"]["resourceVersion"], expected["metadata"]["managedFields"]) =
-                (json!("other"), Value::Null);
+            expected["metadata"]["resourceVersion"] = json!("other");
+            expected["metadata"]["managedFields"] = Value::Null;
         }
     }
     true

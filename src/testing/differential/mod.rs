@@ -57,9 +57,12 @@ fn pod(rng: &mut Rng) -> Value {
         |_| json!({"type": text(rng), "status": text(rng), "message": text(rng), "future": value(rng, 2)});
     let conditions: Vec<_> = (0..3).map(condition).collect();
     let mut status = object(rng, 0);
-    (status["conditions"], status["message"]) = (conditions.into(), text(rng).into());
+    status["conditions"] = conditions.into();
+    status["message"] = text(rng).into();
     let mut annotations = json!({text(rng): text(rng), "resourceVersion": "9"});
-    for key in ["namespace", "name", "uid"].into_iter().filter(|_| rng.u8(..8) > 0).collect::<Vec<_>>() {
+    let mut keys = vec!["namespace", "name", "uid"];
+    keys.retain(|_| rng.u8(..8) > 0);
+    for key in keys {
         annotations[format!("vcluster.loft.sh/object-{key}")] = text(rng).into();
     }
     json!({"status": status, "x": value(rng, 0),
@@ -68,7 +71,7 @@ fn pod(rng: &mut Rng) -> Value {
             "resourceVersion": rng.u32(..).to_string(), "managedFields": value(rng, 0), "x": value(rng, 1)}})
 }
 
-/// In any of the ways that JSON allows: members in any order, and perhaps with spaces and needless escapes.
+/// Writes `value` in any way that JSON allows: members in any order and, if `loose`, with spaces and needless escapes.
 fn spell(value: &Value, rng: &mut Rng, loose: bool) -> String {
     let space = |rng: &mut Rng| if loose { rng.choice(["", " ", "\t", "\r"]).unwrap() } else { "" };
     let spelled = match value {
@@ -93,7 +96,7 @@ fn spell(value: &Value, rng: &mut Rng, loose: bool) -> String {
     format!("{}{spelled}{}", space(rng), space(rng))
 }
 
-/// `check` says whether it had something to compare. It must on the input, and must not panic on a damaged copy.
+/// `check` returns whether it compared anything. It must do so for the input, and must not panic on a damaged copy.
 fn for_seeds(make: impl Fn(&mut Rng) -> String, check: fn(&[u8]) -> bool) {
     for seed in 0..SEEDS {
         let rng = &mut Rng::with_seed(seed);
@@ -122,9 +125,12 @@ fn lists_split_into_the_same_items() {
 
 #[test]
 fn watches_split_into_the_same_events() {
-    let event = |rng: &mut Rng| match rng.bool() {
-        true => format!("{{\"type\":\"ADDED\",\"object\":{}}}\n", spelled(object(rng, 0), rng)),
-        false => spelled(json!({"type": "DELETED", "object": object(rng, 0)}), rng) + "\n",
+    let event = |rng: &mut Rng| {
+        if rng.bool() {
+            format!("{{\"type\":\"ADDED\",\"object\":{}}}\n", spelled(object(rng, 0), rng))
+        } else {
+            spelled(json!({"type": "DELETED", "object": object(rng, 0)}), rng) + "\n"
+        }
     };
     for_seeds(|rng| (0..3).map(|_| event(rng)).collect(), checks::watch);
 }

@@ -45,7 +45,7 @@ pub enum Act {
     ExpectCopied {
         side: Side,
         slot: usize,
-        kind: &'static str,
+        type_: &'static str,
         serial: u64,
     },
     BeginRollout,
@@ -69,7 +69,7 @@ pub fn configured_rules() -> Rules {
 
 /// Each start of a daemon has rules of its own, as after an upgrade.
 pub fn rules_of(daemon: &Identity) -> Rules {
-    Rules { host_conditions: vec![daemon.0.parse().unwrap()], ..configured_rules() }
+    Rules { host_conditions: vec![daemon.text.parse().unwrap()], ..configured_rules() }
 }
 
 pub fn is_control_plane(pod: &Pod) -> bool {
@@ -78,7 +78,7 @@ pub fn is_control_plane(pod: &Pod) -> bool {
 
 pub fn describe(pod: &Pod) -> String {
     let conditions: Vec<_> =
-        pod.status.conditions.iter().map(|c| format!("{}={}:{}", c.kind, c.status, c.reason)).collect();
+        pod.status.conditions.iter().map(|c| format!("{}={}:{}", c.type_, c.status, c.reason)).collect();
     let deleted = pod.deleted_at.map_or(String::new(), |_| format!(" deleted({})", pod.grace));
     let bound = if pod.bound { "" } else { " unbound" };
     let started = if pod.status.start_time.is_some() { " started" } else { "" };
@@ -96,10 +96,10 @@ pub fn pending() -> Status {
     Status { phase: Some("Pending".to_owned()), ..Status::default() }
 }
 
-pub fn set_condition(status: &mut Status, kind: &str, is_true: bool, reason: String) {
+pub fn set_condition(status: &mut Status, type_: &str, is_true: bool, reason: String) {
     let truth = if is_true { "True" } else { "False" };
-    let new = Condition { kind: kind.to_owned(), status: truth.to_owned(), reason, ..Condition::default() };
-    match status.conditions.iter_mut().find(|condition| condition.kind == kind) {
+    let new = Condition { type_: type_.to_owned(), status: truth.to_owned(), reason, ..Condition::default() };
+    match status.conditions.iter_mut().find(|condition| condition.type_ == type_) {
         Some(condition) => *condition = new,
         None => status.conditions.push(new),
     }
@@ -163,8 +163,8 @@ impl World {
             Act::Contest(slot) => self.contest(slot),
             Act::Tend(side, slot) => return self.tend(side, slot),
             Act::ExpectFinalStatus(slot, uid) => return self.check_final_status_is_prompt(slot, &uid),
-            Act::ExpectCopied { side, slot, kind, serial } => {
-                return self.check_promptness(side, slot, kind, serial);
+            Act::ExpectCopied { side, slot, type_, serial } => {
+                return self.check_promptness(side, slot, type_, serial);
             }
             on_host if !self.is_up(Side::Host) => self.after(1000, Step::Act(on_host)),
             Act::CleanUp(slot, uid) => {
@@ -206,14 +206,14 @@ impl World {
         let pod = pod.clone();
         let who = if side == Side::Virtual { "tenant" } else { "host" };
         let server = &mut self.servers[side];
-        let kind = match (side, self.rng.u8(..16)) {
+        let type_ = match (side, self.rng.u8(..16)) {
             (_, 0) => {
                 let grace = self.rng.choice([0, GRACE, GRACE]).unwrap();
                 return self.delete_pod(who, side, &pod, grace);
             }
             (Side::Virtual, 1 | 2) => {
                 server
-                    .update_status(name, who, |status| status.conditions.retain(|c| c.kind != EXTRA))
+                    .update_status(name, who, |status| status.conditions.retain(|c| c.type_ != EXTRA))
                     .unwrap();
                 self.checker.removed(&uid, serial);
                 return self.acted(who, side, name);
@@ -239,25 +239,25 @@ impl World {
             (Side::Host, _) => READY,
         };
         let reason = format!("{uid}.{serial}");
-        let is_true = kind != GATE || self.rng.u8(..3) > 0;
+        let is_true = type_ != GATE || self.rng.u8(..3) > 0;
         let takes_ready_back = !is_true && self.rng.bool();
         let set = |status: &mut Status| {
-            if (side, kind) == (Side::Host, READY) {
+            if (side, type_) == (Side::Host, READY) {
                 return workloads::report(status, &uid, serial);
             }
             // As in-place updaters do.
             if takes_ready_back {
                 set_condition(status, READY, false, reason.clone());
             }
-            set_condition(status, kind, is_true, reason);
+            set_condition(status, type_, is_true, reason);
         };
         server.update_status(name, who, set).unwrap();
         self.acted(who, side, name);
         if self.checker.expects_promptness
             && slot > 0
-            && [(Side::Virtual, GATE), (Side::Host, READY)].contains(&(side, kind))
+            && [(Side::Virtual, GATE), (Side::Host, READY)].contains(&(side, type_))
         {
-            self.after(2500, Step::Act(Act::ExpectCopied { side: side.other(), slot, kind, serial }));
+            self.after(2500, Step::Act(Act::ExpectCopied { side: side.other(), slot, type_, serial }));
         }
     }
 

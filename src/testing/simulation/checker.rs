@@ -7,14 +7,12 @@ use super::{
     contest,
     model::Pod,
     workloads::gates_are_met,
-    world::{Process, Time, World},
+    world::{Time, World},
 };
 use crate::{
     controller::WatchId,
-    leadership::{LastRules, LeaseExt},
     sync::{
         engine::Write,
-        health::Mode,
         plan::{Rules, stranded},
         pod::Side,
     },
@@ -42,11 +40,11 @@ impl Counts {
 pub struct Checker {
     pub counts: Counts,
     pub writes_sent: u64,
-    /// Those of the last daemon that took the Lease.
+    /// The rules of the last daemon that took the Lease.
     pub rules_in_force: Option<Rules>,
     /// A fallback that leads through a restore of the host keeps the rules of the last daemon, which the Lease forgets.
     pub rules_before_restores: Vec<Rules>,
-    pub expects_last_statuses: bool,
+    pub expects_final_statuses: bool,
     /// Nothing is wrong but for the first pod.
     pub expects_promptness: bool,
     /// The serial of the newest value that was copied, by virtual pod and condition.
@@ -55,7 +53,7 @@ pub struct Checker {
     removals: BTreeSet<(String, u64)>,
     /// The virtual pods whose host pod succeeded by itself.
     pub succeeded: BTreeSet<String>,
-    /// Those of them whose host pod vcluster has read so, through the plugin that runs now, and when.
+    /// The pods of `succeeded` whose host pod vcluster has read as finished, through the plugin that runs now, and when.
     pub read_finished: BTreeMap<String, Time>,
     pub deleted_without_host_pod: BTreeSet<String>,
     /// The virtual pods for which vcluster, from a cache that lagged, made a host pod after their end or deletion.
@@ -117,8 +115,8 @@ fn kinds(side: Side) -> [&'static [&'static str]; 2] {
     }
 }
 
-fn value<'a>(pod: &'a Pod, kind: &str) -> Option<&'a str> {
-    pod.status.find(kind).map(|condition| condition.reason.as_str())
+fn value<'a>(pod: &'a Pod, type_: &str) -> Option<&'a str> {
+    pod.status.find(type_).map(|condition| condition.reason.as_str())
 }
 
 fn origin(value: &str) -> Option<(&str, u64)> {
@@ -135,11 +133,8 @@ fn is_ended_as_stranded(pod: &Pod) -> bool {
 
 impl World {
     pub fn check_one_leader(&mut self, slot: usize) -> Verdict {
-        // A daemon that does not use the Lease claims nothing until it writes.
         let leads = |other: &usize| {
-            let Process { replica, is_fallback, mode, .. } = &self.processes[*other];
-            replica.as_ref().is_some_and(|replica| replica.leads(self.instant()))
-                && (self.leader_elect || *is_fallback || *mode == Mode::Writing)
+            self.processes[*other].replica.as_ref().is_some_and(|replica| replica.leads(self.instant()))
         };
         let other = (0..self.processes.len()).filter(|other| *other != slot).find(leads);
         require(other.is_none() || !leads(&slot), || format!("7: r{slot} and {other:?} both lead"))
@@ -161,7 +156,7 @@ impl World {
             let rules = self.checker.rules_in_force.clone().unwrap_or_else(configured_rules);
             let is_in_force =
                 |used: &Rules| *used == rules || self.checker.rules_before_restores.contains(used);
-            require(process.rules.as_ref().is_none_or(is_in_force), || {
+            require(process.rules.as_ref().is_some_and(is_in_force), || {
                 format!("10: r{slot} writes by {:?} after {rules:?}", process.rules)
             })?;
         }
@@ -173,26 +168,26 @@ impl World {
 
     /// A restore or a new host pod can take a gate from its owner's pod, and leave a copy whose records do not
     /// show that it is one.
-    fn may_change_hands(&self, side: Side, target: &Pod, kind: &str) -> bool {
+    fn may_change_hands(&self, side: Side, target: &Pod, type_: &str) -> bool {
         let (checker, uid) = (&self.checker, virtual_uid(target));
-        match (side, kind) {
+        match (side, type_) {
             (Side::Virtual, GATE) => checker.has_restored() && checker.lost_records.contains(uid),
-            (Side::Host, HOST_GATE) if target.status.find(kind).is_none() => {
+            (Side::Host, HOST_GATE) if target.status.find(type_).is_none() => {
                 let Some(v) = self.servers[Side::Virtual].pod(&target.name) else { return false };
-                let Some((_, serial)) = value(v, kind).and_then(origin) else { return false };
-                serial <= checker.forgotten_until(uid) && v.records.have_lost_track_of(kind)
+                let Some((_, serial)) = value(v, type_).and_then(origin) else { return false };
+                serial <= checker.forgotten_until(uid) && v.records.have_lost_track_of(type_)
             }
             _ => false,
         }
     }
 
-    pub fn check_write(&mut self, slot: Option<usize>, side: Side, before: &Pod, after: &Pod) -> Verdict {
+    pub fn check_write(&mut self, side: Side, before: &Pod, after: &Pod) -> Verdict {
         self.checker.counts.note("writes");
         let change = || format!("{side} {} became {}", describe(before), describe(after));
         require(before.version != after.version, || format!("3: a write changed nothing: {}", change()))?;
         let ([copied, own], uid) = (kinds(side), virtual_uid(after));
-        let own = own.iter().filter(|kind| !self.may_change_hands(side, before, kind));
-        let mut lost = own.filter(|kind| before.status.find(kind) != after.status.find(kind));
+        let own = own.iter().filter(|type_| !self.may_change_hands(side, before, type_));
+        let mut lost = own.filter(|type_| before.status.find(type_) != after.status.find(type_));
         require(lost.next().is_none(), || format!("1: a write touched what is not ours: {}", change()))?;
         let may_change_phase =
             side == Side::Virtual && (!before.status.is_finished() || after.status.is_finished());
@@ -208,18 +203,18 @@ impl World {
             return require(is_stranded, || format!("4: a pod was ended that is not stranded: {}", change()));
         }
         match side {
-            Side::Virtual => self.check_write_is_in_step(slot, before, after)?,
+            Side::Virtual => self.check_write_is_in_step(before, after)?,
             Side::Host => self.check_hosts_conditions(before, after)?,
         }
         if before.status.phase.is_none() && before.deleted_at.is_none() {
             let from_before = after.status.is_finished() && !self.checker.succeeded.contains(uid);
             require(!from_before, || format!("a restored pod got its former host pod's end: {}", change()))?;
         }
-        for kind in copied.iter().filter(|kind| value(before, kind) != value(after, kind)) {
+        for type_ in copied.iter().filter(|type_| value(before, type_) != value(after, type_)) {
             let checker = &mut self.checker;
             let forgotten = checker.forgotten_until(uid);
-            let newest = checker.copied.entry((uid.to_owned(), kind)).or_default();
-            let serial = match value(after, kind).and_then(origin) {
+            let newest = checker.copied.entry((uid.to_owned(), type_)).or_default();
+            let serial = match value(after, type_).and_then(origin) {
                 Some((of, _)) if of != uid => {
                     return Err(format!("2: a write landed on a recreated pod: {}", change()));
                 }
@@ -227,7 +222,7 @@ impl World {
                 None => {
                     let mut later =
                         checker.removals.range((uid.to_owned(), *newest)..=(uid.to_owned(), u64::MAX));
-                    later.next().filter(|_| *kind == EXTRA).map_or(0, |(_, serial)| *serial)
+                    later.next().filter(|_| *type_ == EXTRA).map_or(0, |(_, serial)| *serial)
                 }
             };
             require(serial >= *newest || *newest <= forgotten, || {
@@ -238,15 +233,15 @@ impl World {
         Ok(())
     }
 
-    pub fn check_promptness(&mut self, side: Side, slot: usize, kind: &'static str, serial: u64) -> Verdict {
+    pub fn check_promptness(&mut self, side: Side, slot: usize, type_: &'static str, serial: u64) -> Verdict {
         let [Some(source), Some(target)] =
             [side.other(), side].map(|side| self.servers[side].pod(NAMES[slot]))
         else {
             return Ok(());
         };
-        let is_due = value(source, kind).and_then(origin) == Some((virtual_uid(target), serial));
+        let is_due = value(source, type_).and_then(origin) == Some((virtual_uid(target), serial));
         let verdict = require(
-            !is_due || self.checker.copied.get(&(virtual_uid(target).to_owned(), kind)) >= Some(&serial),
+            !is_due || self.checker.copied.get(&(virtual_uid(target).to_owned(), type_)) >= Some(&serial),
             || format!("5: one failing pod delays {}", describe(target)),
         );
         self.checker.counts.note("prompt copies");
@@ -255,10 +250,7 @@ impl World {
 
     /// What a restore has put back.
     pub fn rules_on_lease(&self) -> Option<Rules> {
-        match self.servers[Side::Host].lease()?.last_rules() {
-            LastRules::Known(rules) => Some(rules),
-            _ => None,
-        }
+        self.lease()?.record.rules.or(None)
     }
 
     /// In the end a daemon leads if there is one, and every fallback that does not lead is cold.
@@ -282,19 +274,20 @@ impl World {
             }
             [Some(v), Some(h)] => {
                 // The host pod then keeps its value, unless a replica saw how it came about.
-                let is_untraced =
-                    |kind| h.records.have_lost_track_of(kind) && v.status.find(kind) != h.status.find(kind);
+                let is_untraced = |type_| {
+                    h.records.have_lost_track_of(type_) && v.status.find(type_) != h.status.find(type_)
+                };
                 // No kubelet looks at a finished pod's gates again, so its `Ready` may be held back for good.
                 let holds_ready = (h.status.is_finished() && !gates_are_met(&h.status))
                     || [GATE, HOST_GATE].into_iter().any(is_untraced);
                 let copied = Side::BOTH.into_iter().flat_map(|side| kinds(side)[0]);
-                let mut copied = copied.filter(|kind| match **kind {
+                let mut copied = copied.filter(|type_| match **type_ {
                     READY => !holds_ready,
-                    kind => !is_untraced(kind),
+                    type_ => !is_untraced(type_),
                 });
                 let agree = (&v.status.phase, &v.status.start_time)
                     == (&h.status.phase, &h.status.start_time)
-                    && copied.all(|kind| v.status.find(kind) == h.status.find(kind))
+                    && copied.all(|type_| v.status.find(type_) == h.status.find(type_))
                     && contest::unsettled(v, h).is_none();
                 // A host that is restored brings pods back whose end is final on the virtual side.
                 let ran_again = self.checker.may_have_run_again(&v.uid);

@@ -34,7 +34,7 @@ impl World {
             return;
         }
         self.actors.serial += 1;
-        let (kind, is_true) = (self.rng.choice(CONTESTED).unwrap(), self.rng.bool());
+        let (type_, is_true) = (self.rng.choice(CONTESTED).unwrap(), self.rng.bool());
         let manager = if side == Side::Host { HOST } else { self.rng.choice(POSES).unwrap() };
         let (server, reason) = (&mut self.servers[side], format!("{side}{}", self.actors.serial));
         let stored = match self.rng.u8(..16) {
@@ -42,9 +42,9 @@ impl World {
             1 => server.change_records(name, Records::merge),
             2 if is_true => server.change_records(name, Records::wipe),
             2..=6 => {
-                server.update_status(name, manager, |status| status.conditions.retain(|c| c.kind != kind))
+                server.update_status(name, manager, |status| status.conditions.retain(|c| c.type_ != type_))
             }
-            _ => server.update_status(name, manager, |status| set_condition(status, kind, is_true, reason)),
+            _ => server.update_status(name, manager, |status| set_condition(status, type_, is_true, reason)),
         };
         let pod = &stored.unwrap().pod;
         if side == Side::Host && pod.records.have_lost_track_of(GATE) {
@@ -57,10 +57,10 @@ impl World {
         if before.status == after.status {
             self.checker.counts.note("pins");
         }
-        for kind in CONTESTED.into_iter().filter(|kind| before.records.was_ever_changed_by(kind, HOST)) {
+        for type_ in CONTESTED.into_iter().filter(|type_| before.records.was_ever_changed_by(type_, HOST)) {
             self.checker.counts.note("writes beside a contested condition of the host");
-            require(before.status.find(kind) == after.status.find(kind), || {
-                format!("18: the host's {kind} was changed: {} became {}", describe(before), describe(after))
+            require(before.status.find(type_) == after.status.find(type_), || {
+                format!("18: the host's {type_} was changed: {} became {}", describe(before), describe(after))
             })?;
         }
         Ok(())
@@ -69,13 +69,13 @@ impl World {
 
 /// A contested condition that has not come to rest where it should.
 pub fn unsettled(v: &Pod, h: &Pod) -> Option<&'static str> {
-    CONTESTED.into_iter().find(|kind| {
-        let [on_virtual, on_host] = [v, h].map(|pod| pod.status.find(kind));
-        let is_the_hosts = h.records.was_ever_changed_by(kind, HOST);
-        if is_the_hosts && *kind != CONTESTED_GATE {
+    CONTESTED.into_iter().find(|type_| {
+        let [on_virtual, on_host] = [v, h].map(|pod| pod.status.find(type_));
+        let is_the_hosts = h.records.was_ever_changed_by(type_, HOST);
+        if is_the_hosts && *type_ != CONTESTED_GATE {
             on_virtual == on_host
         } else {
-            on_virtual != on_host && !h.records.have_lost_track_of(kind)
+            on_virtual != on_host && !h.records.have_lost_track_of(type_)
         }
     })
 }

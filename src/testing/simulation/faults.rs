@@ -7,7 +7,7 @@ use super::{
     world::{BUSY_UNTIL, Step, Time, World},
 };
 use crate::{
-    controller::{Input, Lookout, WatchId},
+    controller::{Input, WatchId},
     sync::{Failure, pod::Side, watch::PodWatch},
 };
 
@@ -96,9 +96,9 @@ pub struct Fate {
 
 pub fn plan(world: &mut World) {
     let mut rng = world.rng.fork();
-    // A last status can be lost with the replicas' memory or the host's history, so some worlds keep both.
+    // A final status can be lost with the replicas' memory or the host's history, so some worlds keep both.
     let (only_webhooks, forgetful) = (rng.u8(..12) == 0, rng.bool());
-    world.checker.expects_last_statuses = only_webhooks || !forgetful;
+    world.checker.expects_final_statuses = only_webhooks || !forgetful;
     world.checker.expects_promptness = only_webhooks;
     let mut at = 0;
     for _ in 0..rng.u8(2..=7) {
@@ -144,14 +144,7 @@ pub fn plan(world: &mut World) {
 fn watches(side: Side) -> &'static [WatchId] {
     match side {
         Side::Virtual => &[WatchId::Pods(PodWatch::Virtual)],
-        Side::Host => &[
-            WatchId::Pods(PodWatch::Host(0)),
-            WatchId::ControlPlane(0),
-            WatchId::Lookout(Lookout::Lease),
-            WatchId::Lookout(Lookout::Pods),
-            WatchId::Lookout(Lookout::Release),
-            WatchId::Lookout(Lookout::FirstRelease),
-        ],
+        Side::Host => &[WatchId::Pods(PodWatch::Host(0)), WatchId::ControlPlane, WatchId::Lease],
     }
 }
 

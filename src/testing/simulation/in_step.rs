@@ -51,16 +51,14 @@ impl World {
             return Ok(());
         }
         self.checker.counts.note("final statuses that vcluster read");
-        // One that the tenant had deleted may have ended as stranded already.
+        // A pod that the tenant had deleted may have ended as stranded already.
         require(has_succeeded(v) || (v.deleted_at.is_some() && v.status.is_finished()), || {
             format!("12: {} did not get its final status {when}", describe(v))
         })
     }
 
     /// For a write that does not end a stranded pod.
-    pub fn check_write_is_in_step(&mut self, slot: Option<usize>, before: &Pod, after: &Pod) -> Verdict {
-        let writer = slot.map(|slot| &self.processes[slot]);
-        let rules_are_unknown = writer.is_some_and(|writer| writer.is_fallback && writer.rules.is_none());
+    pub fn check_write_is_in_step(&mut self, before: &Pod, after: &Pod) -> Verdict {
         let (checker, change) =
             (&mut self.checker, || format!("{} became {}", describe(before), describe(after)));
         let was_cut_short = !checker.succeeded.contains(&after.uid) && !checker.has_restored();
@@ -75,10 +73,7 @@ impl World {
         let became_ready = is_true(&after.status, READY) && !is_true(&before.status, READY);
         if became_ready && !after.status.is_finished() && !lost_its_gate {
             checker.counts.note("pods made Ready");
-            // Without the rules, a writer cannot show the host's gate, which may be reserved.
-            let is_met =
-                if rules_are_unknown { is_true(&after.status, GATE) } else { gates_are_met(&after.status) };
-            require(is_met, || format!("14: Ready despite a gate: {}", change()))?;
+            require(gates_are_met(&after.status), || format!("14: Ready despite a gate: {}", change()))?;
         }
         Ok(())
     }
@@ -86,7 +81,7 @@ impl World {
     /// The Job controller counts this pod, and never takes that back.
     pub fn check_count(&mut self, v: &Pod) -> Verdict {
         let checker = &mut self.checker;
-        if !checker.expects_last_statuses || !checker.succeeded.contains(&v.uid) || !job_waits_for_the_end(v)
+        if !checker.expects_final_statuses || !checker.succeeded.contains(&v.uid) || !job_waits_for_the_end(v)
         {
             return Ok(());
         }

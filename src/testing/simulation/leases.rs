@@ -1,64 +1,68 @@
-//! The Lease on the host, and the plugin's part in it.
+//! The Lease on the host, and the pods of its holders.
 
-use std::sync::Arc;
-
-use k8s_openapi::api::coordination::v1::Lease;
+use serde_json::json;
 
 use super::{model::Refusal, world::World};
 use crate::{
-    controller::{Lookout, WatchId},
-    leadership::{LeaseExt, LeaseRequest},
-    sync::{pod::Side, watch::Frame},
+    controller::WatchId,
+    leadership::{Identity, Lease, LeaseRequest, Role},
+    sync::{
+        pod::{Pod, Side},
+        watch::Frame,
+    },
 };
 
 impl World {
-    pub fn request_lease(&mut self, request: LeaseRequest) -> Result<Option<Arc<Lease>>, Refusal> {
+    pub fn lease(&self) -> Option<Box<Lease>> {
+        self.servers[Side::Host].lease().map(|lease| serde_json::from_value(json!(lease)).unwrap())
+    }
+
+    pub fn request_lease(&mut self, request: LeaseRequest) -> Result<Option<Box<Lease>>, Refusal> {
+        let before = self.lease();
         let host = &mut self.servers[Side::Host];
-        let before = host.lease();
-        let lease = match request {
+        match request {
             LeaseRequest::Get => return Ok(before),
-            LeaseRequest::Create(new) => host.create_lease(*new)?,
-            LeaseRequest::Update(new) => host.update_lease(*new)?,
+            LeaseRequest::Create(new) => host.create_lease((*new).into())?,
+            LeaseRequest::Update(new) => host.update_lease((*new).into())?,
         };
-        let holder = lease.holder();
-        if holder != before.and_then(|before| before.holder()) {
+        let lease = self.lease().unwrap();
+        let holder = lease.holder.clone();
+        if holder != before.and_then(|before| before.holder) {
             self.log(|| format!("the Lease goes to {holder:?}"));
-            if let Some(daemon) = holder.filter(|holder| !holder.is_fallback()) {
+            if let Some(daemon) = holder.filter(|holder| holder.role == Role::Daemon) {
                 self.checker.rules_in_force = Some(super::actors::rules_of(&daemon));
                 self.checker.rules_before_restores.clear();
             }
-        } else if lease.is_wanted() {
+        } else if lease.wanted_by.is_some() {
             self.checker.counts.note("requests for the Lease");
         }
-        (0..self.processes.len()).for_each(|slot| self.send_changes(slot, WatchId::Lookout(Lookout::Lease)));
+        (0..self.processes.len()).for_each(|slot| self.send_changes(slot, WatchId::Lease));
         Ok(Some(lease))
     }
 
-    /// As the plugin does for a daemon that has lost its rights.
-    pub fn release_lease_for(&mut self, slot: usize) -> bool {
-        let (lease, identity) = (self.servers[Side::Host].lease(), &self.processes[slot].identity);
-        let theirs =
-            lease.filter(|lease| self.is_up(Side::Host) && lease.holder().as_ref() == Some(identity));
-        theirs.map(Arc::unwrap_or_clone).is_some_and(|mut lease| {
-            lease.release();
-            self.request_lease(LeaseRequest::Update(Box::new(lease))).is_ok()
-        })
+    /// What a list or a watch of the Lease has to send that is newer than `after`.
+    pub fn lease_after(&self, after: u64) -> Option<Frame> {
+        let lease = self.servers[Side::Host].lease()?;
+        let is_newer = lease.metadata.resource_version.as_ref()?.parse::<u64>().ok()? > after;
+        is_newer.then(|| Frame::Object(serde_json::to_vec(&lease).unwrap().into()))
     }
 
-    /// What a list or a watch of Leases has to send that is newer than `after`.
-    pub fn leases(&self, watch: WatchId, after: u64) -> Option<Frame> {
-        match watch {
-            WatchId::Lookout(Lookout::Lease) => {
-                let version = |lease: &Lease| lease.metadata.resource_version.as_ref()?.parse().ok();
-                let lease = self.servers[Side::Host].lease().filter(|lease| version(lease) > Some(after))?;
-                Some(Frame::Object(serde_json::to_vec(&lease).unwrap().into()))
-            }
-            WatchId::Lookout(Lookout::Release)
-                if self.processes.iter().any(|process| !process.is_fallback) =>
-            {
-                Some(Frame::Object(br#"{"metadata":{"name":"release"}}"#[..].into()))
-            }
-            _ => None,
+    /// The kubelet reports the end of a daemon's container a second late.
+    pub fn pod_of(&mut self, holder: &Identity) -> Option<Box<Pod>> {
+        let process = self.processes.iter().find(|process| process.identity.pod() == holder.pod())?;
+        if holder.role == Role::Daemon && self.daemons_run_elsewhere {
+            return None;
         }
+        let ended = process.container_ended.filter(|second| *second < self.second());
+        let terminated = ended
+            .map(|second| json!({"finishedAt": k8s_openapi::jiff::Timestamp::from_second(second).unwrap()}));
+        if terminated.is_some() && (process.identity != *holder || process.replica.is_none()) {
+            self.checker.counts.note("holders seen to have ended");
+        }
+        let status =
+            json!({"containerStatuses": [{"name": "daemon", "lastState": {"terminated": terminated}}]});
+        let pod =
+            json!({"metadata": {"name": holder.pod(), "resourceVersion": "1"}, "spec": {}, "status": status});
+        Some(Box::new(Pod::decode(pod.to_string().as_bytes()).unwrap()))
     }
 }

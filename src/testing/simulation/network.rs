@@ -9,15 +9,13 @@ use super::{
     world::{ProcessId, Step, Time, World},
 };
 use crate::{
-    controller::{Effect, Input, Lookout, WatchId},
-    leadership::{Answer, LeaseRequest, Probe},
+    controller::{Effect, Input, WatchId},
+    leadership::{LeaseRequest, PROBE_TIMEOUT, PluginInfo},
     sync::{
         ApiError, Failure, Verb,
         plan::Patch,
-        pod,
-        pod::{FIELD_MANAGER, Side},
-        watch,
-        watch::Frame,
+        pod::{self, FIELD_MANAGER, Side},
+        watch::{self, Frame},
     },
 };
 
@@ -32,9 +30,9 @@ pub struct Request {
 }
 
 enum What {
-    /// The server acts on it, and the reply takes so long.
+    /// The server acts on the request, and the reply takes so long.
     Answered(Effect, Time),
-    /// The server acts on it, and the replica has been given an error.
+    /// The server acts on the request, and the replica has been given an error.
     UnansweredWrite {
         pod: String,
         patch: Patch,
@@ -46,7 +44,7 @@ enum What {
 pub struct Connection {
     pub number: u64,
     silence_limit: Time,
-    /// Nothing more arrives on it.
+    /// Nothing more arrives on this connection.
     dead: bool,
     lag: Time,
     /// How long the server takes to send one event.
@@ -82,8 +80,8 @@ pub fn unreachable() -> Failure {
 fn selects(watch: WatchId, pod: &Pod) -> bool {
     match watch {
         WatchId::Pods(_) => !is_control_plane(pod),
-        WatchId::ControlPlane(_) | WatchId::Lookout(Lookout::Pods) => is_control_plane(pod),
-        WatchId::Lookout(_) => false,
+        WatchId::ControlPlane => is_control_plane(pod),
+        WatchId::Lease => false,
     }
 }
 
@@ -96,12 +94,13 @@ fn failed(effect: Effect, side: Side, failure: Failure) -> Input {
     match effect {
         Effect::Write(write) => Input::Written(write, Err(error(side, Verb::JsonPatch, failure))),
         Effect::Read(read) => Input::Read(read, Err(error(side, Verb::Get, failure))),
-        Effect::Probe(connection) => {
-            Input::Probed(connection, Probe::of(Err(error(side, Verb::Get, failure))))
-        }
+        Effect::Probe(probe) => match error(side, Verb::Get, failure) {
+            error if matches!(error.code(), Some(403 | 404)) => Input::Probed(probe, Ok(None)),
+            error => Input::Probed(probe, Err(error)),
+        },
         Effect::Lease(_) => Input::Lease(Err(error(side, Verb::Update, failure))),
-        Effect::HandBack => Input::HandedBack(false),
-        Effect::ReadScale => Input::Scale(None),
+        Effect::ReadHolderPod(holder) => Input::HolderPodRead(holder, Err(error(side, Verb::Get, failure))),
+        Effect::ReadScale => Input::ScaleRead(None),
         _ => unreachable!("the simulated pods have no claims"),
     }
 }
@@ -115,7 +114,7 @@ impl World {
                 (write.side, write.deadline.as_millis() as Time)
             }
             Effect::Read(read) => (read.side, 10_000),
-            Effect::Probe(_) | Effect::HandBack => (Side::Virtual, 10_000),
+            Effect::Probe(_) => (Side::Virtual, PROBE_TIMEOUT.as_millis() as Time),
             _ => (Side::Host, 4000),
         };
         let written = match &effect {
@@ -143,7 +142,7 @@ impl World {
         if let Some(what) = unanswered.filter(|_| acts) {
             self.after(fate.there, Step::Arrive(Box::new(Request { from, side, sent, what })));
         }
-        if !matches!(effect, Effect::Lease(_)) {
+        if !matches!(effect, Effect::Lease(_) | Effect::ReadHolderPod(_)) {
             self.log(|| {
                 format!(
                     "r{}'s request to {side} will fail: {}",
@@ -203,15 +202,15 @@ impl World {
                 Input::Read(read, Ok(pod))
             }
             Effect::Probe(_) if !self.actors.plugin_answers => failed(effect, side, status(404, false)),
-            Effect::Probe(question) if self.has_fallback() && !question.uses_lease => {
-                failed(effect, side, status(409, false))
-            }
-            Effect::Probe(question) => Input::Probed(
-                question,
-                Probe::Present(Answer { fallback: self.has_fallback(), ..Answer::default() }),
+            Effect::Probe(probe) => Input::Probed(
+                probe,
+                Ok(Some(PluginInfo { fallback: self.has_fallback(), ..PluginInfo::default() })),
             ),
-            Effect::HandBack => Input::HandedBack(self.release_lease_for(slot)),
-            Effect::ReadScale => Input::Scale(Some(1)),
+            Effect::ReadHolderPod(holder) => {
+                let pod = self.pod_of(&holder);
+                Input::HolderPodRead(holder, Ok(pod))
+            }
+            Effect::ReadScale => Input::ScaleRead(Some(1)),
             Effect::Lease(request) => Input::Lease(
                 self.request_lease(request).map_err(|refusal| error(side, Verb::Update, refused(refusal))),
             ),
@@ -236,7 +235,7 @@ impl World {
         match (&result, before) {
             (Ok(after), Some(before)) => {
                 self.log(|| format!("{} writes {side} {}", writer(), super::actors::describe(&after.pod)));
-                self.check_write(slot, side, &before.pod, &after.pod)?;
+                self.check_write(side, &before.pod, &after.pod)?;
                 self.changed(side, name);
             }
             (result, _) => {
@@ -310,7 +309,9 @@ impl World {
                 match server.list(|pod| selects(watch, pod), PAGE_SIZE.min(limit as usize), &token) {
                     Ok(page) => {
                         self.push(slot, watch, Frame::Opened);
-                        self.leases(watch, 0).into_iter().for_each(|lease| self.push(slot, watch, lease));
+                        if let (WatchId::Lease, Some(lease)) = (watch, self.lease_after(0)) {
+                            self.push(slot, watch, lease);
+                        }
                         page.items
                             .iter()
                             .for_each(|item| self.push(slot, watch, Frame::Object(item.json.clone())));
@@ -353,10 +354,10 @@ impl World {
             }
             *version = stored.pod.version;
         }
-        if watch == WatchId::Lookout(Lookout::Lease) {
+        if watch == WatchId::Lease {
             // Of a backlog, only the last version is sent.
             let sent = std::mem::replace(&mut open.last_lease, self.servers[Side::Host].revision);
-            frames.extend(self.leases(watch, sent).map(|lease| (0, lease)));
+            frames.extend(self.lease_after(sent).map(|lease| (0, lease)));
         }
         frames.into_iter().for_each(|(delay, frame)| self.push_after(slot, watch, frame, delay));
     }

@@ -28,7 +28,7 @@ use crate::{
 pub const GRACE: i64 = 30;
 /// The longest that a change normally takes to reach a cache.
 const USUAL_LAG: Time = 400;
-/// vcluster's goes on doubling, which would only make the seeds longer.
+/// vcluster's backoff goes on doubling, which would only make the seeds longer.
 const LONGEST_BACKOFF: Time = 5000;
 
 pub enum Event {
@@ -52,18 +52,18 @@ struct Cache {
     lists: u64,
     listed_at: Time,
     last_delivery: Time,
-    /// It gets no change before then, and relists then.
+    /// The cache gets no change before this time, and then relists.
     frozen_until: Time,
 }
 
 #[derive(Default)]
 pub struct Vcluster {
     caches: PerSide<Cache>,
-    /// It has read a host pod of that name, and not deleted the virtual pod since.
+    /// vcluster has read a host pod of that name, and not deleted the virtual pod since.
     had_host: [bool; SLOTS],
     is_queued: [bool; SLOTS],
     failures: [u32; SLOTS],
-    /// Its controllers start after its API does.
+    /// vcluster's controllers start after its API does.
     starts_at: Time,
     hooks: Rc<Hooks>,
     plugin_down_until: Time,
@@ -133,7 +133,7 @@ impl World {
         self.after(lasts, Step::Vcluster(Event::Relist(side)));
     }
 
-    /// Its controllers start anew after `delay`, with fresh caches and a fresh plugin.
+    /// vcluster's controllers start anew after `delay`, with fresh caches and a fresh plugin.
     pub fn restart_vcluster(&mut self, delay: Time) {
         let vcluster = &mut self.vcluster;
         (vcluster.had_host, vcluster.starts_at) = ([false; SLOTS], vcluster.starts_at.max(self.now + delay));
@@ -324,7 +324,7 @@ impl World {
         Ok(shows_in_time)
     }
 
-    /// That pod as its server has it now.
+    /// `pod` as its server has it now.
     fn current(&self, side: Side, pod: &Pod) -> Option<Pod> {
         self.servers[side].pod(&pod.name).filter(|current| current.uid == pod.uid).cloned()
     }

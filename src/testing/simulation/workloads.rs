@@ -19,8 +19,8 @@ fn job_can_count(v: &Pod) -> bool {
     v.finalizer && (v.status.is_finished() || (v.deleted_at.is_some() && !job_waits_for_the_end(v)))
 }
 
-pub fn is_true(status: &Status, kind: &str) -> bool {
-    status.find(kind).is_some_and(|condition| condition.status == "True")
+pub fn is_true(status: &Status, type_: &str) -> bool {
+    status.find(type_).is_some_and(|condition| condition.status == "True")
 }
 
 pub fn gates_are_met(status: &Status) -> bool {

@@ -17,11 +17,10 @@ use super::{
     vcluster::{self, Vcluster},
 };
 use crate::{
-    controller::{Effect, Input, Machine, Replica, Report, Settings, WatchId},
-    fallback::Fallback,
-    leadership,
-    leadership::{Candidate, Identity, LastRules},
-    sync::{Now, health::Mode, plan::Rules, pod::PerSide, rate_limit::Rate},
+    controller::{Config, Controller, Effect, Input, WatchId},
+    leadership::{Identity, Role},
+    report::Report,
+    sync::{Now, Scope, health::Mode, plan::Rules, pod::PerSide},
 };
 
 /// Milliseconds since the start.
@@ -54,17 +53,18 @@ pub struct ProcessId(pub usize, u32);
 pub struct Process {
     pub id: ProcessId,
     /// `None` while it is not running.
-    pub replica: Option<Box<dyn Machine>>,
+    pub replica: Option<Box<Controller>>,
     pub is_fallback: bool,
     pub identity: Identity,
-    pub mode: Mode,
-    /// Those that a fallback writes by, unless it was refused the means to know them.
+    /// The second in which a daemon's process last ended.
+    pub container_ended: Option<i64>,
+    /// The rules that a fallback writes by.
     pub rules: Option<Rules>,
     wake_at: Time,
     pub paused_until: Time,
     pub connections: BTreeMap<WatchId, Connection>,
     pub links: PerSide<Link>,
-    /// Until when its view may lag for a fault that it cannot notice.
+    /// Until when the view of this process may lag, for a fault that the process cannot notice.
     pub unaware_until: Time,
     pub has_listed: PerSide<bool>,
 }
@@ -76,8 +76,8 @@ pub struct World {
     /// Until when each server is down.
     pub down_until: PerSide<Time>,
     pub processes: Vec<Process>,
-    /// Without it there is one daemon, which uses the Lease only for the fallback's sake.
-    pub leader_elect: bool,
+    /// In another namespace, where no other replica can see their pods.
+    pub daemons_run_elsewhere: bool,
     /// Until when no daemon starts.
     pub scaled_down_until: Time,
     pub actors: Actors,
@@ -100,8 +100,8 @@ impl World {
             rng.choice([(2, 0), (3, 0), (2, 1), (1, 1), (1, 1), (1, 2), (0, 2)]).unwrap();
         let process = |slot| Process {
             is_fallback: slot >= daemons,
-            identity: Identity::fallback(&format!("r{slot}"), 0),
-            mode: Mode::Starting,
+            identity: Identity::new(Role::Fallback, &format!("r{slot}"), 0),
+            container_ended: None,
             rules: None,
             id: ProcessId(slot, 0),
             replica: None,
@@ -115,7 +115,7 @@ impl World {
         let mut world = Self {
             now: 0,
             processes: (0..daemons + fallbacks).map(process).collect(),
-            leader_elect: daemons > 1 || rng.bool(),
+            daemons_run_elsewhere: rng.u8(..3) == 0,
             scaled_down_until: 0,
             rng,
             servers: PerSide::default(),
@@ -184,8 +184,9 @@ impl World {
                             .is_some_and(|(_, sent)| sent != self.checker.writes_sent)
                             .then(|| "writes go on".to_owned())
                     });
+                    let probation = if self.unrest().is_none() { self.longest_probation() } else { 0 };
                     match (unrest, resting) {
-                        (Some(why), _) if time > self.calm_from + CONVERGENCE_LIMIT => {
+                        (Some(why), _) if time > self.calm_from + CONVERGENCE_LIMIT + probation => {
                             return Err(format!("no convergence: {why}"));
                         }
                         (None, Some((since, _))) if time > since + REFRESH_INTERVAL => return Ok(()),
@@ -205,6 +206,11 @@ impl World {
         Err("the world ran out of steps".to_owned())
     }
 
+    /// How long a daemon may leave the Lease to the fallback, after others have died with it.
+    fn longest_probation(&self) -> Time {
+        self.lease().map_or(0, |lease| 15_000 << lease.record.unreleased_terms.min(6))
+    }
+
     fn start(&mut self, slot: usize) -> Verdict {
         self.kill(slot);
         let (id, is_fallback, instant) =
@@ -215,39 +221,33 @@ impl World {
         }
         let process = &mut self.processes[slot];
         if !is_fallback {
-            process.identity = Identity::daemon(&format!("r{slot}"), id.1.into());
+            process.identity = Identity::new(Role::Daemon, &format!("r{slot}"), id.1.into());
         }
         let rules =
             if is_fallback { actors::configured_rules() } else { actors::rules_of(&process.identity) };
-        let (lease, identity) = ("lease".to_owned(), process.identity.clone());
-        let settings = Settings {
-            host_namespaces: 1,
-            virtual_scheduler: false,
-            replay_from: None,
-            permission: leadership::Settings {
-                control_plane_namespaces: Some(1),
-                dry_run: false,
-                leader_elect: self.leader_elect || is_fallback,
-                candidate: Candidate { lease, identity, rules: LastRules::Known(rules.clone()), rival: None },
-            },
+        let config = Config {
+            identity: process.identity.clone(),
+            host_scopes: vec![Scope::All],
             rules: Some(rules),
             refresh_interval: Duration::from_millis(REFRESH_INTERVAL),
             workers: 4,
-            host_rate: Rate::new(20, 5),
+            host_qps: 20,
+            host_burst: 5,
+            ..Config::default()
         };
-        let seed = self.rng.u64(..);
-        process.replica = Some(match is_fallback {
-            true => Box::new(Fallback::new(settings, seed, instant)),
-            false => Box::new(Replica::new(settings, seed, instant)),
-        });
+        process.replica = Some(Box::new(Controller::new(config, self.rng.u64(..), instant)));
         self.log(|| format!("r{slot} starts"));
         self.deliver(id, Box::new(Input::Wake), None)
     }
 
-    /// What it has sent still arrives.
+    /// What the process has sent still arrives.
     pub fn kill(&mut self, slot: usize) {
+        let second = self.second();
         let process = &mut self.processes[slot];
-        (process.id.1, process.mode) = (process.id.1 + 1, Mode::Starting);
+        if process.replica.is_some() && !process.is_fallback {
+            process.container_ended = Some(second);
+        }
+        process.id.1 += 1;
         process.connections.clear();
         process.wake_at = 0;
         (process.replica, process.paused_until, process.has_listed) = (None, 0, PerSide::default());
@@ -278,6 +278,7 @@ impl World {
             Now { instant, wall: Timestamp::from_second(second).unwrap() },
             &mut effects,
         );
+        let wake = wake.unwrap_or(instant + Duration::from_secs(60));
         let wake_at = ((wake - self.start).as_nanos() as Time).div_ceil(1_000_000).max(time);
         let process = &mut self.processes[id.0];
         // As in the runtime, a timer that is early enough is left alone.
@@ -301,22 +302,20 @@ impl World {
         Ok(())
     }
 
-    fn heard(&mut self, slot: usize, news: &Report) -> Verdict {
-        match news {
-            Report::Mode(mode) => {
-                self.log(|| format!("r{slot} is {mode:?}"));
-                self.processes[slot].mode = *mode;
-                if *mode == Mode::Writing {
+    fn heard(&mut self, slot: usize, report: &Report) -> Verdict {
+        match report {
+            Report::Standing { now, .. } => {
+                self.log(|| format!("r{slot} is {:?}, and sees {:?}", now.mode, now.state));
+                if now.mode == Mode::Writing {
                     return self.check_one_leader(slot);
                 }
             }
-            Report::Warming(rules, origin) => {
-                self.log(|| format!("r{slot} warms up with rules from {origin:?}"));
-                self.processes[slot].rules = rules.clone();
+            Report::WarmingUp { rules, are_recorded, .. } => {
+                self.log(|| format!("r{slot} warms up; a daemon's rules: {are_recorded}"));
+                self.processes[slot].rules.clone_from(rules);
             }
-            Report::Cooling(cause) => self.log(|| format!("r{slot} stands down: {cause:?}")),
-            Report::HandedBack => self.checker.counts.note("Leases handed back"),
-            Report::Lease(leadership::LeaseOutcome::Took) => {
+            Report::StandingDown(cause) => self.log(|| format!("r{slot} stands down: {cause:?}")),
+            Report::TookLease => {
                 self.checker.counts.note("terms");
                 return self.check_one_leader(slot);
             }

@@ -51,7 +51,7 @@ async fn expect(scene: &Scene, flags: &[&str], expected: &[(&str, &str)]) -> Val
 }
 
 async fn stock() -> Scene {
-    let scene = Scene::new().await;
+    let scene = Scene::bare().await;
     install_vcluster(&scene, &scene.virt_proxy.url, None).await;
     scene
 }
@@ -223,7 +223,6 @@ async fn it_names_what_is_wrong_with_an_install() {
 
     let binding = json!({"metadata": {"name": "all"}, "roleRef": admin, "subjects": [accounts]});
     put(&scene, "apis/rbac.authorization.k8s.io/v1", "rolebindings", "RoleBinding", binding).await;
-    scene.grant_on_host(&[crate::failover::LEASE_RIGHTS]).await;
     let daemon = scene.spawn(&["--leader-elect", "--reserved-condition=a"]);
     daemon.in_mode("writing").await;
     put_values(&scene, config(json!({}))).await;
@@ -251,7 +250,11 @@ async fn what_it_may_not_read_is_unchecked() {
     );
     assert_eq!(report["values"], Value::Null);
 
-    let reads = [("", "secrets", "get"), ("coordination.k8s.io", "leases", "get list create update")];
+    let reads = [
+        ("", "secrets", "get"),
+        ("rbac.authorization.k8s.io", "rolebindings", "list"),
+        ("coordination.k8s.io", "leases", "get list create update"),
+    ];
     scene
         .host
         .grant("other", Some(&scene.host_namespace), &[&workloads[..], &reads, &POD_RIGHTS[..1]].concat())

@@ -5,7 +5,6 @@ use std::time::{Duration, Instant};
 use base64::{Engine, prelude::BASE64_STANDARD};
 
 use crate::{
-    failover::LEASE_RIGHTS,
     scene::*,
     support::{
         lab::{kubeconfig, token},
@@ -15,11 +14,8 @@ use crate::{
 
 const STATUS: &str = "pod-status-syncer.dev";
 /// What vcluster's own role has of all that the fallback needs.
-pub const VCLUSTERS_RIGHTS: &[(&str, &str, &str)] = &[
-    ("", "pods", "get list watch"),
-    ("", "pods/status", "patch"),
-    ("apps", "deployments", "get list watch"),
-];
+pub const VCLUSTERS_RIGHTS: &[(&str, &str, &str)] =
+    &[("", "pods", "get list watch patch"), ("", "pods/status", "patch")];
 const PRINTED_RIGHTS: &[(&str, &str, &str)] = &[
     ("coordination.k8s.io", "leases", "create get list watch update"),
     (STATUS, "podstatussyncs", "list watch"),
@@ -48,7 +44,6 @@ pub async fn grant_printed_rights(scene: &Scene, namespace: &str) {
 pub async fn scene() -> Scene {
     let scene = Scene::new().await;
     grant_printed_rights(&scene, &scene.host_namespace).await;
-    scene.grant_on_host(&[LEASE_RIGHTS]).await;
     scene
 }
 
@@ -89,15 +84,15 @@ impl Bench {
         self.virt_proxy.inject(move |request| request.is_probe().then(|| Fault::Forward(url.clone())));
     }
 
-    /// The status code that anyone gets who can reach vcluster.
-    pub async fn probe(&self, query: &str) -> u16 {
+    /// What anyone gets who can reach vcluster.
+    pub async fn probe(&self, query: &str) -> Result<Value, u16> {
         let reply =
             Api::plain(&self.probe_url()).try_get(&format!("/pod-status-syncer/handover{query}")).await;
-        reply.map_or_else(|(code, _)| code, |_| 200)
+        reply.map_err(|(code, _)| code)
     }
 
     pub async fn holder(&self) -> String {
-        let lease = self.host.try_get(&format!("{}/pod-status-syncer-demo", leases(self))).await;
+        let lease = self.host.try_get(&lease_path(self)).await;
         text(&lease.unwrap_or_default()["spec"]["holderIdentity"]).to_owned()
     }
 
@@ -135,14 +130,6 @@ pub fn leases(scene: &Scene) -> String {
     format!("/apis/coordination.k8s.io/v1/namespaces/{}/leases", scene.host_namespace)
 }
 
-/// As the chart marks that it is installed. Returns the object's path.
-pub async fn mark_release(scene: &Scene) -> String {
-    scene
-        .host
-        .create(
-            &leases(scene),
-            json!({"metadata": {"name": "release", "labels": {"release": "demo-syncer"}}}),
-        )
-        .await;
-    format!("{}/release", leases(scene))
+pub fn lease_path(scene: &Scene) -> String {
+    format!("{}/pod-status-syncer-demo", leases(scene))
 }

@@ -1,7 +1,8 @@
 //! The fallback as a process, started by the plugin. The limits here are the promised ones.
 
 pub mod bench;
-mod first_release;
+mod probe;
+mod stale_leases;
 pub mod takeover;
 
 use self::bench::*;
@@ -72,29 +73,32 @@ async fn with_no_chart_it_is_the_whole_product() {
 #[tokio::test]
 async fn without_its_argument_there_is_none() {
     let bench = Bench::with(scene().await, "", json!({}), "workers: 2").await;
-    assert_eq!(bench.probe("").await, 200);
-    let _daemon = bench.leading_daemon(&[]).await;
+    assert_eq!(bench.probe("?lease=true").await.unwrap()["fallback"], false);
+    let daemon = bench.leading_daemon(&[]).await;
     round_trip(&bench.pair("web").await, "True").await;
-    assert_eq!((bench.plugin.child(), bench.holder().await), (None, String::new()));
-    assert_eq!(bench.proxies[1].seen(|_| true).len(), 0);
+    assert_eq!(bench.plugin.child(), None);
+    assert_eq!(daemon.logs_once("took the Lease").await["identity"], bench.holder().await);
+    assert_eq!(bench.proxies[1].all_seen(|_| true).len(), 0);
 }
 
 #[tokio::test]
 async fn while_a_daemon_leads_it_is_cold() {
     let scene = scene().await;
-    crate::guard::answer_probe(&scene, 200);
     let daemon = scene.spawn(&["--leader-elect"]);
     daemon.in_mode("writing").await;
     let bench = Bench::start(scene, "").await;
     bench.pairs(50).await;
     bench.all_virtual("Ready", "False").await;
+    sleep(5 * SECOND).await;
+    let reads = || bench.proxies[1].all_seen(|request| request.verb == "get").len();
+    let before = reads();
     sleep(11 * SECOND).await;
-    let asked: Vec<_> = bench.proxies[1].seen(|_| true).iter().map(|request| request.verb).collect();
-    assert_eq!(
-        (asked.iter().filter(|verb| **verb == "list").count(), bench.proxies[0].seen(|_| true).len()),
-        (2, 0)
-    );
-    assert!(asked.iter().all(|verb| ["list", "watch"].contains(verb)), "{asked:?}");
+    // It polls only while a renewal is overdue.
+    assert!(reads() - before <= 4, "{}", reads() - before);
+    let others = |request: &Seen| !request.path.contains("/leases") && request.verb != "get";
+    let writes = |request: &Seen| !["get", "list", "watch"].contains(&request.verb);
+    assert_eq!(bench.proxies[1].all_seen(|request| others(request) || writes(request)).len(), 0);
+    assert_eq!(bench.proxies[0].all_seen(|_| true).len(), 0);
 }
 
 #[tokio::test]
@@ -190,8 +194,7 @@ async fn missing_rights_get_one_message_and_keep_no_daemon_from_writing() {
     let scene = scene().await;
     scene.host.grant("other", Some(&scene.host_namespace), VCLUSTERS_RIGHTS).await;
     let bench = Bench::start(scene, "").await;
-    assert!(bench.plugin.logs_once("copy the rbac lines").await.contains("list leases"));
-    assert_eq!(bench.probe("").await, 200);
+    assert!(bench.plugin.logs_once("copy the rbac lines").await.contains("get leases"));
     let mut daemon = bench.leading_daemon(&[]).await;
     let pair = bench.synced("web").await;
     sleep(3 * SECOND).await;

@@ -5,8 +5,9 @@ use std::{cell::Cell, time::Instant};
 use futures::StreamExt;
 
 use super::{RESERVED, bench::*, goes_down};
-use crate::{failover::LEASE_RIGHTS, scene::*, support::process::signal};
+use crate::{scene::*, support::process::signal};
 
+const RECORD: &str = "pod-status-syncer.dev/record";
 const ELECT: &[&str] = &["--leader-elect"];
 
 async fn with_daemon() -> (Bench, Daemon, Pair) {
@@ -52,9 +53,7 @@ pub async fn while_counting(pair: &Pair, work: impl Future<Output = ()>) {
 
 #[tokio::test]
 async fn it_writes_within_5s_of_a_stop_by_the_daemons_rules_and_yields_within_10s() {
-    let scene = scene().await;
-    let release = mark_release(&scene).await;
-    let bench = Bench::start(scene, "reservedConditions: [older]").await;
+    let bench = Bench::start(scene().await, "reservedConditions: [older]").await;
     let flags = ["--leader-elect", "--reserved-condition=*", "--tenant-condition=older,example.com/*"];
     let daemons = [bench.leading_daemon(&flags).await, bench.spawn(&flags)];
     daemons[1].in_mode("standby").await;
@@ -78,29 +77,106 @@ async fn it_writes_within_5s_of_a_stop_by_the_daemons_rules_and_yields_within_10
     };
     while_counting(&busy, changes).await;
     assert_eq!(bench.writers(), ["daemon", "fallback", "daemon", "fallback"]);
+}
 
+#[tokio::test]
+async fn an_uninstall_lifts_no_rule_until_the_record_is_removed_as_the_log_says() {
+    let bench = Bench::start(scene().await, "reservedConditions: [older]").await;
+    let mut daemon = bench.leading_daemon(&["--reserved-condition", RESERVED]).await;
+    let pair = bench.synced("web").await;
     assert!(!goes_down(&pair, RESERVED).await);
-    bench.host.delete(&release).await;
+    daemon.process.signal(Signal::TERM);
+    daemon.process.exited().await;
+    bench.fallback_leads().await;
+    assert!(!goes_down(&pair, RESERVED).await && goes_down(&pair, "older").await);
+    // Nor does a restart of the fallback.
+    signal(bench.plugin.child().unwrap(), Signal::KILL);
+    assert!(!goes_down(&pair, RESERVED).await);
+
+    let command =
+        format!("kubectl -n {} annotate lease pod-status-syncer-demo {RECORD}-", bench.host_namespace);
+    assert!(bench.plugin.logs_once("stay in force").await.contains(&command));
+    bench.host.merge(&lease_path(&bench), json!({"metadata": {"annotations": {RECORD: null}}})).await;
     eventually("the config's rules", async || goes_down(&pair, RESERVED).await).await;
     assert!(!goes_down(&pair, "older").await);
-    // The next release's daemon has not led yet.
-    mark_release(&bench).await;
-    sleep(3 * SECOND).await;
-    assert!(goes_down(&pair, RESERVED).await && !goes_down(&pair, "older").await);
+}
+
+/// A daemon that leads, and its pod as the kubelet reports it.
+async fn daemon_in_pod(bench: &Bench, name: &str) -> (Daemon, PodRef) {
+    let pod = json!({"metadata": {"name": name}, "spec": {"containers": [{"name": "daemon", "image": "x"}]}});
+    let pod = bench.host_only(&pod).await;
+    (Daemon::spawn(bench.command("run", &[]).env("HOSTNAME", name)), pod)
+}
+
+async fn report_exit(pod: &PodRef) {
+    let mut container = container_status("daemon");
+    let now = format!("{:.0}", k8s_openapi::jiff::Timestamp::now());
+    container["lastState"] = json!({"terminated": {"exitCode": 137, "finishedAt": now}});
+    pod.patch("kubelet", json!({"containerStatuses": [container]})).await;
 }
 
 #[tokio::test]
 async fn it_writes_within_5s_of_an_uninstall_that_takes_the_rights_first() {
-    let (bench, mut daemon, pair) = with_daemon().await;
-    let holder = bench.holder().await;
-    let guess = format!("?release={}_0000000000000000", holder.split('_').next().unwrap());
-    assert_eq!((bench.probe(&guess).await, bench.holder().await), (409, holder));
+    let bench = Bench::start(scene().await, "").await;
+    let (mut daemon, pod) = daemon_in_pod(&bench, "s-1").await;
+    daemon.in_mode("writing").await;
+    let pair = bench.synced("web").await;
+    eventually("the fallback to look at the daemon's pod", async || {
+        !bench.proxies[1].seen(|request| request.path.ends_with("/pods/s-1")).is_empty()
+    })
+    .await;
 
     bench.host.grant("syncer", Some(&bench.host_namespace), &[]).await;
     let stopped = Instant::now();
     daemon.process.signal(Signal::TERM);
     daemon.process.exited().await;
+    pod.delete().await;
     assert!(time_round_trip(&pair, "Uninstalled", stopped).await < 5 * SECOND);
+}
+
+#[tokio::test]
+async fn a_holder_whose_container_has_ended_is_replaced_within_5s_by_a_standby_or_the_fallback() {
+    let bench = Bench::with(scene().await, "", json!({}), "").await;
+    let (leader, first) = daemon_in_pod(&bench, "s-1").await;
+    leader.in_mode("writing").await;
+    let (standby, second) = daemon_in_pod(&bench, "s-2").await;
+    standby.in_mode("standby").await;
+    let pair = bench.synced("web").await;
+    let kill = async |daemon: Daemon, pod: &PodRef, status: &str| {
+        // A kubelet's times have no fraction, so a term of under a second would not show as ended.
+        sleep(2 * SECOND).await;
+        let killed = Instant::now();
+        drop(daemon);
+        report_exit(pod).await;
+        assert!(time_round_trip(&pair, status, killed).await < 5 * SECOND);
+    };
+    kill(leader, &first, "Standby").await;
+    let Bench { scene, .. } = bench;
+    let bench = Bench::start(scene, "").await;
+    bench.plugin.logs_once("the fallback is cold").await;
+    kill(standby, &second, "Fallback").await;
+}
+
+#[tokio::test]
+async fn a_daemon_in_a_crash_loop_costs_one_takeover() {
+    let bench = Bench::start(scene().await, "").await;
+    let pair = bench.synced("web").await;
+    let crash_loop = async {
+        let daemon = bench.leading_daemon(&[]).await;
+        round_trip(&pair, "Daemon").await;
+        drop(daemon);
+        for _ in 0..7 {
+            let daemon = bench.spawn(&[]);
+            sleep(6 * SECOND).await;
+            assert_eq!(daemon.logged("took the Lease").len(), 0);
+        }
+    };
+    while_counting(&bench.synced("busy").await, crash_loop).await;
+    assert_eq!(bench.writers(), ["fallback", "daemon", "fallback"]);
+    // One that stays up gets the Lease back.
+    let started = Instant::now();
+    let _daemon = bench.leading_daemon(&[]).await;
+    assert!(started.elapsed() >= 30 * SECOND);
 }
 
 #[tokio::test]
@@ -166,17 +242,15 @@ async fn a_daemon_without_leader_elect_shares_the_lease_or_does_not_write() {
     let bench = Bench::start(scene().await, "").await;
     let pair = bench.synced("web").await;
     let changes = async {
-        bench.grant_on_host(&[]).await;
+        bench.host.grant("syncer", Some(&bench.host_namespace), POD_RIGHTS).await;
         let without_rights = bench.spawn(&[]);
         without_rights.logs_once("cannot take or renew the Lease").await;
-        let summary = without_rights
-            .summary(|summary| summary["mode"] == "standby" && summary["state"] == "fallback")
-            .await;
+        let summary = without_rights.summary(|summary| summary["mode"] == "standby").await;
         assert_eq!(summary["reason"], "AccessDenied");
         assert_eq!(bench.writers(), ["fallback"]);
         drop(without_rights);
 
-        bench.grant_on_host(&[crate::failover::LEASE_RIGHTS]).await;
+        bench.grant_on_host(&[]).await;
         let daemon = bench.leading_daemon(&[]).await;
         assert_eq!(daemon.logs_once("took the Lease").await["identity"], bench.holder().await);
         sleep(SECOND).await;

@@ -50,8 +50,7 @@ async fn a_pod_gets_its_start_time_once_vcluster_has_bound_it_or_it_has_finished
     }
     assert_eq!(scene.run("status", &[]).await.code, 0);
 
-    let binding = json!({"metadata": {"name": "bound"}, "target": {"name": "n1"}});
-    scene.virt.create(&format!("{}/binding", bound.v.path()), binding).await;
+    bound.v.bind().await;
     finished.h.patch("kubelet", success()).await;
     for Pair { v, .. } in [&bound, &finished] {
         v.until("the start time", |pod| pod["status"]["startTime"] == TIME).await;

@@ -3,7 +3,6 @@
 use super::{at_rest, gated, with_gates};
 use crate::{
     events::{EVENT_RIGHTS, event_on, events_on},
-    failover::LEASE_RIGHTS,
     scene::*,
 };
 
@@ -14,9 +13,8 @@ const REFUSED: &str = "refused a tenant's condition";
 async fn a_tenant_cannot_overrule_the_host_and_is_told_so_once() {
     let scene = Scene::new().await;
     scene.virt.grant("syncer", None, &[POD_RIGHTS, &[EVENT_RIGHTS]].concat()).await;
-    scene.grant_on_host(&[LEASE_RIGHTS]).await;
     let leader = scene.daemon(&["--leader-elect"]).await;
-    let standby = scene.spawn(&["--sole-writer", "--leader-elect"]);
+    let standby = scene.spawn(&["--leader-elect"]);
     standby.in_mode("standby").await;
 
     for (name, gates, on_virtual, rule) in

@@ -5,7 +5,6 @@ use super::{at_rest, with_gates};
 use crate::{
     check::check_as,
     discovery::install_vcluster,
-    failover::LEASE_RIGHTS,
     scene::*,
     support::{
         daemon,
@@ -98,7 +97,7 @@ async fn restore(pod: &PodRef, recorded: &Value) {
 #[tokio::test]
 async fn each_condition_keeps_its_owner_and_check_lists_those_that_change_hands() {
     for recorded in [include_str!("written-by-0.2.0.json"), include_str!("written-by-stock-vcluster.json")] {
-        let (scene, recorded) = (Scene::new().await, serde_json::from_str::<Value>(recorded).unwrap());
+        let (scene, recorded) = (Scene::bare().await, serde_json::from_str::<Value>(recorded).unwrap());
         install_vcluster(&scene, &scene.virt_proxy.url, None).await;
         let pair = scene.custom_pair(&pod(), |_| {}).await;
         restore(&pair.v, &recorded["virtual"]).await;
@@ -115,6 +114,7 @@ async fn each_condition_keeps_its_owner_and_check_lists_those_that_change_hands(
         assert_eq!(listed[0]["pods"], json!([pair.v.id()]));
         assert_eq!(report["values"]["reservedConditions"], json!([HOST_GATE, OVERRULED, HOST_ONLY]));
         assert_eq!(check_as(&scene, "admin", &["--tenant-condition", OVERRULED]).await["safe"], true);
+        scene.hand_over().await;
         let exposed = check_as(&scene, "admin", &["--tenant-condition=*"]).await;
         assert_eq!(
             [&exposed["safe"], &exposed["values"]["reservedConditions"]],
@@ -145,7 +145,7 @@ async fn each_condition_keeps_its_owner_and_check_lists_those_that_change_hands(
 fn last_release(scene: &Scene, flags: &[&str]) -> Daemon {
     let mut command =
         daemon::command(setting("LAST_RELEASE_BIN"), "run", &scene.file("virtual"), &scene.file("host"));
-    Daemon::spawn(command.arg("--sole-writer").args(flags))
+    Daemon::spawn(command.args(flags))
 }
 
 #[tokio::test]
@@ -153,7 +153,6 @@ fn last_release(scene: &Scene, flags: &[&str]) -> Daemon {
 async fn a_failover_to_the_last_release_and_back_loses_no_write() {
     const ELECT: &[&str] = &["--leader-elect"];
     let scene = Scene::new().await;
-    scene.grant_on_host(&[LEASE_RIGHTS]).await;
     let mut leader = last_release(&scene, ELECT);
     assert_ne!(leader.logs_once("starting").await["version"], env!("CARGO_PKG_VERSION"));
     leader.in_mode("writing").await;
@@ -167,7 +166,7 @@ async fn a_failover_to_the_last_release_and_back_loses_no_write() {
     let failovers = async {
         for turn in 0..4 {
             let standby = match turn % 2 {
-                0 => scene.spawn(&["--sole-writer", "--leader-elect"]),
+                0 => scene.spawn(&[]),
                 _ => last_release(&scene, ELECT),
             };
             standby.in_mode("standby").await;

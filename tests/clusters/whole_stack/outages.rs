@@ -143,6 +143,40 @@ async fn from_outside(stack: &Stack) {
     assert!(doubtful.len() == 1 && doubtful[0].contains("other rules than the daemon"), "{doubtful:?}");
 }
 
+/// Through vcluster's own proxy, which turns a connection that the plugin drops into an error.
+async fn flood_the_probe(stack: &Stack, pair: &Pair) {
+    let (holder, started) = (stack.holder().await, Instant::now());
+    let ask = async |_| {
+        let mut failures = 0;
+        while started.elapsed() < 20 * SECOND {
+            failures +=
+                usize::from(stack.virt.try_get("/pod-status-syncer/handover?lease=true").await.is_err());
+            sleep(SECOND).await;
+        }
+        failures
+    };
+    let longest_exchange = async {
+        let mut longest = std::time::Duration::ZERO;
+        while started.elapsed() < 20 * SECOND {
+            let sent = Instant::now();
+            exchange(pair).await;
+            longest = longest.max(sent.elapsed());
+        }
+        longest
+    };
+    let (failures, longest) = tokio::join!(futures::future::join_all((0..1000).map(ask)), longest_exchange);
+    println!(
+        "  1,000 askers of the probe: {} failures, the longest exchange {longest:.1?}",
+        failures.iter().sum::<usize>()
+    );
+    let log = succeed(
+        "kubectl",
+        &["logs", "-n", &stack.host_namespace, "-l", "release=demo-syncer", "--since=25s"],
+    )
+    .await;
+    assert!(stack.holder().await == holder && !log.contains("plugin has died"), "{log}");
+}
+
 async fn cut_daemons_off(stack: &Stack) {
     let addresses: Vec<_> =
         stack.daemon_pods().await.iter().map(|pod| text(&pod["status"]["podIP"]).to_owned()).collect();
@@ -175,6 +209,7 @@ async fn status_never_stands_still() {
     println!("  resident and proportional size while cold, the plugin and the fallback: {cold:?} KiB");
 
     from_outside(&stack).await;
+    flood_the_probe(&stack, &pair).await;
 
     flows_within(5, "scaled to 0", both, FALLBACK, stack.set_replicas(DAEMON, 0)).await;
     pair.v.set("tenant", RESERVED, "True").await;
@@ -203,8 +238,9 @@ async fn status_never_stands_still() {
     stack.scale_daemon(2).await;
     stack.led_by(DAEMON).await;
 
-    // The kubelet restarts what is killed, so a daemon or the fallback may follow. It does not notice a stop.
-    flows_within(25, "killed", both, "_", signal_all(DAEMON_PROCESS, Signal::KILL)).await;
+    // The standby is killed too, and the restarted daemons are on probation. The kubelet does not notice a stop.
+    sleep(2 * SECOND).await;
+    flows_within(5, "killed", both, FALLBACK, signal_all(DAEMON_PROCESS, Signal::KILL)).await;
     stack.led_by(DAEMON).await;
     flows_within(25, "stopped for good", both, FALLBACK, signal_all(DAEMON_PROCESS, Signal::STOP)).await;
     signal_all(DAEMON_PROCESS, Signal::CONT).await;
@@ -224,6 +260,8 @@ async fn status_never_stands_still() {
     flows_within(5, "uninstalled", both, FALLBACK, succeed("helm", &["uninstall", "s", "-n", namespace]))
         .await;
     assert!(stack.host.try_get(&status_path(&stack)).await.is_err());
+    exchange(&pair).await;
+    assert_eq!(pair.h.status_of(RESERVED).await, None, "an uninstall lifts no rule");
 
     set_quota(&stack, 1).await;
     let values =
@@ -232,6 +270,11 @@ async fn status_never_stands_still() {
     reports(&stack, "syncing", "daemon/").await;
     exchange(&pair).await;
     assert!(stack.helm_test_passes("platform").await);
+    let report = run(command(&under_test(), &["check", "-n", namespace])).await.stdout;
+    assert!(
+        report.contains("the daemon has the rights") && report.contains("no quota in platform"),
+        "{report}"
+    );
     succeed("helm", &["uninstall", "s", "-n", "platform"]).await;
     stack.uninstall().await;
 }

@@ -6,25 +6,25 @@
 use std::{collections::BTreeSet, ops::Bound};
 
 use super::{
-    Cache, Cached, Key, Record, Skip, Version,
+    Cache, Cached, Key, PodVersion, Record, Skip,
     record::{Body, excess},
 };
 use crate::sync::pod::Packed;
 
 const BUDGET_BYTES: usize = 32 << 20;
-/// For pods that are held already: a small change must not push one out.
+/// The limit for pods that are held already: a small change must not push a pod out.
 const LIMIT_FOR_SMALL_CHANGES: usize = BUDGET_BYTES + (2 << 20);
 const SMALL_CHANGE_BYTES: usize = 16 << 10;
-/// A deleted pod cannot be read again.
-const LIMIT_FOR_LAST_STATUSES: usize = LIMIT_FOR_SMALL_CHANGES + (2 << 20);
+/// The limit for deleted host pods, which cannot be read again.
+const LIMIT_FOR_FINAL_STATUSES: usize = LIMIT_FOR_SMALL_CHANGES + (2 << 20);
 
 #[derive(Default)]
 pub(super) struct Budget {
     /// What the held pods take beyond the ordinary size.
     pub used: usize,
-    /// The records with a skipped pod, by how much room that needs.
+    /// The records with a skipped pod, by how much room that pod needs.
     pub waiting_for_room: BTreeSet<(usize, Key)>,
-    /// Those of them that may need a write. They become the guest in rotation.
+    /// The records with a skipped pod that may need a write. They become the guest in rotation.
     pub to_invite: BTreeSet<Key>,
     guest: Option<Key>,
     last_guest: Option<Key>,
@@ -32,7 +32,7 @@ pub(super) struct Budget {
 
 impl Budget {
     /// Before a change of the record.
-    pub fn release(&mut self, key: &Key, record: &Record) {
+    pub fn refund(&mut self, key: &Key, record: &Record) {
         self.used -= record.all().map(Cached::excess).sum::<usize>();
         if let Some((needed, _)) = record.smallest_skipped() {
             self.waiting_for_room.remove(&(needed, key.clone()));
@@ -50,7 +50,7 @@ impl Budget {
 }
 
 impl Cache {
-    pub(super) fn admit(&self, key: &Key, version: &Version) -> Body {
+    pub(super) fn admit(&self, key: &Key, version: &PodVersion) -> Body {
         let skipped = |skip| Body::Skipped(Box::new(version.id.clone()), skip);
         let Some(packed) = version.pod.map(Packed::new) else { return skipped(Skip::Undecodable) };
         let needed = excess(&packed);
@@ -59,7 +59,7 @@ impl Cache {
         }
         let held = self.get(version.watch.side(), version.id).filter(|cached| cached.skip().is_none());
         let limit = if version.deleted {
-            LIMIT_FOR_LAST_STATUSES
+            LIMIT_FOR_FINAL_STATUSES
         } else if held.is_some_and(|held| needed <= held.excess() + SMALL_CHANGE_BYTES) {
             LIMIT_FOR_SMALL_CHANGES
         } else {
@@ -93,13 +93,14 @@ impl Cache {
         self.budget.guest.as_ref()
     }
 
-    /// From now on that record's pods are held whatever their size. The caller reads them.
+    /// Picks the next guest, whose pods are held from now on whatever their size. The caller reads those pods.
     pub fn invite_guest(&mut self) -> Option<(Key, &Record)> {
         let Budget { to_invite, guest, last_guest, .. } = &mut self.budget;
         let after = last_guest.clone().map_or(Bound::Unbounded, Bound::Excluded);
         let key = to_invite.range((after, Bound::Unbounded)).next().or(to_invite.first())?.clone();
         to_invite.remove(&key);
-        (*guest, *last_guest) = (Some(key.clone()), Some(key.clone()));
+        *guest = Some(key.clone());
+        *last_guest = Some(key.clone());
         let record = self.record(&key)?;
         Some((key, record))
     }
@@ -112,7 +113,7 @@ impl Cache {
             let hosts = record.hosts.iter_mut().map(|host| (&mut host.cached, host.gone));
             for (cached, is_gone) in record.virtual_pod.iter_mut().map(|cached| (cached, false)).chain(hosts)
             {
-                if used > if is_gone { LIMIT_FOR_LAST_STATUSES } else { BUDGET_BYTES } {
+                if used > if is_gone { LIMIT_FOR_FINAL_STATUSES } else { BUDGET_BYTES } {
                     used -= cached.evict();
                 }
             }

@@ -10,7 +10,7 @@ use std::{collections::BTreeMap, ops::Bound, sync::Arc, time::Duration};
 
 use budget::Budget;
 use record::HostPod;
-pub use record::{Cached, Record, Skip, State};
+pub use record::{Cached, Record, RecordState, Skip};
 pub use settled::{Ledger, Settled};
 
 use crate::sync::{
@@ -26,11 +26,11 @@ const GRACE: Duration = Duration::from_secs(15);
 pub type Key = Arc<PodId>;
 
 /// One version of a pod, as a server gave it.
-pub struct Version<'a> {
+pub struct PodVersion<'a> {
     pub watch: PodWatch,
     pub id: &'a PodId,
     pub number: u64,
-    /// `None` if it cannot be decoded.
+    /// `None` if the pod cannot be decoded.
     pub pod: Option<&'a Pod>,
     pub deleted: bool,
 }
@@ -47,7 +47,8 @@ pub struct Cache {
     records: BTreeMap<Key, Box<Record>>,
     keys_by_host_uid: BTreeMap<Box<str>, Key>,
     budget: Budget,
-    last_statuses: usize,
+    /// How many deleted host pods are kept for their final status.
+    final_statuses: usize,
     ledger: Ledger,
 }
 
@@ -66,7 +67,7 @@ impl Cache {
         &self.ledger
     }
 
-    /// Any change of the record undoes this.
+    /// Spares the record from scans until it next changes.
     pub fn settle(&mut self, key: &Key, settled: Settled) {
         if let Some(record) = self.records.get_mut(key) {
             self.ledger.set(key, record, Some(settled));
@@ -94,26 +95,22 @@ impl Cache {
     pub fn get(&self, side: Side, id: &PodId) -> Option<&Cached> {
         match side {
             Side::Virtual => self.record(id)?.virtual_pod.as_ref(),
-            Side::Host => {
-                let hosts = &self.record(self.key_of(side, id)?)?.hosts;
-                hosts.iter().find(|host| *host.uid == id.uid && !host.gone).map(|host| &host.cached)
-            }
+            Side::Host => self.host_pod(id).filter(|host| !host.gone).map(|host| &host.cached),
         }
     }
 
-    /// The version that is known of a pod, which may be that of its last status.
+    /// The cached version of a pod, even of a deleted host pod that is kept for its final status.
     pub fn version(&self, side: Side, id: &PodId) -> Option<u64> {
-        let cached = match side {
-            Side::Virtual => self.get(side, id)?,
-            Side::Host => {
-                &self.record(self.key_of(side, id)?)?.hosts.iter().find(|host| *host.uid == id.uid)?.cached
-            }
-        };
+        let cached = if side == Side::Host { &self.host_pod(id)?.cached } else { self.get(side, id)? };
         Some(cached.version)
     }
 
-    pub fn put(&mut self, version: &Version, now: Now) -> Put {
-        let &Version { watch, id, number, pod, deleted } = version;
+    fn host_pod(&self, id: &PodId) -> Option<&HostPod> {
+        self.record(self.key_of(Side::Host, id)?)?.hosts.iter().find(|host| *host.uid == id.uid)
+    }
+
+    pub fn put(&mut self, version: &PodVersion, now: Now) -> Put {
+        let &PodVersion { watch, id, number, pod, deleted } = version;
         let known = self.key_of(watch.side(), id).cloned();
         let key = match (watch, pod.and_then(|pod| pod.belongs_to.as_ref()), &known) {
             (PodWatch::Virtual, ..) => self.key_for(id),
@@ -122,7 +119,7 @@ impl Cache {
             // An orphan, under a key that no virtual pod can have.
             _ => self.key_for(&PodId { uid: id.uid.clone(), ..PodId::default() }),
         };
-        let is_news = deleted || self.version(watch.side(), id) != Some(number);
+        let has_changed = deleted || self.version(watch.side(), id) != Some(number);
         let cached = Cached { body: self.admit(&key, version), version: number, watch, unlisted: false };
         let skip = cached.skip();
         let former = known.filter(|known| *known != key);
@@ -135,7 +132,8 @@ impl Cache {
 
         let created = pod.map_or(0, |pod| pod.created);
         self.records.entry(key.clone()).or_insert_with(|| {
-            let since = pod.filter(|_| watch == PodWatch::Virtual).map_or(created, Pod::schedulable_since);
+            let since =
+                if watch == PodWatch::Virtual { pod.map_or(0, Pod::schedulable_since) } else { created };
             let age = Duration::from_secs(now.wall.as_second().saturating_sub(since).max(0).unsigned_abs());
             self.ledger.unsettled.insert(key.clone());
             Box::new(Record::new(now.instant + GRACE.saturating_sub(age)))
@@ -145,29 +143,29 @@ impl Cache {
             if deleted || pod.is_some_and(Pod::is_restored) {
                 record.alone_from = now.instant + GRACE;
             }
-            pod.inspect(|pod| record.note_metadata(watch.side(), pod, now.instant));
+            if let Some(pod) = pod {
+                record.track_metadata(watch.side(), pod, now.instant);
+            }
             if watch == PodWatch::Virtual {
-                let (before, host) = (record.virtual_pod.replace(cached), record.hosts.first());
+                let before = record.virtual_pod.replace(cached);
                 record.virtual_deleted = false;
                 let Some(pod) = pod else { return };
-                // vcluster may have been waiting for just that.
+                // vcluster may have waited for the gates to go or for a node, so its time to create the host pod starts
+                // anew.
                 let scheduling = (pod.declared.has_scheduling_gates, pod.bound);
-                if record.scheduling.replace(scheduling).is_some_and(|before| before != scheduling) {
+                if record.scheduling.is_some_and(|before| before != scheduling) {
                     record.alone_from = now.instant + GRACE;
                 }
+                record.scheduling = Some(scheduling);
+                let host = record.hosts.first();
                 let host_uid = host.map(|host| &*host.uid);
                 record.history.virtual_pod_changed(pod, || before?.pod(), host_uid, || host?.cached.pod());
             } else {
                 let terminating = pod.is_some_and(Pod::is_terminating);
                 record.hosts.retain(|host| *host.uid != id.uid);
                 record.hosts.reserve_exact(1);
-                record.hosts.push(HostPod {
-                    cached,
-                    uid: id.uid.as_str().into(),
-                    created,
-                    terminating,
-                    gone: deleted,
-                });
+                let uid = id.uid.as_str().into();
+                record.hosts.push(HostPod { cached, uid, created, terminating, gone: deleted });
                 let Some(pod) = pod else { return };
                 record.history.host_pod_changed(pod, || record.virtual_pod.as_ref()?.pod());
             }
@@ -177,7 +175,7 @@ impl Cache {
         {
             record.expect_first_copy(now.instant);
         }
-        if is_news {
+        if has_changed {
             self.invite_if_skipped(&key);
         }
         Put { key, former, skip }
@@ -187,14 +185,15 @@ impl Cache {
         self.key_of(Side::Virtual, id).cloned().unwrap_or_else(|| Arc::new(id.clone()))
     }
 
-    /// For a virtual pod, and for a host pod whose last status was not seen. What is cached of that is kept
-    /// only if it is an end: anything else may be older than what another replica has written.
+    /// Removes a virtual pod, or a host pod whose deletion was not seen. The host pod's cached status is kept as its
+    /// final status only if it is finished: any other status may be older than what another replica has written.
     pub fn remove(&mut self, side: Side, id: &PodId, now: Now) -> Option<Key> {
         let key = self.key_of(side, id)?.clone();
         self.change(&key, |record| {
             record.alone_from = now.instant + GRACE;
             if side == Side::Virtual {
-                (record.virtual_pod, record.virtual_deleted) = (None, true);
+                record.virtual_pod = None;
+                record.virtual_deleted = true;
                 return;
             }
             record.hosts.retain_mut(|host| {
@@ -207,14 +206,17 @@ impl Cache {
     }
 
     pub fn forget(&mut self, key: &Key) {
-        self.change(key, |record| (record.virtual_pod, record.hosts) = (None, Vec::new()));
+        self.change(key, |record| {
+            record.virtual_pod = None;
+            record.hosts.clear();
+        });
     }
 
-    pub fn has_last_statuses(&self) -> bool {
-        self.last_statuses > 0
+    pub fn has_final_statuses(&self) -> bool {
+        self.final_statuses > 0
     }
 
-    pub fn forget_last_status(&mut self, key: &Key) {
+    pub fn forget_final_status(&mut self, key: &Key) {
         self.change(key, |record| record.hosts.retain(|host| !host.gone));
     }
 
@@ -222,12 +224,12 @@ impl Cache {
     fn change(&mut self, key: &Key, change: impl FnOnce(&mut Record)) {
         let Some(record) = self.records.get_mut(key) else { return };
         self.ledger.set(key, record, None);
-        self.last_statuses -= record.hosts.len() - record.live_hosts();
-        self.budget.release(key, record);
+        self.final_statuses -= record.hosts.len() - record.live_hosts();
+        self.budget.refund(key, record);
         let before: Vec<_> = record.hosts.iter().map(|host| host.uid.clone()).collect();
         change(record);
         record.order_hosts();
-        self.last_statuses += record.hosts.len() - record.live_hosts();
+        self.final_statuses += record.hosts.len() - record.live_hosts();
         self.budget.charge(key, record);
         for uid in before.iter().filter(|uid| !record.hosts.iter().any(|host| host.uid == **uid)) {
             self.keys_by_host_uid.remove(uid);

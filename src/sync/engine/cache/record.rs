@@ -12,18 +12,18 @@ use crate::sync::{
     watch::PodWatch,
 };
 
-/// What a pod may take in the cache without drawing on the budget for huge pods.
+/// The bytes that a pod may take in the cache without drawing on the budget for huge pods.
 const ORDINARY_BYTES: usize = 8 << 10;
 const OVERHEAD_BYTES: usize = 1536;
 const HUGE_UNPACKED_BYTES: usize = 128 << 10;
 /// vcluster normally copies a label or an annotation within tens of milliseconds.
-const COPY_PATIENCE: Duration = Duration::from_millis(250);
+const COPY_TIMEOUT: Duration = Duration::from_millis(250);
 
 /// Why a pod is known, but not held.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Skip {
     Undecodable,
-    /// It needs this much of the budget.
+    /// The pod needs this many bytes of the budget.
     NoRoom(usize),
 }
 
@@ -36,7 +36,7 @@ pub struct Cached {
     pub(super) body: Body,
     pub version: u64,
     pub watch: PodWatch,
-    /// Neither the list under way nor a read has shown this pod yet. It may be from before a restore.
+    /// Neither the list under way nor a read has shown this pod yet, so the cached version may predate a restore.
     pub unlisted: bool,
 }
 
@@ -91,17 +91,17 @@ pub(super) struct HostPod {
     pub uid: Box<str>,
     pub created: i64,
     pub terminating: bool,
-    /// Deleted, and kept until its last status has reached the virtual pod.
+    /// Deleted, and kept until its final status has reached the virtual pod.
     pub gone: bool,
 }
 
 pub struct Record {
     pub(super) virtual_pod: Option<Cached>,
-    /// A virtual pod that is merely not cached yet may still need a last status.
+    /// Tells a deleted virtual pod from one that is merely not cached yet, and may still need a final status.
     pub(super) virtual_deleted: bool,
-    /// The one to follow comes first.
+    /// The host pod to follow comes first.
     pub(super) hosts: Vec<HostPod>,
-    /// When the host pod that was last followed was created. An older one's last status is outdated.
+    /// When the last followed host pod was created. An older host pod's final status is outdated.
     followed_created: i64,
     /// From when a pod without its counterpart is worth reporting.
     pub alone_from: Instant,
@@ -117,15 +117,15 @@ pub struct Record {
 }
 
 /// What a record amounts to.
-pub enum State {
+pub enum RecordState {
     Pair(Box<Pair>),
-    /// With no host pod, or none that it may follow.
+    /// The virtual pod has no host pod, or none that it may follow.
     VirtualOnly(Box<Pod>),
     HostOnly {
         terminating: bool,
     },
-    /// Of a host pod whose virtual pod has not been seen.
-    LastStatusOnly,
+    /// A deleted host pod whose virtual pod has not been seen.
+    FinalStatusOnly,
     AnotherControllers,
     Skipped,
 }
@@ -164,7 +164,7 @@ impl Record {
         self.all().filter_map(Cached::packed).any(|packed| packed.unpacked_bytes() > HUGE_UNPACKED_BYTES)
     }
 
-    /// Roughly what it takes in memory, with its share of the indexes.
+    /// Roughly what the record takes in memory, with its share of the indexes.
     pub fn bytes(&self) -> usize {
         OVERHEAD_BYTES + self.all().filter_map(Cached::packed).map(Packed::bytes).sum::<usize>()
     }
@@ -186,32 +186,31 @@ impl Record {
     }
 
     /// `fresh` saves unpacking a pod that has just been put.
-    pub fn state(&self, mut fresh: Option<(Side, Pod)>, beside_vcluster: bool) -> State {
-        let host = self.hosts.first();
+    pub fn state(&self, mut fresh: Option<(Side, Pod)>, beside_vcluster: bool) -> RecordState {
         let mut pod = |side| {
             let cached = self.cached(side)?;
-            let is_it = |(of, pod): &mut (Side, Pod)| {
+            let is_cached_version = |(of, pod): &mut (Side, Pod)| {
                 *of == side && cached.skip().is_none() && pod.resource_version == cached.version
             };
-            Some(fresh.take_if(is_it).map(|(_, pod)| pod).or_else(|| cached.pod()))
+            Some(fresh.take_if(is_cached_version).map(|(_, pod)| pod).or_else(|| cached.pod()))
         };
-        let host_gone = host.is_some_and(|host| host.gone);
+        let host_gone = self.hosts.first().is_some_and(|host| host.gone);
         match (pod(Side::Virtual), pod(Side::Host)) {
-            (Some(None), _) | (_, Some(None)) => State::Skipped,
-            (None, _) if host_gone => State::LastStatusOnly,
+            (Some(None), _) | (_, Some(None)) => RecordState::Skipped,
+            (None, _) if host_gone => RecordState::FinalStatusOnly,
             (Some(Some(pod)), _) | (_, Some(Some(pod))) if pod.controlled_by_another => {
-                State::AnotherControllers
+                RecordState::AnotherControllers
             }
-            (None, _) => State::HostOnly { terminating: host.is_some_and(|host| host.terminating) },
-            (Some(Some(virtual_pod)), None) => State::VirtualOnly(Box::new(virtual_pod)),
+            (None, _) => RecordState::HostOnly { terminating: self.follows_terminating_host_pod() },
+            (Some(Some(virtual_pod)), None) => RecordState::VirtualOnly(Box::new(virtual_pod)),
             (Some(Some(virtual_pod)), Some(Some(host_pod))) => {
                 let (claims, history) = (self.claims.clone(), self.history.clone());
                 let pair =
                     Box::new(Pair { virtual_pod, host_pod, host_gone, claims, history, beside_vcluster });
                 if pair.predates_restore() {
-                    State::VirtualOnly(Box::new(pair.virtual_pod))
+                    RecordState::VirtualOnly(Box::new(pair.virtual_pod))
                 } else {
-                    State::Pair(pair)
+                    RecordState::Pair(pair)
                 }
             }
         }
@@ -222,25 +221,26 @@ impl Record {
         self.copy_expected.filter(|(to, until)| *to == side && now < *until).map(|(_, until)| until)
     }
 
-    pub(super) fn note_metadata(&mut self, side: Side, pod: &Pod, now: Instant) {
-        if self.metadata[side].replace(pod.metadata).is_none_or(|before| before == pod.metadata) {
+    pub(super) fn track_metadata(&mut self, side: Side, pod: &Pod, now: Instant) {
+        let before = self.metadata[side].replace(pod.metadata);
+        if before.is_none_or(|before| before == pod.metadata) {
             return;
         }
         if self.yields_to_vcluster_until(side, now).is_some() {
             self.copy_expected = None;
-        } else if self.copy_expected.is_none_or(|(_, until)| now >= until + COPY_PATIENCE) {
-            // Never back to back, so that a stream of such changes cannot hold writes up.
-            self.copy_expected = Some((side.other(), now + COPY_PATIENCE));
+        } else if self.copy_expected.is_none_or(|(_, until)| now >= until + COPY_TIMEOUT) {
+            // Waits never come back to back, so that a stream of metadata changes cannot hold writes up.
+            self.copy_expected = Some((side.other(), now + COPY_TIMEOUT));
         }
     }
 
-    /// vcluster copies what the host's admission added, such as a LimitRange's annotation, as soon as it has made
-    /// the host pod, or else once it has bound the virtual pod. That is just when the first statuses come.
+    /// vcluster copies what the host's admission added, such as a LimitRange's annotation, as soon as it has made the
+    /// host pod, or else once it has bound the virtual pod. The first status writes are due at the same moments.
     pub(super) fn expect_first_copy(&mut self, now: Instant) {
         if let [Some(on_virtual), Some(on_host)] = Side::BOTH.map(|side| self.metadata[side])
             && on_virtual != on_host
         {
-            self.copy_expected = Some((Side::Virtual, now + COPY_PATIENCE));
+            self.copy_expected = Some((Side::Virtual, now + COPY_TIMEOUT));
         }
     }
 
@@ -249,7 +249,7 @@ impl Record {
         (!self.hosts.is_empty(), self.scheduling.is_some_and(|(_, bound)| bound))
     }
 
-    /// The pods that were skipped for lack of room, each with how much it needs.
+    /// The pods that were skipped for lack of room, each with the bytes that it needs.
     pub fn waiting_for_room(&self) -> impl Iterator<Item = (usize, &Cached)> {
         self.all().filter_map(|cached| match cached.skip()? {
             Skip::NoRoom(needed) => Some((needed, cached)),
@@ -265,7 +265,7 @@ impl Record {
         self.virtual_pod.iter().chain(self.hosts.iter().map(|host| &host.cached))
     }
 
-    /// Puts the host pod to follow first, and drops each last status that is of no use.
+    /// Puts the host pod to follow first, and drops each deleted host pod whose final status is of no use.
     pub(super) fn order_hosts(&mut self) {
         self.hosts.sort_by_key(|host| {
             (
@@ -275,12 +275,13 @@ impl Record {
                 host.uid.clone(),
             )
         });
-        let mut first = true;
+        let mut is_first = true;
         self.hosts.retain(|host| {
-            let useful = std::mem::take(&mut first)
+            let useful = is_first
                 && !self.virtual_deleted
                 && host.created >= self.followed_created
                 && host.cached.skip().is_none();
+            is_first = false;
             !host.gone || useful
         });
         self.followed_created = self.hosts.first().map_or(self.followed_created, |host| host.created);

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::{Key, Record};
 
-/// All that a refresh would say of a pair, until its record changes.
+/// All that a refresh would say about a pair, until the pair's record changes.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Settled {
     Ready,
@@ -20,11 +20,14 @@ pub struct Ledger {
 
 impl Ledger {
     pub(super) fn set(&mut self, key: &Key, record: &mut Record, settled: Option<Settled>) {
-        match std::mem::replace(&mut record.settled, settled) {
-            before if before == settled => return,
+        if record.settled == settled {
+            return;
+        }
+        match record.settled {
             Some(before) => *self.count(before) -= 1,
             None => drop(self.unsettled.remove(key)),
         }
+        record.settled = settled;
         match settled {
             Some(settled) => *self.count(settled) += 1,
             None => drop(self.unsettled.insert(key.clone())),

@@ -14,7 +14,8 @@ fn now() -> Now {
 }
 
 fn change(cache: &mut Cache, watch: PodWatch, pod: &Pod, deleted: bool) -> Put {
-    cache.put(&Version { watch, id: &pod.id, number: pod.resource_version, pod: Some(pod), deleted }, now())
+    cache
+        .put(&PodVersion { watch, id: &pod.id, number: pod.resource_version, pod: Some(pod), deleted }, now())
 }
 
 fn put(cache: &mut Cache, watch: PodWatch, pod: &Pod) -> Put {
@@ -23,9 +24,15 @@ fn put(cache: &mut Cache, watch: PodWatch, pod: &Pod) -> Put {
 
 fn followed(cache: &Cache) -> Option<(String, bool)> {
     match cache.record(&Fixture::new().pod().id)?.state(None, true) {
-        State::Pair(pair) => Some((pair.host_pod.id.uid, pair.host_gone)),
+        RecordState::Pair(pair) => Some((pair.host_pod.id.uid, pair.host_gone)),
         _ => None,
     }
+}
+
+fn huge_pods() -> impl Fn(usize) -> Pod {
+    let noise: String = std::iter::repeat_with(fastrand::alphanumeric).take(1 << 20).collect();
+    let huge = Fixture::new().field("message", json!(noise)).pod();
+    move |n| Pod { id: PodId { uid: n.to_string(), ..PodId::default() }, ..huge.clone() }
 }
 
 fn host_from(year: u32, uid: &str) -> Fixture {
@@ -45,17 +52,17 @@ fn of_two_host_pods_the_living_and_then_the_newer_is_followed() {
 }
 
 #[test]
-fn a_last_status_waits_for_a_virtual_pod_that_is_not_cached_yet() {
+fn a_final_status_waits_for_a_virtual_pod_that_is_not_cached_yet() {
     let cache = &mut Cache::default();
     let key = change(cache, HOST, &Fixture::host("h").pod(), true).key;
     put(cache, VIRTUAL, &Fixture::new().pod());
     assert_eq!(followed(cache), Some(("h".to_owned(), true)));
-    cache.forget_last_status(&key);
+    cache.forget_final_status(&key);
     assert_eq!(followed(cache), None);
 }
 
 #[test]
-fn a_replayed_last_status_does_not_follow_its_successors() {
+fn a_replayed_final_status_does_not_follow_its_successors() {
     let (cache, new) = (&mut Cache::default(), host_from(2021, "new").pod());
     put(cache, VIRTUAL, &Fixture::new().pod());
     put(cache, HOST, &new);
@@ -95,12 +102,10 @@ fn any_history_leaves_nothing_behind() {
             match rng.u8(..6) {
                 0 => drop(put(cache, VIRTUAL, v)),
                 1 | 2 => drop(change(cache, HOST, &h, rng.u8(..3) == 0)),
-                3 => {
-                    drop(cache.put(
-                        &Version { watch: HOST, id: &h.id, number: 1, pod: None, deleted: false },
-                        now(),
-                    ))
-                }
+                3 => drop(cache.put(
+                    &PodVersion { watch: HOST, id: &h.id, number: 1, pod: None, deleted: false },
+                    now(),
+                )),
                 4 => drop(cache.remove(Side::Virtual, &v.id, now())),
                 _ => drop(cache.remove(Side::Host, &h.id, now())),
             }
@@ -118,9 +123,7 @@ fn any_history_leaves_nothing_behind() {
 
 #[test]
 fn huge_pods_share_a_budget_and_one_that_is_held_stays() {
-    let noise: String = std::iter::repeat_with(fastrand::alphanumeric).take(1 << 20).collect();
-    let huge = Fixture::new().field("message", json!(noise)).pod();
-    let numbered = |n: usize| Pod { id: PodId { uid: n.to_string(), ..PodId::default() }, ..huge.clone() };
+    let numbered = huge_pods();
     let cache = &mut Cache::default();
     assert_eq!((0..40).take_while(|n| put(cache, VIRTUAL, &numbered(*n)).skip.is_none()).count(), 32);
     assert_eq!(put(cache, VIRTUAL, &Fixture::new().pod()).skip, None);
@@ -134,9 +137,7 @@ fn huge_pods_share_a_budget_and_one_that_is_held_stays() {
 
 #[test]
 fn skipped_pods_that_changed_are_guests_in_turn_and_leave_the_budget_as_it_was() {
-    let noise: String = std::iter::repeat_with(fastrand::alphanumeric).take(1 << 20).collect();
-    let huge = Fixture::new().field("message", json!(noise)).pod();
-    let numbered = |n: usize| Pod { id: PodId { uid: n.to_string(), ..PodId::default() }, ..huge.clone() };
+    let numbered = huge_pods();
     let cache = &mut Cache::default();
     (0..34).for_each(|n| drop(put(cache, VIRTUAL, &numbered(n))));
     let used = cache.budget.used;
@@ -161,8 +162,10 @@ fn a_write_up_waits_for_vclusters_first_copy_only_if_the_host_added_something() 
         let (cache, start) = (&mut Cache::default(), now());
         let mut yields_after = |millis, watch, pod: Pod| {
             let now = Now { instant: start.instant + Duration::from_millis(millis), ..start };
-            let put = cache
-                .put(&Version { watch, id: &pod.id, number: millis, pod: Some(&pod), deleted: false }, now);
+            let put = cache.put(
+                &PodVersion { watch, id: &pod.id, number: millis, pod: Some(&pod), deleted: false },
+                now,
+            );
             cache.record(&put.key).unwrap().yields_to_vcluster_until(Side::Virtual, now.instant).is_some()
         };
         let (h, bound) = (labelled(&Fixture::host("h")), Fixture::new().spec("nodeName", json!("n1")));

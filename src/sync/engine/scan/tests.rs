@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::*;
 use crate::{
-    sync::{engine::cache::Version, pod::Pod, watch::PodWatch},
+    sync::{engine::cache::PodVersion, pod::Pod, watch::PodWatch},
     testing::fixture::Fixture,
 };
 
@@ -38,7 +38,7 @@ impl Lab {
 
     fn put(&mut self, side: Side, pod: &Pod, deleted: bool) {
         let watch = if side == Side::Host { PodWatch::Host(0) } else { PodWatch::Virtual };
-        self.cache.put(&Version { watch, id: &pod.id, number: 1, pod: Some(pod), deleted }, self.now);
+        self.cache.put(&PodVersion { watch, id: &pod.id, number: 1, pod: Some(pod), deleted }, self.now);
     }
 
     fn change_at_random(&mut self, rng: &mut Rng) {
@@ -69,7 +69,7 @@ impl Lab {
                 virtual_scheduler: false,
                 now: *now,
             });
-            scan.settled().iter().for_each(|(key, settled)| cache.settle(key, *settled));
+            scan.settled.iter().for_each(|(key, settled)| cache.settle(key, *settled));
             match findings {
                 Some(findings) => return findings,
                 None => between_strides(self),

@@ -45,7 +45,7 @@ fn edits_that_were_seen_decide() {
         (&["a", "b", "c"], "mirror/a", "mirror/b", 1),
         (&["a", "b", "c"], "mirror/a", "mirror/c", 3),
         (&["a", "one/c", "two/c"], "mirror/a", "mirror/c", 1),
-        // Nothing tells this from the translation of the edit before.
+        // Nothing tells "translated c" from a translation of "b".
         (&["a", "b", "c"], "translated a", "translated c", 1),
     ] {
         let versions: Vec<_> = images.iter().enumerate().map(|(n, image)| pod(n + 1, 1, image)).collect();

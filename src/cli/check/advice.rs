@@ -1,0 +1,188 @@
+//! What `check` finds in the census of condition types, and the rules that it advises.
+
+use super::{
+    Finding,
+    conditions::{Census, MAX_TYPES, Usage},
+};
+use crate::sync::plan::{Owner, Pattern, Rule, Rules};
+
+/// Whether a pattern spans domains, like `*.io/*`. A pattern within one domain is less likely to match by chance.
+fn spans_domains(pattern: &str) -> bool {
+    pattern.split('/').next().is_some_and(|domain| domain.contains(['*', '?']))
+}
+
+struct Advice<'a> {
+    census: &'a Census,
+    rules: &'a Rules,
+    /// Some pods or types were left out, and one of them may need a rule that seems to be of no use.
+    is_partial: bool,
+    findings: Vec<Finding>,
+    advised: Rules,
+}
+
+impl Census {
+    /// The findings, and the rules that would settle them. `skipped` counts the pods that are not in the census.
+    pub fn judge(&self, rules: &Rules, skipped: i64) -> (Vec<Finding>, Rules) {
+        let is_partial = self.overflowed || skipped > 0;
+        let mut advice =
+            Advice { census: self, rules, is_partial, findings: Vec::new(), advised: rules.clone() };
+        for (type_, usage) in &self.types {
+            advice.find_affected_pods(usage);
+            advice.find_stuck_gates(type_, usage);
+            match rules.rule_for(type_) {
+                None => advice.propose_guard(type_, usage),
+                Some(Rule::Tenant) => advice.find_exposed_guard(type_, usage),
+                Some(Rule::Host | Rule::Reserved) => {}
+            }
+        }
+        let Advice { mut findings, advised, .. } = advice;
+        if self.overflowed {
+            findings.push(Finding::unchecked(format!(
+                "there are over {MAX_TYPES} condition types, and the rest were left out"
+            )));
+        }
+        if skipped > 0 {
+            findings.push(Finding::unchecked(format!("{skipped} pods are too large, or cannot be decoded")));
+        }
+        if findings.is_empty() {
+            findings.push(Finding::ok(format!("the rules suit all {} condition types", self.types.len())));
+        }
+        (findings, advised)
+    }
+}
+
+impl Advice<'_> {
+    fn find_affected_pods(&mut self, Usage { r#type: shown, forged, changing_hands, .. }: &Usage) {
+        if forged.count > 0 {
+            let finding = Finding::attention(
+                format!(
+                    "{} host pods hold a tenant's value of {shown}, which is kept for the host",
+                    forged.count
+                ),
+                "a writer with these rules removes that value where the pod's managedFields show it; recreate any \
+                 pod that is still listed then",
+            );
+            self.findings.push(Finding { pods: forged.names.clone(), ..finding });
+        }
+        if changing_hands.count > 0 {
+            let finding = Finding::attention(
+                format!(
+                    "{shown} changes hands on {} pods: they have the tenant's value, but a host controller has \
+                     written it too, or may have, so it no longer follows the tenant",
+                    changing_hands.count
+                ),
+                "if the type is the tenants', add it to tenantConditions; if it is the host's, recreate those pods",
+            );
+            self.findings.push(Finding { pods: changing_hands.names.clone(), ..finding });
+        }
+    }
+
+    fn find_stuck_gates(&mut self, type_: &str, usage: &Usage) {
+        let shown = &usage.r#type;
+        let stuck = usage.blocked + if usage.is_the_hosts() { 0 } else { usage.unset };
+        if stuck == 0 {
+            return;
+        }
+        let rule = self.rules.rule_for(type_);
+        let patterns = match rule {
+            Some(Rule::Host) => &self.rules.host_conditions,
+            Some(Rule::Reserved) => &self.rules.reserved_conditions,
+            Some(Rule::Tenant) | None => &Vec::new(),
+        };
+        let matching = patterns.iter().filter(|pattern| pattern.matches(type_)).cloned().map(String::from);
+        let pattern = matching.min_by_key(|pattern| spans_domains(pattern));
+
+        // One tenant's pod must not talk the operator out of a guard.
+        if let Some(pattern) = &pattern
+            && (usage.is_the_hosts() || !spans_domains(pattern))
+        {
+            self.findings.push(Finding::attention(
+                format!("{stuck} pods wait for their tenant to set {shown}, which the rule {pattern} keeps for the host"),
+                "if that type is the host's, keep the rule, and have the tenant use a gate of another name; \
+                 otherwise narrow the rule",
+            ));
+            return;
+        }
+        let is_allow_list = rule == Some(Rule::Reserved)
+            && (pattern.as_deref() == Some("*") || !self.rules.tenant_conditions.is_empty());
+        let hint = if self.is_partial {
+            "keep the rules until check can count all pods and types: one that it left out may need them"
+        } else if pattern.is_none() {
+            self.advised.upward_only = false;
+            "switch that off, which takes rights on pods/status"
+        } else if is_allow_list {
+            self.advised.tenant_conditions.extend(type_.parse::<Pattern>());
+            "if that type is the tenant's, add it to tenantConditions, as in the values below"
+        } else {
+            narrow(&mut self.advised.host_conditions, type_, self.census);
+            narrow(&mut self.advised.reserved_conditions, type_, self.census);
+            "narrow it to the host's own types: those in the values below, and any that no pod has now"
+        };
+        let cause = pattern.map_or("upwardOnly".to_owned(), |pattern| format!("the rule {pattern}"));
+        let message = format!(
+            "{cause} keeps tenants from setting the readiness gate {shown}, which would leave {stuck} pods unready"
+        );
+        self.findings.push(Finding::attention(message, hint));
+    }
+
+    /// A rule that names the exact type is deliberate. A glob may have caught the type by chance.
+    fn find_exposed_guard(&mut self, type_: &str, usage: &Usage) {
+        let Ok(exact) = type_.parse::<Pattern>() else { return };
+        if usage.is_the_hosts() && !self.rules.tenant_conditions.contains(&exact) {
+            self.findings.push(Finding::attention(
+                format!(
+                    "tenantConditions lets a tenant overrule {}, which the host writes or injects",
+                    usage.r#type
+                ),
+                "reserve it, as in the values below; or name this very type in tenantConditions",
+            ));
+            self.advised.reserved_conditions.push(exact);
+        }
+    }
+
+    /// Proposes to reserve a type of the host's that no rule names.
+    fn propose_guard(&mut self, type_: &str, usage: &Usage) {
+        let shown = &usage.r#type;
+        let count = |owner| usage.owners.get(&owner).copied().unwrap_or(0);
+        if usage.injected {
+            self.findings.push(Finding::attention(
+                format!(
+                    "{shown} is not reserved, though the host injects it as a readiness gate, so a tenant who \
+                     declares that gate can pass it until its controller first writes"
+                ),
+                "reserve it, as in the values below",
+            ));
+        } else if usage.by_host {
+            let mut message = format!(
+                "{shown} is the host's once its controller has written it; the values below reserve it, so that a \
+                 tenant cannot set it before that"
+            );
+            if count(Owner::HostGate) > 0 {
+                message += "; to let tenants go on seeing it, put it in hostConditions instead";
+            }
+            if count(Owner::Tenant) > 0 {
+                message += &format!("; on {} pods it is the tenant's now", count(Owner::Tenant));
+            }
+            self.findings.push(Finding::ok(message));
+        }
+        if usage.is_the_hosts() {
+            self.advised.reserved_conditions.extend(type_.parse::<Pattern>());
+        }
+        if count(Owner::Leaked) > 0 {
+            self.findings.push(Finding::ok(format!(
+                "tenants see the host's {shown} on {} pods, and will not any more; add it to hostConditions if they rely on it",
+                count(Owner::Leaked)
+            )));
+        }
+    }
+}
+
+/// Replaces each pattern that matches a tenant's gate by the host's types that the pattern matched.
+fn narrow(patterns: &mut Vec<Pattern>, gate: &str, census: &Census) {
+    let wide: Vec<_> = patterns.extract_if(.., |pattern| pattern.matches(gate)).collect();
+    for (type_, usage) in &census.types {
+        if usage.is_the_hosts() && wide.iter().any(|pattern| pattern.matches(type_)) {
+            patterns.extend(type_.parse::<Pattern>());
+        }
+    }
+}

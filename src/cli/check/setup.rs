@@ -1,0 +1,151 @@
+//! Checks of vcluster's version, its values and the plugin's Helm values.
+
+use std::ops::RangeInclusive;
+
+use super::{Checked, Daemon, Finding, Installation, Readable, daemon::is_sole_writer};
+use crate::{
+    cli::lookup::{handovers, label},
+    client::Cluster,
+    leadership::{Handover, PLUGIN_NAME, command_to_remove_rules},
+    sync::{Scope, plan::Rules, text::printable},
+};
+
+/// Minor versions of 0.x, as in docs/install.md.
+const SUPPORTED: RangeInclusive<u32> = 29..=37;
+const NEW_VALUES: &str = "put the lines that the chart or `plugin values` prints into vcluster's values";
+
+fn tag(image: Option<&str>) -> &str {
+    image.and_then(|image| image.split('@').next()?.rsplit_once(':')).map_or("", |(_, tag)| tag)
+}
+
+/// A build from source calls itself 0.0.1.
+fn release(text: &str) -> Option<(u32, u32)> {
+    let mut numbers = text.trim_start_matches('v').split('.').map(str::parse);
+    Some((numbers.next()?.ok()?, numbers.next()?.ok()?)).filter(|version| *version != (0, 0))
+}
+
+pub fn version(installation: &Installation) -> Checked {
+    let workload = installation.workload.as_ref()?;
+    let image = workload.pod().and_then(|pod| pod.containers.first()?.image.as_deref());
+    let chart = label(&workload.metadata, "chart").trim_start_matches("vcluster-");
+    let found = [tag(image), chart].into_iter().find_map(|text| Some((text, release(text)?)));
+    let (text, version) = found.ok_or("neither its image nor its chart names a release of vcluster")?;
+    let (text, (oldest, newest)) = (printable(text), SUPPORTED.into_inner());
+    Ok(vec![match version {
+        (0, minor) if SUPPORTED.contains(&minor) => Finding::ok(format!("vcluster {text} is supported")),
+        (0, minor) if minor < oldest => Finding::attention(
+            format!("vcluster {text} is not supported"),
+            format!("upgrade it to v0.{oldest} or later"),
+        ),
+        _ => Finding::attention(
+            format!("vcluster {text} is newer than v0.{newest}, the last that this release knows"),
+            "try the plugin on a vcluster of that version that does not matter",
+        ),
+    }])
+}
+
+pub fn configuration(installation: &Installation) -> Checked {
+    let values = installation.values.as_ref()?;
+    let mut findings = Vec::new();
+    if values.host_scopes(&installation.vcluster, &installation.namespace).is_empty() {
+        findings.push(Finding::attention(
+            "this vcluster runs no pods on the host",
+            "do not install the plugin or the daemon here",
+        ));
+    }
+    for path in values.status_patches() {
+        let message =
+            format!("the patch of {} in sync.toHost.pods has no effect with the plugin", printable(path));
+        findings.push(Finding::attention(message, "remove it, or leave this vcluster as it is"));
+    }
+    for name in
+        values.plugins.iter().flat_map(|plugins| plugins.keys()).filter(|name| name.as_str() > PLUGIN_NAME)
+    {
+        let message =
+            format!("the plugin {} runs after ours, and can undo its work if it hooks pods", printable(name));
+        findings.push(Finding::attention(message, format!("give it a name that sorts before {PLUGIN_NAME}")));
+    }
+    if findings.is_empty() {
+        findings.push(Finding::ok("nothing in vcluster's values stands in the way"));
+    }
+    Ok(findings)
+}
+
+pub fn namespaces(installation: &Installation, daemon: &Readable<Option<Daemon>>) -> Checked {
+    installation.values.as_ref()?;
+    let names = |scopes: &[Scope]| printable(&scopes.iter().map(Scope::name).collect::<Vec<_>>().join(", "));
+    let mut needed = installation.host_scopes();
+    let Some(daemon) = daemon.as_ref()? else {
+        let advice = if needed == [Scope::Namespace(installation.namespace.clone())] {
+            ""
+        } else {
+            ", which a daemon must watch too"
+        };
+        return Ok(vec![Finding::ok(format!("vcluster puts pods in {}{advice}", names(&needed)))]);
+    };
+    let all = names(&needed);
+    let watched = daemon.flags.as_ref()?.common.host_scopes().unwrap_or_default();
+    needed.retain(|scope| !scope.is_within(&watched));
+    let message = format!("vcluster puts pods in {}, which the daemon does not watch", names(&needed));
+    Ok(vec![match &needed[..] {
+        [] => Finding::ok(format!("the daemon watches {all}")),
+        [Scope::All] => Finding::attention(message, "set allHostNamespaces=true"),
+        _ => Finding::attention(message, "add that to extraHostNamespaces"),
+    }])
+}
+
+pub fn plugin(
+    installation: &Installation,
+    daemon: &Readable<Option<Daemon>>,
+    rules_in_force: &Readable<Rules>,
+) -> Checked {
+    let handover = installation.workload.as_ref()?.handover();
+    if handover == Handover::None
+        && let Some(daemon) = daemon.as_ref()?
+        && is_sole_writer(daemon.flags.as_ref()?)
+    {
+        return Ok(vec![Finding::attention(
+            "the daemon is the sole writer beside vcluster's own sync, which deletes from the host each condition that it hides",
+            "set soleWriter=false at once, and take --sole-writer and its variable out of extraArgs and extraEnv",
+        )]);
+    }
+    let keys = installation.plugin_keys()?;
+    let configured = keys.as_ref().map_or(Some(Rules::default()), |keys| keys.config.rules.clone());
+    let finding = match (handover, keys) {
+        (Handover::None, None) => Finding::ok("vcluster has no plugin yet, and syncs status itself"),
+        (Handover::None, Some(_)) => Finding::attention(
+            format!("vcluster's pods have no init container called {PLUGIN_NAME}, so no daemon would write"),
+            NEW_VALUES,
+        ),
+        (Handover::Plugin, _) => Finding::attention(
+            "the plugin has no fallback, so status stands still while no daemon runs",
+            NEW_VALUES,
+        ),
+        (_, Some(keys)) if !keys.problems.is_empty() => Finding::attention(
+            format!("the plugin's config is bad: {}", keys.problems.join("; ")),
+            "correct it in vcluster's values",
+        ),
+        (Handover::WithFallback, _) if configured.as_ref() == Some(rules_in_force.as_ref()?) => {
+            Finding::ok("the plugin's values are current, and the fallback is on")
+        }
+        _ => Finding::attention(
+            "the plugin's config has other rules than the daemon, and the daemon's stay in force even after an uninstall",
+            format!(
+                "{NEW_VALUES}; or, if the daemon is gone for good, run: {}",
+                command_to_remove_rules(&installation.namespace, &installation.vcluster)
+            ),
+        ),
+    };
+    Ok(vec![finding])
+}
+
+/// Has a finding only while a rollout is under way.
+pub async fn rollout(host: &Cluster, Installation { namespace, vcluster, .. }: &Installation) -> Checked {
+    let handovers =
+        handovers(host, &Scope::Namespace(namespace.clone())).await.map_err(|error| error.to_string())?;
+    if handovers.get(&(namespace.clone(), vcluster.clone())) != Some(&Handover::Partial) {
+        return Ok(Vec::new());
+    }
+    let message = "vcluster runs pods with the plugin and without, so status may stand still";
+    Ok(vec![Finding::attention(message, "finish its rollout, or roll it back")])
+}

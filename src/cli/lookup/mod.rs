@@ -1,0 +1,231 @@
+//! From the flags to both clusters. What no flag gives is looked up on the host.
+
+mod installation;
+mod route;
+
+use std::time::Duration;
+
+use tracing::warn;
+
+pub use installation::{Installation, Readable, WorkloadObject, handovers, label};
+
+use super::{Fatal, flags::CommonFlags};
+use crate::{
+    client::{Cluster, ConfigError, NamespacedName, SecretKey, Source},
+    controller::{Config, task::Clusters},
+    leadership::{HandoverFault, LeaseRequest, lease_name},
+    sync::{
+        ApiError, Scope,
+        plan::Rules,
+        pod::{PerSide, Side},
+    },
+};
+
+const POLL: Duration = Duration::from_secs(2);
+
+pub enum LookupError {
+    Retryable(String),
+    Fatal(String),
+}
+
+impl From<ApiError> for LookupError {
+    fn from(error: ApiError) -> Self {
+        let is_fatal = error.is_denied() || error.code() == Some(400);
+        if is_fatal { Self::Fatal(error.to_string()) } else { Self::Retryable(error.to_string()) }
+    }
+}
+
+impl From<ConfigError> for LookupError {
+    fn from(error: ConfigError) -> Self {
+        Self::Fatal(error.0)
+    }
+}
+
+/// What to do while the host is away, or while vcluster's Secret or pod does not exist.
+#[derive(Clone, Copy, PartialEq)]
+pub enum IfAbsent {
+    Fail,
+    Wait,
+}
+
+impl IfAbsent {
+    async fn retry<T>(
+        self,
+        message: &str,
+        attempt: impl AsyncFn() -> Result<T, LookupError>,
+    ) -> Result<T, Fatal> {
+        let mut logged = String::new();
+        loop {
+            match attempt().await {
+                Ok(value) => return Ok(value),
+                Err(LookupError::Retryable(error)) if self == Self::Wait => {
+                    if error != logged {
+                        warn!(error, "{message}");
+                        logged = error;
+                    }
+                    tokio::time::sleep(POLL).await;
+                }
+                Err(LookupError::Retryable(error) | LookupError::Fatal(error)) => return Err(error.into()),
+            }
+        }
+    }
+}
+
+/// Who writes pod status, or why nothing does.
+pub async fn writer(Clusters { api, config }: &Clusters) -> Result<String, LookupError> {
+    match api[Side::Virtual].probe().await {
+        Ok(Some(_)) => {}
+        Ok(None) => return Ok("vcluster, which has not handed over".to_owned()),
+        Err(error) if error.code() >= Some(500) => {
+            return Err(LookupError::Retryable(format!(
+                "{error}; if that lasts, {}",
+                HandoverFault::PluginDead
+            )));
+        }
+        Err(error) => return Err(error.into()),
+    }
+    let (host, Config { namespace, vcluster, .. }) = (&api[Side::Host], config);
+    let (lease, now) = tokio::try_join!(host.lease(namespace, vcluster, LeaseRequest::Get), host.time())?;
+    lease.unwrap_or_default().writer(now).map(ToString::to_string).ok_or_else(|| {
+        LookupError::Retryable(format!(
+            "vcluster has handed pod status over, and nothing writes it: no replica that can write all pods renews \
+             the Lease {namespace}/{}; see the daemon's log, and vcluster's for the fallback",
+            lease_name(vcluster)
+        ))
+    })
+}
+
+impl CommonFlags {
+    fn names_virtual_file(&self) -> bool {
+        self.virtual_kubeconfig.is_some()
+            || (self.virtual_context.is_some() && self.virtual_kubeconfig_secret.is_none())
+    }
+
+    /// The vcluster's name, if the flags give both that and the vcluster's kubeconfig.
+    fn explicit_vcluster(&self) -> Option<&String> {
+        let names_kubeconfig = self.names_virtual_file() || self.virtual_kubeconfig_secret.is_some();
+        if names_kubeconfig { self.vcluster_name.as_ref() } else { None }
+    }
+
+    /// By the flags alone, as the daemon runs.
+    pub async fn open(&self, mut config: Config, if_absent: IfAbsent) -> Result<Clusters, Fatal> {
+        let required = "--vcluster-name is required, and --virtual-kubeconfig or --virtual-kubeconfig-secret";
+        config.vcluster.clone_from(self.explicit_vcluster().ok_or(required)?);
+        let host = self.host.open().await?;
+        config.namespace = self.first_host_namespace().unwrap_or_else(|| host.namespace.clone());
+        config.host_scopes =
+            self.host_scopes().unwrap_or_else(|| vec![Scope::Namespace(config.namespace.clone())]);
+        config.rules = Some(self.rules.over(Rules::default()));
+        self.with_virtual_cluster(host, config, false, if_absent).await
+    }
+
+    /// For the commands that people run.
+    pub async fn find(&self, namespace: Option<&str>, if_absent: IfAbsent) -> Result<Clusters, Fatal> {
+        if namespace.is_none() && self.explicit_vcluster().is_some() {
+            return self.open(Config::default(), if_absent).await;
+        }
+        let (host, installation) = self.locate(namespace, if_absent).await?;
+        let rules = installation.rules().inspect_err(|cause| {
+            warn!(
+                cause,
+                "the rules in force cannot be read; give them with --host-condition, --reserved-condition and --tenant-condition"
+            );
+        });
+        let config = self.config_for(&installation, rules.unwrap_or_default());
+        self.with_virtual_cluster(host, config, true, if_absent).await
+    }
+
+    pub async fn locate(
+        &self,
+        namespace: Option<&str>,
+        if_absent: IfAbsent,
+    ) -> Result<(Cluster, Installation), Fatal> {
+        let host = self.host.open().await?;
+        let namespace = namespace.map(str::to_owned).or_else(|| self.first_host_namespace());
+        let namespace = namespace.unwrap_or_else(|| host.namespace.clone());
+        let (name, may_be_absent) = (self.vcluster_name.as_deref(), self.explicit_vcluster().is_some());
+        let read = async || Installation::read(&host, &namespace, name, may_be_absent).await;
+        let installation = if_absent.retry("waiting for the host", read).await?;
+        Ok((host, installation))
+    }
+
+    /// The flags win over what was found.
+    pub fn config_for(&self, installation: &Installation, rules: Rules) -> Config {
+        Config {
+            vcluster: installation.vcluster.clone(),
+            namespace: installation.namespace.clone(),
+            host_scopes: self.host_scopes().unwrap_or_else(|| installation.host_scopes()),
+            rules: Some(self.rules.over(rules)),
+            ..Config::default()
+        }
+    }
+
+    /// If the vcluster `was_located` on the host, the route to its API is looked up too.
+    pub async fn with_virtual_cluster(
+        &self,
+        host: Cluster,
+        config: Config,
+        was_located: bool,
+        if_absent: IfAbsent,
+    ) -> Result<Clusters, Fatal> {
+        if self.virtual_kubeconfig.is_some() && self.virtual_kubeconfig_secret.is_some() {
+            return Err("give either --virtual-kubeconfig or --virtual-kubeconfig-secret".into());
+        }
+        let virtual_cluster = if self.names_virtual_file() {
+            let kubeconfig = self.virtual_kubeconfig.clone().or_else(|| self.host.host_kubeconfig.clone());
+            Cluster::new(Source { kubeconfig, ..self.virtual_source() }).await?
+        } else {
+            let open = async || self.open_secret(&host, &config, was_located).await;
+            if_absent.retry("waiting for the virtual cluster's kubeconfig", open).await?
+        };
+        let address = |cluster: &Cluster| cluster.server.replace("://localhost:", "://127.0.0.1:");
+        if address(&host) == address(&virtual_cluster) {
+            return Err(Fatal::from(format!(
+                "--host-kubeconfig and --virtual-kubeconfig both lead to {}; point one at the other cluster, \
+                 with --host-context, --virtual-context or --virtual-server if need be",
+                host.server
+            )));
+        }
+        Ok(Clusters { api: PerSide::of(virtual_cluster, host), config })
+    }
+
+    fn virtual_source(&self) -> Source {
+        Source {
+            context: self.virtual_context.clone(),
+            server: self.virtual_server.clone(),
+            tls_server_name: self.virtual_tls_server_name.clone(),
+            direct: self.virtual_no_proxy,
+            ..Source::new(Side::Virtual)
+        }
+    }
+
+    async fn open_secret(
+        &self,
+        host: &Cluster,
+        config: &Config,
+        was_located: bool,
+    ) -> Result<Cluster, LookupError> {
+        let Config { vcluster, namespace, .. } = config;
+        let default = NamespacedName { namespace: namespace.clone(), name: format!("vc-{vcluster}") };
+        let secret = self.virtual_kubeconfig_secret.clone().unwrap_or(default);
+        let flag = format!("--virtual-kubeconfig-secret {secret}");
+        let secret = SecretKey { secret, key: self.virtual_kubeconfig_key.clone() };
+        let text = match host.get_secret(&secret).await {
+            Ok(Some(found)) => secret.text(found).map_err(|keys| {
+                LookupError::Fatal(format!(
+                    "{flag}: it has no such key; give --virtual-kubeconfig-key one of: {keys}"
+                ))
+            }),
+            Ok(None) => Err(LookupError::Retryable(format!(
+                "{flag}: there is no such Secret; vcluster creates vc-<name> once it is up"
+            ))),
+            Err(error) if error.is_denied() => Err(LookupError::Fatal(format!("{flag}: {error}"))),
+            Err(error) => Err(LookupError::Retryable(format!("{flag}: {error}"))),
+        };
+        let source = Source { text: Some(text?), secret: Some(secret), ..self.virtual_source() };
+        if !was_located || self.virtual_server.is_some() {
+            return Ok(Cluster::new(source).await?);
+        }
+        route::find(host, namespace, vcluster, source).await
+    }
+}

@@ -1,0 +1,253 @@
+//! Both clusters read once, and compared by the daemon's own cache, planner and scan.
+//! Pods that do not fit the memory budget together are taken in parts, with one pair of lists for each.
+
+use std::{
+    cell::RefCell,
+    hash::{BuildHasher, RandomState},
+    ops::RangeInclusive,
+};
+
+use futures::future::try_join_all;
+
+use super::lookup::handovers;
+use crate::{
+    client::{NamespacedName, retry_if_throttled},
+    controller::{
+        Config, WatchId,
+        task::{Clusters, now},
+    },
+    report,
+    sync::{
+        ApiError, Scope,
+        engine::{
+            cache::{Cache, Key, PodVersion, RecordState},
+            scan::{Scan, View},
+        },
+        health::{Summary, explain},
+        plan::{Pair, Storable, Subject},
+        pod::{PerSide, Side},
+        text::printable,
+        watch::{Event, PodWatch},
+    },
+};
+
+pub enum Found {
+    /// With the fields and conditions that differ.
+    Pair(Box<Pair>, Vec<Subject>),
+    /// The pod is not synced, which may be by design.
+    Unpaired { by_design: bool, reason: String },
+}
+
+#[derive(Default)]
+pub struct Snapshot {
+    pub summary: Summary,
+    /// The pod that was asked for, if the virtual cluster has it.
+    pub found: Option<Found>,
+    /// Pods that should have a counterpart and have none, however young they are.
+    alone: PerSide<usize>,
+    has_host_pods: bool,
+}
+
+/// The pods whose virtual UID hashes into a range, which is halved whenever they outgrow the budget.
+struct Part {
+    cache: Cache,
+    range: RangeInclusive<u32>,
+    hasher: RandomState,
+    bytes: usize,
+    budget: usize,
+}
+
+impl Part {
+    fn holds(&self, key: &Key) -> bool {
+        self.range.contains(&(self.hasher.hash_one(&key.uid) as u32))
+    }
+
+    fn keep(&mut self, watch: PodWatch, event: &Event) {
+        match event {
+            Event::ListStarted => self.cache.begin_list(watch),
+            Event::Listed(raw) => {
+                let (pod, number) = (raw.to_pod().ok(), raw.version().unwrap_or_default());
+                let put = self.cache.put(
+                    &PodVersion { watch, id: &raw.id, number, pod: pod.as_ref(), deleted: false },
+                    now(),
+                );
+                if !self.holds(&put.key) {
+                    return self.cache.forget(&put.key);
+                }
+                if let Some(why) = put.skip {
+                    report::skipped(watch.side(), &raw.id, why);
+                }
+                // The first pod of a pair is counted twice here, until `make_room` counts again.
+                self.bytes += self.cache.record(&put.key).map_or(0, |record| record.bytes());
+                if self.bytes > self.budget {
+                    self.make_room();
+                }
+            }
+            Event::ListDone => drop(self.cache.end_list(watch, now())),
+            _ => {}
+        }
+    }
+
+    fn make_room(&mut self) {
+        loop {
+            self.bytes = self.cache.records_after(None).map(|(_, record)| record.bytes()).sum();
+            if self.bytes <= self.budget / 10 * 9 || self.cache.records_after(None).nth(1).is_none() {
+                return;
+            }
+            let (start, end) = (*self.range.start(), *self.range.end());
+            if start == end {
+                return;
+            }
+            self.range = start..=start.midpoint(end);
+            let keys = self.cache.records_after(None).map(|(key, _)| key).filter(|key| !self.holds(key));
+            keys.cloned().collect::<Vec<_>>().iter().for_each(|key| self.cache.forget(key));
+        }
+    }
+
+    async fn read(self, clusters: &Clusters) -> Result<Self, ApiError> {
+        let part = RefCell::new(self);
+        let watches = (0..clusters.config.host_scopes.len()).map(PodWatch::Host).chain([PodWatch::Virtual]);
+        let lists = watches.map(async |watch| {
+            clusters.api[watch.side()]
+                .list(&clusters.collection(WatchId::Pods(watch)), |event| {
+                    part.borrow_mut().keep(watch, event)
+                })
+                .await
+        });
+        try_join_all(lists).await?;
+        let mut part = part.into_inner();
+
+        let mut claims = Vec::new();
+        for (key, record) in part.cache.records_after(None) {
+            let RecordState::Pair(pair) = record.state(None, false) else { continue };
+            for name in pair.unresolved_claims() {
+                let read = async || {
+                    clusters.api[Side::Host].claim_virtual_name(&pair.host_pod.id.namespace, &name).await
+                };
+                let virtual_name = retry_if_throttled(read).await?;
+                claims.push((key.clone(), name, virtual_name));
+            }
+        }
+        for (key, name, virtual_name) in claims {
+            part.cache.record_mut(&key).map(|record| record.claims.insert(name, virtual_name));
+        }
+        Ok(part)
+    }
+}
+
+impl Snapshot {
+    pub async fn take(
+        clusters: &Clusters,
+        budget: Option<usize>,
+        wanted: Option<&NamespacedName>,
+        mut visit: impl FnMut(&Pair),
+    ) -> Result<Self, ApiError> {
+        let (mut snapshot, mut storable) = (Self::default(), PerSide::default());
+        let (hasher, budget, mut range) = (RandomState::new(), budget.unwrap_or(usize::MAX), 0..=u32::MAX);
+        let plugin = clusters.api[Side::Virtual].probe().await.unwrap_or_default();
+        loop {
+            let part = Part { cache: Cache::default(), range, hasher: hasher.clone(), bytes: 0, budget };
+            let Part { cache, range: read, .. } = part.read(clusters).await?;
+            let mut scan = Scan::new(&cache, storable);
+            let view = View {
+                cache: &cache,
+                writers: None,
+                rules: clusters.config.rules.as_ref(),
+                beside_vcluster: plugin.is_some(),
+                virtual_scheduler: plugin.is_some_and(|plugin| plugin.virtual_scheduler),
+                now: now(),
+            };
+            snapshot.summary.merge(
+                std::iter::repeat_with(|| scan.step(&view)).flatten().next().unwrap_or_default().summary,
+            );
+            storable = scan.storable().clone();
+            for (key, record) in cache.records_after(None) {
+                let state = record.state(None, view.beside_vcluster);
+                snapshot.count(&state, &view, &mut visit);
+                snapshot.has_host_pods |= record.cached(Side::Host).is_some();
+                let is_wanted =
+                    wanted.is_some_and(|pod| (&pod.namespace, &pod.name) == (&key.namespace, &key.name));
+                if is_wanted && record.cached(Side::Virtual).is_some() {
+                    snapshot.found = Some(explain(state, &view, &storable));
+                }
+            }
+            let Some(next) = read.end().checked_add(1) else { return Ok(snapshot) };
+            range = next..=next.saturating_add(read.end() - read.start());
+        }
+    }
+
+    fn count(&mut self, state: &RecordState, view: &View, visit: &mut impl FnMut(&Pair)) {
+        match state {
+            RecordState::Pair(pair) => visit(pair),
+            RecordState::VirtualOnly(pod) if pod.is_terminating() || pod.status.is_finished() => {}
+            RecordState::VirtualOnly(pod)
+                if explain::why_unscheduled(pod, view.virtual_scheduler).is_none() =>
+            {
+                self.alone[Side::Virtual] += 1
+            }
+            RecordState::HostOnly { terminating: false } => self.alone[Side::Host] += 1,
+            _ => {}
+        }
+    }
+
+    /// With no pair at all, the flags more likely name two clusters that have nothing to do with each other.
+    pub async fn check_match(&self, clusters: &Clusters) -> Result<(), String> {
+        let Clusters { api, config: Config { vcluster, namespace, host_scopes, .. } } = clusters;
+        if self.summary.pairs + self.summary.skipped > 0 {
+            return Ok(());
+        }
+        if self.alone[Side::Host] > 0 {
+            return Err(format!(
+                "none of the {} host pods of {vcluster} belongs to a pod in the virtual cluster at {}; \
+                 is that another vcluster? Check --virtual-kubeconfig and --virtual-context",
+                self.alone[Side::Host],
+                api[Side::Virtual].server
+            ));
+        }
+        if self.has_host_pods {
+            return Ok(());
+        }
+        let home = Scope::Namespace(namespace.clone());
+        let found = handovers(&api[Side::Host], &home).await.unwrap_or_default();
+        let names: Vec<_> = found.into_keys().map(|(_, name)| name).collect();
+        let has_pods = self.alone[Side::Virtual] > 0;
+        match (names.contains(vcluster), names.first()) {
+            (true, _) if has_pods && !home.is_within(host_scopes) => Err(format!(
+                "the virtual cluster has pods, but the host namespaces that were given have none of {vcluster}; \
+                 did you mean --host-namespace {namespace}?"
+            )),
+            (false, Some(other)) => Err(format!(
+                "the namespace {namespace} has no vcluster {vcluster}; did you mean --vcluster-name {}?",
+                printable(other)
+            )),
+            (false, None) if has_pods => Err(format!(
+                "the virtual cluster has pods, but {namespace} on the host has none of a vcluster {vcluster}; \
+                 check --vcluster-name, and -n or --host-namespace. `list -A` shows all vclusters"
+            )),
+            _ => Ok(()),
+        }
+    }
+}
+
+fn explain(state: RecordState, view: &View, storable: &PerSide<Storable>) -> Found {
+    let (by_design, reason) = match state {
+        RecordState::Pair(pair) => {
+            let updates = Side::BOTH.map(|side| pair.plan(side, view.rules, &storable[side]));
+            let subjects = updates.into_iter().flatten().flat_map(|update| update.subjects).collect();
+            return Found::Pair(pair, subjects);
+        }
+        RecordState::AnotherControllers => {
+            (true, "another controller syncs this pod (vcluster.loft.sh/controlled-by)".to_owned())
+        }
+        RecordState::VirtualOnly(pod)
+            if let Some(reason) = explain::why_unscheduled(&pod, view.virtual_scheduler) =>
+        {
+            (true, reason)
+        }
+        RecordState::Skipped => {
+            (false, "this pod is skipped: it is too large, or cannot be decoded".to_owned())
+        }
+        _ => (false, "no host pod belongs to this pod".to_owned()),
+    };
+    Found::Unpaired { by_design, reason }
+}

@@ -1,0 +1,139 @@
+//! One request as a value, and the collection of objects that it is about.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::{Method, header};
+use kube::{Resource, client::Body};
+use serde::Serialize;
+
+use crate::sync::{
+    Failure, Scope, Verb,
+    pod::{FIELD_MANAGER, Json},
+    watch::Request,
+};
+
+pub const TIMEOUT: Duration = Duration::from_secs(10);
+
+#[derive(Clone, Debug)]
+pub struct Call {
+    pub(super) verb: Verb,
+    /// What an error message names.
+    pub(super) resource: String,
+    path: String,
+    body: Bytes,
+    pub(super) timeout: Duration,
+}
+
+impl Call {
+    pub fn new(verb: Verb, resource: &str, path: impl Into<String>) -> Self {
+        Self { verb, resource: resource.to_owned(), path: path.into(), body: Bytes::new(), timeout: TIMEOUT }
+    }
+
+    /// The same call on the `status` subresource.
+    pub fn status(self) -> Self {
+        Self { resource: self.resource + "/status", path: self.path + "/status", ..self }
+    }
+
+    pub fn with(self, body: &impl Serialize) -> Self {
+        self.with_text(Json::of(body).text().to_owned())
+    }
+
+    pub fn with_text(self, body: String) -> Self {
+        // Unknown fields are expected, and checking for them costs the server a second decode.
+        let mut path = format!("{}?fieldManager={FIELD_MANAGER}&fieldValidation=Ignore", self.path);
+        // An apply would conflict with our own patches and with merged records, which count as other managers.
+        if self.verb == Verb::Apply {
+            path += "&force=true";
+        }
+        Self { path, body: body.into(), ..self }
+    }
+
+    pub fn within(self, timeout: Duration) -> Self {
+        Self { timeout, ..self }
+    }
+
+    pub(super) fn request(&self) -> Result<http::Request<Body>, Failure> {
+        let (method, content_type) = match self.verb {
+            Verb::Get | Verb::List | Verb::Watch => (Method::GET, "application/json"),
+            Verb::Create => (Method::POST, "application/json"),
+            Verb::Update => (Method::PUT, "application/json"),
+            Verb::JsonPatch => (Method::PATCH, "application/json-patch+json"),
+            Verb::Apply => (Method::PATCH, "application/apply-patch+yaml"),
+        };
+        http::Request::builder()
+            .method(method)
+            .uri(&self.path)
+            .header(header::CONTENT_TYPE, content_type)
+            .header(header::ACCEPT, "application/json, */*")
+            .header(header::USER_AGENT, concat!("pod-status-syncer/", env!("CARGO_PKG_VERSION")))
+            .body(Body::from(self.body.clone()))
+            .map_err(|error| Failure::Unreachable(error.to_string()))
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Collection {
+    pub(super) resource: String,
+    path: String,
+    /// A query parameter: a label selector or a field selector.
+    selector: Option<(&'static str, String)>,
+}
+
+impl Collection {
+    pub fn of<K: Resource<DynamicType = ()>>(scope: &Scope) -> Self {
+        Self { resource: K::plural(&()).into(), path: K::url_path(&(), scope.namespace()), selector: None }
+    }
+
+    pub fn inside<K: Resource<DynamicType = ()>>(namespace: &str) -> Self {
+        Self::of::<K>(&Scope::Namespace(namespace.to_owned()))
+    }
+
+    pub fn labels(self, selector: impl Into<String>) -> Self {
+        Self { selector: Some(("labelSelector", selector.into())), ..self }
+    }
+
+    pub fn fields(self, selector: impl Into<String>) -> Self {
+        Self { selector: Some(("fieldSelector", selector.into())), ..self }
+    }
+
+    /// With this selector, rights that name the one object are enough to list and watch it.
+    pub fn named(self, name: &str) -> Self {
+        self.fields(format!("metadata.name={name}"))
+    }
+
+    /// A call about one object.
+    pub fn call(&self, verb: Verb, name: &str) -> Call {
+        Call::new(verb, &self.resource, format!("{}/{name}", self.path))
+    }
+
+    pub fn create(&self, object: &impl Serialize) -> Call {
+        Call::new(Verb::Create, &self.resource, &self.path).with(object)
+    }
+
+    pub(super) fn list_or_watch(&self, request: &Request) -> Call {
+        let mut query = form_urlencoded::Serializer::new(String::new());
+        query.extend_pairs(&self.selector);
+        let verb = match request {
+            Request::List { limit, token } => {
+                query.append_pair("limit", &limit.to_string());
+                if !token.is_empty() {
+                    query.append_pair("continue", token);
+                }
+                Verb::List
+            }
+            Request::Version => {
+                query.append_pair("limit", "1");
+                Verb::List
+            }
+            Request::Watch { from, seconds } => {
+                query.extend_pairs([("watch", "true"), ("allowWatchBookmarks", "true")]);
+                query.append_pair("timeoutSeconds", &seconds.to_string());
+                query.append_pair("resourceVersion", &from.to_string());
+                Verb::Watch
+            }
+        };
+        Call::new(verb, &self.resource, format!("{}?{}", self.path, query.finish()))
+            .within(request.timeouts().0)
+    }
+}

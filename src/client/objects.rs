@@ -1,0 +1,142 @@
+//! The requests about single objects. `Ok(None)` stands for an object that does not exist.
+
+use std::time::Duration;
+
+use k8s_openapi::{
+    api::{apps::v1 as apps, coordination::v1 as coordination, core::v1 as core},
+    apimachinery::pkg::apis::meta::v1::APIGroup,
+};
+use kube::core::PartialObjectMeta;
+use serde::Deserialize;
+
+use super::{Call, Cluster, Collection};
+use crate::{
+    leadership::{Lease, LeaseRequest, PROBE_TIMEOUT, ProbeReply, lease_name},
+    sync::{
+        ApiError, Failure, Verb,
+        plan::Patch,
+        pod::{MANAGED_BY, OBJECT_NAME, Pod, PodId},
+    },
+};
+
+pub const PROBE_PATH: &str = "/pod-status-syncer/handover";
+const LEASE_TIMEOUT: Duration = Duration::from_secs(4);
+
+/// The value of the label `release` on all that our chart makes. vcluster rewrites that key on tenants' objects.
+pub fn chart_release(vcluster: &str) -> String {
+    format!("{vcluster}-syncer")
+}
+
+/// `custom` replaces the labels that vcluster's chart gives its pods.
+pub fn control_plane_selector(vcluster: &str, custom: Option<&str>) -> String {
+    let labels = custom.map_or_else(|| format!("app=vcluster,release={vcluster}"), str::to_owned);
+    // Tenant pods keep their labels, and must not pass for the control plane.
+    format!("{labels},{MANAGED_BY}!={vcluster}")
+}
+
+/// What runs vcluster's pods, by name.
+#[derive(Clone, Debug, PartialEq, strum::Display)]
+pub enum Workload {
+    #[strum(to_string = "statefulset or deployment {0}")]
+    Either(String),
+    #[strum(to_string = "statefulset {0}")]
+    StatefulSet(String),
+    #[strum(to_string = "deployment {0}")]
+    Deployment(String),
+}
+
+/// Turns "not found" into `None`.
+pub fn optional<T>(result: Result<T, ApiError>) -> Result<Option<T>, ApiError> {
+    result.map(Some).or_else(|error| if error.is_not_found() { Ok(None) } else { Err(error) })
+}
+
+impl Call {
+    pub fn get_pod(namespace: &str, name: &str) -> Self {
+        Collection::inside::<core::Pod>(namespace).call(Verb::Get, name)
+    }
+
+    pub fn patch_status(pod: &PodId, patch: Patch) -> Self {
+        Collection::inside::<core::Pod>(&pod.namespace)
+            .call(patch.verb, &pod.name)
+            .status()
+            .with_text(patch.body)
+    }
+}
+
+impl Cluster {
+    pub async fn fetch_pod(&self, call: &Call) -> Result<Box<Pod>, ApiError> {
+        Pod::decode(&self.send(call).await?).map(Box::new).map_err(|_| self.error(call, Failure::Malformed))
+    }
+
+    pub async fn get_pod(&self, namespace: &str, name: &str) -> Result<Option<Box<Pod>>, ApiError> {
+        optional(self.fetch_pod(&Call::get_pod(namespace, name)).await)
+    }
+
+    /// The name that a host's resource claim has in the virtual cluster, if it has one.
+    pub async fn claim_virtual_name(&self, namespace: &str, name: &str) -> Result<Option<String>, ApiError> {
+        // The group has had another version in almost every release.
+        const GROUP: &str = "/apis/resource.k8s.io";
+        let group: Option<APIGroup> =
+            optional(self.fetch(&Call::new(Verb::Get, "resourceclaims", GROUP)).await)?;
+        let Some(preferred) = group.and_then(|group| group.preferred_version) else { return Ok(None) };
+        let path = format!("{GROUP}/{}/namespaces/{namespace}/resourceclaims/{name}", preferred.version);
+        let claim: Option<PartialObjectMeta> =
+            optional(self.fetch(&Call::new(Verb::Get, "resourceclaims", path)).await)?;
+        Ok(claim.and_then(|claim| claim.metadata.annotations?.remove(OBJECT_NAME)))
+    }
+
+    pub async fn lease(
+        &self,
+        namespace: &str,
+        vcluster: &str,
+        request: LeaseRequest,
+    ) -> Result<Option<Box<Lease>>, ApiError> {
+        let (leases, name) = (Collection::inside::<coordination::Lease>(namespace), lease_name(vcluster));
+        let call = match request {
+            LeaseRequest::Get => {
+                return optional(self.fetch(&leases.call(Verb::Get, &name).within(LEASE_TIMEOUT)).await);
+            }
+            LeaseRequest::Create(mut lease) => {
+                lease.metadata.name = Some(name);
+                leases.create(&lease)
+            }
+            LeaseRequest::Update(lease) => leases.call(Verb::Update, &name).with(&lease),
+        };
+        self.fetch(&call.within(LEASE_TIMEOUT)).await
+    }
+
+    /// Asks a vcluster whether it has the plugin. The parameter says that the asker writes only with the Lease.
+    pub async fn probe(&self) -> ProbeReply {
+        let call = Call::new(Verb::Get, PROBE_PATH, format!("{PROBE_PATH}?lease=true")).within(PROBE_TIMEOUT);
+        match self.send(&call).await {
+            Ok(body) => Ok(Some(serde_json::from_slice(&body).unwrap_or_default())),
+            Err(error) if matches!(error.code(), Some(403 | 404)) => Ok(None),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// How many replicas the workload is to have.
+    pub async fn replicas(&self, namespace: &str, workload: &Workload) -> Result<Option<usize>, ApiError> {
+        #[derive(Deserialize)]
+        struct Scaled {
+            spec: ScaleSpec,
+        }
+        #[derive(Deserialize)]
+        struct ScaleSpec {
+            replicas: Option<usize>,
+        }
+        let stateful_set = |name| Collection::inside::<apps::StatefulSet>(namespace).call(Verb::Get, name);
+        let deployment = |name| Collection::inside::<apps::Deployment>(namespace).call(Verb::Get, name);
+        let calls = match workload {
+            Workload::Either(name) => vec![stateful_set(name), deployment(name)],
+            Workload::StatefulSet(name) => vec![stateful_set(name)],
+            Workload::Deployment(name) => vec![deployment(name)],
+        };
+        for call in calls {
+            if let Some(Scaled { spec }) = optional(self.fetch(&call).await)? {
+                return Ok(Some(spec.replicas.unwrap_or(1)));
+            }
+        }
+        Ok(None)
+    }
+}

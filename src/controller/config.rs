@@ -1,0 +1,105 @@
+//! All that a controller is told. The daemon's flags fill it, and so does the plugin's `config`.
+
+use std::time::Duration;
+
+use clap::{Args, builder::BoolishValueParser};
+
+use super::parse;
+use crate::{
+    client::{Workload, control_plane_selector},
+    leadership::Identity,
+    sync::{Scope, duration, plan::Rules},
+};
+
+#[derive(Args, Clone, Debug, PartialEq)]
+pub struct Config {
+    /// Write without the hand-over: you state that nothing else copies pod status
+    #[arg(long, value_parser = BoolishValueParser::new())]
+    pub sole_writer: bool,
+
+    /// Log what would be written, and write nothing at all
+    #[arg(long, value_parser = BoolishValueParser::new())]
+    pub dry_run: bool,
+
+    /// With --sole-writer, write only while holding the Lease, so that several replicas can run; other daemons always do
+    #[arg(long, value_parser = BoolishValueParser::new())]
+    pub leader_elect: bool,
+
+    /// The time between two refreshes
+    #[arg(long, value_name = "DURATION", default_value = "1m", value_parser = duration::parse)]
+    pub refresh_interval: Duration,
+
+    /// How many writes may be under way at once, in each direction
+    #[arg(long, value_name = "N", default_value_t = Self::default().workers, value_parser = parse::workers)]
+    pub workers: u16,
+
+    /// How many requests about single pods the host may get a second
+    #[arg(long, value_name = "N", default_value_t = Self::default().host_qps, value_parser = parse::requests)]
+    pub host_qps: u32,
+
+    /// How many such requests the host may get at once, after a quiet spell
+    #[arg(long, value_name = "N", default_value_t = Self::default().host_burst, value_parser = parse::requests)]
+    pub host_burst: u32,
+
+    /// A PodStatusSync on the host to report to
+    #[arg(long, value_name = "NAME", value_parser = parse::name)]
+    pub status_resource: Option<String>,
+
+    #[arg(skip)]
+    pub identity: Identity,
+    #[arg(skip)]
+    pub vcluster: String,
+    /// Where vcluster runs on the host. The Lease and the PodStatusSync are there too.
+    #[arg(skip)]
+    pub namespace: String,
+    #[arg(skip)]
+    pub host_scopes: Vec<Scope>,
+    /// `None` if a rule in the plugin's `config` is bad, since to go on without that rule could drop a guard.
+    #[arg(skip)]
+    pub rules: Option<Rules>,
+    /// Set for the fallback. A daemon learns this from the probe.
+    #[arg(skip)]
+    pub virtual_scheduler: bool,
+    /// The labels of vcluster's pods, if they are not those that its chart gives them.
+    #[arg(skip)]
+    pub custom_selector: Option<String>,
+    #[arg(skip)]
+    pub custom_workload: Option<Workload>,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            sole_writer: false,
+            dry_run: false,
+            leader_elect: false,
+            refresh_interval: Duration::from_secs(60),
+            workers: 16,
+            host_qps: 100,
+            host_burst: 1000,
+            status_resource: None,
+            identity: Identity::default(),
+            vcluster: String::new(),
+            namespace: String::new(),
+            host_scopes: Vec::new(),
+            rules: Some(Rules::default()),
+            virtual_scheduler: false,
+            custom_selector: None,
+            custom_workload: None,
+        }
+    }
+}
+
+impl Config {
+    pub fn uses_lease(&self) -> bool {
+        self.leader_elect || !self.sole_writer
+    }
+
+    pub fn control_plane_selector(&self) -> String {
+        control_plane_selector(&self.vcluster, self.custom_selector.as_deref())
+    }
+
+    pub fn control_plane_workload(&self) -> Workload {
+        self.custom_workload.clone().unwrap_or_else(|| Workload::Either(self.vcluster.clone()))
+    }
+}

@@ -1,0 +1,128 @@
+//! What a controller reports of itself: its standing at each change, and the summary at each refresh.
+
+use std::time::Instant;
+
+use super::{
+    Controller, Effect, Lifecycle,
+    refresher::{Due, Headline, Progress},
+};
+use crate::{
+    leadership::Guard,
+    report::{NAMESPACES_MISSING, Refresh, Report, Standing},
+    sync::{
+        Now,
+        engine::scan::{Findings, IN_TRANSIT},
+        health::{Mode, Reason, RefreshResult, TenantEvent, Verdict},
+        watch::Watcher,
+    },
+};
+
+impl Controller {
+    pub(super) fn report_standing(&mut self, now: Instant, effects: &mut Vec<Effect>) {
+        if matches!(self.lifecycle, Lifecycle::Releasing(_)) {
+            return;
+        }
+        let (situation, guard) = (self.situation(now), self.leadership.guard.as_ref());
+        let standing = Standing {
+            mode: self.leadership.mode(&situation),
+            state: self.leadership.state(&situation),
+            fault: guard.and_then(Guard::fault),
+            misses_namespaces: guard.is_some_and(Guard::misses_namespaces),
+            sees_no_control_plane: self.control_plane_pods() == Some(0),
+        };
+        if self.reported.as_ref() != Some(&standing) {
+            let before = self.reported.replace(standing.clone());
+            effects.push(Effect::Report(Report::Standing { before, now: standing }));
+        }
+    }
+
+    /// How many pods vcluster has, once the plugin has answered.
+    fn control_plane_pods(&self) -> Option<usize> {
+        self.leadership.guard.as_ref()?.pod_count_once_answered()
+    }
+
+    /// What keeps sync from working, whatever the pods look like.
+    fn obstacle(&self) -> Option<Verdict> {
+        let guard = self.leadership.guard.as_ref();
+        if let Some((index, error)) = self.watchers.forbidden_namespace() {
+            let namespace = self.config.host_scopes[index].name();
+            return Some(Verdict::new(
+                Reason::AccessDenied,
+                format!("pods in {namespace} are not synced: {error}"),
+            ));
+        }
+        let error = (self.watchers.iter().find_map(Watcher::error))
+            .or_else(|| guard?.control_plane.watcher.error())
+            .or_else(|| Some(guard?.probe_failure()?.0))
+            .or(self.leadership.elector.error.as_ref());
+        if let Some(error) = error {
+            Some(Verdict::new(Reason::cannot_read(error), error.to_string()))
+        } else if !self.watchers.have_synced() {
+            Some(Verdict::new(Reason::Starting, "listing pods"))
+        } else if let Some(fault) = guard?.fault() {
+            let reason = if guard?.plugin_is_dead() { Reason::PluginDead } else { Reason::HandoverMissing };
+            Some(Verdict::new(reason, fault.to_string()))
+        } else if guard?.misses_namespaces() {
+            Some(Verdict::new(Reason::NamespacesMissing, NAMESPACES_MISSING))
+        } else {
+            None
+        }
+    }
+
+    pub(super) fn advance_refresh(&mut self, now: Now, effects: &mut Vec<Effect>) {
+        let Some(Standing { mode, state, .. }) = self.reported else { return };
+        let progress = Progress {
+            headline: (mode, self.obstacle().map(|obstacle| obstacle.reason), state),
+            watches_are_live: self.watchers.all_live(),
+            queues_are_empty: self.queues_are_empty(),
+        };
+        match self.refresher.poll(&progress, now.instant) {
+            Some(Due::Relist) => {
+                effects.push(Effect::Report(Report::Relisting));
+                for (_, watcher) in self.watchers.iter_mut() {
+                    watcher.relist();
+                }
+                if let Some(guard) = &mut self.leadership.guard {
+                    guard.control_plane.watcher.relist();
+                }
+            }
+            Some(Due::Scan) => self.refresher.scan = Some(self.engine.begin_scan()),
+            None => {
+                let Some(mut scan) = self.refresher.scan.take() else { return };
+                let (engine, context) = self.engine(now);
+                // Half a list would show pods as missing.
+                let has_synced = context.watchers.have_synced();
+                match if has_synced {
+                    engine.step_scan(&mut scan, &context)
+                } else {
+                    Some(Findings::default())
+                } {
+                    Some(findings) => effects.push(self.conclude_refresh(findings, progress.headline, now)),
+                    None => self.refresher.scan = Some(scan),
+                }
+            }
+        }
+    }
+
+    fn conclude_refresh(&mut self, mut findings: Findings, headline: Headline, now: Now) -> Effect {
+        let (mode, _, state) = headline;
+        // Nothing will end the drift that a dry run finds.
+        let lasting = if mode == Mode::DryRun { IN_TRANSIT } else { self.refresher.lasting_drift() };
+        findings.summary.control_plane_pods = self.control_plane_pods().and_then(|pods| pods.try_into().ok());
+        let verdict = self.obstacle().unwrap_or_else(|| findings.verdict(lasting));
+        let (engine, context) = self.engine(now);
+        engine.heal(&mut findings, mode != Mode::Standby, &context);
+
+        let Findings { summary, mut tenant_events, .. } = findings;
+        // A pod that is missing from a cache that is behind or partial may well exist.
+        if mode != Mode::Writing || !self.watchers.all_live() {
+            tenant_events.clear();
+        } else if self.leadership.may_miss_host_pods(&self.watchers) {
+            tenant_events.retain(|(_, event)| *event != TenantEvent::HostPodMissing);
+        }
+        let id = self.refresher.finish(headline, now.instant);
+        let interval = self.refresher.interval();
+        let result = RefreshResult { id, summary, verdict, state, time: now.wall, interval };
+        Effect::Report(Report::Refreshed(Box::new(Refresh { result, mode, tenant_events })))
+    }
+}

@@ -1,0 +1,120 @@
+//! What vcluster's own pods say about who may be writing pod status.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::sync::{
+    Scope,
+    pod::{ContainerStatus, Pod, RawObject},
+};
+
+/// The plugin's name in vcluster's values, and so the name of its init container.
+pub const PLUGIN_NAME: &str = "pod-status-syncer";
+/// The flag of `plugin install` that switches the fallback on.
+pub const FALLBACK_FLAG: &str = "--fallback";
+/// With namespace sync, the plugin lists the host namespaces of its vcluster in this annotation on vcluster's pod.
+pub const HOST_NAMESPACES: &str = "pod-status-syncer.dev/host-namespaces";
+
+/// The reasons for which a container waits that was never created, and will not be until someone acts.
+const STUCK: [&str; 5] = [
+    "ErrImagePull",
+    "ImagePullBackOff",
+    "ErrImageNeverPull",
+    "InvalidImageName",
+    "CreateContainerConfigError",
+];
+
+/// How far a vcluster, or one of its pods, has left pod status to us. The names are part of `list`'s output.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, strum::IntoStaticStr)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
+pub enum Handover {
+    /// Stock vcluster syncs status itself.
+    None,
+    /// Some of vcluster's pods have the plugin, and some do not.
+    Partial,
+    Plugin,
+    WithFallback,
+}
+
+impl Handover {
+    /// `None` if none of the pods can run.
+    pub fn of_pods<'a>(pods: impl IntoIterator<Item = &'a ControlPlanePod>) -> Option<Self> {
+        pods.into_iter().filter_map(|pod| pod.handover).reduce(|one, other| match (one, other) {
+            (Self::None, Self::None) => Self::None,
+            (Self::None | Self::Partial, _) | (_, Self::None | Self::Partial) => Self::Partial,
+            (Self::Plugin, Self::Plugin) => Self::Plugin,
+            _ => Self::WithFallback,
+        })
+    }
+
+    /// `plugin_args` are those of the plugin's init container, if the pod has one.
+    pub fn of_pod(plugin_args: Option<&[String]>) -> Self {
+        match plugin_args {
+            Some(args) if args.iter().any(|arg| arg == FALLBACK_FLAG) => Self::WithFallback,
+            Some(_) => Self::Plugin,
+            None => Self::None,
+        }
+    }
+}
+
+pub struct ControlPlanePod {
+    /// `None` if the pod cannot run. Once it can, that shows here seconds before vcluster is up.
+    pub handover: Option<Handover>,
+    /// The pod has the plugin, and its vcluster puts pods in a host namespace that is not watched.
+    pub uses_unwatched_namespace: bool,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Manifest {
+    metadata: Metadata,
+    spec: Spec,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Metadata {
+    annotations: BTreeMap<String, String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Spec {
+    init_containers: Vec<InitContainer>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct InitContainer {
+    name: String,
+    args: Vec<String>,
+}
+
+impl ControlPlanePod {
+    /// A pod that cannot be decoded counts as a stock pod that runs.
+    pub fn of(raw: &RawObject, watched: &[Scope]) -> Self {
+        let Manifest { metadata, spec } = serde_json::from_slice(raw.json).unwrap_or_default();
+        if raw.to_pod().is_ok_and(|pod| !can_run(&pod)) {
+            return Self { handover: None, uses_unwatched_namespace: false };
+        }
+        let plugin = spec.init_containers.iter().find(|container| container.name == PLUGIN_NAME);
+        let used = metadata.annotations.get(HOST_NAMESPACES).unwrap_or(&raw.id.namespace);
+        let all_are_watched = used.split(',').all(|name| Scope::named(name).is_within(watched));
+        Self {
+            handover: Some(Handover::of_pod(plugin.map(|plugin| &plugin.args[..]))),
+            uses_unwatched_namespace: plugin.is_some() && !all_are_watched,
+        }
+    }
+}
+
+fn can_run(pod: &Pod) -> bool {
+    let init: Vec<ContainerStatus> = pod.status.field("initContainerStatuses").unwrap_or_default();
+    let main: Vec<ContainerStatus> = pod.status.field("containerStatuses").unwrap_or_default();
+    let is_stuck = |container: &ContainerStatus| {
+        container.state.waiting.as_ref().is_some_and(|waiting| STUCK.contains(&&*waiting.reason))
+    };
+    let never_started = main.iter().all(|container| container.state.waiting.is_some());
+    pod.bound && !pod.status.is_finished() && !(never_started && init.iter().chain(&main).any(is_stuck))
+}

@@ -1,0 +1,66 @@
+use crate::{
+    leadership::{Caches::*, Evidence::*, Handover, Role::*, Writer::*, tables},
+    sync::health::{Mode, State},
+};
+
+#[test]
+fn only_a_synced_leader_with_a_confirmed_hand_over_writes() {
+    let rows = [
+        // Caches, dry run, leads, evidence. `None` stands for any value.
+        (Cold, None, None, None, Mode::Cold),
+        (Listing, None, None, None, Mode::Starting),
+        (Synced, Some(true), None, None, Mode::DryRun),
+        (Synced, Some(false), Some(false), None, Mode::Standby),
+        (Synced, Some(false), Some(true), Some(Refuted), Mode::Observing),
+        (Synced, Some(false), Some(true), Some(Unconfirmed), Mode::Paused),
+        (Synced, Some(false), Some(true), Some(Confirmed), Mode::Writing),
+    ];
+    let mut cases = 0;
+    for (caches, dry_run, leads, evidence, expected) in rows {
+        for dry_run in any(dry_run, &[false, true]) {
+            for leads in any(leads, &[false, true]) {
+                for evidence in any(evidence, &[Confirmed, Unconfirmed, Refuted]) {
+                    let case = (caches, dry_run, leads, evidence);
+                    assert_eq!(tables::mode(caches, dry_run, leads, evidence), expected, "{case:?}");
+                    cases += 1;
+                }
+            }
+        }
+    }
+    assert_eq!(cases, 3 * 2 * 2 * 3);
+}
+
+#[test]
+fn status_is_frozen_only_after_a_hand_over_and_with_no_writer() {
+    let handed_over = [Handover::Plugin, Handover::WithFallback];
+    let all = [Handover::None, Handover::Partial, Handover::Plugin, Handover::WithFallback];
+    let writers = [Nobody, Known(Daemon), Known(Fallback), Rival(Daemon), Rival(Fallback)];
+    let rows = [
+        (true, &all[..], None, State::ScaledToZero),
+        (false, &[Handover::None], None, State::NotAdopted),
+        (false, &[Handover::Partial], None, State::RollingOut),
+        (false, &handed_over, Some(Known(Daemon)), State::Syncing),
+        (false, &handed_over, Some(Known(Fallback)), State::Fallback),
+        (false, &handed_over, Some(Rival(Fallback)), State::Fallback),
+        (false, &handed_over, Some(Rival(Daemon)), State::Standby),
+        (false, &handed_over, Some(Nobody), State::Frozen),
+    ];
+    let mut cases = 0;
+    for (is_scaled_to_zero, handovers, writer, expected) in rows {
+        for handover in handovers {
+            for writer in any(writer, &writers) {
+                assert_eq!(
+                    tables::state(is_scaled_to_zero, *handover, writer),
+                    expected,
+                    "{handover:?} {writer:?}"
+                );
+                cases += 1;
+            }
+        }
+    }
+    assert_eq!(cases, 2 * 4 * 5);
+}
+
+fn any<T: Copy>(one: Option<T>, all: &[T]) -> Vec<T> {
+    one.map_or_else(|| all.to_vec(), |one| vec![one])
+}

@@ -1,0 +1,101 @@
+//! Passes each report on to the log, the metrics, the Events and the PodStatusSync.
+
+use std::{
+    cell::{Cell, RefCell},
+    sync::Arc,
+};
+
+use tokio::sync::{Notify, watch};
+
+use super::{Metrics, Report, events::Recorder, publisher::Publisher, repeats::Repeats};
+use crate::{
+    client::Cluster,
+    leadership::{Identity, Role},
+    sync::{
+        Now, Scope,
+        engine::PodReport,
+        health::{Mode, ReconcileRequest, RefreshResult, TenantEvent},
+        plan::Rules,
+        pod::{PerSide, Side},
+    },
+};
+
+/// What the reports speak of.
+pub struct Subjects<'a> {
+    pub api: &'a PerSide<Cluster>,
+    pub vcluster: &'a str,
+    pub namespace: &'a str,
+    pub host_scopes: &'a [Scope],
+    pub identity: &'a Identity,
+    pub control_plane_selector: String,
+}
+
+pub struct Reporter<'a> {
+    pub(super) subjects: Subjects<'a>,
+    /// The fallback learns its rules only when it warms up.
+    pub(super) rules: RefCell<Option<Rules>>,
+    pub(super) metrics: Arc<Metrics>,
+    pub(super) repeats: Repeats,
+    warming_up: Notify,
+    events: Recorder,
+    results: watch::Sender<Option<RefreshResult>>,
+    requests: watch::Sender<ReconcileRequest>,
+    leads: Cell<bool>,
+}
+
+impl<'a> Reporter<'a> {
+    pub fn new(subjects: Subjects<'a>, rules: Option<Rules>, metrics: Arc<Metrics>) -> Self {
+        metrics.attach(&subjects);
+        let (repeats, warming_up, events, results, requests, leads) = Default::default();
+        Self { subjects, rules: rules.into(), metrics, repeats, warming_up, events, results, requests, leads }
+    }
+
+    pub fn reconcile_requests(&self) -> watch::Receiver<ReconcileRequest> {
+        self.requests.subscribe()
+    }
+
+    /// After each turn of the controller.
+    pub fn observe(&self, leads: bool, queue_depth: PerSide<usize>, now: Now) {
+        self.leads.set(leads);
+        self.metrics.observe(&queue_depth, now.instant);
+    }
+
+    pub fn report(&self, report: Report) {
+        self.metrics.count(&report);
+        self.log(&report);
+        match report {
+            Report::Pod(PodReport::StrandedPodEnded(pod)) => self.events.once(pod, TenantEvent::Stranded),
+            Report::Pod(PodReport::ConditionsRefused { key, refusals, .. }) => {
+                let types = refusals.into_iter().map(|refusal| refusal.type_).collect();
+                self.events.once(key, TenantEvent::ConditionsRefused(types));
+            }
+            Report::WarmingUp { rules, .. } => {
+                self.rules.replace(rules);
+                self.warming_up.notify_one();
+            }
+            Report::Refreshed(refresh) => {
+                self.events.lasting(refresh.tenant_events, refresh.result.interval);
+                // What a replica found as a standby must not be published once it leads.
+                let is_outdated = matches!(refresh.mode, Mode::Starting | Mode::Standby);
+                self.results.send_replace(if is_outdated { None } else { Some(refresh.result) });
+            }
+            _ => {}
+        }
+    }
+
+    /// Runs for ever.
+    pub async fn run(&self, status_resource: Option<&str>) {
+        let Subjects { api, namespace, identity, .. } = self.subjects;
+        let publish = async {
+            let Some(name) = status_resource else { return };
+            // A cold fallback keeps no watch but the Lease's.
+            if identity.role == Role::Fallback {
+                self.warming_up.notified().await;
+            }
+            let publisher =
+                Publisher { host: &api[Side::Host], namespace, name, identity, repeats: &self.repeats };
+            publisher.run(&self.requests, self.results.subscribe(), || self.leads.get()).await;
+        };
+        tokio::join!(self.events.run(&api[Side::Virtual]), publish);
+    }
+}

@@ -1,0 +1,59 @@
+//! The probe, which anyone who can reach vcluster can ask.
+
+use futures::future::join_all;
+
+use super::{bench::*, takeover::while_counting};
+use crate::scene::*;
+
+#[tokio::test]
+async fn it_tells_nothing_about_the_host_and_calls_no_server() {
+    let mapping = json!({"enabled": true, "mappings": {"byName": {"a": "secret-name"}}});
+    let scene = scene().await;
+    scene.host.grant("other", Some(&scene.host_namespace), VCLUSTERS_RIGHTS).await;
+    let bench = Bench::with(scene, "", json!({"sync": {"toHost": {"namespaces": mapping}}}), "").await;
+    let own = &bench.host_namespace;
+    let annotated = async || {
+        bench.host.get(&format!("{}/demo-0", bench.host_pods())).await["metadata"]["annotations"].clone()
+    };
+    let expected = json!({"pod-status-syncer.dev/host-namespaces": format!("secret-name,{own}")});
+    eventually("the annotation that only the host's side can read", async || annotated().await == expected)
+        .await;
+
+    let requests = || bench.proxies.iter().map(|proxy| proxy.all_seen(|_| true).len()).sum::<usize>();
+    let before = requests();
+    let right = format!("namespace={own}&namespace=secret-name");
+    for guess in ["", "namespace=wrong", &format!("namespace={own}"), &right, "namespace=*", "release=s_0"] {
+        let answer = bench.probe(&format!("?lease=true&{guess}")).await;
+        assert_eq!(answer, Ok(json!({"fallback": false, "virtualScheduler": false})), "{guess}");
+        // A daemon of 0.2.0 that does not use the Lease yet.
+        assert_eq!(bench.probe(&format!("?{guess}")).await, Err(409), "{guess}");
+    }
+    assert_eq!(requests(), before);
+}
+
+#[tokio::test]
+async fn a_flood_of_keep_alive_connections_stops_no_write() {
+    let bench = Bench::start(scene().await, "").await;
+    let daemon = bench.leading_daemon(&[]).await;
+    let (pair, holder) = (bench.synced("web").await, bench.holder().await);
+    // Each of these keeps one connection, and takes a dropped connection for a failure.
+    let ask = async |_| {
+        use tokio::io::{AsyncReadExt, AsyncWriteExt};
+        let mut connection = tokio::net::TcpStream::connect(("127.0.0.1", bench.plugin.port)).await.unwrap();
+        for _ in 0..12 {
+            connection
+                .write_all(b"GET /pod-status-syncer/handover?lease=true HTTP/1.1\r\nHost: x\r\n\r\n")
+                .await
+                .unwrap();
+            let mut reply = Vec::new();
+            while !reply.ends_with(b"}") {
+                assert_ne!(connection.read_buf(&mut reply).await.unwrap(), 0);
+            }
+            assert!(reply.starts_with(b"HTTP/1.1 200"));
+            sleep(SECOND).await;
+        }
+    };
+    while_counting(&pair, async { drop(join_all((0..1000).map(ask)).await) }).await;
+    assert_eq!((bench.holder().await, daemon.warnings()), (holder, Vec::new()));
+    assert_eq!(daemon.logged("syncing pod status").len(), 1);
+}
