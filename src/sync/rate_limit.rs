@@ -13,6 +13,10 @@ impl Rate {
         let per_second = if per_second == 0 { 1 } else { per_second as u64 };
         Self { spacing: Duration::from_nanos(1_000_000_000 / per_second), burst }
     }
+
+    pub const fn every(spacing: Duration, burst: u32) -> Self {
+        Self { spacing, burst }
+    }
 }
 
 /// A token bucket, stored as the time at which it will be full again.

@@ -55,13 +55,15 @@ async fn it_heals_what_a_silent_watch_missed_and_reads_only_doubtful_pods() {
 #[tokio::test]
 async fn second_looks_keep_to_their_rate_and_reach_every_pod() {
     let scene = Scene::new().await;
-    scene.pairs(40).await;
-    let _daemon = scene.daemon(&["--refresh-interval=100ms"]).await;
+    let pairs = scene.pairs(50).await;
+    let daemon = scene.daemon(&["--refresh-interval=100ms"]).await;
+    // A new leader reads each pod that it writes before its watches have caught up.
     scene.at_rest().await;
+    drop(daemon);
     let started = std::time::Instant::now();
+    let _daemon = scene.daemon(&["--refresh-interval=100ms"]).await;
     let reads = || scene.host_proxy.seen(|request| request.verb == "get" && request.at > started);
-    let distinct =
-        || reads().into_iter().map(|read| read.path).collect::<std::collections::BTreeSet<_>>().len();
-    eventually("every pod to be read", async || distinct() == 40).await;
-    assert!(reads().len() as f64 <= 11.0 + 10.0 * started.elapsed().as_secs_f64());
+    let is_read = |pair: &Pair| reads().iter().any(|read| read.path == pair.h.path());
+    eventually("every pod to be read", async || pairs.iter().all(is_read)).await;
+    assert!(reads().len() as f64 <= 41.0 + started.elapsed().as_secs_f64() / 1.5);
 }

@@ -17,6 +17,9 @@ use crate::sync::{
 
 /// Pairs a second. Each pair costs one request to each cluster.
 const RATE: Rate = Rate::new(10, 10);
+/// Doubtful pairs are read for as long as they are not Ready, so over time they get far fewer requests. A watch that
+/// has gone silent does not depend on these reads: it times out, and the pods are listed again.
+const DOUBTFUL_RATE: Rate = Rate::every(Duration::from_millis(1500), 40);
 /// How long the cache's guest has for its writes, once its pods have been read.
 const GUEST_STAY: Duration = Duration::from_secs(2);
 
@@ -25,6 +28,7 @@ pub struct Rechecks {
     keys: VecDeque<Key>,
     last: Option<Key>,
     pace: TokenBucket,
+    doubtful_pace: TokenBucket,
     under_way: usize,
     /// `None` until the guest has been read.
     guest_leaves_at: Option<Instant>,
@@ -53,11 +57,14 @@ impl Engine {
             if self.rechecks.under_way > 0 {
                 return None;
             }
-            let ready_at = self.rechecks.pace.next(RATE, now).max(self.host_limiter.ready_at(now));
+            let mut ready_at = self.rechecks.pace.next(RATE, now).max(self.host_limiter.ready_at(now));
             let guest_leaves_at = self.end_overlong_stay(context);
             let invites = may_invite && guest_leaves_at.is_none() && self.cache.has_pods_to_invite();
-            if !invites && self.rechecks.keys.is_empty() && self.cache.readmissible().is_none() {
-                return guest_leaves_at;
+            if !invites && self.readable_skipped_pod(context).is_none() {
+                if self.rechecks.keys.is_empty() {
+                    return guest_leaves_at;
+                }
+                ready_at = ready_at.max(self.rechecks.doubtful_pace.next(DOUBTFUL_RATE, now));
             }
             if ready_at > now {
                 return Some(guest_leaves_at.map_or(ready_at, |at| at.min(ready_at)));
@@ -93,21 +100,25 @@ impl Engine {
         skipped.filter_map(|cached| Read::of(&key, cached, Purpose::Readmit, context)).collect()
     }
 
+    fn is_readable(&self, cached: &Cached, context: &Context) -> bool {
+        let is_paused = self.writers[cached.watch.side()].queue.is_paused(context.now.instant);
+        context.watchers[cached.watch].is_live() && !is_paused
+    }
+
+    fn readable_skipped_pod(&self, context: &Context) -> Option<(&Key, &Cached)> {
+        self.cache.readmissible().filter(|(_, cached)| self.is_readable(cached, context))
+    }
+
     /// `None` if nothing that waits can be read now.
     fn next_reads(&mut self, context: &Context) -> Option<Vec<Read>> {
-        let readable = |cached: &Cached| {
-            let is_paused = self.writers[cached.watch.side()].queue.is_paused(context.now.instant);
-            context.watchers[cached.watch].is_live() && !is_paused
-        };
-        if let Some((key, cached)) = self.cache.readmissible()
-            && readable(cached)
-        {
+        if let Some((key, cached)) = self.readable_skipped_pod(context) {
             return Some(Read::of(key, cached, Purpose::Readmit, context).into_iter().collect());
         }
         let key = self.rechecks.keys.pop_front()?;
         self.rechecks.last = Some(key.clone());
+        self.rechecks.doubtful_pace.take(DOUBTFUL_RATE, context.now.instant);
         let pods = Side::BOTH.into_iter().filter_map(|side| self.cache.record(&key)?.cached(side));
-        let pods = pods.filter(|cached| readable(cached));
+        let pods = pods.filter(|cached| self.is_readable(cached, context));
         Some(pods.filter_map(|cached| Read::of(&key, cached, Purpose::Recheck, context)).collect())
     }
 }
