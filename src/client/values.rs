@@ -5,7 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use crate::sync::{Scope, pod::PodId};
+use crate::sync::{
+    Scope,
+    pod::{PodId, Side},
+};
 
 /// A vcluster, and where its pods are on the host.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -61,6 +64,13 @@ pub struct Values {
     private_nodes: Feature,
     sync: SyncValues,
     control_plane: ControlPlane,
+    integrations: Integrations,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Integrations {
+    metrics_server: Feature,
 }
 
 #[derive(Default, Deserialize)]
@@ -98,6 +108,29 @@ pub struct Plugin {
 #[serde(default, rename_all = "camelCase")]
 struct SyncValues {
     to_host: ToHost,
+    from_host: FromHost,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct FromHost {
+    nodes: NodeSync,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct NodeSync {
+    enabled: bool,
+    sync_back_changes: bool,
+    selector: NodeSelector,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct NodeSelector {
+    /// vcluster sets this itself if it has a scheduler.
+    all: bool,
+    labels: Option<BTreeMap<String, String>>,
 }
 
 #[derive(Default, Deserialize)]
@@ -156,6 +189,22 @@ impl Values {
     pub fn has_virtual_scheduler(&self) -> bool {
         let ControlPlane { distro, advanced } = &self.control_plane;
         distro.k8s.scheduler.enabled || advanced.virtual_scheduler.enabled
+    }
+
+    /// The side of the last Node that a Node's reconcile reads before it lists pods. `None` if it lists no pods, or if a
+    /// label that was added to that Node on a read would get out.
+    pub fn node_read_before_pod_list(&self) -> Option<Side> {
+        let NodeSync { enabled: has_real_nodes, sync_back_changes, selector } = &self.sync.from_host.nodes;
+        let has_selector = selector.all || selector.labels.as_ref().is_some_and(|labels| !labels.is_empty());
+        if self.private_nodes.enabled {
+            None
+        } else if *has_real_nodes {
+            // `syncBackChanges` writes the host's Node from such a read.
+            (!has_selector && !sync_back_changes).then_some(Side::Host)
+        } else {
+            // The metrics server's integration copies a virtual Node's labels to its metrics.
+            (!self.integrations.metrics_server.enabled).then_some(Side::Virtual)
+        }
     }
 
     /// The paths of `sync.toHost.pods.patches` that are in a pod's status.

@@ -5,7 +5,7 @@
 //! nothing to copy. A hook cannot tell its callers apart, so no other pod is ever altered on a read: nothing in vcluster
 //! but the pod syncer reads a host pod's status or resources.
 
-use std::time::Instant;
+use std::{sync::OnceLock, time::Instant};
 
 use parking_lot::Mutex;
 
@@ -13,27 +13,12 @@ use super::{
     deletions::{Deletions, HostPodState},
     final_statuses::FinalStatuses,
     memory::{Memory, PodVersion},
+    nodes::Nodes,
     object::{HookError, HookPod},
     servers::Servers,
     times,
 };
 use crate::sync::pod::{PodId, Side};
-
-pub const HOOKS: [(&str, Hook); 5] = [
-    ("GetVirtual", Hook::Get(Side::Virtual)),
-    ("GetPhysical", Hook::Get(Side::Host)),
-    ("UpdateVirtual", Hook::Update(Side::Virtual)),
-    ("UpdatePhysical", Hook::Update(Side::Host)),
-    ("DeleteVirtual", Hook::DeleteVirtual),
-];
-
-#[derive(Clone, Copy)]
-pub enum Hook {
-    Get(Side),
-    /// An update of the status or of the rest of the pod: vcluster does not say which.
-    Update(Side),
-    DeleteVirtual,
-}
 
 #[derive(Default)]
 pub struct Hooks {
@@ -42,6 +27,8 @@ pub struct Hooks {
     memory: Mutex<Memory>,
     pub final_statuses: FinalStatuses,
     pub(super) deletions: Mutex<Deletions>,
+    /// Set only where the reconciles of Nodes may be spared.
+    pub(super) nodes: OnceLock<Nodes>,
 }
 
 #[derive(Default)]
@@ -63,15 +50,22 @@ impl Hooks {
     pub fn read(&self, side: Side, json: &str, now: Instant) -> ReadOutcome {
         let repaired = times::repair(json);
         let json = repaired.as_deref().unwrap_or(json);
-        // A fast path: at each change of a pod, vcluster's node syncer reads all other pods on that node.
+        // A fast path, for the reconcile of a Node, which reads all pods on that node.
         if side == Side::Virtual
-            && PodVersion::of_virtual_pod(json).is_some_and(|version| self.memory.lock().read_again(&version))
+            && PodVersion::of_virtual_pod(json)
+                .is_some_and(|version| self.memory.lock().read_again(&version, now))
         {
             return ReadOutcome { reply: repaired, virtual_pod: None };
         }
         let Ok(Some(pod)) = HookPod::parse(json) else {
             return ReadOutcome { reply: repaired, virtual_pod: None };
         };
+        if let (Side::Host, Some(nodes), Some(v)) = (side, self.nodes.get(), &pod.belongs_to) {
+            match pod.keeps_node() {
+                Some(node) => nodes.add_resident(node, v, now),
+                None => nodes.remove_resident(&v.uid, now),
+            }
+        }
         // vcluster decodes a reply over the pod that it sent, so a reply may leave out the members that stay the same.
         let may_omit_unchanged = repaired.is_none() && self.is_alone;
         let reply = self.show(side, &pod, json, may_omit_unchanged, now);
@@ -92,7 +86,7 @@ impl Hooks {
             memory.forget(side, pod);
             return None;
         }
-        memory.remember(side, pod);
+        memory.remember(side, pod, now);
         let is_finished = pod.is_finished();
         if side == Side::Virtual {
             if is_finished {
@@ -117,6 +111,15 @@ impl Hooks {
             pod.short_reply(&v.status, &resources).ok()
         } else {
             pod.reply(&v.status, &resources, &pod.resource_version).ok()
+        }
+    }
+
+    /// Must come before the deletion, so that the reconcile of the Node which the deletion causes is not spared.
+    pub fn before_deletion(&self, side: Side, json: &str, now: Instant) {
+        let (Some(nodes), Ok(Some(pod))) = (self.nodes.get(), HookPod::parse(json)) else { return };
+        let virtual_pod = if side == Side::Host { pod.belongs_to } else { Some(pod.id) };
+        if let Some(virtual_pod) = virtual_pod {
+            nodes.remove_resident(&virtual_pod.uid, now);
         }
     }
 

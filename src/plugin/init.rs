@@ -44,9 +44,12 @@ impl Credentials {
 }
 
 impl Init {
+    pub fn values(&self) -> Option<Values> {
+        serde_json::from_slice(&BASE64_STANDARD.decode(self.config.as_ref()?).ok()?).ok()
+    }
+
     pub fn site(&self) -> Option<Site> {
-        let values: Values =
-            serde_json::from_slice(&BASE64_STANDARD.decode(self.config.as_ref()?).ok()?).ok()?;
+        let values = self.values()?;
         let namespace = self.current_namespace.clone()?;
         if values.name.is_empty() {
             return None;

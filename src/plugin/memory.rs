@@ -1,6 +1,9 @@
 //! True statuses by pod version. vcluster reads a pod right before it writes the pod, so few versions are needed.
 
-use std::collections::HashMap;
+use std::{
+    collections::HashMap,
+    time::{Duration, Instant},
+};
 
 use lru::LruCache;
 
@@ -8,6 +11,10 @@ use super::{object::HookPod, resources::Resources};
 use crate::sync::pod::{RawObject, Side};
 
 const BUDGET_BYTES: usize = 6 << 20;
+/// A reconcile may still need what was read this recently, so a few huge pods do not push that out.
+const IN_USE_FOR: Duration = Duration::from_secs(2);
+/// Holds both halves of the largest pod for each of vcluster's ten workers.
+const LIMIT_BYTES: usize = 32 << 20;
 const ENTRY_OVERHEAD_BYTES: usize = 320;
 
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -41,6 +48,7 @@ pub struct RememberedPod {
     pub is_terminating: bool,
     pub is_finished: bool,
     pub digest_without_status: u64,
+    read_at: Instant,
 }
 
 pub struct Memory {
@@ -59,9 +67,9 @@ impl Default for Memory {
 
 impl Memory {
     /// The first status seen for a version stays: a later read could carry the false status that we showed.
-    pub fn remember(&mut self, side: Side, pod: &HookPod) {
+    pub fn remember(&mut self, side: Side, pod: &HookPod, now: Instant) {
         let version = PodVersion::of(side, pod);
-        if self.read_again(&version) {
+        if self.read_again(&version, now) {
             return;
         }
         let read = RememberedPod {
@@ -70,9 +78,10 @@ impl Memory {
             is_terminating: pod.is_terminating,
             is_finished: pod.is_finished(),
             digest_without_status: pod.digest_without_status(),
+            read_at: now,
         };
         self.bytes += version.weight(&read);
-        while self.bytes > BUDGET_BYTES
+        while self.is_too_full(now)
             && let Some((oldest, forgotten)) = self.reads.pop_lru()
         {
             self.bytes -= oldest.weight(&forgotten);
@@ -85,13 +94,18 @@ impl Memory {
         self.reads.put(version, read);
     }
 
+    fn is_too_full(&self, now: Instant) -> bool {
+        let is_oldest_in_use =
+            self.reads.peek_lru().is_some_and(|(_, oldest)| now - oldest.read_at < IN_USE_FOR);
+        self.bytes > if is_oldest_in_use { LIMIT_BYTES } else { BUDGET_BYTES }
+    }
+
     /// Returns whether the version is known. If so, [`Self::remember`] has nothing more to do for it.
-    pub fn read_again(&mut self, version: &PodVersion) -> bool {
-        let is_known = self.reads.promote(version);
-        if is_known {
-            self.track_newest(version);
-        }
-        is_known
+    pub fn read_again(&mut self, version: &PodVersion, now: Instant) -> bool {
+        let Some(read) = self.reads.get_mut(version) else { return false };
+        read.read_at = now;
+        self.track_newest(version);
+        true
     }
 
     fn track_newest(&mut self, PodVersion { side, uid, resource_version }: &PodVersion) {

@@ -5,6 +5,7 @@
 //! read H    ─▶ remember its status, show V's ───────┴─▶ vcluster finds nothing to copy
 //! update    ─▶ put the true status back, and follow any status write made meanwhile ─▶ API server
 //! delete V  ─▶ first V's final status; and not while a host pod exists that vcluster has yet to see
+//! read Node ─▶ end its reconcile at once, where that reconcile could change nothing
 //! ```
 //!
 //! vcluster starts this binary and speaks HashiCorp's go-plugin protocol to it. The plugin supervises a spare
@@ -18,6 +19,7 @@ pub mod hooks;
 mod init;
 mod install;
 mod memory;
+mod nodes;
 pub mod object;
 mod probe;
 mod resources;

@@ -30,6 +30,10 @@ impl From<serde_json::Error> for HookError {
     }
 }
 
+/// A member of the short reply to a read. `managedFields` are half of a pod, and vcluster has no use for them, but would
+/// copy and compare them at each reconcile. A server keeps its own when an update has none.
+pub const NO_MANAGED_FIELDS: &str = r#""metadata":{"managedFields":null}"#;
+
 type Fields<'a> = BTreeMap<String, &'a RawValue>;
 
 pub struct HookPod<'a> {
@@ -39,6 +43,7 @@ pub struct HookPod<'a> {
     pub belongs_to: Option<PodId>,
     pub controlled_by_another: bool,
     pub is_terminating: bool,
+    is_of_daemon_set: bool,
     pub resources: Resources,
     /// A JSON object.
     pub status: &'a str,
@@ -70,6 +75,7 @@ impl<'a> HookPod<'a> {
         let labels: Marks = member(&metadata, "labels")?;
         let annotations: Marks = member(&metadata, "annotations")?;
         let controlled_by_another = Marks::name_another_controller(&labels, &annotations);
+        let is_of_daemon_set = annotations.name_a_daemon_set();
         let belongs_to = annotations.virtual_pod();
         let is_terminating = member::<Option<&RawValue>>(&metadata, "deletionTimestamp")?.is_some();
         let resources = Resources::of(fields.get("spec").map_or("{}", |spec| spec.get()));
@@ -79,6 +85,7 @@ impl<'a> HookPod<'a> {
             belongs_to,
             controlled_by_another,
             is_terminating,
+            is_of_daemon_set,
             resources,
             status,
             fields,
@@ -92,6 +99,20 @@ impl<'a> HookPod<'a> {
             phase: &'a str,
         }
         matches!(serde_json::from_str(self.status), Ok(Status { phase: "Succeeded" | "Failed" }))
+    }
+
+    /// The node that vcluster will keep for this host pod's sake. DaemonSets' pods keep none.
+    pub fn keeps_node(&self) -> Option<&'a str> {
+        #[derive(Deserialize)]
+        #[serde(rename_all = "camelCase")]
+        struct Spec<'a> {
+            node_name: &'a str,
+        }
+        if self.is_terminating || self.is_of_daemon_set || self.controlled_by_another {
+            return None;
+        }
+        let Spec { node_name } = serde_json::from_str(self.fields.get("spec")?.get()).ok()?;
+        if node_name.is_empty() { None } else { Some(node_name) }
     }
 
     /// Equal for two versions of a pod that differ only by status writes. The hash is keyed, as tenants choose the
@@ -138,8 +159,8 @@ impl<'a> HookPod<'a> {
     pub fn short_reply(&self, status: &str, resources: &Resources) -> Result<String, HookError> {
         let status = overwrite(self.status, status)?;
         Ok(match self.spec_with(resources)? {
-            Some(spec) => format!(r#"{{"spec":{spec},"status":{status}}}"#),
-            None => format!(r#"{{"status":{status}}}"#),
+            Some(spec) => format!(r#"{{{NO_MANAGED_FIELDS},"spec":{spec},"status":{status}}}"#),
+            None => format!(r#"{{{NO_MANAGED_FIELDS},"status":{status}}}"#),
         })
     }
 

@@ -6,12 +6,15 @@ use std::{
 };
 
 use bytes::Bytes;
-use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::api::core::v1::{Node, Pod};
 use serde_json::json;
 use tokio::sync::OnceCell;
 use tracing::warn;
 
-use super::init::Credentials;
+use super::{
+    init::Credentials,
+    nodes::{NodeMetadata, VirtualNodes},
+};
 use crate::{
     client::{Call, Cluster, Collection, ConfigError, optional, values::Site},
     leadership::HOST_NAMESPACES,
@@ -114,5 +117,28 @@ impl Servers for Clients {
 
     fn host_pod_names(&self, virtual_pod: &PodId) -> Vec<PodId> {
         self.site.as_ref().map(|site| site.host_pod_names(virtual_pod)).unwrap_or_default()
+    }
+}
+
+impl VirtualNodes for Clients {
+    async fn has_node(&self, name: &str) -> Result<bool, ServerError> {
+        let call = Collection::of::<Node>(&Scope::All).call(Verb::Get, name);
+        Ok(optional(self.send(Side::Virtual, &call.within(READ_TIMEOUT)).await?)?.is_some())
+    }
+
+    async fn touch_node(&self, NodeMetadata { name, uid, .. }: &NodeMetadata) -> Result<(), ServerError> {
+        // The second apply removes what the first added. The UID keeps either from creating a Node.
+        let annotations = json!({"pod-status-syncer.dev/reconcile": ""});
+        for metadata in
+            [json!({"name": name, "uid": uid, "annotations": annotations}), json!({"name": name, "uid": uid})]
+        {
+            let node = json!({"apiVersion": "v1", "kind": "Node", "metadata": metadata});
+            let call = Collection::of::<Node>(&Scope::All).call(Verb::Apply, name).with(&node);
+            match self.send(Side::Virtual, &call.within(WRITE_TIMEOUT)).await? {
+                Err(error) if error.is_stale() => break,
+                result => result?,
+            };
+        }
+        Ok(())
     }
 }

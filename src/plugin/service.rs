@@ -22,11 +22,12 @@ use tonic_prost::ProstCodec;
 
 use super::{
     fallback,
-    hooks::{HOOKS, Hook, Hooks},
+    hooks::Hooks,
     init::Init,
     install::{has_fallback, is_only_plugin},
     memory::PodVersion,
-    object::HookError,
+    nodes::Nodes,
+    object::{HookError, NO_MANAGED_FIELDS},
     probe::serve_probe,
     servers::Clients,
     spare::{Endpoint, Succession},
@@ -38,8 +39,12 @@ use crate::{client::PROBE_PATH, leadership::PluginInfo, sync::pod::Side};
 
 /// How often the final statuses are looked through for those that are due.
 const DELIVERY_POLL: Duration = Duration::from_millis(200);
+const NODE_CHECK_POLL: Duration = Duration::from_secs(1);
 /// etcd holds 1.5 MiB of protobuf, which JSON escapes can make six times as long.
 const LARGEST_MESSAGE: usize = 32 << 20;
+
+const POD_HOOKS: [&str; 5] =
+    ["GetVirtual", "GetPhysical", "UpdateVirtual", "UpdatePhysical", "DeleteVirtual"];
 
 /// The request of `Initialize`, and the response of `GetPluginConfig`.
 #[derive(Message)]
@@ -92,7 +97,10 @@ impl Plugin {
         Routes::new(health)
             .into_axum_router()
             .route("/pluginv2.Plugin/Initialize", self.unary(Self::initialize))
-            .route("/pluginv2.Plugin/GetPluginConfig", self.unary(|_, ()| ready(Ok(registration()))))
+            .route(
+                "/pluginv2.Plugin/GetPluginConfig",
+                self.unary(|plugin, ()| ready(Ok(plugin.registration()))),
+            )
             .route("/pluginv2.Plugin/SetLeader", self.unary(|_, ()| ready(Ok(()))))
             .route("/pluginv2.Plugin/Mutate", self.unary(Self::mutate))
             .route("/plugin.GRPCController/Shutdown", self.unary(shut_down))
@@ -130,6 +138,9 @@ impl Plugin {
         if self.clients.set(Clients::new(init.credentials.clone(), site.clone())).is_err() {
             return Ok(());
         }
+        if let Some(side) = init.values().and_then(|values| values.node_read_before_pod_list()) {
+            self.hooks.nodes.get_or_init(|| Nodes::new(side));
+        }
         let own_pod = ["POD_NAME", "HOSTNAME"].into_iter().find_map(|name| std::env::var(name).ok());
         let own_pod = own_pod.unwrap_or_else(|| "vcluster".to_owned());
         let info = PluginInfo {
@@ -154,30 +165,49 @@ impl Plugin {
                 self.hooks.forget_old_holds(Instant::now());
             }
         };
-        tokio::join!(clients.announce_host_namespaces(&own_pod), deliver_final_statuses);
+        let check_nodes = async {
+            while let Some(nodes) = self.hooks.nodes.get() {
+                tokio::time::sleep(NODE_CHECK_POLL).await;
+                nodes.check_due(clients, Instant::now()).await;
+            }
+        };
+        tokio::join!(clients.announce_host_namespaces(&own_pod), deliver_final_statuses, check_nodes);
     }
 
     async fn mutate(self: Arc<Self>, request: MutateRequest) -> Result<MutateResponse, Status> {
-        let hook = HOOKS.into_iter().find(|(name, _)| *name == request.hook);
-        let (Some((_, hook)), "v1", "Pod") = (hook, &*request.api_version, &*request.kind) else {
+        if request.api_version != "v1" {
             return Ok(MutateResponse::default());
-        };
+        }
         let uninitialized = Clients::default();
         let clients = self.clients.get().unwrap_or(&uninitialized);
-        let json = &request.object;
-        let reply = match hook {
-            Hook::Get(side) => self.read(side, json).await,
-            Hook::Update(side) => {
+        let (json, now) = (&request.object, Instant::now());
+        let side = if request.hook.ends_with("Physical") { Side::Host } else { Side::Virtual };
+        let reply = match (&*request.kind, &*request.hook, self.hooks.nodes.get()) {
+            ("Pod", "GetVirtual" | "GetPhysical", _) => self.read(side, json).await,
+            // An update of the status or of the rest of the pod: vcluster does not say which.
+            ("Pod", "UpdateVirtual" | "UpdatePhysical", _) => {
                 self.hooks.update(side, json, clients).await.map_err(|error| match error {
                     HookError::Malformed => Status::invalid_argument(error.to_string()),
                     HookError::Forgotten => Status::aborted(error.to_string()),
                 })?
             }
-            Hook::DeleteVirtual => {
-                let verdict = self.hooks.delete_virtual(json, clients, Instant::now()).await;
-                verdict.map_err(|hold| Status::aborted(hold.to_string()))?;
+            ("Pod", "DeleteVirtual" | "DeletePhysical", _) => {
+                if side == Side::Virtual {
+                    let verdict = self.hooks.delete_virtual(json, clients, now).await;
+                    verdict.map_err(|hold| Status::aborted(hold.to_string()))?;
+                }
+                self.hooks.before_deletion(side, json, now);
                 times::repair(json)
             }
+            ("Node", "GetVirtual" | "GetPhysical", Some(nodes)) => match times::repair(json) {
+                None => nodes.read(side, json, self.hooks.is_alone, clients, now).await,
+                repaired => repaired,
+            },
+            ("Node", "UpdateVirtual", Some(nodes)) => {
+                nodes.update(json);
+                times::repair(json)
+            }
+            _ => return Ok(MutateResponse::default()),
         };
         // vcluster decodes the reply over its pod. With no reply it decodes the whole pod again, which costs far more.
         let reply = reply.or_else(|| self.hooks.is_alone.then(|| "{}".to_owned()));
@@ -194,14 +224,22 @@ impl Plugin {
         if let Some(virtual_pod) = shown.virtual_pod {
             self.turns.close(&virtual_pod.uid);
         }
-        shown.reply
+        shown.reply.or_else(|| self.hooks.is_alone.then(|| format!("{{{NO_MANAGED_FIELDS}}}")))
     }
-}
 
-fn registration() -> JsonMessage {
-    let config = json!({
-        "clientHooks": [{"apiVersion": "v1", "kind": "Pod", "types": HOOKS.map(|(name, _)| name)}],
-        "interceptors": {"pod-status-syncer": [{"nonResourceURLs": [PROBE_PATH], "verbs": ["get"]}]},
-    });
-    JsonMessage { json: config.to_string() }
+    /// vcluster asks for this after `Initialize`.
+    fn registration(&self) -> JsonMessage {
+        let mut hooks = vec![json!({"apiVersion": "v1", "kind": "Pod", "types": POD_HOOKS})];
+        if let Some(nodes) = self.hooks.nodes.get() {
+            let mut types = vec!["GetVirtual", "UpdateVirtual"];
+            if nodes.labelled_side == Side::Host {
+                types.push("GetPhysical");
+            }
+            hooks.push(json!({"apiVersion": "v1", "kind": "Pod", "types": ["DeletePhysical"]}));
+            hooks.push(json!({"apiVersion": "v1", "kind": "Node", "types": types}));
+        }
+        let interceptors =
+            json!({"pod-status-syncer": [{"nonResourceURLs": [PROBE_PATH], "verbs": ["get"]}]});
+        JsonMessage { json: json!({"clientHooks": hooks, "interceptors": interceptors}).to_string() }
+    }
 }

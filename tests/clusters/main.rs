@@ -27,6 +27,7 @@ mod lifecycle;
 mod list;
 mod metrics;
 mod model;
+mod nodes;
 mod ownership;
 mod plugin;
 mod pressure;

@@ -11,6 +11,8 @@ use crate::{
     },
 };
 
+const NO_MANAGED_FIELDS: &str = r#"{"metadata":{"managedFields":null}}"#;
+
 fn pod(uid: &str, version: u32) -> Value {
     let mut pod = virtual_pod("web");
     pod["metadata"]["uid"] = uid.into();
@@ -79,7 +81,7 @@ async fn a_reply_is_short_unless_another_plugin_is_in_the_chain() {
     let mut h = pod("u", 7);
     h["metadata"]["annotations"] = host_pod(&v)["metadata"]["annotations"].take();
     for (plugin, unchanged, members) in [
-        (Plugin::start(BINARY).await, Some("{}"), &["status"][..]),
+        (Plugin::start(BINARY).await, Some(NO_MANAGED_FIELDS), &["metadata", "status"][..]),
         (Plugin::beside_another(BINARY).await, None, &["metadata", "spec", "status"]),
     ] {
         for _ in 0..2 {
@@ -120,6 +122,12 @@ async fn vclusters_update_does_not_conflict_with_a_status_write_but_does_with_an
         assert_eq!(update("Edited").await.1.unwrap_err().0, 409);
     }
 
+    let before = h.get().await;
+    let sent =
+        plugin.hook("UpdatePhysical", &plugin.hook("GetPhysical", &before).await.unwrap()).await.unwrap();
+    let stored = h.api.call(http::Method::PUT, &h.path(), "application/json", &sent).await.unwrap();
+    assert_eq!((&sent["metadata"]["managedFields"], &stored), (&Value::Null, &before));
+
     scene.virt_proxy.inject(|_| Some(Fault::Hang));
     let held = plugin.hook("GetVirtual", &v.get().await).await.unwrap();
     for _ in 0..2 {
@@ -156,8 +164,10 @@ async fn malformed_input_fails_only_an_update_and_is_never_quoted() {
     for input in inputs {
         let error = plugin.mutate("UpdatePhysical", input.clone()).await.unwrap_err();
         assert!(error.code() == Code::InvalidArgument && !error.message().contains(SECRET), "{error}");
-        for hook in ["GetVirtual", "GetPhysical", "DeleteVirtual"] {
-            assert_eq!(plugin.mutate(hook, input.clone()).await.unwrap().object, "{}");
+        for (hook, reply) in
+            [("GetVirtual", NO_MANAGED_FIELDS), ("GetPhysical", NO_MANAGED_FIELDS), ("DeleteVirtual", "{}")]
+        {
+            assert_eq!(plugin.mutate(hook, input.clone()).await.unwrap().object, reply);
         }
     }
     let error =
@@ -186,19 +196,18 @@ async fn memory_is_bounded_under_churn_and_what_it_forgot_fails() {
     let template = json!({"metadata": {"uid": "UID", "resourceVersion": "1"}, "status": {"message": "x".repeat(64 << 10)}});
     let template = template.to_string();
     let numbered = |number: u32| template.replacen("UID", &number.to_string(), 1);
-    let mut resident = Vec::new();
-    for number in 0..1200 {
+    let resident = || crate::support::process::memory_kib(plugin.pid(), "VmRSS");
+    let before = resident();
+    for number in 0..2000 {
         plugin.mutate("GetVirtual", numbered(number)).await.unwrap();
-        if number % 400 == 399 {
-            resident.push(crate::support::process::memory_kib(plugin.pid(), "VmRSS"));
-        }
     }
     assert!(
-        resident[2] < resident[0] + 4096,
-        "{resident:?} KiB, with 25 MiB of statuses between two readings"
+        resident() < before + (60 << 10),
+        "from {before} to {} KiB, with 125 MiB of statuses",
+        resident()
     );
     assert_eq!(plugin.mutate("UpdateVirtual", numbered(0)).await.unwrap_err().code(), Code::Aborted);
-    assert!(plugin.mutate("UpdateVirtual", numbered(1199)).await.unwrap().mutated);
+    assert!(plugin.mutate("UpdateVirtual", numbered(1999)).await.unwrap().mutated);
 }
 
 async fn spare_of(plugin: u32) -> u32 {

@@ -217,7 +217,9 @@ fn decode_over(target: &mut Value, name: &str, json: &RawValue) {
             members
                 .into_iter()
                 .for_each(|(key, json)| decode_over(fields.entry(key.clone()).or_default(), &key, json));
-            if name == "status" || name == "resources" {
+            if name == "metadata" {
+                fields.retain(|_, value| !value.is_null());
+            } else if name == "status" || name == "resources" {
                 fields.retain(|_, value| !(value.is_null() || *value == "" || *value == 0));
             }
             *target = json!(fields);

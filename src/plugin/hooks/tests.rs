@@ -87,6 +87,21 @@ fn a_slow_list_does_not_bring_an_old_status_back_but_a_restore_does() {
 }
 
 #[test]
+fn a_list_of_huge_pods_does_not_push_out_what_a_reconcile_has_just_read() {
+    for (seconds_later, expected) in [(0, "virtual"), (2, "host")] {
+        let (hooks, now) = (&Hooks::default(), Instant::now());
+        hooks.read(V, &virtual_pod(1, "virtual").to_string(), now);
+        for number in 0..8 {
+            let huge = with(virtual_pod(1, &"x".repeat(1 << 20)), "uid", json!(number.to_string()));
+            hooks.read(V, &huge.to_string(), now + Duration::from_secs(seconds_later));
+        }
+        let h = host_pod(1, "host");
+        let reply = hooks.read(H, &h.to_string(), now + Duration::from_secs(seconds_later)).reply;
+        assert_eq!(replied(&h, reply)["status"]["message"], expected);
+    }
+}
+
+#[test]
 fn another_controllers_pod_is_read_and_written_as_it_is() {
     let marked = |pod| with(pod, "labels", json!({"vcluster.loft.sh/controlled-by": "other"}));
     let hooks = &Hooks::default();

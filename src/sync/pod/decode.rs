@@ -102,6 +102,7 @@ pub struct Marks {
     name: Option<String>,
     uid: Option<String>,
     controlled_by: Option<String>,
+    owner_kind: Option<String>,
     /// A digest of all other keys and their values, in the order in which servers sort them.
     others: Digest,
 }
@@ -113,6 +114,7 @@ impl<'de> Members<'de> for Marks {
             Some("object-name") => self.name = map.next_value()?,
             Some("object-uid") => self.uid = map.next_value()?,
             Some("controlled-by") => self.controlled_by = map.next_value()?,
+            Some("owner-set-kind") => self.owner_kind = map.next_value()?,
             Some(_) => drop(map.next_value::<IgnoredAny>()?),
             // vcluster sets the autoscaler's keys on host pods, and never copies them.
             None if key.starts_with("cluster-autoscaler.kubernetes.io/") => {
@@ -134,6 +136,11 @@ impl Marks {
     /// The virtual pod that a host pod with these annotations runs.
     pub fn virtual_pod(self) -> Option<PodId> {
         Some(PodId { namespace: self.namespace?, name: self.name?, uid: self.uid? })
+    }
+
+    /// Whether a host pod with these annotations runs a DaemonSet's pod.
+    pub fn name_a_daemon_set(&self) -> bool {
+        self.owner_kind.as_deref() == Some("DaemonSet")
     }
 
     /// vcluster's own test: any `controlled-by` label, or an annotation of that name with a value other than `pod`.

@@ -4,6 +4,7 @@ mod fault_run;
 mod faults;
 mod in_step;
 mod ledger;
+mod nodes;
 mod outages;
 mod processes;
 mod resizes;

@@ -17,6 +17,11 @@ use crate::{
 pub const NODE_IP: &str = "192.0.2.1";
 pub const CHART: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/charts/pod-status-syncer");
 pub const DAEMON: &str = "s-pod-status-syncer";
+/// Lines for vcluster's values. With neither, it syncs the host's Node while it has pods there.
+pub const FAKE_NODES: &str = "sync: {fromHost: {nodes: {enabled: false}}}\n";
+pub const VIRTUAL_SCHEDULER: &str = "controlPlane: {distro: {k8s: {scheduler: {enabled: true}}}}
+sync: {fromHost: {nodes: {selector: {all: true}}}}
+";
 
 /// The node's DNS gives the first for `demo.team`.
 static NEXT_SERVICE_IP: AtomicU8 = AtomicU8::new(3);

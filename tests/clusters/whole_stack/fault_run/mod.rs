@@ -13,7 +13,11 @@ use futures::future::join_all;
 use side::Side;
 use tally::Tally;
 
-use super::{faults, processes, scenario::JOBS, stack::Stack};
+use super::{
+    faults, processes,
+    scenario::JOBS,
+    stack::{FAKE_NODES, Stack},
+};
 use crate::{scene::*, support::process::signal};
 
 /// The default. A run of this length goes on, if need be, until it has had every kind of fault.
@@ -221,8 +225,10 @@ async fn under_the_same_faults_we_lose_no_more_work_than_stock() {
     let (seed, minutes) = (number_in("FAULT_SEED", 1), number_in("FAULT_MINUTES", FULL_MINUTES));
     println!("FAULT_SEED={seed} FAULT_MINUTES={minutes}");
     let mut random = fastrand::Rng::with_seed(seed);
-    let (stock, ours) =
-        tokio::join!(Stack::install("faults-stock", ""), Stack::with_syncer("faults-ours", ""));
+    let (stock, ours) = tokio::join!(
+        Stack::install("faults-stock", FAKE_NODES),
+        Stack::with_syncer("faults-ours", FAKE_NODES)
+    );
     let run = Run { stock: Side::new(stock).await, ours: Side::new(ours).await, start: Instant::now() };
 
     let controllers = run.on_both(async |side| tokio::join!(side.play_the_tenant(), side.play_the_cleaner()));

@@ -6,14 +6,11 @@ use crate::{
     whole_stack::{
         faults::{briefly, create_patiently, take_host_away},
         scenario::pod,
-        stack::Stack,
+        stack::{Stack, VIRTUAL_SCHEDULER},
     },
 };
 
 const PODS: usize = 25;
-const VIRTUAL_SCHEDULER: &str = "controlPlane: {distro: {k8s: {scheduler: {enabled: true}}}}
-sync: {fromHost: {nodes: {selector: {all: true}}}}
-";
 
 /// Also checks which scheduler is at work: after the virtual one, vcluster names the host pod's node.
 async fn first_pair(stack: &Stack, has_virtual_scheduler: bool) -> Pair {
