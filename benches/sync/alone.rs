@@ -30,7 +30,7 @@ pub async fn measure(sizes: &[usize], figures: &Figures) {
     let flags = ["--sole-writer", "--status-resource=bench"];
     let start = || Daemon::spawn(daemon::command(&*BINARY, "run", &virt, &host).args(flags));
     let (floor, first) = (floor_pairs(&site).await, start());
-    let template = Template::new(&lab, &site).await;
+    let template = Template::new(&lab, &site, "True").await;
     drop(first);
     let (host_pod, mut pairs) = (template.pair.h.get().await, vec![template.pair.clone()]);
     plugin_calls(&host_pod, figures).await;

@@ -6,136 +6,145 @@ use serde_json::{Value, json};
 use tokio::time::sleep;
 
 use crate::{
-    BINARY,
-    changes::{Bench, Direction, Measured},
+    BINARY, Flags,
+    audit::{AUDITED, our_users},
+    changes::{Bench, Direction},
+    densities,
     figures::{Figure, Figures},
     fill::{floor_pairs, name},
     new_pods::{self, Started},
-    support::{
-        SECOND,
-        daemon::Daemon,
-        lab::Flavor,
-        pods::{Pair, text},
-        process::plugin_process,
-        vcluster::Vcluster,
-    },
+    support::{SECOND, daemon::Daemon, pods::Site, process::plugin_process, vcluster::Vcluster},
 };
 
 const NODES: usize = 10;
 const NEW_PODS: usize = 200;
-/// Kubernetes' limit.
-const FULL_NODE: usize = 110;
 const PAIRS: usize = 1000;
-/// A whole number of watches, and one refresh.
-const REST: Duration = Duration::from_secs(60);
-const AUDITED: Flavor = Flavor {
-    minor: None,
-    flags: &[
-        concat!("--audit-policy-file=", env!("CARGO_MANIFEST_DIR"), "/benches/sync/audit.yaml"),
-        "--audit-log-path=audit.log",
-    ],
-};
+/// Watches are renewed this often, so a rest is measured in whole numbers of these.
+const WATCH: Duration = Duration::from_secs(20);
+/// A new standby reads the Lease a few times when its first 30 s are over.
+const STANDBY_SETTLES: Duration = Duration::from_secs(35);
 
-/// What is compared with stock.
-struct Costs {
-    /// With the number of pods on the node.
-    lone_changes: [(usize, Duration); 2],
-    directions: [Measured; 2],
-}
+/// What is compared with stock, by name.
+pub type Costs = Vec<(String, Duration)>;
 
-pub async fn measure(figures: &Figures) {
+pub async fn measure(flags: &Flags, figures: &Figures) {
+    let is_brief = flags.brief;
     figures.begin("Stock vcluster");
-    let vcluster = Vcluster::start_on(AUDITED, None, json!({})).await;
-    let (on_one_node, stock_new_pods) = start_new_pods(&vcluster, figures).await;
-    let stock = changes(&vcluster, &on_one_node, None, figures).await;
+    let vcluster = start_vcluster(None, json!({}), flags).await;
+    let stock = costs(&vcluster, None, is_brief, figures).await;
     drop(vcluster);
-    let record_new_pods = |took| {
-        figures.record("200 new pods, created until Ready ÷ stock", Figure::Ratio(took, stock_new_pods));
+    let compare = |ours: Costs| {
+        for (name, ours) in ours {
+            let (_, stock) = stock.iter().find(|(other, _)| *other == name).unwrap();
+            figures.record(&format!("{name} ÷ stock"), Figure::Ratio(ours, *stock));
+        }
     };
 
-    figures.begin("vcluster with the plugin alone");
-    record_new_pods(start_new_pods(&with_plugin().await, figures).await.1);
+    if !is_brief {
+        figures.begin("vcluster with the plugin alone");
+        compare(vec![start_new_pods(&with_plugin(flags).await.site, figures).await]);
+    }
 
     figures.begin("vcluster with the plugin and the chart's daemons");
-    let vcluster = with_plugin().await;
+    let vcluster = with_plugin(flags).await;
     crate::install(&vcluster.site.host).await;
     let start = async |mode| {
-        let mut command = vcluster.command(Path::new(&*BINARY), "run");
-        let daemon = Daemon::spawn(command.arg("--leader-elect"));
+        let daemon = Daemon::spawn(&mut vcluster.command(Path::new(&*BINARY), "run"));
         daemon.in_mode(mode).await;
         daemon
     };
-    let (leader, standby) = (start("writing").await, start("standby").await);
-    let (on_one_node, took) = start_new_pods(&vcluster, figures).await;
-    record_new_pods(took);
-    at_rest(&vcluster, figures).await;
-    drop(standby);
-    let ours = changes(&vcluster, &on_one_node, Some(&leader), figures).await;
-    for ((pods, ours), (_, stock)) in ours.lone_changes.into_iter().zip(stock.lone_changes) {
-        let name = format!("all CPU for a lone change, on a node with {pods} pods ÷ stock");
-        figures.record(&name, Figure::Ratio(ours, stock));
-    }
-    for (direction, (ours, stock)) in Direction::BOTH.iter().zip(ours.directions.iter().zip(stock.directions))
-    {
-        figures.record(&format!("{direction}, median lag ÷ stock"), Figure::Ratio(ours.lag, stock.lag));
-        let name = format!("{direction}, all CPU a change in a burst ÷ stock");
-        figures.record(&name, Figure::Ratio(ours.cpu_in_burst, stock.cpu_in_burst));
+    let leader = start("writing").await;
+    compare(costs(&vcluster, Some(&leader), is_brief, figures).await);
+    if !is_brief {
+        let _standby = start("standby").await;
+        at_rest(&vcluster, figures).await;
     }
 }
 
-async fn with_plugin() -> Vcluster {
+async fn start_vcluster(plugin: Option<&Path>, mut values: Value, flags: &Flags) -> Vcluster {
+    values["sync"]["fromHost"]["nodes"]["enabled"] = flags.real_nodes.into();
+    let vcluster = Vcluster::start_on(AUDITED, plugin, values).await;
+    for number in 0..=densities::NODE_OF_HUGE_PODS {
+        vcluster
+            .site
+            .host
+            .create("/api/v1/nodes", json!({"metadata": {"name": format!("node-{number}")}}))
+            .await;
+    }
+    // As CoreDNS is off, this is missing, and vcluster would list all Nodes for it every second.
+    let coredns = json!({"metadata": {"name": "coredns"}});
+    vcluster.site.virt.create("/api/v1/namespaces/kube-system/configmaps", coredns).await;
+    vcluster
+}
+
+async fn with_plugin(flags: &Flags) -> Vcluster {
     let lines = Command::new(&*BINARY).args(["plugin", "values", "--image", "unused"]).output().unwrap();
     let values = serde_saphyr::from_slice(&lines.stdout).unwrap();
-    Vcluster::start_on(AUDITED, Some(Path::new(&*BINARY)), values).await
+    start_vcluster(Some(Path::new(&*BINARY)), values, flags).await
 }
 
-async fn start(vcluster: &Vcluster, numbers: Range<usize>, node: fn(usize) -> usize) -> Started {
-    new_pods::start(&vcluster.site, numbers.map(|n| (name(n), format!("node-{}", node(n)))).collect()).await
+pub async fn start(site: &Site, numbers: Range<usize>, node: fn(usize) -> usize) -> Started {
+    new_pods::start(site, numbers.map(|n| (name(n), format!("node-{}", node(n)))).collect()).await
 }
 
-/// Returns the pods of one node, and the time. Each node has a pod already, so that none has to be made.
-async fn start_new_pods(vcluster: &Vcluster, figures: &Figures) -> (Vec<Pair>, Duration) {
-    let first = start(vcluster, 0..NODES, |number| number).await.pairs;
+/// Each node has a pod already, so that no Node has to be made.
+async fn start_new_pods(site: &Site, figures: &Figures) -> (String, Duration) {
+    start(site, 0..NODES, |number| number).await;
     sleep(2 * SECOND).await;
-    let new = start(vcluster, NODES..NODES + NEW_PODS, |number| number % NODES).await;
+    let new = start(site, NODES..NODES + NEW_PODS, |number| number % NODES).await;
     figures.record("200 new pods, writes of the kubelet that were lost", Figure::Number(new.lost.into()));
-    (first.into_iter().chain(new.pairs).filter(|pair| pair.v.name.ends_with('0')).collect(), new.took)
+    ("200 new pods, created until Ready".to_owned(), new.took)
 }
 
 async fn at_rest(vcluster: &Vcluster, figures: &Figures) {
-    let requests = || {
-        let log = std::fs::read_to_string(vcluster.host.file("audit.log")).unwrap();
-        let entries = log.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
-        let ours = entries.filter(|entry| text(&entry["userAgent"]).starts_with("pod-status-syncer/"));
-        ours.map(|entry| entry["user"]["username"] == "syncer").collect::<Vec<_>>()
-    };
-    sleep(2 * SECOND).await;
+    let requests = || our_users(&vcluster.host);
+    sleep(STANDBY_SETTLES).await;
     let before = requests().len();
-    sleep(REST).await;
-    let by_daemons = requests().split_off(before);
-    let rate = |count: usize| Figure::Number(count as f64 / REST.as_secs_f64());
-    let daemons = by_daemons.iter().filter(|is_daemon| **is_daemon).count();
+    sleep(2 * WATCH).await;
+    let users = requests().split_off(before);
+    let rate = |count: usize| Figure::Number(count as f64 / (2 * WATCH).as_secs_f64());
+    let daemons = users.iter().filter(|user| *user == "syncer").count();
     figures.record("host requests a second from two resting replicas", rate(daemons));
-    figures.record("the same, with the fallback's", rate(by_daemons.len()));
+    figures.record("the same, with the fallback's", rate(users.len()));
 }
 
-async fn changes(vcluster: &Vcluster, few: &[Pair], daemon: Option<&Daemon>, figures: &Figures) -> Costs {
+async fn costs(vcluster: &Vcluster, daemon: Option<&Daemon>, is_brief: bool, figures: &Figures) -> Costs {
     let mut processes = vec![("vcluster", vcluster.process.as_ref().unwrap().id())];
     if let Some(daemon) = daemon {
         let plugin = vcluster.plugin_pid();
+        // The fallback exits once it has handed the Lease over, and the plugin starts a cold one.
+        sleep(3 * SECOND).await;
         let [spare, fallback] = ["spare", "fallback"].map(|child| plugin_process(plugin, child).unwrap());
         processes.extend([("the plugin", plugin), ("the spare", spare), ("the fallback", fallback)]);
         processes.push(("the daemon", daemon.process.id()));
     }
-    let (site, floor) = (&vcluster.site, &floor_pairs(&vcluster.site).await);
-    let bench = Bench { site, pairs: few, floor, processes, daemon, figures };
-    let on_few = bench.until_quiet().await;
+    let (site, mut costs) = (&vcluster.site, Costs::new());
+    if !is_brief {
+        costs.push(start_new_pods(site, figures).await);
+    }
+    let bench = Bench { site, pairs: &[], floor: &floor_pairs(site).await, processes, daemon, figures };
+    let mut pairs = densities::measure(&bench, &mut costs).await;
+    if is_brief {
+        return costs;
+    }
 
-    let mut pairs = start(vcluster, PAIRS..PAIRS + FULL_NODE, |_| NODES).await.pairs;
-    let on_full = Bench { pairs: &pairs, ..bench.clone() }.until_quiet().await;
-    pairs.extend(start(vcluster, PAIRS + FULL_NODE..2 * PAIRS, |_| NODES).await.pairs);
+    pairs.extend(start(site, 2 * PAIRS + pairs.len()..3 * PAIRS, |_| densities::NODE).await.pairs);
     sleep(2 * SECOND).await;
-    let directions = Bench { pairs: &pairs, ..bench.clone() }.both_directions().await;
+    let bench = Bench { pairs: &pairs, ..bench.clone() };
+    let before: Duration = bench.cpu().iter().sum();
+    sleep(WATCH).await;
+    let resting = bench.cpu().iter().sum::<Duration>() - before;
+    costs.push(("all CPU a second at rest, with 12 Nodes".to_owned(), resting.div_f64(WATCH.as_secs_f64())));
+    for (direction, measured) in Direction::BOTH.into_iter().zip(bench.both_directions().await) {
+        costs.push((format!("{direction}, median lag, with 1,000 pods on the node"), measured.lag));
+        costs.push((
+            format!("{direction}, all CPU a change in a burst from 32 writers"),
+            measured.cpu_in_burst,
+        ));
+        sleep(10 * SECOND).await;
+        let from_eight = bench.all_at_once(direction, 8).await;
+        costs.push((format!("{direction}, all CPU a change in a burst from 8 writers"), from_eight));
+    }
     bench.processes.iter().for_each(|(name, pid)| figures.peak_memory(name, *pid));
-    Costs { lone_changes: [(few.len(), on_few), (FULL_NODE, on_full)], directions }
+    costs
 }

@@ -34,8 +34,11 @@ const BURST_WRITERS: usize = 32;
 /// Lets the reply and the echo of one change pass before the next begins.
 const GAP: Duration = Duration::from_millis(10);
 /// Lets vcluster finish all that a change makes it do.
-const QUIET: Duration = Duration::from_millis(250);
-const QUIET_SAMPLES: u32 = 20;
+const QUIET: Duration = Duration::from_millis(100);
+/// Enough to take in several of Go's garbage collections.
+const LONE_CHANGES: u32 = 100;
+/// One renewal of the Lease.
+const REST: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy, PartialEq, strum::Display)]
 #[strum(serialize_all = "lowercase")]
@@ -99,6 +102,12 @@ pub struct Measured {
 }
 
 #[derive(Clone, Copy)]
+pub struct Lone {
+    pub cpu: Duration,
+    pub lag: Duration,
+}
+
+#[derive(Clone, Copy)]
 pub struct Sample {
     pub began: Instant,
     pub lag: Duration,
@@ -129,6 +138,16 @@ impl Changes<'_> {
         next.await.expect("a change never arrived").unwrap()
     }
 
+    async fn arrival_of(&mut self, number: usize) -> Instant {
+        loop {
+            if let (arrived, at) = self.next_arrival().await
+                && arrived == number
+            {
+                return at;
+            }
+        }
+    }
+
     fn add_cpu_since(&mut self, before: &[Duration]) {
         for ((total, now), before) in self.cpu.iter_mut().zip(self.bench.cpu()).zip(before) {
             *total += now.saturating_sub(*before);
@@ -140,13 +159,7 @@ impl Changes<'_> {
         let (number, cpu, began) = (self.made, self.bench.cpu(), Instant::now());
         self.make(number, SAMPLES).await;
         self.made += 1;
-        let lag = loop {
-            if let (arrived, at) = self.next_arrival().await
-                && arrived == number
-            {
-                break at - began;
-            }
-        };
+        let lag = self.arrival_of(number).await - began;
         sleep(GAP).await;
         self.add_cpu_since(&cpu);
 
@@ -191,7 +204,7 @@ impl Bench<'_> {
             let lag = self.one_at_a_time(direction, "one at a time").await;
             // Changes one at a time stay below --host-qps, so the burst allowance is whole.
             sleep(2 * SECOND).await;
-            let cpu_in_burst = self.all_at_once(direction).await;
+            let cpu_in_burst = self.all_at_once(direction, BURST_WRITERS).await;
             sleep(2 * SECOND).await;
             Measured { lag, cpu_in_burst }
         };
@@ -212,32 +225,41 @@ impl Bench<'_> {
         }
     }
 
-    /// The CPU of all processes for a change that has the cluster to itself, less what they use at rest.
-    pub async fn until_quiet(&self) -> Duration {
-        let mut cpu = [(); 2].map(|()| vec![Duration::ZERO; self.processes.len()]);
-        sleep(2 * SECOND).await;
-        for (pair, direction) in
-            self.pairs.iter().zip(Direction::BOTH.iter().cycle()).take(QUIET_SAMPLES as usize)
-        {
-            for (totals, is_change) in cpu.iter_mut().zip([true, false]) {
-                let (before, window) = (self.cpu(), sleep(QUIET));
-                if is_change {
-                    direction.write(direction.ends(pair)[0], &format!("Lone{}", fastrand::u32(..))).await;
-                }
+    /// Changes that have the cluster to themselves. The CPU is that of all processes, less what they use at rest.
+    pub async fn lone_changes(&self, direction: Direction, place: &str) -> Lone {
+        let (mut changes, mut lags) = (self.changes(direction).await, Vec::new());
+        let work = async {
+            for number in 0..LONE_CHANGES as usize {
+                let (began, window) = (Instant::now(), sleep(QUIET));
+                changes.make(number, LONE_CHANGES as usize).await;
+                let arrived = changes.arrival_of(number).await;
+                lags.push(arrived - began);
                 window.await;
-                let used = self.cpu().into_iter().zip(before).map(|(now, before)| now.saturating_sub(before));
-                totals.iter_mut().zip(used).for_each(|(total, used)| *total += used);
             }
+        };
+        let used = self.cpu_beyond_rest(work).await;
+        for ((name, _), cpu) in self.processes.iter().zip(&used) {
+            let name = format!("{direction}, CPU of {name} for a lone change, {place}");
+            self.figures.record(&name, Figure::Time(*cpu / LONE_CHANGES));
         }
-        let [busy, resting] = cpu;
-        let each =
-            busy.into_iter().zip(resting).map(|(busy, rest)| busy.saturating_sub(rest) / QUIET_SAMPLES);
-        let recorded = self.processes.iter().zip(each).map(|((name, _), cpu)| {
-            let name = format!("CPU of {name} for a lone change, on a node with {} pods", self.pairs.len());
-            self.figures.record(&name, Figure::Time(cpu));
-            cpu
-        });
-        recorded.sum()
+        Lone { cpu: used.iter().sum::<Duration>() / LONE_CHANGES, lag: percentile(50, lags) }
+    }
+
+    /// What each process uses during `work`, less what it uses in as long a rest.
+    pub async fn cpu_beyond_rest(&self, work: impl Future<Output = ()>) -> Vec<Duration> {
+        let (before, began) = (self.cpu(), Instant::now());
+        work.await;
+        let (after, took) = (self.cpu(), began.elapsed());
+        sleep(REST).await;
+        let rested_once = self.cpu();
+        sleep(REST).await;
+        let beyond_rest = |(index, rested_twice): (usize, Duration)| {
+            // The quieter rest counts, since vcluster reads every pod now and then.
+            let first = rested_once[index].saturating_sub(after[index]);
+            let resting = first.min(rested_twice.saturating_sub(rested_once[index]));
+            after[index].saturating_sub(before[index] + resting.mul_f64(took.div_duration_f64(REST)))
+        };
+        self.cpu().into_iter().enumerate().map(beyond_rest).collect()
     }
 
     /// Attempts, whatever their outcome.
@@ -246,7 +268,7 @@ impl Bench<'_> {
         daemon.writes().await
     }
 
-    fn cpu(&self) -> Vec<Duration> {
+    pub fn cpu(&self) -> Vec<Duration> {
         self.processes.iter().map(|(_, pid)| cpu_time(*pid)).collect()
     }
 
@@ -282,11 +304,11 @@ impl Bench<'_> {
         lag
     }
 
-    async fn all_at_once(&self, direction: Direction) -> Duration {
+    pub async fn all_at_once(&self, direction: Direction, writers: usize) -> Duration {
         let mut changes = self.changes(direction).await;
         let count = BURST.min(self.pairs.len());
         let (writes, cpu, began) = (self.writes().await, self.cpu(), Instant::now());
-        stream::iter(0..count).for_each_concurrent(BURST_WRITERS, |number| changes.make(number, count)).await;
+        stream::iter(0..count).for_each_concurrent(writers, |number| changes.make(number, count)).await;
         let made = began.elapsed();
         let (mut arrived, mut last) = (HashSet::new(), began);
         while arrived.len() < count {
@@ -297,8 +319,9 @@ impl Bench<'_> {
         sleep(10 * GAP).await;
         changes.made = count;
         changes.add_cpu_since(&cpu);
+        let how = format!("a burst from {writers} writers");
         self.figures
-            .record(&format!("{direction}, a burst, all arrived ÷ made"), Figure::Ratio(last - began, made));
-        changes.record_costs("a burst", writes).await
+            .record(&format!("{direction}, {how}, all arrived ÷ made"), Figure::Ratio(last - began, made));
+        changes.record_costs(&how, writes).await
     }
 }

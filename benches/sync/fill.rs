@@ -52,10 +52,10 @@ fn key(pod: &PodRef) -> String {
 
 impl Template {
     /// A daemon must be running.
-    pub async fn new(lab: &Lab, site: &Site) -> Self {
+    pub async fn new(lab: &Lab, site: &Site, ready: &str) -> Self {
         let pair = site.custom_pair(&virtual_pod(&name(0)), |_| {}).await;
-        pair.h.patch("kubelet", running("True")).await;
-        pair.v.shows("Ready", "True").await;
+        pair.h.patch("kubelet", running(ready)).await;
+        pair.v.shows("Ready", ready).await;
         let read = async |etcd: Api, pod| {
             let reply = etcd.create("/v3/kv/range", json!({"key": key(pod)})).await;
             (etcd, BASE64_STANDARD.decode(text(&reply["kvs"][0]["value"])).unwrap())

@@ -1,12 +1,15 @@
 //! `cargo bench`: the release binary between real API servers. docs/performance.md has the method.
 
 mod alone;
+mod audit;
 mod beside;
 mod changes;
+mod densities;
 mod figures;
 mod fill;
 mod lists;
 mod new_pods;
+mod not_ready;
 mod relay;
 mod relist;
 #[path = "../../tests/support/mod.rs"]
@@ -37,6 +40,12 @@ struct Flags {
     /// Only the runs against the vcluster in VCLUSTER_BIN
     #[arg(long)]
     only_vcluster: bool,
+    /// Beside vcluster, only lone changes and pods' lives
+    #[arg(long)]
+    brief: bool,
+    /// Make vcluster sync the host's Nodes, in place of fake ones
+    #[arg(long)]
+    real_nodes: bool,
     /// Passed by cargo
     #[arg(long, hide = true)]
     bench: bool,
@@ -53,9 +62,10 @@ async fn main() {
         println!("\nRun {run} of {}", flags.runs);
         if !flags.only_vcluster {
             alone::measure(&flags.pairs, &figures).await;
+            not_ready::measure(&figures).await;
         }
         if std::env::var_os("VCLUSTER_BIN").is_some() {
-            beside::measure(&figures).await;
+            beside::measure(&flags, &figures).await;
         } else {
             println!("\nVCLUSTER_BIN is not set, so vcluster is not measured.");
         }
