@@ -128,12 +128,12 @@ impl Nodes {
         }
     }
 
-    /// The reply to vcluster's read of a Node. `is_alone` says that no other plugin gets that reply.
+    /// The reply to vcluster's read of a Node.
     pub async fn read(
         &self,
         side: Side,
         json: &str,
-        is_alone: bool,
+        may_omit_unchanged: bool,
         servers: &impl VirtualNodes,
         now: Instant,
     ) -> Option<String> {
@@ -145,7 +145,8 @@ impl Nodes {
         if side == Side::Host && !servers.has_node(&node.metadata.name).await.ok()? {
             return None;
         }
-        let mut reply: Value = if is_alone { json!({"metadata": {}}) } else { json.parse().ok()? };
+        let mut reply: Value =
+            if may_omit_unchanged { json!({"metadata": {}}) } else { json.parse().ok()? };
         let labels = reply.get_mut("metadata")?.as_object_mut()?.entry("labels").or_insert(json!({}));
         labels.as_object_mut()?.insert(CONTROLLED_BY.to_owned(), "pod-status-syncer".into());
         Some(reply.to_string())

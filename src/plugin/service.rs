@@ -199,10 +199,12 @@ impl Plugin {
                 self.hooks.before_deletion(side, json, now);
                 times::repair(json)
             }
-            ("Node", "GetVirtual" | "GetPhysical", Some(nodes)) => match times::repair(json) {
-                None => nodes.read(side, json, self.hooks.is_alone, clients, now).await,
-                repaired => repaired,
-            },
+            ("Node", "GetVirtual" | "GetPhysical", Some(nodes)) => {
+                let repaired = times::repair(json);
+                let may_omit_unchanged = repaired.is_none() && self.hooks.is_alone;
+                let json = repaired.as_deref().unwrap_or(json);
+                nodes.read(side, json, may_omit_unchanged, clients, now).await.or(repaired)
+            }
             ("Node", "UpdateVirtual", Some(nodes)) => {
                 nodes.update(json);
                 times::repair(json)

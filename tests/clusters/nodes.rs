@@ -17,11 +17,15 @@ async fn plugin(scene: &mut Scene, mut values: Value) -> Plugin {
     Plugin::launch(BINARY, "", Some(kubeconfigs), init, "").await
 }
 
-async fn is_spared(plugin: &Plugin, node: &Value) -> bool {
+async fn read(plugin: &Plugin, node: &Value) -> String {
     let (kind, object, hook) = ("Node".into(), node.to_string(), "GetVirtual".into());
     let request = Mutate { api_version: "v1".into(), kind, object, hook };
     let reply: Mutated = plugin.call("/pluginv2.Plugin/Mutate", request).await.unwrap();
-    reply.object.contains("vcluster.loft.sh/controlled-by")
+    reply.object
+}
+
+async fn is_spared(plugin: &Plugin, node: &Value) -> bool {
+    read(plugin, node).await.contains("vcluster.loft.sh/controlled-by")
 }
 
 #[tokio::test]
@@ -44,6 +48,18 @@ async fn nodes_are_hooked_only_where_pods_are_listed_for_them_and_the_label_cann
         let on_nodes = config["clientHooks"].as_array().unwrap().iter().find(|hook| hook["kind"] == "Node");
         assert_eq!(on_nodes.unwrap_or(&Value::Null)["types"], expected, "{values}");
     }
+}
+
+#[tokio::test]
+async fn a_spared_node_with_a_time_out_of_range_can_be_decoded() {
+    let mut scene = Scene::new().await;
+    let plugin = plugin(&mut scene, json!({})).await;
+    let pair = scene.custom_pair(&virtual_pod("web"), |h| h["spec"]["nodeName"] = "n1".into()).await;
+    plugin.hook("GetPhysical", &pair.h.get().await).await.unwrap();
+    let node = json!({"metadata": {"name": "n1"}, "status": {"addresses": [{"address": "192.0.2.1"}],
+        "conditions": [{"lastHeartbeatTime": "10000-01-01T00:59:59Z"}]}});
+    eventually("a spared reconcile", async || is_spared(&plugin, &node).await).await;
+    assert!(read(&plugin, &node).await.contains("9999-12-31T23:59:59Z"));
 }
 
 #[tokio::test]
