@@ -63,6 +63,7 @@ impl Hooks {
         if let (Side::Host, Some(nodes), Some(v)) = (side, self.nodes.get(), &pod.belongs_to) {
             match pod.keeps_node() {
                 Some(node) => nodes.add_resident(node, v, now),
+                None if pod.is_terminating => nodes.pod_is_being_deleted(&v.uid, now),
                 None => nodes.remove_resident(&v.uid, now),
             }
         }
@@ -119,7 +120,7 @@ impl Hooks {
         let (Some(nodes), Ok(Some(pod))) = (self.nodes.get(), HookPod::parse(json)) else { return };
         let virtual_pod = if side == Side::Host { pod.belongs_to } else { Some(pod.id) };
         if let Some(virtual_pod) = virtual_pod {
-            nodes.remove_resident(&virtual_pod.uid, now);
+            nodes.pod_is_being_deleted(&virtual_pod.uid, now);
         }
     }
 

@@ -78,6 +78,21 @@ struct Table {
     nodes: BTreeMap<String, NodeState>,
     /// The node of each resident, by the UID of its virtual pod.
     homes: BTreeMap<String, String>,
+    /// Pods that are being deleted, with the time of the deletion. vcluster can still read an older version of one, which
+    /// must not make it a resident again.
+    deleted: BTreeMap<String, Instant>,
+}
+
+impl Table {
+    fn remove_resident(&mut self, virtual_uid: &str, now: Instant) {
+        let Some(node) = self.homes.remove(virtual_uid) else { return };
+        let Some(state) = self.nodes.get_mut(&node) else { return };
+        state.residents.remove(virtual_uid);
+        if state.residents.is_empty() {
+            // vcluster normally deletes the Node in the meantime, and then the check finds nothing to touch.
+            state.check_at = Some(now + CHECK_AFTER);
+        }
+    }
 }
 
 pub trait VirtualNodes {
@@ -98,11 +113,12 @@ impl Nodes {
     }
 
     pub(super) fn add_resident(&self, node: &str, virtual_pod: &PodId, now: Instant) {
-        if self.table.lock().homes.get(&virtual_pod.uid).is_some_and(|home| home == node) {
+        let mut table = self.table.lock();
+        let is_at_home = table.homes.get(&virtual_pod.uid).is_some_and(|home| home == node);
+        if is_at_home || table.deleted.contains_key(&virtual_pod.uid) {
             return;
         }
-        self.remove_resident(&virtual_pod.uid, now);
-        let mut table = self.table.lock();
+        table.remove_resident(&virtual_pod.uid, now);
         table.homes.insert(virtual_pod.uid.clone(), node.to_owned());
         let state = table.nodes.entry(node.to_owned()).or_insert_with(|| NodeState {
             residents: BTreeMap::new(),
@@ -118,14 +134,13 @@ impl Nodes {
     }
 
     pub(super) fn remove_resident(&self, virtual_uid: &str, now: Instant) {
+        self.table.lock().remove_resident(virtual_uid, now);
+    }
+
+    pub(super) fn pod_is_being_deleted(&self, virtual_uid: &str, now: Instant) {
         let mut table = self.table.lock();
-        let Some(node) = table.homes.remove(virtual_uid) else { return };
-        let Some(state) = table.nodes.get_mut(&node) else { return };
-        state.residents.remove(virtual_uid);
-        if state.residents.is_empty() {
-            // vcluster normally deletes the Node in the meantime, and then the check finds nothing to touch.
-            state.check_at = Some(now + CHECK_AFTER);
-        }
+        table.remove_resident(virtual_uid, now);
+        table.deleted.insert(virtual_uid.to_owned(), now);
     }
 
     /// The reply to vcluster's read of a Node.
@@ -181,6 +196,7 @@ impl Nodes {
 
     /// Checks the Nodes that are due. A check that fails is repeated a minute later.
     pub async fn check_due(&self, servers: &(impl Servers + VirtualNodes), now: Instant) {
+        self.table.lock().deleted.retain(|_, at| now < *at + CHECK_AFTER);
         let is_due = |state: &NodeState| state.check_at.is_some_and(|at| at <= now);
         let mut due = Vec::new();
         for (name, state) in self.table.lock().nodes.iter_mut().filter(|(_, state)| is_due(state)) {

@@ -128,7 +128,7 @@ impl VirtualNodes for Lab {
 fn a_reconcile_is_spared_only_while_it_could_change_nothing() {
     type Change = fn(&mut Lab);
     // Whether the reconcile is spared at once, and whether it is 2 s later.
-    let cases: [(Change, [bool; 2]); 15] = [
+    let cases: [(Change, [bool; 2]); 12] = [
         (|lab| lab.read_host_pod(&host_pod("b")), [true, true]),
         (|lab| (lab.wait(300), lab.read_host_pod(&host_pod("a"))).1, [true, true]),
         (|lab| (lab.wait(300), lab.read_host_pod(&host_pod("b"))).1, [false, true]),
@@ -141,12 +141,6 @@ fn a_reconcile_is_spared_only_while_it_could_change_nothing() {
             [false, false],
         ),
         (|lab| lab.nodes().update(&lab.nodes[Side::Virtual].to_string()), [false, false]),
-        (|lab| lab.hooks.before_deletion(Side::Host, &host_pod("a").to_string(), lab.now), [false, false]),
-        (|lab| lab.hooks.before_deletion(Side::Virtual, &virtual_pod("a", "a"), lab.now), [false, false]),
-        (
-            |lab| lab.read_a_with(["metadata", "deletionTimestamp"], json!("2030-01-01T00:00:00Z")),
-            [false, false],
-        ),
         (|lab| lab.read_a_with(["metadata", "labels"], json!({CONTROLLED_BY: "other"})), [false, false]),
         (|lab| lab.read_a_with(["spec", "nodeName"], json!("n2")), [false, false]),
         (
@@ -169,6 +163,25 @@ fn a_reconcile_is_spared_only_while_it_could_change_nothing() {
                 "case {index}, {side:?}"
             );
         }
+    }
+}
+
+#[test]
+fn a_late_read_does_not_bring_a_deleted_resident_back() {
+    let deletions: [fn(&Lab); 3] = [
+        |lab| lab.hooks.before_deletion(Side::Host, &host_pod("a").to_string(), lab.now),
+        |lab| lab.hooks.before_deletion(Side::Virtual, &virtual_pod("a", "a"), lab.now),
+        |lab| lab.read_a_with(["metadata", "deletionTimestamp"], json!("2030-01-01T00:00:00Z")),
+    ];
+    for delete in deletions {
+        let mut lab = Lab::new(Side::Virtual);
+        delete(&lab);
+        assert!(!lab.is_spared());
+        lab.wait(1);
+        lab.read_host_pod(&host_pod("a"));
+        assert!(!lab.is_spared());
+        lab.wait(60);
+        assert!(lab.nodes().table.lock().deleted.is_empty());
     }
 }
 
