@@ -69,8 +69,13 @@ async fn a_node_that_was_emptied_unseen_is_touched_and_one_that_has_gone_is_not_
     let (mut nodes, status) =
         (Vec::new(), json!({"addresses": [{"type": "InternalIP", "address": "192.0.2.1"}]}));
     for name in ["gone", "stays"].map(|name| format!("{}-{name}", scene.namespace)) {
-        let node =
-            scene.virt.create("/api/v1/nodes", json!({"metadata": {"name": name}, "status": status})).await;
+        let node = scene
+            .virt
+            .create(
+                "/api/v1/nodes",
+                json!({"metadata": {"name": name, "labels": {"a": "b"}}, "status": status}),
+            )
+            .await;
         let pair = scene.custom_pair(&virtual_pod(&name), |h| h["spec"]["nodeName"] = json!(name)).await;
         plugin.hook("GetPhysical", &pair.h.get().await).await.unwrap();
         eventually("a spared reconcile", async || is_spared(&plugin, &node).await).await;

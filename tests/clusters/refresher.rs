@@ -57,13 +57,19 @@ async fn second_looks_keep_to_their_rate_and_reach_every_pod() {
     let scene = Scene::new().await;
     let pairs = scene.pairs(50).await;
     let daemon = scene.daemon(&["--refresh-interval=100ms"]).await;
-    // A new leader reads each pod that it writes before its watches have caught up.
+    // A new leader reads each pod that it writes, so the reads are counted for a second one, which has nothing to write.
     scene.at_rest().await;
-    drop(daemon);
+    daemon.process.signal(Signal::TERM);
+    let _daemon = scene.daemon(&["--refresh-interval=1s"]).await;
     let started = std::time::Instant::now();
-    let _daemon = scene.daemon(&["--refresh-interval=100ms"]).await;
-    let reads = || scene.host_proxy.seen(|request| request.verb == "get" && request.at > started);
+    let reads = || {
+        let is_of_a_pair = |request: &Seen| pairs.iter().any(|pair| request.path == pair.h.path());
+        scene
+            .host_proxy
+            .seen(|request| request.verb == "get" && request.at > started && is_of_a_pair(request))
+    };
     let is_read = |pair: &Pair| reads().iter().any(|read| read.path == pair.h.path());
     eventually("every pod to be read", async || pairs.iter().all(is_read)).await;
-    assert!(reads().len() as f64 <= 41.0 + started.elapsed().as_secs_f64() / 1.5);
+    let (count, took) = (reads().len(), started.elapsed());
+    assert!(count as f64 <= 41.0 + took.as_secs_f64() / 1.5, "{count} reads in {took:?}");
 }
