@@ -16,6 +16,7 @@ use crate::{
         Config, WatchId,
         task::{Clusters, now},
     },
+    leadership::PluginInfo,
     report,
     sync::{
         ApiError, Scope,
@@ -144,7 +145,8 @@ impl Snapshot {
     ) -> Result<Self, ApiError> {
         let (mut snapshot, mut storable) = (Self::default(), PerSide::default());
         let (hasher, budget, mut range) = (RandomState::new(), budget.unwrap_or(usize::MAX), 0..=u32::MAX);
-        let plugin = clusters.api[Side::Virtual].probe().await.unwrap_or_default();
+        // A failed probe does not show that there is no plugin, and a field that waits for vcluster would then look drifted.
+        let plugin = clusters.api[Side::Virtual].probe().await.unwrap_or(Some(PluginInfo::default()));
         loop {
             let part = Part { cache: Cache::default(), range, hasher: hasher.clone(), bytes: 0, budget };
             let Part { cache, range: read, .. } = part.read(clusters).await?;

@@ -338,3 +338,14 @@ async fn a_failed_claim_read_stops_counting_when_the_claim_goes() {
     h.patch("kubelet", json!({"resourceClaimStatuses": null})).await;
     daemon.summary(|summary| summary["failing"] == 0).await;
 }
+
+#[tokio::test]
+async fn one_failed_probe_does_not_make_status_find_drift() {
+    let scene = Scene::new().await;
+    let _daemon = scene.daemon(&[]).await;
+    round_trip(&scene.pair("web").await, "True").await;
+    scene.at_rest().await;
+    scene.virt_proxy.inject(|request| request.is_probe().then_some(Fault::Answer(503)));
+    let Output { code, stdout, .. } = scene.run("status", &[]).await;
+    assert_eq!(code, 0, "{stdout}");
+}
