@@ -256,6 +256,12 @@ async fn the_invariants_hold_through_every_fault() {
         join_all((0..PODS).map(|slot| write_randomly(&site, &world, slot, rng.fork())).collect::<Vec<_>>());
 
     let rounds = async {
+        // The first reload of credentials takes 1 MiB of new pages, and `ReplaceToken` can be over before a replica notices it.
+        replicas[0].logs_once("connected").await;
+        let other = kubeconfig(json!({"server": scene.virt_proxy.url}), token("other"), "");
+        scene.write("virtual", other.to_string());
+        replicas[0].logs_once("reloaded credentials").await;
+        scene.kubeconfig("virtual", &scene.virt_proxy);
         for trouble in WARM_UP {
             cause(trouble, &mut scene, &mut replicas, &world, &mut rng.fork()).await;
             sleep(SECOND).await;
