@@ -220,9 +220,11 @@ async fn after_its_crash_or_a_hang_it_writes_within_25s_and_the_hooks_never_noti
     let bench = Bench::start(scene().await, "").await;
     let pair = bench.synced("web").await;
     for (how, said) in [(Signal::KILL, "signal: 9"), (Signal::STOP, "stood still")] {
-        let (stopped, v) = (Instant::now(), pair.v.get().await);
+        let (stopped, mut v) = (Instant::now(), pair.v.get().await);
         signal(bench.plugin.child().unwrap(), how);
-        assert_eq!(bench.plugin.hook("GetVirtual", &v).await.unwrap()["status"], v["status"]);
+        let read = bench.plugin.hook("GetVirtual", &v).await.unwrap();
+        v["metadata"].as_object_mut().unwrap().remove("managedFields");
+        assert_eq!(read, v);
         assert!(time_round_trip(&pair, &format!("Signal{}", how.as_raw()), stopped).await < 25 * SECOND);
         assert_eq!(bench.plugin.logged(said).len(), 1);
     }
