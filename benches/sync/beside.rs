@@ -131,9 +131,7 @@ async fn costs(vcluster: &Vcluster, daemon: Option<&Daemon>, is_brief: bool, fig
     pairs.extend(start(site, 2 * PAIRS + pairs.len()..3 * PAIRS, |_| densities::NODE).await.pairs);
     sleep(2 * SECOND).await;
     let bench = Bench { pairs: &pairs, ..bench.clone() };
-    let before: Duration = bench.cpu().iter().sum();
-    sleep(WATCH).await;
-    let resting = bench.cpu().iter().sum::<Duration>() - before;
+    let resting = bench.cpu_during(sleep(WATCH)).await.total();
     costs.push(("all CPU a second at rest, with 12 Nodes".to_owned(), resting.div_f64(WATCH.as_secs_f64())));
     for (direction, measured) in Direction::BOTH.into_iter().zip(bench.both_directions().await) {
         costs.push((format!("{direction}, median lag, with 1,000 pods on the node"), measured.lag));

@@ -35,8 +35,10 @@ const BURST_WRITERS: usize = 32;
 const GAP: Duration = Duration::from_millis(10);
 /// Lets vcluster finish all that a change makes it do.
 const QUIET: Duration = Duration::from_millis(100);
-/// Enough to take in several of Go's garbage collections.
-const LONE_CHANGES: u32 = 100;
+/// Every 3 minutes vcluster reads all pods, whether or not any has changed. The median batch leaves that round out.
+const BATCHES: usize = 5;
+/// In each batch. Enough to take in Go's garbage collections.
+const LONE_CHANGES: usize = 25;
 /// One renewal of the Lease.
 const REST: Duration = Duration::from_secs(2);
 
@@ -105,6 +107,18 @@ pub struct Measured {
 pub struct Lone {
     pub cpu: Duration,
     pub lag: Duration,
+}
+
+pub struct Usage {
+    /// Of each process.
+    cpu: Vec<Duration>,
+    took: Duration,
+}
+
+impl Usage {
+    pub fn total(&self) -> Duration {
+        self.cpu.iter().sum()
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -228,38 +242,46 @@ impl Bench<'_> {
     /// Changes that have the cluster to themselves. The CPU is that of all processes, less what they use at rest.
     pub async fn lone_changes(&self, direction: Direction, place: &str) -> Lone {
         let (mut changes, mut lags) = (self.changes(direction).await, Vec::new());
-        let work = async {
-            for number in 0..LONE_CHANGES as usize {
-                let (began, window) = (Instant::now(), sleep(QUIET));
-                changes.make(number, LONE_CHANGES as usize).await;
-                let arrived = changes.arrival_of(number).await;
-                lags.push(arrived - began);
-                window.await;
-            }
+        let change = async |number| {
+            let (began, window) = (Instant::now(), sleep(QUIET));
+            changes.make(number, BATCHES * LONE_CHANGES).await;
+            lags.push(changes.arrival_of(number).await - began);
+            window.await;
         };
-        let used = self.cpu_beyond_rest(work).await;
+        let used = self.cpu_beyond_rest(LONE_CHANGES, change).await;
         for ((name, _), cpu) in self.processes.iter().zip(&used) {
             let name = format!("{direction}, CPU of {name} for a lone change, {place}");
-            self.figures.record(&name, Figure::Time(*cpu / LONE_CHANGES));
+            self.figures.record(&name, Figure::Time(*cpu));
         }
-        Lone { cpu: used.iter().sum::<Duration>() / LONE_CHANGES, lag: percentile(50, lags) }
+        Lone { cpu: used.iter().sum(), lag: percentile(50, lags) }
     }
 
-    /// What each process uses during `work`, less what it uses in as long a rest.
-    pub async fn cpu_beyond_rest(&self, work: impl Future<Output = ()>) -> Vec<Duration> {
+    /// What each process uses for one `step` in the median batch of steps, less what it uses in as long a rest.
+    pub async fn cpu_beyond_rest(&self, steps: usize, mut step: impl AsyncFnMut(usize)) -> Vec<Duration> {
+        let mut batches = Vec::new();
+        for batch in 0..BATCHES {
+            let work = async {
+                for number in batch * steps..(batch + 1) * steps {
+                    step(number).await;
+                }
+            };
+            batches.push(self.cpu_during(work).await);
+        }
+        batches.sort_by_key(Usage::total);
+        let busy = &batches[BATCHES / 2];
+        // The quieter rest counts, for the same reason as the median batch.
+        let rests = (self.cpu_during(sleep(REST)).await, self.cpu_during(sleep(REST)).await);
+        let rest = std::cmp::min_by_key(rests.0, rests.1, Usage::total);
+        let scale = busy.took.div_duration_f64(rest.took);
+        let by_process = busy.cpu.iter().zip(&rest.cpu);
+        by_process.map(|(busy, rest)| busy.saturating_sub(rest.mul_f64(scale)) / steps as u32).collect()
+    }
+
+    pub async fn cpu_during(&self, work: impl Future<Output = ()>) -> Usage {
         let (before, began) = (self.cpu(), Instant::now());
         work.await;
-        let (after, took) = (self.cpu(), began.elapsed());
-        sleep(REST).await;
-        let rested_once = self.cpu();
-        sleep(REST).await;
-        let beyond_rest = |(index, rested_twice): (usize, Duration)| {
-            // The quieter rest counts, since vcluster reads every pod now and then.
-            let first = rested_once[index].saturating_sub(after[index]);
-            let resting = first.min(rested_twice.saturating_sub(rested_once[index]));
-            after[index].saturating_sub(before[index] + resting.mul_f64(took.div_duration_f64(REST)))
-        };
-        self.cpu().into_iter().enumerate().map(beyond_rest).collect()
+        let cpu = self.cpu().into_iter().zip(before).map(|(after, before)| after.saturating_sub(before));
+        Usage { cpu: cpu.collect(), took: began.elapsed() }
     }
 
     /// Attempts, whatever their outcome.
@@ -268,7 +290,7 @@ impl Bench<'_> {
         daemon.writes().await
     }
 
-    pub fn cpu(&self) -> Vec<Duration> {
+    fn cpu(&self) -> Vec<Duration> {
         self.processes.iter().map(|(_, pid)| cpu_time(*pid)).collect()
     }
 

@@ -11,8 +11,8 @@ use crate::{
     figures::Figure,
     support::{
         SECOND,
-        pods::{Pair, PodRef, Site, VCLUSTER, running, status_of, virtual_pod},
-        within,
+        pods::{Pair, Site, running, status_of, virtual_pod},
+        vcluster::bind_host_pod,
     },
 };
 
@@ -23,7 +23,8 @@ pub const NODE_OF_HUGE_PODS: usize = 11;
 /// 110 is Kubernetes' default limit, and 250 is OpenShift's.
 const DENSITIES: [usize; 3] = [21, 110, 250];
 const HUGE_PODS: usize = 8;
-const LIVES: u32 = 12;
+/// In each batch.
+const LIVES: usize = 2;
 /// Between the steps of a pod's life.
 const STEP: Duration = Duration::from_millis(250);
 
@@ -35,8 +36,8 @@ pub async fn measure(bench: &Bench<'_>, costs: &mut Costs) -> Vec<Pair> {
         let place = format!("with {density} pods on the node");
         lone_changes(&Bench { pairs: &pairs, ..bench.clone() }, &place, costs).await;
         if density == 110 {
-            let cpu: Duration = bench.cpu_beyond_rest(lives(bench.site)).await.iter().sum();
-            costs.push((format!("all CPU for a pod's whole life, {place}"), cpu / LIVES));
+            let cpu = bench.cpu_beyond_rest(LIVES, async |number| life(bench.site, number).await).await;
+            costs.push((format!("all CPU for a pod's whole life, {place}"), cpu.iter().sum()));
         }
     }
     beside_huge_pods(bench, costs).await;
@@ -73,27 +74,21 @@ async fn beside_huge_pods(bench: &Bench<'_>, costs: &mut Costs) {
 }
 
 /// Each step has the cluster to itself. Only the host is polled, since a request to vcluster would count as its cost.
-async fn lives(site: &Site) {
-    for number in 0..LIVES {
-        let v = site.virtual_only(&virtual_pod(&format!("brief-{number}"))).await.0;
-        let path = format!("{}/{}-x-{}-x-{VCLUSTER}", site.host_pods(), v.name, v.namespace);
-        let created = within(60 * SECOND, &path, async || site.host.try_get(&path).await.ok()).await;
-        let h = PodRef::of(&site.host, &created);
-        let binding = json!({"metadata": {"name": h.name}, "target": {"name": format!("node-{NODE}")}});
-        site.host.create(&format!("{path}/binding"), binding).await;
-        for ready in ["False", "True"] {
-            sleep(STEP).await;
-            h.patch("kubelet", running(ready)).await;
-        }
+async fn life(site: &Site, number: usize) {
+    let v = site.virtual_only(&virtual_pod(&format!("brief-{number}"))).await.0;
+    let h = bind_host_pod(site, &v, &format!("node-{NODE}")).await;
+    for ready in ["False", "True"] {
         sleep(STEP).await;
-        let deleted = v.api.try_delete(&v.path(), 30).await.unwrap();
-        assert_eq!(status_of(&deleted, "Ready"), Some("True"));
-        h.until("termination", |pod| pod["metadata"]["deletionTimestamp"].is_string()).await;
-        sleep(STEP).await;
-        h.patch("kubelet", json!({"phase": "Succeeded"})).await;
-        sleep(STEP).await;
-        h.delete().await;
-        sleep(STEP).await;
-        assert!(v.api.try_get(&v.path()).await.is_err(), "the virtual pod is still there");
+        h.patch("kubelet", running(ready)).await;
     }
+    sleep(STEP).await;
+    let deleted = v.api.try_delete(&v.path(), 30).await.unwrap();
+    assert_eq!(status_of(&deleted, "Ready"), Some("True"));
+    h.until("termination", |pod| pod["metadata"]["deletionTimestamp"].is_string()).await;
+    sleep(STEP).await;
+    h.patch("kubelet", json!({"phase": "Succeeded"})).await;
+    sleep(STEP).await;
+    h.delete().await;
+    sleep(STEP).await;
+    assert!(v.api.try_get(&v.path()).await.is_err(), "the virtual pod is still there");
 }

@@ -27,17 +27,13 @@ pub async fn measure(figures: &Figures) {
     let site = Site::prepare(lab.virt.admin(), lab.host.admin(), "shop", "team").await;
     let (virt, host) =
         (lab.virt.write_kubeconfig("syncer", "shop"), lab.host.write_kubeconfig("syncer", "team"));
-    let start = || {
-        Daemon::spawn(
-            daemon::command(&*BINARY, "run", &virt, &host).args(["--sole-writer", "--leader-elect"]),
-        )
-    };
-    let first = start();
+    let command = || daemon::command(&*BINARY, "run", &virt, &host);
+    let first = Daemon::spawn(command().arg("--sole-writer"));
     let template = Template::new(&lab, &site, "False").await;
     drop(first);
     template.copy(1..PAIRS).await;
 
-    let daemon = start();
+    let daemon = Daemon::spawn(command().args(["--sole-writer", "--leader-elect"]));
     let refreshed = async || daemon.logged("summary").pop().filter(|summary| summary["not_ready"] == PAIRS);
     within(PATIENCE, "the first whole refresh", refreshed).await;
     sleep(REST / 4).await;

@@ -14,12 +14,14 @@ use axum::{
 };
 use futures::TryFutureExt;
 use prost::Message;
+use serde::Serialize;
 use serde_json::json;
 use tokio::sync::Notify;
 use tonic::{Response, Status, server::Grpc, service::Routes};
 use tonic_health::ServingStatus;
 use tonic_prost::ProstCodec;
 
+use self::Hook::*;
 use super::{
     fallback,
     hooks::Hooks,
@@ -43,8 +45,31 @@ const NODE_CHECK_POLL: Duration = Duration::from_secs(1);
 /// etcd holds 1.5 MiB of protobuf, which JSON escapes can make six times as long.
 const LARGEST_MESSAGE: usize = 32 << 20;
 
-const POD_HOOKS: [&str; 5] =
-    ["GetVirtual", "GetPhysical", "UpdateVirtual", "UpdatePhysical", "DeleteVirtual"];
+#[derive(Clone, Copy, Serialize, strum::EnumString)]
+enum Kind {
+    Pod,
+    Node,
+}
+
+/// Named as vcluster names them. "Physical" is the host.
+#[derive(Clone, Copy, Serialize, strum::EnumString)]
+enum Hook {
+    GetVirtual,
+    GetPhysical,
+    UpdateVirtual,
+    UpdatePhysical,
+    DeleteVirtual,
+    DeletePhysical,
+}
+
+impl Hook {
+    fn side(self) -> Side {
+        match self {
+            GetVirtual | UpdateVirtual | DeleteVirtual => Side::Virtual,
+            GetPhysical | UpdatePhysical | DeletePhysical => Side::Host,
+        }
+    }
+}
 
 /// The request of `Initialize`, and the response of `GetPluginConfig`.
 #[derive(Message)]
@@ -175,23 +200,24 @@ impl Plugin {
     }
 
     async fn mutate(self: Arc<Self>, request: MutateRequest) -> Result<MutateResponse, Status> {
-        if request.api_version != "v1" {
+        let ("v1", Ok(kind), Ok(hook)) =
+            (&*request.api_version, request.kind.parse::<Kind>(), request.hook.parse::<Hook>())
+        else {
             return Ok(MutateResponse::default());
-        }
+        };
         let uninitialized = Clients::default();
         let clients = self.clients.get().unwrap_or(&uninitialized);
-        let (json, now) = (&request.object, Instant::now());
-        let side = if request.hook.ends_with("Physical") { Side::Host } else { Side::Virtual };
-        let reply = match (&*request.kind, &*request.hook, self.hooks.nodes.get()) {
-            ("Pod", "GetVirtual" | "GetPhysical", _) => self.read(side, json).await,
+        let (json, side, now) = (&request.object, hook.side(), Instant::now());
+        let reply = match (kind, hook, self.hooks.nodes.get()) {
+            (Kind::Pod, GetVirtual | GetPhysical, _) => self.read(side, json).await,
             // An update of the status or of the rest of the pod: vcluster does not say which.
-            ("Pod", "UpdateVirtual" | "UpdatePhysical", _) => {
+            (Kind::Pod, UpdateVirtual | UpdatePhysical, _) => {
                 self.hooks.update(side, json, clients).await.map_err(|error| match error {
                     HookError::Malformed => Status::invalid_argument(error.to_string()),
                     HookError::Forgotten => Status::aborted(error.to_string()),
                 })?
             }
-            ("Pod", "DeleteVirtual" | "DeletePhysical", _) => {
+            (Kind::Pod, DeleteVirtual | DeletePhysical, _) => {
                 if side == Side::Virtual {
                     let verdict = self.hooks.delete_virtual(json, clients, now).await;
                     verdict.map_err(|hold| Status::aborted(hold.to_string()))?;
@@ -199,17 +225,17 @@ impl Plugin {
                 self.hooks.before_deletion(side, json, now);
                 times::repair(json)
             }
-            ("Node", "GetVirtual" | "GetPhysical", Some(nodes)) => {
+            (Kind::Node, GetVirtual | GetPhysical, Some(nodes)) => {
                 let repaired = times::repair(json);
                 let may_omit_unchanged = repaired.is_none() && self.hooks.is_alone;
                 let json = repaired.as_deref().unwrap_or(json);
                 nodes.read(side, json, may_omit_unchanged, clients, now).await.or(repaired)
             }
-            ("Node", "UpdateVirtual", Some(nodes)) => {
+            (Kind::Node, UpdateVirtual, Some(nodes)) => {
                 nodes.update(json);
                 times::repair(json)
             }
-            _ => return Ok(MutateResponse::default()),
+            (Kind::Node, ..) => return Ok(MutateResponse::default()),
         };
         // vcluster decodes the reply over its pod. With no reply it decodes the whole pod again, which costs far more.
         let reply = reply.or_else(|| self.hooks.is_alone.then(|| "{}".to_owned()));
@@ -231,14 +257,15 @@ impl Plugin {
 
     /// vcluster asks for this after `Initialize`.
     fn registration(&self) -> JsonMessage {
-        let mut hooks = vec![json!({"apiVersion": "v1", "kind": "Pod", "types": POD_HOOKS})];
+        let on = |kind: Kind, types: &[Hook]| json!({"apiVersion": "v1", "kind": kind, "types": types});
+        let mut hooks =
+            vec![on(Kind::Pod, &[GetVirtual, GetPhysical, UpdateVirtual, UpdatePhysical, DeleteVirtual])];
         if let Some(nodes) = self.hooks.nodes.get() {
-            let mut types = vec!["GetVirtual", "UpdateVirtual"];
-            if nodes.labelled_side == Side::Host {
-                types.push("GetPhysical");
-            }
-            hooks.push(json!({"apiVersion": "v1", "kind": "Pod", "types": ["DeletePhysical"]}));
-            hooks.push(json!({"apiVersion": "v1", "kind": "Node", "types": types}));
+            hooks.push(on(Kind::Pod, &[DeletePhysical]));
+            hooks.push(match nodes.labelled_side {
+                Side::Virtual => on(Kind::Node, &[GetVirtual, UpdateVirtual]),
+                Side::Host => on(Kind::Node, &[GetVirtual, UpdateVirtual, GetPhysical]),
+            });
         }
         let interceptors =
             json!({"pod-status-syncer": [{"nonResourceURLs": [PROBE_PATH], "verbs": ["get"]}]});

@@ -155,14 +155,7 @@ impl Vcluster {
 
     /// Waits for vcluster to create the host pod, and then plays the scheduler and the kubelet.
     pub async fn run(&self, v: PodRef) -> Pair {
-        let host = &self.site.host;
-        let path = format!("{}/{}-x-{}-x-{VCLUSTER}", self.site.host_pods(), v.name, v.namespace);
-        let h = PodRef::of(host, &within(600 * SECOND, &path, async || host.try_get(&path).await.ok()).await);
-        host.create(
-            &format!("{path}/binding"),
-            json!({"metadata": {"name": h.name}, "target": {"name": "n1"}}),
-        )
-        .await;
+        let h = bind_host_pod(&self.site, &v, "n1").await;
         h.patch("kubelet", running("False")).await;
         Pair { v, h }
     }
@@ -170,6 +163,16 @@ impl Vcluster {
     pub async fn pair(&self, name: &str) -> Pair {
         self.run(self.site.virtual_only(&virtual_pod(name)).await.0).await
     }
+}
+
+/// Waits for vcluster to create the host pod, and then plays the scheduler.
+pub async fn bind_host_pod(site: &Site, v: &PodRef, node: &str) -> PodRef {
+    let host = &site.host;
+    let path = format!("{}/{}-x-{}-x-{VCLUSTER}", site.host_pods(), v.name, v.namespace);
+    let h = PodRef::of(host, &within(600 * SECOND, &path, async || host.try_get(&path).await.ok()).await);
+    let binding = json!({"metadata": {"name": h.name}, "target": {"name": node}});
+    host.create(&format!("{path}/binding"), binding).await;
+    h
 }
 
 fn launch(host: &Server, syncer: Option<&Path>) -> Process {
