@@ -40,25 +40,34 @@ jobs:
     strategy:
       matrix:
         include:
-          - {platform: linux-amd64, runner: ubuntu-24.04, flags: -C target-feature=+crt-static}
-          - {platform: linux-arm64, runner: ubuntu-24.04-arm, flags: -C target-feature=+crt-static}
-          - {platform: darwin-amd64, runner: macos-15-intel, flags: ""}
-          - {platform: darwin-arm64, runner: macos-15, flags: ""}
+          # musl, because a static glibc loads the system's NSS modules to resolve a name, and crashes on newer ones.
+          - {platform: linux-amd64, runner: ubuntu-24.04, target: x86_64-unknown-linux-musl, systems: fedora archlinux}
+          - {platform: linux-arm64, runner: ubuntu-24.04-arm, target: aarch64-unknown-linux-musl, systems: fedora}
+          - {platform: darwin-amd64, runner: macos-15-intel, target: x86_64-apple-darwin, systems: ""}
+          - {platform: darwin-arm64, runner: macos-15, target: aarch64-apple-darwin, systems: ""}
     runs-on: ${{ matrix.runner }}
     env:
       PLATFORM: ${{ matrix.platform }}
-      RUSTFLAGS: ${{ matrix.flags }}
+      TARGET: ${{ matrix.target }}
+      SYSTEMS: ${{ matrix.systems }}
     steps:
       - uses: actions/checkout@v4
+      - if: runner.os == 'Linux'
+        run: sudo apt-get update && sudo apt-get install --yes musl-tools && echo CC=musl-gcc >>"$GITHUB_ENV"
       - name: Build, with a link under the name that kubectl looks for
         run: |
           rustup default "$(sed -n 's/^rust-version = "\(.*\)"/\1/p' Cargo.toml)"
-          target=$(rustc --print host-tuple)
-          cargo build --release --locked --target "$target"
-          cp "target/$target/release/pod-status-syncer" .
+          rustup target add "$TARGET"
+          cargo build --release --locked --target "$TARGET"
+          cp "target/$TARGET/release/pod-status-syncer" .
           ln -s pod-status-syncer kubectl-pod_status
           ./kubectl-pod_status --version
           tar -czf "pod-status-syncer-$PLATFORM.tar.gz" pod-status-syncer kubectl-pod_status LICENSE
+      - name: Check that it resolves names on other distributions
+        run: |
+          for system in $SYSTEMS; do
+            docker run --rm --volume "$PWD:/release:ro" "$system" /release/tests/resolves.sh /release/pod-status-syncer
+          done
       - uses: actions/upload-artifact@v4
         with:
           name: ${{ matrix.platform }}

@@ -1,5 +1,11 @@
+# README.md describes every value.
+
+global:
+  # Takes the place of the registry in image.repository.
+  imageRegistry: ""
+
 vcluster:
-  # Required: the vcluster's Helm release.
+  # The vcluster's Helm release. By default this release's name, in a parent chart or in another namespace.
   name: ""
   # By default this release's. In another one, the daemon is outside the tenant's quota.
   namespace: ""
@@ -27,7 +33,7 @@ leaderElect: true
 # By default one of several replicas stops first, so that an upgrade needs no room in a quota.
 updateStrategy: {}
 
-# These go into the printed lines for vcluster's values.
+# `pod-status-syncer plugin values -n NAMESPACE` takes these into vcluster's values.
 fallback:
   # The plugin syncs pod status itself while no daemon does.
   enabled: true
@@ -109,6 +115,7 @@ securityContext:
 
 nameOverride: ""
 fullnameOverride: ""
+commonLabels: {}
 podAnnotations: {}
 podLabels: {}
 priorityClassName: ""
@@ -135,6 +142,11 @@ networkPolicy:
   extraEgress: []
 
 serviceMonitor:
+  enabled: false
+  interval: 30s
+  labels: {}
+# Scrapes the fallback, at fallback.adminPort.
+podMonitor:
   enabled: false
   interval: 30s
   labels: {}

@@ -40,6 +40,25 @@ impl RuleFlags {
         !self.host_condition.is_empty() && !self.reserved_condition.is_empty()
     }
 
+    /// The flags that were given, for another command line.
+    pub fn arguments(&self) -> Vec<String> {
+        let mut arguments = Vec::new();
+        for (flag, lists) in [
+            ("--host-condition", &self.host_condition),
+            ("--reserved-condition", &self.reserved_condition),
+            ("--tenant-condition", &self.tenant_condition),
+        ] {
+            if let Some(patterns) = CommaList::join(lists) {
+                let patterns: Vec<_> = patterns.into_iter().map(String::from).collect();
+                arguments.extend([flag.to_owned(), patterns.join(",")]);
+            }
+        }
+        if self.upward_only {
+            arguments.push("--upward-only".to_owned());
+        }
+        arguments
+    }
+
     /// Each flag that is given replaces that rule.
     pub fn over(&self, rules: Rules) -> Rules {
         Rules {
@@ -60,7 +79,7 @@ pub struct HostFlags {
 
     /// A context in the host's kubeconfig, instead of the current one
     #[arg(long, value_name = "NAME", alias = "context")]
-    host_context: Option<String>,
+    pub host_context: Option<String>,
 
     #[arg(skip)]
     pub prefers_in_cluster: bool,

@@ -10,14 +10,14 @@ use serde::Serialize;
 use super::{
     Fatal,
     flags::HostFlags,
-    lookup::{WorkloadObject, handovers},
+    lookup::{ImageVersion, WorkloadObject, handovers},
     output::{OutputFlag, table},
 };
 use crate::{
     client::{Cluster, Collection, retry_if_throttled},
     controller::parse,
     leadership::{self, Handover, Lease, Writer, lease_name},
-    sync::{ApiError, Scope, health::State},
+    sync::{ApiError, Scope, health::State, text::printable},
 };
 
 #[derive(Args)]
@@ -43,6 +43,7 @@ struct Listing {
 }
 
 #[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
 struct Row {
     namespace: String,
     name: String,
@@ -51,6 +52,12 @@ struct Row {
     writer: Option<String>,
     /// When the writer took the Lease. For a frozen vcluster, when the Lease was last renewed.
     since: Option<Timestamp>,
+    /// The release of the daemon or fallback that writes, as it has recorded on the Lease.
+    writer_version: Option<String>,
+    /// The tag or digest of the plugin's image.
+    plugin_version: Option<String>,
+    /// Why a vcluster is frozen, as far as the host's objects show.
+    cause: Option<String>,
 }
 
 impl List {
@@ -61,20 +68,46 @@ impl List {
         let (vclusters, now) = retry_if_throttled(async || rows(&host, &scope).await).await?;
         let cells = |row: &Row| {
             let since = row.since.map(|since| age(now.as_second() - since.as_second()));
-            let [writer, since] =
-                [row.writer.clone(), since].map(|cell| cell.unwrap_or_else(|| "<none>".to_owned()));
+            let [writer, since, writer_version, plugin_version] =
+                [row.writer.clone(), since, row.writer_version.clone(), row.plugin_version.clone()]
+                    .map(|cell| cell.unwrap_or_else(|| "<none>".to_owned()));
             let [handover, state] = [row.handover.into(), row.state.into()].map(|name: &str| name.to_owned());
-            [row.namespace.clone(), row.name.clone(), handover, state, writer, since]
+            [
+                row.namespace.clone(),
+                row.name.clone(),
+                handover,
+                state,
+                writer,
+                since,
+                writer_version,
+                plugin_version,
+            ]
         };
-        let text = match &scope {
+        let mut text = match &scope {
             Scope::Namespace(name) if vclusters.is_empty() => {
                 format!("No vcluster in the namespace {name}. Try -A.\n")
             }
             _ => table(
-                ["NAMESPACE", "NAME", "HAND-OVER", "STATE", "WRITER", "SINCE"],
+                [
+                    "NAMESPACE",
+                    "NAME",
+                    "HAND-OVER",
+                    "STATE",
+                    "WRITER",
+                    "SINCE",
+                    "WRITER-VERSION",
+                    "PLUGIN-VERSION",
+                ],
                 vclusters.iter().map(cells),
             )?,
         };
+        for Row { namespace, name, cause, .. } in &vclusters {
+            if let Some(cause) = cause {
+                text += &format!(
+                    "\n{namespace}/{name} is frozen: {cause}. Run: pod-status-syncer check -n {namespace}\n"
+                );
+            }
+        }
         let none_frozen = vclusters.iter().all(|row| row.state != State::Frozen);
         self.output.show(&Listing { vclusters }, text, none_frozen)
     }
@@ -109,10 +142,44 @@ async fn rows(host: &Cluster, scope: &Scope) -> Result<(Vec<Row>, Timestamp), Ap
             State::Frozen => (None, lease.and_then(|lease| lease.renewed)),
             State::Standby | State::RollingOut | State::ScaledToZero => (None, None),
         };
-        rows.push(Row { namespace, name, handover, state, writer, since });
+        let writer_version = match (state, lease) {
+            (State::Syncing | State::Fallback, Some(lease)) => lease.record.version.as_deref().map(printable),
+            _ => None,
+        };
+        let plugin_version =
+            workload.plugin_image().and_then(ImageVersion::of).map(|version| version.to_string());
+        let is_held = lease.is_some_and(|lease| lease.is_renewed(now));
+        let cause = (state == State::Frozen).then(|| why_frozen(workload, handover, is_held));
+        rows.push(Row {
+            namespace,
+            name,
+            handover,
+            state,
+            writer,
+            since,
+            writer_version,
+            plugin_version,
+            cause,
+        });
     }
     rows.sort_by(|a, b| (&a.namespace, &a.name).cmp(&(&b.namespace, &b.name)));
     Ok((rows, now))
+}
+
+fn why_frozen(workload: &WorkloadObject, handover: Handover, is_held: bool) -> String {
+    if workload.status.ready_replicas == 0 {
+        "vcluster has no pod that is Ready".to_owned()
+    } else if is_held {
+        "the Lease's holder cannot write all pods, and its log says why".to_owned()
+    } else if handover == Handover::WithFallback {
+        format!(
+            "the fallback does not renew the Lease {}; its rights in vcluster's values may be missing, or name \
+             another vcluster's Lease, as after a restore under another name",
+            lease_name(workload.release())
+        )
+    } else {
+        "no daemon renews the Lease, and the plugin has no fallback".to_owned()
+    }
 }
 
 /// As kubectl shows an age.

@@ -39,10 +39,10 @@ enum Cli {
     /// Run the daemon
     Run(Box<run::Run>),
     /// Say what the hand-over or a change of rules would do, read-only. Exits 0 if safe, 1 if not, 2 on error
-    Check(check::Check),
+    Check(Box<check::Check>),
     /// List the vclusters on the host, and who writes their pod status. Exits 0, 1 if any is frozen, 2 on error
     List(list::List),
-    /// Compare both clusters once, read-only. Exits 0 in sync, 1 on drift, 2 on error
+    /// Compare both clusters once, read-only. Exits 0 in sync, 1 on drift or if the plugin is dead, 2 on error
     Status(status::Status),
     /// Wait until the virtual control plane is active. Exits 0 if so, 1 on timeout, 2 if it cannot be
     Wait(wait::Wait),

@@ -8,7 +8,7 @@ use serde::Serialize;
 use super::{
     Fatal,
     flags::{CommonFlags, NamespaceFlag},
-    lookup::{IfAbsent, LookupError, writer},
+    lookup::{IfAbsent, LookupError, is_plugin_dead, writer},
     memory::MemoryFlag,
     output::{OutputFlag, table},
     parsers,
@@ -19,7 +19,7 @@ use crate::{
     sync::{
         health::{NotReadyPod, Summary, explain},
         plan::{Owner, Pair, Rules, Subject},
-        pod::Pod,
+        pod::{Pod, Side},
         text::printable,
     },
 };
@@ -56,13 +56,11 @@ impl Status {
                 Err(LookupError::Retryable(cause)) => (None, format!("none: {cause}")),
                 Err(LookupError::Fatal(cause)) => (None, format!("not known: {cause}")),
             };
-            let overview =
-                Overview { in_sync: snapshot.summary.drifted == 0, writer, summary: &snapshot.summary };
-            return self.output.show(
-                &overview,
-                format!("{}\nWriter: {said}\n", overview.tables()?),
-                overview.in_sync,
-            );
+            let plugin_dead = writer.is_none() && is_plugin_dead(&clusters.api[Side::Virtual]).await;
+            let in_sync = snapshot.summary.drifted == 0;
+            let overview = Overview { in_sync, writer, plugin_dead, summary: &snapshot.summary };
+            let tables = format!("{}\nWriter: {said}\n", overview.tables()?);
+            return self.output.show(&overview, tables, in_sync && !plugin_dead);
         };
         let pod = pod.to_string();
         let view = match snapshot.found {
@@ -87,6 +85,7 @@ impl Status {
 struct Overview<'a> {
     in_sync: bool,
     writer: Option<String>,
+    plugin_dead: bool,
     summary: &'a Summary,
 }
 

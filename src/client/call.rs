@@ -49,6 +49,11 @@ impl Call {
         Self { path, body: body.into(), ..self }
     }
 
+    /// The call must have a body.
+    pub(super) fn dry_run(self) -> Self {
+        Self { path: self.path + "&dryRun=All", ..self }
+    }
+
     pub fn within(self, timeout: Duration) -> Self {
         Self { timeout, ..self }
     }
@@ -67,6 +72,8 @@ impl Call {
             .header(header::CONTENT_TYPE, content_type)
             .header(header::ACCEPT, "application/json, */*")
             .header(header::USER_AGENT, concat!("pod-status-syncer/", env!("CARGO_PKG_VERSION")))
+            // Otherwise vcluster's auto sleep takes our requests for a user's, and never puts the vcluster to sleep.
+            .header("x-sleep-mode-ignore", "true")
             .body(Body::from(self.body.clone()))
             .map_err(|error| Failure::Unreachable(error.to_string()))
     }

@@ -36,7 +36,7 @@ use tokio::time::timeout;
 
 pub use call::{Call, Collection};
 pub use connector::silence_token_panics;
-pub use objects::{PROBE_PATH, Workload, chart_release, control_plane_selector, optional};
+pub use objects::{Admission, PROBE_PATH, Workload, chart_release, control_plane_selector, optional};
 pub use source::{ConfigError, NamespacedName, SecretKey, Source};
 
 use self::source::Loaded;

@@ -6,7 +6,7 @@ use k8s_openapi::{
     api::{apps::v1 as apps, coordination::v1 as coordination, core::v1 as core},
     apimachinery::pkg::apis::meta::v1::APIGroup,
 };
-use kube::core::PartialObjectMeta;
+use kube::core::{PartialObjectMeta, Status};
 use serde::Deserialize;
 
 use super::{Call, Cluster, Collection};
@@ -16,11 +16,14 @@ use crate::{
         ApiError, Failure, Verb,
         plan::Patch,
         pod::{MANAGED_BY, OBJECT_NAME, Pod, PodId},
+        text::printable,
     },
 };
 
 pub const PROBE_PATH: &str = "/pod-status-syncer/handover";
 const LEASE_TIMEOUT: Duration = Duration::from_secs(4);
+/// Each admission webhook may take 10 s or more.
+const DRY_RUN_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// The value of the label `release` on all that our chart makes. vcluster rewrites that key on tenants' objects.
 pub fn chart_release(vcluster: &str) -> String {
@@ -43,6 +46,12 @@ pub enum Workload {
     StatefulSet(String),
     #[strum(to_string = "deployment {0}")]
     Deployment(String),
+}
+
+/// A server's answer to a dry run.
+pub enum Admission {
+    Admitted(Box<core::Pod>),
+    Refused(String),
 }
 
 /// Turns "not found" into `None`.
@@ -70,6 +79,28 @@ impl Cluster {
 
     pub async fn get_pod(&self, namespace: &str, name: &str) -> Result<Option<Box<Pod>>, ApiError> {
         optional(self.fetch_pod(&Call::get_pod(namespace, name)).await)
+    }
+
+    /// A refusal keeps all of its message, since a policy engine names its rule only after a line break.
+    pub async fn dry_run(&self, namespace: &str, pod: &core::Pod) -> Result<Admission, ApiError> {
+        let call = Collection::inside::<core::Pod>(namespace).create(pod).dry_run();
+        let admission = async {
+            let (head, body) = self.client().send(call.request()?).await?.into_parts();
+            let (code, body) = (head.status.as_u16(), body.collect_bytes().await?);
+            if head.status.is_success() {
+                return serde_json::from_slice(&body)
+                    .map(Admission::Admitted)
+                    .map_err(|_| Failure::Malformed);
+            }
+            let message =
+                serde_json::from_slice::<Status>(&body).map(|status| status.message).unwrap_or_default();
+            let is_about_the_caller = code == 401 || message.contains(r#"cannot create resource "pods""#);
+            if !head.status.is_client_error() || code == 429 || message.is_empty() || is_about_the_caller {
+                return Err(Failure::from_status(code, None, &body));
+            }
+            Ok(Admission::Refused(printable(&message.split_whitespace().collect::<Vec<_>>().join(" "))))
+        };
+        self.finish(&call, DRY_RUN_TIMEOUT, admission).await
     }
 
     /// The name that a host's resource claim has in the virtual cluster, if it has one.

@@ -1,8 +1,13 @@
-//! What vcluster's own values say about its pods.
+//! What vcluster's own values say.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use serde::{Deserialize, Serialize};
+use k8s_openapi::api::core::v1::LocalObjectReference;
+use serde::{
+    Deserialize, Serialize,
+    de::{DeserializeOwned, IgnoredAny},
+};
+use serde_saphyr::{DuplicateKeyPolicy, MergeKeyPolicy, NonFiniteFloatPolicy};
 use sha2::{Digest, Sha256};
 
 use crate::sync::{
@@ -55,12 +60,32 @@ fn within_63_bytes(name: String) -> String {
     format!("{start}-{hash}").replace(".-", "-")
 }
 
+/// Reads YAML that Helm or vcluster has written. Go writes it from JSON, so whatever is not one of JSON's own scalars
+/// is a string, and `<<` is a key like any other.
+pub fn from_go_yaml<T: DeserializeOwned>(text: &str) -> Option<T> {
+    let options = serde_saphyr::options! {
+        strict_booleans: true,
+        non_finite_float_policy: NonFiniteFloatPolicy::AsString,
+        merge_keys: MergeKeyPolicy::AsOrdinary,
+        duplicate_keys: DuplicateKeyPolicy::LastWins,
+    };
+    serde_saphyr::from_str_with_options(text, options).ok()
+}
+
+/// An entry is null where a user has removed that plugin.
+type Plugins = Option<BTreeMap<String, Option<Plugin>>>;
+
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Values {
     /// Set only in the values that vcluster gives a plugin.
     pub name: String,
-    pub plugins: Option<BTreeMap<String, Plugin>>,
+    /// Helm adds this to the values of each chart that has a parent.
+    pub global: Option<IgnoredAny>,
+    plugins: Plugins,
+    #[serde(rename = "plugin")]
+    older_plugins: Plugins,
+    rbac: Rbac,
     private_nodes: Feature,
     sync: SyncValues,
     control_plane: ControlPlane,
@@ -96,12 +121,35 @@ struct Distro {
 #[serde(default, rename_all = "camelCase")]
 struct Advanced {
     virtual_scheduler: Feature,
+    default_image_registry: Option<String>,
+    service_account: ServiceAccount,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ServiceAccount {
+    pub enabled: Option<bool>,
+    pub image_pull_secrets: Option<Vec<LocalObjectReference>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Rbac {
+    role: Role,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Role {
+    enabled: Option<bool>,
+    overwrite_rules: Option<Vec<IgnoredAny>>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub struct Plugin {
     pub config: serde_json::Value,
+    version: Option<String>,
 }
 
 #[derive(Default, Deserialize)]
@@ -162,6 +210,40 @@ struct Mappings {
 }
 
 impl Values {
+    /// The plugins that vcluster starts from its folder, in the order in which it calls them. Under the older key, one
+    /// that is not of `version: v2` is a sidecar, and is called before all of these.
+    pub fn plugins(&self) -> BTreeMap<&str, &Plugin> {
+        fn entries(plugins: &Plugins) -> impl Iterator<Item = (&str, &Plugin)> {
+            plugins.iter().flatten().filter_map(|(name, plugin)| Some((name.as_str(), plugin.as_ref()?)))
+        }
+        let older =
+            entries(&self.older_plugins).filter(|(_, plugin)| plugin.version.as_deref() == Some("v2"));
+        older.chain(entries(&self.plugins)).collect()
+    }
+
+    pub fn has_under_older_key(&self, plugin: &str) -> bool {
+        self.older_plugins.as_ref().and_then(|plugins| plugins.get(plugin)).is_some_and(Option::is_some)
+    }
+
+    pub fn default_image_registry(&self) -> Option<&str> {
+        self.control_plane.advanced.default_image_registry.as_deref().filter(|registry| !registry.is_empty())
+    }
+
+    pub fn service_account(&self) -> &ServiceAccount {
+        &self.control_plane.advanced.service_account
+    }
+
+    /// Whether vcluster's chart adds a plugin's `rbac.role.extraRules` to vcluster's role.
+    pub fn grants_rights_of_plugins(&self) -> bool {
+        let Role { enabled, overwrite_rules } = &self.rbac.role;
+        *enabled != Some(false) && overwrite_rules.as_ref().is_none_or(Vec::is_empty)
+    }
+
+    /// Whether that role is a ClusterRole.
+    pub fn has_cluster_wide_role(&self) -> bool {
+        self.sync.to_host.namespaces.enabled
+    }
+
     pub fn synced_namespaces(&self, vcluster: &str) -> BTreeMap<String, String> {
         let Feature { enabled: true, mappings: Mappings { by_name: Some(by_name) }, .. } =
             &self.sync.to_host.namespaces

@@ -309,11 +309,13 @@ impl Controller {
     }
 
     fn advance_guard(&mut self, now: Instant, effects: &mut Vec<Effect>) -> Option<Instant> {
-        let guard = self.leadership.guard.as_mut()?;
         let virtual_pods = &self.watchers[PodWatch::Virtual];
-        if self.leadership.scale.poll(guard.pod_count() == Some(0) && virtual_pods.error().is_some(), now) {
+        // A sole writer does not watch vcluster's pods.
+        let may_have_no_pod = self.leadership.guard.as_ref().is_none_or(|guard| guard.pod_count() == Some(0));
+        if self.leadership.scale.poll(may_have_no_pod && virtual_pods.error().is_some(), now) {
             effects.push(Effect::ReadScale);
         }
+        let guard = self.leadership.guard.as_mut()?;
         effects.extend(guard.poll(virtual_pods, now).map(Effect::Probe));
         guard.probe_at(virtual_pods, now)
     }

@@ -92,10 +92,17 @@ impl RecordedRules {
 }
 
 impl Lease {
-    /// Who writes pod status, for a command that looks only once. `now` is by the host's clock.
+    /// For a command that looks only once. `now` is by the host's clock.
+    pub fn is_renewed(&self, now: Timestamp) -> bool {
+        self.holder.is_some()
+            && self
+                .renewed
+                .is_some_and(|renewed| now.duration_since(renewed).unsigned_abs() <= LEASE_DURATION)
+    }
+
+    /// Who writes pod status, for such a command.
     pub fn writer(&self, now: Timestamp) -> Option<&Identity> {
-        let is_renewed = now.duration_since(self.renewed?).unsigned_abs() <= LEASE_DURATION;
-        if is_renewed && self.record.writing != Some(false) { self.holder.as_ref() } else { None }
+        if self.is_renewed(now) && self.record.writing != Some(false) { self.holder.as_ref() } else { None }
     }
 }
 

@@ -7,6 +7,7 @@ use clap::ValueEnum;
 use serde_json::{Map, Value};
 
 use crate::{
+    client::values::from_go_yaml,
     controller::{Config, parse},
     report::logging::LogLevel,
     sync::{
@@ -53,6 +54,17 @@ fn patterns(value: &Value) -> Result<Vec<Pattern>, &'static str> {
     Ok(patterns)
 }
 
+/// vcluster could not start if the fallback took one of its ports first. The chart refuses the same ports.
+fn admin_port(text: &str) -> Result<NonZeroU16, &'static str> {
+    let port: NonZeroU16 = text.parse().map_err(|_| "write a port from 1 to 65535")?;
+    match port.get() {
+        1053 | 2379..=2381 | 6443 | 8443 | 9001 | 9153 | 10099 | 10257 | 10259 | 13370..=13379 => {
+            Err("vcluster uses that port in the same pod; choose another, such as 8089")
+        }
+        _ => Ok(port),
+    }
+}
+
 /// Whether a bad key may be a rule: also one that is misspelled, or that a later release adds.
 fn may_be_a_rule(key: &str, value: &Value) -> bool {
     let is_marked = MARKS_OF_A_RULE.iter().any(|mark| key.to_lowercase().contains(mark));
@@ -72,9 +84,9 @@ impl PluginKeys {
     pub fn parse(yaml: &str) -> Self {
         let mut keys = Self { memory_limit: DEFAULT_MEMORY_LIMIT, ..Self::default() };
         keys.config.status_resource = Some(env!("CARGO_PKG_NAME").to_owned());
-        match serde_saphyr::from_str::<Option<Map<String, Value>>>(yaml) {
-            Ok(given) => keys.set_all("", &given.unwrap_or_default()),
-            Err(_) => {
+        match from_go_yaml::<Option<Map<String, Value>>>(yaml) {
+            Some(given) => keys.set_all("", &given.unwrap_or_default()),
+            None => {
                 keys.problems.push("it is not a YAML map".to_owned());
                 keys.has_bad_rule = true;
             }
@@ -125,9 +137,7 @@ impl PluginKeys {
                 self.log_level = LogLevel::from_str(&text(value)?, true)
                     .map_err(|_| "write error, warn, info, debug or trace")?;
             }
-            "adminPort" => {
-                self.admin_port = Some(text(value)?.parse().map_err(|_| "write a port from 1 to 65535")?);
-            }
+            "adminPort" => self.admin_port = Some(admin_port(&text(value)?)?),
             "statusResource.enabled" => self.has_status_resource = parse::switch(&text(value)?)?,
             "statusResource.name" => config.status_resource = Some(parse::name(&text(value)?)?),
             "controlPlane.selector" => config.custom_selector = Some(parse::selector(&text(value)?)?),
@@ -204,6 +214,8 @@ mod tests {
             }
             assert_eq!(config, expected, "{yaml}");
         }
+        let taken = PluginKeys::parse("adminPort: 8443");
+        assert!(taken.admin_port.is_none() && taken.problems[0].contains("vcluster uses that port"));
         assert_eq!(PluginKeys::parse("[a").config.rules, None);
         assert_eq!(PluginKeys::parse("resources: {limits: {cpu: 1, memory: 1Gi}}").memory_limit, 1 << 30);
     }

@@ -15,7 +15,7 @@ use tokio::{
 };
 
 use super::{Metrics, serve::serve_untrusted};
-use crate::sync::health::Reason;
+use crate::sync::health::{self, Reason};
 
 /// The controller's loop turns at least this often, even with nothing to do.
 pub const HEARTBEAT: Duration = Duration::from_secs(5);
@@ -46,6 +46,8 @@ fn routes(metrics: Arc<Metrics>) -> Router {
             (StatusCode::SERVICE_UNAVAILABLE, "vcluster uses host namespaces that are not watched\n")
         }
         true => (StatusCode::OK, "ok\n"),
+        // A rollout must not wait for a vcluster that is meant to be off.
+        false if metrics.has_state(health::State::ScaledToZero) => (StatusCode::OK, "ok\n"),
         false => (StatusCode::SERVICE_UNAVAILABLE, "the caches have not synced yet\n"),
     };
     let turn = Arc::new(Mutex::new(Instant::now()));

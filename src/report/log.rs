@@ -19,8 +19,8 @@ use crate::{
 pub const NAMESPACES_MISSING: &str = "vcluster's sync.toHost.namespaces puts pods in host namespaces that this \
     daemon does not watch; add them with --host-namespace or --all-host-namespaces (in the chart, \
     extraHostNamespaces or allHostNamespaces)";
-const FALLBACK_RIGHTS: &str = "the fallback lacks rights, so only a daemon can sync pod status; copy the rbac lines \
-    that the chart or `pod-status-syncer plugin values` prints into plugins.pod-status-syncer in vcluster's values";
+const FALLBACK_RIGHTS: &str = "the fallback lacks rights, so only a daemon can sync pod status; \
+    upgrade vcluster with the output of `pod-status-syncer plugin values -n NAMESPACE`";
 
 impl Reporter<'_> {
     pub(super) fn log(&self, report: &Report) {

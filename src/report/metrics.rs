@@ -197,6 +197,10 @@ impl Metrics {
         self.mode.get_or_create(&[("mode", Mode::Starting.into())]).get() == 0
     }
 
+    pub fn has_state(&self, state: State) -> bool {
+        self.state.get_or_create(&[("state", state.into())]).get() == 1
+    }
+
     pub fn has_reason(&self, reason: Reason) -> bool {
         self.reason.get_or_create(&[("reason", reason.name())]).get() == 1
     }

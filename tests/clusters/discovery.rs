@@ -35,8 +35,11 @@ pub async fn put(site: &Site, group: &str, resource: &str, kind: &str, mut objec
 }
 
 pub async fn put_values(site: &Site, values: Value) {
-    let secret =
-        json!({"metadata": {"name": "vc-config-demo"}, "stringData": {"config.yaml": values.to_string()}});
+    put_values_text(site, &values.to_string()).await;
+}
+
+pub async fn put_values_text(site: &Site, yaml: &str) {
+    let secret = json!({"metadata": {"name": "vc-config-demo"}, "stringData": {"config.yaml": yaml}});
     put(site, "api/v1", "secrets", "Secret", secret).await;
 }
 

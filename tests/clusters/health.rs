@@ -37,12 +37,12 @@ async fn only_a_vcluster_whose_status_stands_still_is_frozen() {
     adopted.delete().await;
     in_state(&daemon, "scaled-to-zero").await;
     daemon.summary(|summary| summary["reason"] == "VirtualUnreachable").await;
-    let waiting = scene.spawn(&["--wait-for-control-plane"]);
-    eventually("a waiting daemon to say so", async || {
-        waiting.metric("state{state=\"scaled-to-zero\"}").await == 1.0
-    })
-    .await;
-    drop(waiting);
+    // A new pod is ready though it cannot list, or `helm upgrade --wait` would time out.
+    for flag in ["--leader-elect", "--wait-for-control-plane", "--sole-writer"] {
+        let new = scene.spawn(&[flag]);
+        eventually(flag, async || new.admin().await.try_get("/readyz").await.is_ok()).await;
+        assert_eq!(new.metric("state{state=\"scaled-to-zero\"}").await, 1.0);
+    }
 
     // An uninstall in the right order.
     scene.host_only(&control_plane_pod("demo-0", "kubernetes")).await;

@@ -22,13 +22,14 @@ async fn add(
     if let Some((holder, age)) = lease {
         let [acquired, renewed] =
             [600, age].map(|age| format!("{:.6}", Timestamp::now() - SignedDuration::from_secs(age)));
+        let record = json!({"pod-status-syncer.dev/record": r#"{"version": "0.3.0"}"#});
         let spec = json!({"holderIdentity": holder, "leaseDurationSeconds": 15, "acquireTime": acquired, "renewTime": renewed});
         put(
             &site,
             "apis/coordination.k8s.io/v1",
             "leases",
             "Lease",
-            json!({"metadata": {"name": "pod-status-syncer-demo"}, "spec": spec}),
+            json!({"metadata": {"name": "pod-status-syncer-demo", "annotations": record}, "spec": spec}),
         )
         .await;
     }
@@ -75,20 +76,32 @@ async fn it_tells_each_state_from_the_host_alone_in_a_fixed_number_of_requests()
     let before = requests();
     assert_eq!(list(&["-A"]).await.code, 0);
     let for_five = requests() - before;
-    add(&scene, "g-frozen", FALLBACK, Some(("s-3_0", 300))).await;
+    add(&scene, "f-down", FALLBACK, Some(("s-3_0", 300))).await;
+    let (_, restored) = add(&scene, "g-restored", FALLBACK, None).await;
+    scene
+        .host
+        .merge(&format!("{restored}/status"), json!({"status": {"replicas": 1, "readyReplicas": 1}}))
+        .await;
     let Output { code, stdout, .. } = list(&["-A"]).await;
     let expected = [
-        "NAMESPACE NAME HAND-OVER STATE WRITER SINCE",
-        "a-stock demo none not-adopted vcluster <none>",
-        "b-daemon demo plugin syncing daemon/s-1 10m",
-        "c-fallback demo with-fallback fallback fallback/demo-0 10m",
-        "d-rolling demo partial rolling-out <none> <none>",
-        "e-asleep demo with-fallback scaled-to-zero <none> <none>",
-        "g-frozen demo with-fallback frozen <none> 5m",
+        "NAMESPACE NAME HAND-OVER STATE WRITER SINCE WRITER-VERSION PLUGIN-VERSION",
+        "a-stock demo none not-adopted vcluster <none> <none> <none>",
+        "b-daemon demo plugin syncing daemon/s-1 10m 0.3.0 0.2.0",
+        "c-fallback demo with-fallback fallback fallback/demo-0 10m 0.3.0 0.2.0",
+        "d-rolling demo partial rolling-out <none> <none> <none> 0.2.0",
+        "e-asleep demo with-fallback scaled-to-zero <none> <none> <none> 0.2.0",
+        "f-down demo with-fallback frozen <none> 5m <none> 0.2.0",
+        "g-restored demo with-fallback frozen <none> <none> <none> 0.2.0",
+        "",
+        "f-down/demo is frozen: vcluster has no pod that is Ready. Run: pod-status-syncer check -n f-down",
+        "",
+        "g-restored/demo is frozen: the fallback does not renew the Lease pod-status-syncer-demo; its rights in \
+         vcluster's values may be missing, or name another vcluster's Lease, as after a restore under another name. \
+         Run: pod-status-syncer check -n g-restored",
     ];
     assert_eq!((code, crate::status::words(&stdout)), (1, expected.map(String::from).to_vec()));
 
-    for number in 0..194 {
+    for number in 1..194 {
         add(&scene, &format!("team-{number}"), FALLBACK, Some(("s_0", 1))).await;
     }
     let (before, started) = (requests(), std::time::Instant::now());
@@ -98,6 +111,7 @@ async fn it_tells_each_state_from_the_host_alone_in_a_fixed_number_of_requests()
     let one = list(&["-n", "team-193", "-o", "yaml"]).await;
     let mut row = serde_saphyr::from_str::<Value>(&one.stdout).unwrap()["vclusters"][0].take();
     assert!(text(&row["since"].take()).parse::<Timestamp>().is_ok());
-    let expected = json!({"namespace": "team-193", "name": "demo", "handover": "with-fallback", "state": "syncing", "writer": "daemon/s", "since": null});
+    let expected = json!({"namespace": "team-193", "name": "demo", "handover": "with-fallback", "state": "syncing", "writer": "daemon/s", "since": null,
+        "writerVersion": "0.3.0", "pluginVersion": "0.2.0", "cause": null});
     assert_eq!((one.code, row), (0, expected));
 }

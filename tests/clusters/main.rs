@@ -30,6 +30,7 @@ mod model;
 mod nodes;
 mod ownership;
 mod plugin;
+mod plugin_values;
 mod pressure;
 mod real_vcluster;
 mod refresher;

@@ -91,6 +91,21 @@ async fn it_explains_one_pod() {
 }
 
 #[tokio::test]
+async fn a_dead_plugin_exits_1_and_a_probe_that_fails_for_a_moment_does_not() {
+    let scene = Scene::new().await;
+    crate::guard::answer_probe(&scene, 502);
+    let Output { code, stdout, .. } = scene.run("status", &["-o", "json"]).await;
+    let report: Value = serde_json::from_str(&stdout).unwrap();
+    assert_eq!(json!([code, report["inSync"], report["pluginDead"]]), json!([1, true, true]));
+
+    let failures = std::sync::Mutex::new(0..3);
+    scene.virt_proxy.inject(move |request| {
+        (request.is_probe() && failures.lock().unwrap().next().is_some()).then_some(Fault::Answer(502))
+    });
+    assert_eq!(scene.run("status", &[]).await.code, 0);
+}
+
+#[tokio::test]
 async fn errors_exit_2() {
     let scene = Scene::new().await;
     let expect = async |flags: &[&str], part: &str| {

@@ -81,6 +81,8 @@ trap '[ $? = 0 ] || report' EXIT
 start_node overlayfs
 # A second tag to edit pods to, and the name that vcluster makes of the first.
 ctr -n k8s.io images tag localhost/sleep:1 localhost/sleep:2 localhost/library/sleep:1
+# The names that the README's image and a mirrored one have.
+ctr -n k8s.io images tag "$SYNCER_IMAGE" "registry.example.com/${SYNCER_IMAGE##*/}" localhost/mirror/pod-status-syncer:1
 restartable proxy kube-proxy --kubeconfig "$KUBECONFIG" --hostname-override n1 --proxy-mode nftables \
   --oom-score-adj 0 --conntrack-max-per-core 0 --conntrack-tcp-timeout-established 0 --conntrack-tcp-timeout-close-wait 0
 

@@ -39,6 +39,9 @@ pub struct Seen {
     of_leadership: bool,
     of_one_item: bool,
     pub is_later_page: bool,
+    pub is_dry_run: bool,
+    /// As vcluster's auto sleep judges it.
+    pub counts_as_activity: bool,
 }
 
 impl Seen {
@@ -204,6 +207,8 @@ async fn handle(shared: Arc<Shared>, request: Request<Incoming>) -> Result<Reply
         code: None,
         of_one_item: query.split('&').any(|parameter| parameter == "limit=1"),
         is_later_page: query.contains("continue="),
+        is_dry_run: query.contains("dryRun=All"),
+        counts_as_activity: head.headers.get("x-sleep-mode-ignore").is_none_or(|value| value != "true"),
         of_leadership: query.contains("app%3Dvcluster")
             || ["/leases", "/pod-status-syncer/handover"].iter().any(|part| head.uri.path().contains(part)),
     };

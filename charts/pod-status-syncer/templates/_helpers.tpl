@@ -1,3 +1,5 @@
+{{/* `helm upgrade --reuse-values` gives no default to a value that an older chart lacked, so such a value can be nil. */}}
+
 {{- define "syncer.name" -}}
 {{- default .Chart.Name .Values.nameOverride | trunc 63 | trimSuffix "-" -}}
 {{- end -}}
@@ -9,7 +11,11 @@
 {{- end -}}
 
 {{- define "syncer.vcluster" -}}
-{{- required "set vcluster.name to the name of the vcluster's Helm release, as in --set vcluster.name=demo" .Values.vcluster.name -}}
+{{- /* Two releases in one namespace cannot have the same name. */ -}}
+{{- if and .Chart.IsRoot (not .Values.vcluster.name) (not (include "syncer.apart" .)) -}}
+{{- fail "set vcluster.name to the name of the vcluster's Helm release, as in --set vcluster.name=demo" -}}
+{{- end -}}
+{{- default .Release.Name .Values.vcluster.name -}}
 {{- end -}}
 
 {{/* vcluster's namespace, which also has the Lease and the PodStatusSync. */}}
@@ -41,20 +47,36 @@ release: {{ printf "%s-syncer" (include "syncer.vcluster" .) | quote }}
 app.kubernetes.io/component: daemon
 {{- end -}}
 
-{{- define "syncer.labels" -}}
+{{- define "syncer.ownLabels" -}}
 {{ include "syncer.releaseLabels" . }}
 app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
 app.kubernetes.io/managed-by: {{ .Release.Service }}
 helm.sh/chart: {{ printf "%s-%s" .Chart.Name .Chart.Version | replace "+" "_" }}
 {{- end -}}
 
-{{/* Takes (list root extraLabels). The extra labels win: Prometheus often selects on "release". */}}
-{{- define "syncer.metadata" -}}
+{{/* The chart's own labels win, since selectors and `check` rely on them. */}}
+{{- define "syncer.labels" -}}
+{{- merge (include "syncer.ownLabels" . | fromYaml) (default dict .Values.commonLabels) | toYaml -}}
+{{- end -}}
+
+{{/* Takes (list root component). */}}
+{{- define "syncer.podLabels" -}}
 {{- $root := index . 0 -}}
-name: {{ include "syncer.fullname" $root | quote }}
-namespace: {{ $root.Release.Namespace | quote }}
+{{- $component := dict "app.kubernetes.io/component" (index . 1) -}}
+{{- merge $component (include "syncer.ownLabels" $root | fromYaml) $root.Values.podLabels (default dict $root.Values.commonLabels) | toYaml -}}
+{{- end -}}
+
+{{- define "syncer.metadata" -}}
+name: {{ include "syncer.fullname" . | quote }}
+namespace: {{ .Release.Namespace | quote }}
 labels:
-  {{- merge (dict) (index . 1) (include "syncer.labels" $root | fromYaml) | toYaml | nindent 2 }}
+  {{- include "syncer.labels" . | nindent 2 }}
+{{- end -}}
+
+{{/* Takes (list root labels). Here the user's labels win, since Prometheus often selects on "release". */}}
+{{- define "syncer.monitoringMetadata" -}}
+{{- $root := index . 0 -}}
+{{- merge (dict "labels" (merge (dict) (index . 1) (default dict $root.Values.commonLabels))) (include "syncer.metadata" $root | fromYaml) | toYaml -}}
 {{- end -}}
 
 {{- define "syncer.serviceAccount" -}}
@@ -65,8 +87,13 @@ labels:
 {{- default (include "syncer.fullname" .) .Values.statusResource.name -}}
 {{- end -}}
 
+{{/* global.imageRegistry takes the place of the repository's own registry, if that has one. */}}
 {{- define "syncer.image" -}}
+{{- $repository := .Values.image.repository -}}
+{{- with (.Values.global).imageRegistry -}}
+{{- $repository = printf "%s/%s" (trimSuffix "/" .) (regexReplaceAll "^(localhost|[^/]*[.:][^/]*)/" $repository "") -}}
+{{- end -}}
 {{- with .Values.image -}}
-{{- .repository }}{{ if .digest }}@{{ .digest }}{{ else }}:{{ default $.Chart.AppVersion .tag }}{{ end -}}
+{{- $repository }}{{ if .digest }}@{{ .digest }}{{ else }}:{{ default $.Chart.AppVersion .tag }}{{ end -}}
 {{- end -}}
 {{- end -}}

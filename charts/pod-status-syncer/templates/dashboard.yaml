@@ -2,7 +2,7 @@
 apiVersion: v1
 kind: ConfigMap
 metadata:
-  {{- include "syncer.metadata" (list . .Values.dashboard.labels) | nindent 2 }}
+  {{- include "syncer.monitoringMetadata" (list . .Values.dashboard.labels) | nindent 2 }}
 data:
   pod-status-syncer.json: |
     {{- .Files.Get "files/dashboard.json" | nindent 4 }}

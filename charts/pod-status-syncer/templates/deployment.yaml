@@ -1,11 +1,11 @@
-{{- if and (gt (int .Values.replicaCount) 1) .Values.soleWriter (not .Values.leaderElect) }}
-{{- fail "several sole writers need leaderElect=true; or set replicaCount=1" }}
-{{- end }}
+{{- include "syncer.validate" . }}
 {{- $selector := include "syncer.selectorLabels" . | fromYaml }}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
-  {{- include "syncer.metadata" (list . dict) | nindent 2 }}
+  {{- include "syncer.metadata" . | nindent 2 }}
+  annotations:
+    pod-status-syncer.dev/fallback: {{ include "syncer.fallback" . | quote }}
 spec:
   replicas: {{ .Values.replicaCount }}
   strategy:
@@ -23,7 +23,7 @@ spec:
   template:
     metadata:
       labels:
-        {{- merge (dict) $selector (include "syncer.labels" . | fromYaml) .Values.podLabels | toYaml | nindent 8 }}
+        {{- include "syncer.podLabels" (list . "daemon") | nindent 8 }}
       {{- with .Values.podAnnotations }}
       annotations:
         {{- toYaml . | nindent 8 }}

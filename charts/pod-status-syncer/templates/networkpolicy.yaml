@@ -2,7 +2,7 @@
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:
-  {{- include "syncer.metadata" (list . dict) | nindent 2 }}
+  {{- include "syncer.metadata" . | nindent 2 }}
 spec:
   podSelector:
     matchLabels:

@@ -6,7 +6,7 @@
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
 metadata:
-  {{- include "syncer.metadata" (list . .Values.prometheusRule.labels) | nindent 2 }}
+  {{- include "syncer.monitoringMetadata" (list . .Values.prometheusRule.labels) | nindent 2 }}
 spec:
   groups:
     - name: pod-status-syncer

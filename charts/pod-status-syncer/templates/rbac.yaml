@@ -19,17 +19,6 @@
 {{- end }}
 {{- end -}}
 
-{{- define "syncer.statusRules" -}}
-- apiGroups: [pod-status-syncer.dev]
-  resources: [podstatussyncs]
-  resourceNames: [{{ include "syncer.statusResource" . | quote }}]
-  verbs: [list, watch]
-- apiGroups: [pod-status-syncer.dev]
-  resources: [podstatussyncs/status]
-  resourceNames: [{{ include "syncer.statusResource" . | quote }}]
-  verbs: [patch]
-{{- end -}}
-
 {{- define "syncer.homeRules" -}}
 {{- $vcluster := include "syncer.vcluster" . -}}
 {{- include "syncer.podRules" . }}
@@ -55,7 +44,14 @@
   verbs: [get, update, list, watch]
 {{- end }}
 {{- if .Values.statusResource.enabled }}
-{{ include "syncer.statusRules" . }}
+- apiGroups: [pod-status-syncer.dev]
+  resources: [podstatussyncs]
+  resourceNames: [{{ include "syncer.statusResource" . | quote }}]
+  verbs: [list, watch]
+- apiGroups: [pod-status-syncer.dev]
+  resources: [podstatussyncs/status]
+  resourceNames: [{{ include "syncer.statusResource" . | quote }}]
+  verbs: [patch]
 {{- end }}
 {{- end -}}
 
@@ -65,7 +61,7 @@
 {{- range $namespace := prepend $elsewhere (include "syncer.home" .) | uniq }}
 {{- $home := eq $namespace (include "syncer.home" $) }}
 {{- $kind := ternary "ClusterRole" "Role" (empty $namespace) }}
-{{- $metadata := include "syncer.metadata" (list $ dict) | fromYaml }}
+{{- $metadata := include "syncer.metadata" $ | fromYaml }}
 {{- if ne $namespace $.Release.Namespace }}
 {{- $_ := set $metadata "name" (printf "%s-%s" $.Release.Namespace $metadata.name) }}
 {{- $_ := set $metadata "namespace" $namespace }}

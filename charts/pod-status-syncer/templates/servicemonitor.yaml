@@ -2,7 +2,7 @@
 apiVersion: v1
 kind: Service
 metadata:
-  {{- include "syncer.metadata" (list . dict) | nindent 2 }}
+  {{- include "syncer.metadata" . | nindent 2 }}
 spec:
   clusterIP: None
   # A replica that cannot reach a cluster is the one whose metrics matter.
@@ -17,7 +17,7 @@ spec:
 apiVersion: monitoring.coreos.com/v1
 kind: ServiceMonitor
 metadata:
-  {{- include "syncer.metadata" (list . .Values.serviceMonitor.labels) | nindent 2 }}
+  {{- include "syncer.monitoringMetadata" (list . .Values.serviceMonitor.labels) | nindent 2 }}
 spec:
   selector:
     matchLabels:

@@ -1,187 +1,86 @@
-//! The daemon's Deployment on the host, and its flags as the daemon's own parser reads them.
+//! Checks that the daemon's pods run, and that the daemon and the plugin are of one release.
 
-use clap::{Args, Command, FromArgMatches};
-use k8s_openapi::api::{
-    apps::v1::Deployment,
-    core::v1::{Container, PodSpec},
-    rbac::v1::RoleBinding,
-};
+use k8s_openapi::api::core::v1::Pod;
 
+use super::{Checked, Daemon, Finding, Installation, NEW_VALUES, Readable};
 use crate::{
-    cli::{
-        environment::variable,
-        lookup::{Installation, Readable, WorkloadObject},
-        run::Run,
-    },
-    client::{Cluster, Collection, chart_release},
-    controller::parse,
-    sync::{ApiError, text::printable},
+    cli::lookup::{ImageVersion, WorkloadObject},
+    client::Cluster,
+    sync::text::printable,
 };
 
-pub struct Daemon {
-    pub workload: WorkloadObject,
-    pub flags: Readable<Run>,
-}
+/// The reasons for which any container waits while it starts.
+const STARTING: [&str; 2] = ["ContainerCreating", "PodInitializing"];
 
-pub fn is_sole_writer(flags: &Run) -> bool {
-    flags.config.sole_writer && !flags.config.dry_run
-}
-
-impl Daemon {
-    pub async fn find(
-        host: &Cluster,
-        Installation { vcluster, namespace, .. }: &Installation,
-    ) -> Result<Option<Self>, ApiError> {
-        if let Some(daemon) = Self::all_in(host, namespace, vcluster).await?.into_iter().next() {
-            return Ok(Some(daemon));
-        }
-        // A release in another namespace binds its service account in vcluster's.
-        let bindings = Collection::inside::<RoleBinding>(namespace)
-            .labels(format!("release={}", chart_release(vcluster)));
-        let subjects = host
-            .items::<RoleBinding>(&bindings)
-            .await?
-            .into_iter()
-            .flat_map(|binding| binding.subjects)
-            .flatten();
-        for elsewhere in subjects.filter_map(|subject| parse::namespace(&subject.namespace?).ok()) {
-            // One namespace may have daemons for several vclusters of the same name.
-            let serves_this_one = |daemon: &Self| {
-                daemon
-                    .flags
-                    .iter()
-                    .all(|flags| flags.control_plane.control_plane_namespace.as_ref() == Some(namespace))
-            };
-            if let Some(daemon) =
-                Self::all_in(host, &elsewhere, vcluster).await?.into_iter().find(serves_this_one)
-            {
-                return Ok(Some(daemon));
-            }
-        }
-        Ok(None)
+/// Why a pod does not run, unless it is only starting or stopping.
+fn trouble(pod: &Pod) -> Option<String> {
+    let status = pod.status.as_ref()?;
+    if pod.metadata.deletion_timestamp.is_some() || status.phase.as_deref() == Some("Failed") {
+        return None;
     }
-
-    /// A daemon that does harm comes first, and then one that may.
-    async fn all_in(host: &Cluster, namespace: &str, vcluster: &str) -> Result<Vec<Self>, ApiError> {
-        let mut daemons = Vec::new();
-        for workload in host.items::<WorkloadObject>(&Collection::inside::<Deployment>(namespace)).await? {
-            let Some(pod) = workload.pod() else { continue };
-            let flags = parse_flags(pod);
-            // A daemon that our chart did not make has only its flags to say which vcluster it serves.
-            let may_serve_it = match &flags {
-                Ok(flags) => flags.common.vcluster_name.as_deref() == Some(vcluster),
-                Err(_) => looks_like_a_daemon(pod) && !workload.release().ends_with(&chart_release("")),
-            };
-            if may_serve_it || workload.release() == chart_release(vcluster) {
-                daemons.push(Self { workload, flags });
-            }
+    for container in status.container_statuses.iter().flatten().filter(|container| !container.ready) {
+        let state = container.state.clone().unwrap_or_default();
+        let last_end = state.terminated.or(container.last_state.clone().and_then(|state| state.terminated));
+        if let Some(end) = last_end {
+            let said = end.message.unwrap_or_default();
+            let said =
+                said.lines().rfind(|line| line.to_lowercase().contains("error")).or(end.reason.as_deref());
+            return Some(format!(
+                "keeps ending, with exit code {}: {}",
+                end.exit_code,
+                said.unwrap_or_default()
+            ));
         }
-        daemons
-            .sort_by_key(|daemon| (!daemon.flags.as_ref().is_ok_and(is_sole_writer), daemon.flags.is_ok()));
-        Ok(daemons)
-    }
-}
-
-fn looks_like_a_daemon(pod: &PodSpec) -> bool {
-    pod.containers.iter().any(|container| {
-        container.image.iter().any(|image| image.contains(env!("CARGO_PKG_NAME")))
-            || container.env.iter().flatten().any(|set| set.name.starts_with(&variable("")))
-    })
-}
-
-/// The flags that `check` looks at. Any other variable may have a value that only the kubelet can work out.
-const FLAGS_READ: [&str; 11] = [
-    "vcluster-name",
-    "control-plane-namespace",
-    "host-namespace",
-    "all-host-namespaces",
-    "host-condition",
-    "reserved-condition",
-    "tenant-condition",
-    "upward-only",
-    "sole-writer",
-    "dry-run",
-    "leader-elect",
-];
-
-/// The arguments from `run` on, if the container runs that command.
-fn arguments(container: &Container) -> Option<Vec<&String>> {
-    let after_program = container.command.iter().flatten().skip(1);
-    let arguments: Vec<_> = after_program.chain(container.args.iter().flatten()).collect();
-    (*arguments.first()? == "run").then_some(arguments)
-}
-
-fn parse_flags(pod: &PodSpec) -> Readable<Run> {
-    let daemon = pod.containers.iter().find_map(|container| Some((container, arguments(container)?)));
-    let (container, arguments) = daemon.ok_or("no container of the daemon's pod has the command `run`")?;
-    if container.env_from.iter().flatten().next().is_some() {
-        return Err("the daemon's container has envFrom, which may set any flag".to_owned());
-    }
-
-    let mut command = Run::augment_args(Command::new("run"));
-    for flag in FLAGS_READ {
-        let name = variable(flag);
-        let Some(set) = container.env.iter().flatten().rfind(|set| set.name == name) else { continue };
-        if set.value_from.is_some() {
-            return Err(format!("the daemon's container takes {name} from another object"));
-        }
-        // A variable acts as its flag's default, and an empty one is not set.
-        if let Some(value) = set.value.clone().filter(|value| !value.trim().is_empty()) {
-            command = command.mut_arg(flag.replace('-', "_"), |arg| arg.default_value(value));
+        if let Some(reason) = state.waiting.and_then(|waiting| waiting.reason)
+            && !STARTING.contains(&reason.as_str())
+        {
+            return Some(format!("cannot start: {reason}"));
         }
     }
-    let run = command.try_get_matches_from(arguments).and_then(|matches| Run::from_arg_matches(&matches));
-    run.map_err(|error| {
-        let error = error.to_string();
-        let cause = error.lines().next().unwrap_or_default().trim_start_matches("error: ");
-        format!("the daemon's flags cannot be read: {}", printable(cause))
-    })
+    let mut conditions = status.conditions.iter().flatten();
+    let unscheduled =
+        conditions.find(|condition| condition.type_ == "PodScheduled" && condition.status == "False")?;
+    Some(format!("has no node: {}", unscheduled.message.as_deref().unwrap_or_default()))
 }
 
-#[cfg(test)]
-mod tests {
-    use serde_json::{Value, json};
-
-    use super::*;
-
-    fn read(container: Value) -> Readable<Run> {
-        let pod = json!({"containers": [{"name": "mesh", "args": ["proxy"]}, container]});
-        parse_flags(&serde_json::from_value(pod).unwrap())
+/// Has no finding while there is no daemon.
+pub async fn pods(host: &Cluster, daemon: &Readable<Option<Daemon>>) -> Checked {
+    let Some(daemon) = daemon.as_ref()? else { return Ok(Vec::new()) };
+    let mut findings = Vec::new();
+    for pod in daemon.pods(host).await.map_err(|error| error.to_string())? {
+        let Some(trouble) = trouble(&pod) else { continue };
+        let (namespace, name) = (daemon.workload.namespace(), pod.metadata.name.unwrap_or_default());
+        findings.push(Finding::attention(
+            format!("the daemon's pod {name} {}", printable(&trouble)),
+            format!("correct the release, or roll it back; see: kubectl -n {namespace} describe pod {name}"),
+        ));
     }
-
-    #[test]
-    fn every_variable_that_is_read_belongs_to_a_flag_and_a_bad_value_is_an_error() {
-        for flag in FLAGS_READ {
-            let env = json!([{"name": variable(flag), "value": "$(ELSEWHERE)"}]);
-            let error = read(json!({"name": "d", "args": ["run"], "env": env})).err().unwrap();
-            assert!(error.contains(flag), "{error}");
-        }
+    let conditions = &daemon.workload.status.conditions;
+    if let Some(failure) = conditions.iter().find(|condition| condition.type_ == "ReplicaFailure") {
+        findings.push(Finding::attention(
+            format!(
+                "the daemon's pods cannot be created: {}",
+                printable(failure.message.as_deref().unwrap_or_default())
+            ),
+            "set the chart's values to meet that rule, such as `resources`",
+        ));
     }
+    if findings.is_empty() {
+        findings.push(Finding::ok("no pod of the daemon is failing"));
+    }
+    Ok(findings)
+}
 
-    #[test]
-    fn a_sole_writer_is_found_however_it_is_spelled() {
-        let set = |value: &str| json!({"name": variable("sole-writer"), "value": value});
-        let address = json!({"name": variable("admin-address"), "value": "$(POD_IP):8080"});
-        let from_map = json!({"name": variable("sole-writer"), "valueFrom": {"configMapKeyRef": {"name": "m", "key": "k"}}});
-        for (mut container, expected) in [
-            (json!({"args": ["run"], "env": [address]}), Some(false)),
-            (json!({"args": ["run"], "env": [set("1")]}), Some(true)),
-            (json!({"args": ["run"], "env": [set("off"), set("Yes")]}), Some(true)),
-            (json!({"args": ["run"], "env": [set("true"), set(" ")]}), Some(false)),
-            (json!({"args": ["run", "--sole-writer"], "env": [set("0")]}), Some(true)),
-            (json!({"args": ["run", "--dry-run"], "env": [set("on")]}), Some(false)),
-            (json!({"command": ["/pod-status-syncer", "run", "--sole-writer"]}), Some(true)),
-            (json!({"command": ["/pod-status-syncer"], "args": ["run", "--sole-writer"]}), Some(true)),
-            (json!({"args": ["run"], "env": [from_map]}), None),
-            (json!({"args": ["run"], "envFrom": [{"configMapRef": {"name": "m"}}]}), None),
-            (json!({"command": ["sh", "-c", "pod-status-syncer run --sole-writer"]}), None),
-        ] {
-            container["name"] = "d".into();
-            assert_eq!(
-                read(container.clone()).ok().map(|flags| is_sole_writer(&flags)),
-                expected,
-                "{container}"
-            );
+/// Has a finding only if the images show that the releases differ.
+pub fn skew(installation: &Installation, daemon: &Readable<Option<Daemon>>) -> Vec<Finding> {
+    let (Ok(vcluster), Ok(Some(daemon))) = (&installation.workload, daemon) else { return Vec::new() };
+    match [daemon.image(), WorkloadObject::plugin_image(vcluster)].map(|image| ImageVersion::of(image?)) {
+        [Some(daemon), Some(plugin)] if daemon.differs_from(&plugin) => {
+            vec![Finding::attention(
+                format!("the daemon is of {daemon}, and the plugin of {plugin}"),
+                NEW_VALUES,
+            )]
         }
+        _ => Vec::new(),
     }
 }

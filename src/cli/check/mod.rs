@@ -16,24 +16,29 @@ use serde::Serialize;
 
 use self::{
     conditions::{Census, Usage},
-    daemon::Daemon,
     finding::{Checked, Finding, Outcome},
 };
 use super::{
     Fatal,
     flags::{CommonFlags, NamespaceFlag},
-    lookup::{IfAbsent, Installation, LookupError, Readable, writer},
+    lookup::{Daemon, IfAbsent, Installation, LookupError, Readable, writer},
     memory::MemoryFlag,
     output::{OutputFlag, table},
+    plugin::{
+        fit::{FitError, Target},
+        image::ImageFlags,
+    },
     snapshot::Snapshot,
 };
 use crate::{
     controller::task::Clusters,
-    leadership::RecordedRules,
+    leadership::{Handover, RecordedRules},
     sync::{plan::Rules, pod::Json},
 };
 
 const PODS_SHOWN: usize = 20;
+/// Each hint that new values would follow begins with this.
+const NEW_VALUES: &str = "upgrade vcluster with the output of `plugin values`, as below";
 
 #[derive(Args)]
 pub struct Check {
@@ -45,6 +50,9 @@ pub struct Check {
 
     #[command(flatten)]
     memory: MemoryFlag,
+
+    #[command(flatten)]
+    image: ImageFlags,
 
     #[command(flatten)]
     common: CommonFlags,
@@ -64,6 +72,10 @@ struct CheckReport {
     findings: Vec<NamedFinding>,
     /// The rules to set, in the chart or in the plugin's `config`. `None` unless the conditions and the rules could be read.
     values: Option<Rules>,
+    /// Gives vcluster the plugin's values. `None` while those are current.
+    command: Option<String>,
+    #[serde(skip)]
+    command_runs_helm: bool,
 }
 
 impl Check {
@@ -75,11 +87,12 @@ impl Check {
         let rules_in_force = rules_in_force(&installation, &daemon);
         let config = self.common.config_for(&installation, rules_in_force.clone().unwrap_or_default());
         let rules = config.rules.clone().unwrap_or_default();
-        let (rights, quota, network, rollout) = tokio::join!(
+        let (rights, quota, network, rollout, daemons_pods) = tokio::join!(
             rights::check(&host, &installation, &daemon, rules.upward_only),
             quota::check(&host, &installation, &daemon),
             network::check(&host, &installation, &daemon),
-            setup::rollout(&host, &installation)
+            setup::rollout(&host, &installation),
+            daemon::pods(&host, &daemon)
         );
         let mut report = CheckReport::default();
         report.add("version", setup::version(&installation));
@@ -88,8 +101,16 @@ impl Check {
         report.add("rights", rights);
         report.add("quota", quota);
         report.add("network", network);
+        report.add("daemon", daemons_pods);
+        report.add("daemon", Ok(daemon::skew(&installation, &daemon)));
         report.add("plugin", setup::plugin(&installation, &daemon, &rules_in_force));
         report.add("plugin", rollout);
+        if let (Ok(daemon), true) = (&daemon, report.calls_for_new_values(&installation)) {
+            let target = Target { host: &host, installation: &installation, daemon: daemon.as_ref() };
+            report.add("hand-over", self.try_hand_over(&target).await);
+            let command = target.command(&self.common, &self.image);
+            (report.command, report.command_runs_helm) = (Some(command.line), command.runs_helm);
+        }
         let knows_rules = rules_in_force.is_ok() || self.common.rules.give_host_and_reserved_lists();
         if let (Err(cause), false) = (rules_in_force, knows_rules) {
             report.add(
@@ -111,6 +132,22 @@ impl Check {
         }
         report.safe = report.findings.iter().all(|named| named.finding.result == Outcome::Ok);
         self.output.show(&report, report.tables()?, report.safe)
+    }
+
+    async fn try_hand_over(&self, target: &Target<'_>) -> Checked {
+        let (image, proviso) = match target.image(&self.image) {
+            Some(image) => (image, ""),
+            // vcluster's own image stands in for ours, so that all else can be tried.
+            None => (
+                target.installation.workload.as_ref()?.image().unwrap_or_default(),
+                "; its image is not known yet, and was not tried",
+            ),
+        };
+        Ok(vec![match target.fit(image, &self.image, &self.common.rules).await {
+            Ok(_) => Finding::ok(format!("a dry run admits vcluster's pod with the plugin{proviso}")),
+            Err(FitError::Unfit { cause, fix }) => Finding::attention(cause, fix),
+            Err(FitError::Failed(cause)) => Finding::unchecked(cause),
+        }])
     }
 
     async fn look_inside(
@@ -148,7 +185,7 @@ fn rules_in_force(installation: &Installation, daemon: &Readable<Option<Daemon>>
     if *installation.recorded_rules.as_ref()? == RecordedRules::NoDaemon
         && let Some(daemon) = daemon.as_ref()?
     {
-        return Ok(daemon.flags.as_ref()?.common.rules.over(Rules::default()));
+        return daemon.rules();
     }
     installation.rules()
 }
@@ -172,6 +209,12 @@ impl CheckReport {
     fn add(&mut self, check: &'static str, checked: Checked) {
         let findings = checked.unwrap_or_else(|cause| vec![Finding::unchecked(cause)]);
         self.findings.extend(findings.into_iter().map(|finding| NamedFinding { check, finding }));
+    }
+
+    fn calls_for_new_values(&self, installation: &Installation) -> bool {
+        let mut hints = self.findings.iter().filter_map(|named| named.finding.hint.as_ref());
+        installation.workload.as_ref().is_ok_and(|workload| workload.handover() == Handover::None)
+            || hints.any(|hint| hint.starts_with(NEW_VALUES))
     }
 
     fn tables(&self) -> io::Result<String> {
@@ -199,6 +242,14 @@ impl CheckReport {
         }
         text += &table(["CHECK", "RESULT", "FINDING"], rows)?;
         text += if self.safe { "\nThis is safe.\n" } else { "\nThis needs attention.\n" };
+        if let Some(command) = &self.command {
+            text += if self.command_runs_helm {
+                "\nThis gives vcluster the plugin's values, and restarts it:\n"
+            } else {
+                "\nPut the output of this into vcluster's values, wherever those are kept:\n"
+            };
+            text += &format!("{command}\n");
+        }
         if let Some(values) = &self.values {
             let [host, reserved] = [&values.host_conditions, &values.reserved_conditions].map(Json::of);
             text += &format!(

@@ -1,81 +1,11 @@
-//! Checks of rights on the host, by asking its authorizer. A review stores nothing.
+//! Checks the rights of the daemon and the fallback on the host.
 
-use futures::future::try_join_all;
-use k8s_openapi::api::authorization::v1::{
-    LocalSubjectAccessReview, ResourceAttributes, SelfSubjectAccessReview, SubjectAccessReview,
-    SubjectAccessReviewSpec, SubjectAccessReviewStatus,
-};
-
-use super::{Checked, Daemon, Finding, Installation, Readable};
+use super::{Checked, Daemon, Finding, Installation, NEW_VALUES, Readable};
 use crate::{
-    client::{Cluster, Collection},
+    cli::lookup::access,
+    client::Cluster,
     leadership::{Handover, lease_name},
-    sync::Scope,
 };
-
-fn needs(
-    scope: &Scope,
-    group: &str,
-    resource: &str,
-    name: Option<&str>,
-    verbs: &[&str],
-) -> Vec<ResourceAttributes> {
-    let (resource, subresource) =
-        resource.split_once('/').map_or((resource, None), |(resource, sub)| (resource, Some(sub)));
-    let attributes = |verb: &&str| ResourceAttributes {
-        namespace: scope.namespace().map(str::to_owned),
-        group: Some(group.to_owned()),
-        resource: Some(resource.to_owned()),
-        subresource: subresource.map(str::to_owned),
-        name: name.map(str::to_owned),
-        verb: Some((*verb).to_owned()),
-        ..ResourceAttributes::default()
-    };
-    verbs.iter().map(attributes).collect()
-}
-
-/// The rights that `user` lacks, as text. `None` for the user stands for whoever runs this command.
-async fn lacking(
-    host: &Cluster,
-    user: Option<&str>,
-    needed: Vec<ResourceAttributes>,
-) -> Result<Option<String>, String> {
-    let review = async |attributes: ResourceAttributes| {
-        let reviews = match (user, &attributes.namespace) {
-            (None, _) => Collection::of::<SelfSubjectAccessReview>(&Scope::All),
-            (_, None) => Collection::of::<SubjectAccessReview>(&Scope::All),
-            (_, Some(namespace)) => Collection::inside::<LocalSubjectAccessReview>(namespace),
-        };
-        let own_group =
-            |user: &str| format!("system:serviceaccounts:{}", user.split(':').nth(2).unwrap_or_default());
-        let groups = user.map(|user| {
-            vec!["system:authenticated".to_owned(), "system:serviceaccounts".to_owned(), own_group(user)]
-        });
-        let resource_attributes = Some(attributes.clone());
-        let spec = SubjectAccessReviewSpec {
-            user: user.map(str::to_owned),
-            groups,
-            resource_attributes,
-            ..Default::default()
-        };
-        // The three kinds have the same fields, and the path says which kind this is.
-        let call = reviews.create(&serde_json::json!({"spec": spec}));
-        let answer: Answer = host.fetch(&call).await.map_err(|error| error.to_string())?;
-        let ResourceAttributes { verb, resource, subresource, namespace, .. } = attributes;
-        let resource = resource.into_iter().chain(subresource).collect::<Vec<_>>().join("/");
-        let place = namespace.unwrap_or_else(|| "all namespaces".to_owned());
-        Ok::<_, String>(
-            (!answer.status.allowed).then(|| format!("{} {resource} in {place}", verb.unwrap_or_default())),
-        )
-    };
-    let lacking: Vec<_> = try_join_all(needed.into_iter().map(review)).await?.into_iter().flatten().collect();
-    Ok((!lacking.is_empty()).then(|| lacking.join(", ")))
-}
-
-#[derive(serde::Deserialize)]
-struct Answer {
-    status: SubjectAccessReviewStatus,
-}
 
 pub async fn check(
     host: &Cluster,
@@ -84,28 +14,18 @@ pub async fn check(
     upward_only: bool,
 ) -> Checked {
     let (workload, daemon) = (installation.workload.as_ref()?, daemon.as_ref()?);
-    let (home, lease) =
-        (Scope::Namespace(installation.namespace.clone()), lease_name(&installation.vcluster));
     let to_sync = |uses_lease: bool| {
-        let mut needed = Vec::new();
-        for scope in installation.host_scopes() {
-            needed.extend(needs(&scope, "", "pods", None, &["get", "list", "watch"]));
-            if !upward_only {
-                needed.extend(needs(&scope, "", "pods/status", None, &["patch"]));
-            }
-        }
+        let mut needed = access::to_sync(installation, upward_only);
         if uses_lease {
-            needed.extend(needs(&home, "coordination.k8s.io", "leases", None, &["create"]));
-            needed.extend(needs(
-                &home,
-                "coordination.k8s.io",
-                "leases",
-                Some(&lease),
-                &["get", "update", "list", "watch"],
-            ));
+            needed.extend(access::to_lead(installation));
         }
         needed
     };
+    let fallbacks_hint = format!(
+        "{NEW_VALUES}; the present ones lack the rights on the Lease {}, or name another vcluster's Lease, as after a \
+         restore under another name",
+        lease_name(&installation.vcluster)
+    );
 
     let mut subjects = Vec::new();
     if let Some(Daemon { workload, flags }) = daemon {
@@ -114,8 +34,7 @@ pub async fn check(
         subjects.push(("the daemon", Some(workload.service_account()), needed, hint));
     }
     if workload.handover() == Handover::WithFallback {
-        let hint = "copy the printed rbac lines into vcluster's values";
-        subjects.push(("the fallback", Some(workload.service_account()), to_sync(true), hint));
+        subjects.push(("the fallback", Some(workload.service_account()), to_sync(true), &fallbacks_hint));
     }
     if subjects.is_empty() {
         let hint = "install as someone who has that, or with upwardOnly=true if only pods/status is lacking";
@@ -123,7 +42,7 @@ pub async fn check(
     }
     let mut findings = Vec::new();
     for (who, user, needed, hint) in subjects {
-        findings.push(match lacking(host, user.as_deref(), needed).await {
+        findings.push(match access::lacking(host, user.as_deref(), needed).await {
             Ok(None) => Finding::ok(format!("{who} has the rights that sync needs on the host")),
             Ok(Some(lacking)) => Finding::attention(format!("{who} may not {lacking}"), hint),
             Err(cause) => Finding::unchecked(cause),

@@ -2,9 +2,9 @@
 
 use std::ops::RangeInclusive;
 
-use super::{Checked, Daemon, Finding, Installation, Readable, daemon::is_sole_writer};
+use super::{Checked, Daemon, Finding, Installation, NEW_VALUES, Readable};
 use crate::{
-    cli::lookup::{handovers, label},
+    cli::lookup::{handovers, is_sole_writer},
     client::Cluster,
     leadership::{Handover, PLUGIN_NAME, command_to_remove_rules},
     sync::{Scope, plan::Rules, text::printable},
@@ -12,23 +12,9 @@ use crate::{
 
 /// Minor versions of 0.x, as in docs/install.md.
 const SUPPORTED: RangeInclusive<u32> = 29..=37;
-const NEW_VALUES: &str = "put the lines that the chart or `plugin values` prints into vcluster's values";
-
-fn tag(image: Option<&str>) -> &str {
-    image.and_then(|image| image.split('@').next()?.rsplit_once(':')).map_or("", |(_, tag)| tag)
-}
-
-/// A build from source calls itself 0.0.1.
-fn release(text: &str) -> Option<(u32, u32)> {
-    let mut numbers = text.trim_start_matches('v').split('.').map(str::parse);
-    Some((numbers.next()?.ok()?, numbers.next()?.ok()?)).filter(|version| *version != (0, 0))
-}
 
 pub fn version(installation: &Installation) -> Checked {
-    let workload = installation.workload.as_ref()?;
-    let image = workload.pod().and_then(|pod| pod.containers.first()?.image.as_deref());
-    let chart = label(&workload.metadata, "chart").trim_start_matches("vcluster-");
-    let found = [tag(image), chart].into_iter().find_map(|text| Some((text, release(text)?)));
+    let found = installation.workload.as_ref()?.vcluster_release();
     let (text, version) = found.ok_or("neither its image nor its chart names a release of vcluster")?;
     let (text, (oldest, newest)) = (printable(text), SUPPORTED.into_inner());
     Ok(vec![match version {
@@ -58,9 +44,7 @@ pub fn configuration(installation: &Installation) -> Checked {
             format!("the patch of {} in sync.toHost.pods has no effect with the plugin", printable(path));
         findings.push(Finding::attention(message, "remove it, or leave this vcluster as it is"));
     }
-    for name in
-        values.plugins.iter().flat_map(|plugins| plugins.keys()).filter(|name| name.as_str() > PLUGIN_NAME)
-    {
+    for name in values.plugins().into_keys().filter(|name| *name > PLUGIN_NAME) {
         let message =
             format!("the plugin {} runs after ours, and can undo its work if it hooks pods", printable(name));
         findings.push(Finding::attention(message, format!("give it a name that sorts before {PLUGIN_NAME}")));

@@ -1,113 +1,20 @@
 //! One vcluster and what is installed in it, as the host shows it.
 
-use std::collections::BTreeMap;
-
-use k8s_openapi::{
-    api::{
-        apps::v1::{Deployment, StatefulSet},
-        core::v1::{Container, Pod, PodSpec, PodTemplateSpec},
-    },
-    apimachinery::pkg::apis::meta::v1::ObjectMeta,
-};
-use kube::core::PartialObjectMeta;
 use secrecy::ExposeSecret;
-use serde::Deserialize;
-use serde_json::value::RawValue;
 
-use super::LookupError;
+use super::{LookupError, WorkloadObject};
 use crate::{
-    client::{Cluster, Collection, NamespacedName, SecretKey, values::Values},
-    controller::parse,
-    leadership::{ControlPlanePod, Handover, LeaseRequest, PLUGIN_NAME, RecordedRules},
-    plugin::PluginKeys,
-    sync::{
-        ApiError, Scope,
-        plan::Rules,
-        pod::{MANAGED_BY, RawObject},
+    client::{
+        Cluster, NamespacedName, SecretKey,
+        values::{Values, from_go_yaml},
     },
+    leadership::{LeaseRequest, PLUGIN_NAME, RecordedRules},
+    plugin::PluginKeys,
+    sync::{Scope, plan::Rules},
 };
 
 /// A value, or why it could not be read.
 pub type Readable<T> = Result<T, String>;
-
-/// A StatefulSet or a Deployment.
-#[derive(Deserialize)]
-pub struct WorkloadObject {
-    pub metadata: ObjectMeta,
-    pub spec: WorkloadSpec,
-    #[serde(default)]
-    pub status: WorkloadStatus,
-}
-
-#[derive(Deserialize)]
-pub struct WorkloadSpec {
-    pub replicas: Option<u32>,
-    pub template: PodTemplateSpec,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-pub struct WorkloadStatus {
-    /// The pods that exist.
-    pub replicas: u32,
-}
-
-pub fn label<'a>(metadata: &'a ObjectMeta, key: &str) -> &'a str {
-    metadata.labels.as_ref().and_then(|labels| labels.get(key)).map_or("", String::as_str)
-}
-
-impl WorkloadObject {
-    pub async fn of_vclusters(host: &Cluster, scope: &Scope) -> Result<Vec<Self>, ApiError> {
-        let sets = Collection::of::<StatefulSet>(scope).labels("app=vcluster,release");
-        let deployments = Collection::of::<Deployment>(scope).labels("app=vcluster,release");
-        let (mut all, more) = tokio::try_join!(host.items::<Self>(&sets), host.items::<Self>(&deployments))?;
-        all.extend(more);
-        all.retain(|workload| parse::vcluster_name(workload.release()).is_ok());
-        Ok(all)
-    }
-
-    pub fn release(&self) -> &str {
-        label(&self.metadata, "release")
-    }
-
-    pub fn namespace(&self) -> &str {
-        self.metadata.namespace.as_deref().unwrap_or_default()
-    }
-
-    pub fn pod(&self) -> Option<&PodSpec> {
-        self.spec.template.spec.as_ref()
-    }
-
-    pub fn service_account(&self) -> String {
-        let name = self.pod().and_then(|pod| pod.service_account_name.as_deref()).unwrap_or("default");
-        format!("system:serviceaccount:{}:{name}", self.namespace())
-    }
-
-    fn plugin(&self) -> Option<&Container> {
-        self.pod()?.init_containers.iter().flatten().find(|container| container.name == PLUGIN_NAME)
-    }
-
-    /// By the pod template.
-    pub fn handover(&self) -> Handover {
-        Handover::of_pod(self.plugin().map(|plugin| plugin.args.as_deref().unwrap_or_default()))
-    }
-}
-
-/// The hand-over of each vcluster that has a pod which can run, by the vcluster's namespace and name.
-pub async fn handovers(
-    host: &Cluster,
-    scope: &Scope,
-) -> Result<BTreeMap<(String, String), Handover>, ApiError> {
-    let collection = Collection::of::<Pod>(scope).labels(format!("app=vcluster,release,!{MANAGED_BY}"));
-    let mut pods = BTreeMap::<_, Vec<_>>::new();
-    for json in host.items::<Box<RawValue>>(&collection).await? {
-        let Ok(raw) = RawObject::new(json.get().as_bytes()) else { continue };
-        let Ok(pod) = serde_json::from_slice::<PartialObjectMeta>(raw.json) else { continue };
-        let vcluster = (raw.id.namespace.clone(), label(&pod.metadata, "release").to_owned());
-        pods.entry(vcluster).or_default().push(ControlPlanePod::of(&raw, &[]));
-    }
-    Ok(pods.into_iter().filter_map(|(vcluster, pods)| Some((vcluster, Handover::of_pods(&pods)?))).collect())
-}
 
 pub struct Installation {
     pub vcluster: String,
@@ -161,8 +68,8 @@ impl Installation {
 
     /// The plugin's `config`, if vcluster's values have the plugin.
     pub fn plugin_keys(&self) -> Readable<Option<PluginKeys>> {
-        let plugin = self.values.as_ref()?.plugins.as_ref().and_then(|plugins| plugins.get(PLUGIN_NAME));
-        Ok(plugin.map(|plugin| PluginKeys::parse(&plugin.config.to_string())))
+        let plugins = self.values.as_ref()?.plugins();
+        Ok(plugins.get(PLUGIN_NAME).map(|plugin| PluginKeys::parse(&plugin.config.to_string())))
     }
 
     /// The rules in force, as the fallback chooses them.
@@ -202,6 +109,6 @@ async fn read_values(host: &Cluster, namespace: &str, vcluster: &str) -> Readabl
     let text =
         text.ok_or_else(|| format!("the Secret {} with vcluster's values is absent", source.secret))?;
     // The parser's own words would quote the values, which may hold credentials.
-    serde_saphyr::from_str(text.expose_secret())
-        .map_err(|_| format!("the values in the Secret {} cannot be read", source.secret))
+    from_go_yaml(text.expose_secret())
+        .ok_or_else(|| format!("the values in the Secret {} cannot be read", source.secret))
 }

@@ -1,13 +1,20 @@
 //! From the flags to both clusters. What no flag gives is looked up on the host.
 
+pub mod access;
+mod daemon;
+mod image_version;
 mod installation;
 mod route;
+mod workload;
 
 use std::time::Duration;
 
 use tracing::warn;
 
-pub use installation::{Installation, Readable, WorkloadObject, handovers, label};
+pub use daemon::{Daemon, is_sole_writer};
+pub use image_version::ImageVersion;
+pub use installation::{Installation, Readable};
+pub use workload::{WorkloadObject, handovers, label};
 
 use super::{Fatal, flags::CommonFlags};
 use crate::{
@@ -93,6 +100,17 @@ pub async fn writer(Clusters { api, config }: &Clusters) -> Result<String, Looku
             lease_name(vcluster)
         ))
     })
+}
+
+/// One failed probe proves nothing, so this takes several.
+pub async fn is_plugin_dead(virtual_cluster: &Cluster) -> bool {
+    for delay in [Duration::ZERO, POLL, POLL] {
+        tokio::time::sleep(delay).await;
+        if !virtual_cluster.probe().await.is_err_and(|error| error.code() >= Some(500)) {
+            return false;
+        }
+    }
+    true
 }
 
 impl CommonFlags {

@@ -39,7 +39,7 @@ fn problems(report: &Value) -> Vec<String> {
 }
 
 /// Exactly these problems: each with its start, and a part of the rest.
-async fn expect(scene: &Scene, flags: &[&str], expected: &[(&str, &str)]) -> Value {
+pub async fn expect(scene: &Scene, flags: &[&str], expected: &[(&str, &str)]) -> Value {
     let report = check_as(scene, "admin", flags).await;
     let found = problems(&report);
     let agree = found
@@ -48,6 +48,14 @@ async fn expect(scene: &Scene, flags: &[&str], expected: &[(&str, &str)]) -> Val
         .all(|(found, (start, part))| found.starts_with(start) && found.contains(part));
     assert!(agree && found.len() == expected.len(), "{found:#?}");
     report
+}
+
+/// A pod of the Deployment that `install_daemon` makes, with this status of its container.
+pub async fn add_daemon_pod(scene: &Scene, name: &str, mut container: Value) {
+    let pod = json!({"metadata": {"name": name, "labels": {"release": "demo-syncer"}},
+        "spec": {"containers": [{"name": "daemon", "image": "x"}]}});
+    container["name"] = "daemon".into();
+    scene.host_only(&pod).await.patch("kubelet", json!({"containerStatuses": [container]})).await;
 }
 
 async fn stock() -> Scene {
@@ -127,6 +135,7 @@ async fn it_lists_each_condition_type_and_warns_of_rules_that_would_leave_pods_u
         assert_eq!(
             proxy
                 .seen(|request| !matches!(request.verb, "get" | "list")
+                    && !request.is_dry_run
                     && !request.path.ends_with("accessreviews"))
                 .len(),
             0
@@ -232,6 +241,44 @@ async fn it_names_what_is_wrong_with_an_install() {
 }
 
 #[tokio::test]
+async fn it_sees_a_rollout_of_the_daemon_that_fails_and_a_plugin_of_another_release() {
+    let scene = stock().await;
+    install_vcluster(&scene, &scene.virt_proxy.url, Some(&["--fallback"])).await;
+    let deployment = install_daemon(&scene, &[]).await;
+    let of_the_daemon = async || {
+        let mut found = problems(&check_as(&scene, "admin", &[]).await);
+        found.retain(|problem| problem.starts_with("daemon "));
+        found
+    };
+    add_daemon_pod(&scene, "old", json!({"ready": true, "state": {"running": {}}})).await;
+    add_daemon_pod(&scene, "starting", json!({"state": {"waiting": {"reason": "ContainerCreating"}}})).await;
+    assert_eq!(of_the_daemon().await, [] as [String; 0]);
+
+    let ended = json!({"terminated": {"exitCode": 2, "message": "error: unexpected argument\n\nUsage: run"}});
+    add_daemon_pod(
+        &scene,
+        "new",
+        json!({"state": {"waiting": {"reason": "CrashLoopBackOff"}}, "lastState": ended}),
+    )
+    .await;
+    let refused =
+        json!([{"type": "ReplicaFailure", "status": "True", "message": "minimum cpu usage is 50m"}]);
+    scene.host.merge(&format!("{deployment}/status"), json!({"status": {"conditions": refused}})).await;
+    let containers = json!([{"name": "daemon", "image": "pod-status-syncer:0.3.0", "args": ["run"]}]);
+    scene.host.merge(&deployment, json!({"spec": {"template": {"spec": {"containers": containers}}}})).await;
+    let found = of_the_daemon().await;
+    let expected = [
+        "pod new keeps ending, with exit code 2: error: unexpected argument;",
+        "cannot be created: minimum cpu usage is 50m",
+        "the daemon is of 0.3.0, and the plugin of 0.2.0",
+    ];
+    assert!(
+        found.len() == 3 && found.iter().zip(expected).all(|(found, part)| found.contains(part)),
+        "{found:#?}"
+    );
+}
+
+#[tokio::test]
 async fn what_it_may_not_read_is_unchecked() {
     let scene = stock().await;
     let workloads = [("apps", "statefulsets", "list"), ("apps", "deployments", "list")];
@@ -240,7 +287,7 @@ async fn what_it_may_not_read_is_unchecked() {
     let findings = report["findings"].as_array().unwrap();
     assert_eq!(
         (&findings[0]["check"], &findings[0]["result"], findings.len()),
-        (&json!("version"), &json!("ok"), 11)
+        (&json!("version"), &json!("ok"), 12)
     );
     assert!(
         findings[1..]

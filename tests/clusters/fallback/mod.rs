@@ -194,7 +194,7 @@ async fn missing_rights_get_one_message_and_keep_no_daemon_from_writing() {
     let scene = scene().await;
     scene.host.grant("other", Some(&scene.host_namespace), VCLUSTERS_RIGHTS).await;
     let bench = Bench::start(scene, "").await;
-    assert!(bench.plugin.logs_once("copy the rbac lines").await.contains("get leases"));
+    assert!(bench.plugin.logs_once("the fallback lacks rights").await.contains("get leases"));
     let mut daemon = bench.leading_daemon(&[]).await;
     let pair = bench.synced("web").await;
     sleep(3 * SECOND).await;
@@ -239,6 +239,21 @@ async fn it_covers_vclusters_namespaces_and_a_daemon_that_does_not_is_not_ready(
     round_trip(&pairs[1], "False").await;
     assert_eq!(bench.writers(), ["fallback", "daemon"]);
     pairs[1].v.delete().await;
+}
+
+#[tokio::test]
+async fn nothing_of_ours_keeps_a_vcluster_from_its_auto_sleep() {
+    let bench = Bench::start(scene().await, "").await;
+    let pair = bench.pair("web").await;
+    round_trip(&pair, "True").await;
+    let _daemon = bench.leading_daemon(&[]).await;
+    round_trip(&pair, "False").await;
+    bench.run("status", &[]).await;
+    assert_eq!(bench.writers(), ["fallback", "daemon"]);
+    for proxy in bench.proxies.iter().chain([&bench.virt_proxy, &bench.host_proxy]) {
+        let activity = proxy.all_seen(|request| request.counts_as_activity);
+        assert!(activity.is_empty(), "{activity:?}");
+    }
 }
 
 #[tokio::test]

@@ -3,6 +3,7 @@
 mod fault_run;
 mod faults;
 mod in_step;
+mod install;
 mod ledger;
 mod nodes;
 mod outages;
@@ -18,8 +19,7 @@ use std::{
 };
 
 use scenario::{JOBS, evict, job, pod};
-pub use stack::printed_lines;
-use stack::{CHART, DAEMON, Stack, succeed};
+use stack::Stack;
 
 use crate::{scene::*, support::vcluster::status_updates};
 
@@ -163,10 +163,7 @@ async fn a_vcluster_with_the_syncer_is_no_worse_off_than_stock() {
     stack.uninstall().await;
 
     println!("With the syncer:");
-    let notes = succeed("helm", &["install", "s", CHART, "-n", "team", "--set", "vcluster.name=demo"]).await;
-    let stack = Stack::install("team", &printed_lines(&notes)).await;
-    stack.scale_daemon(2).await;
-    stack.led_by(DAEMON).await;
+    let stack = Stack::with_syncer("team", "").await;
     let ours = play(&stack).await;
     println!(
         "vcluster's own status writes, up and down: {:?} stock, {:?} with the syncer",
@@ -177,7 +174,7 @@ async fn a_vcluster_with_the_syncer_is_no_worse_off_than_stock() {
     stack.uninstall().await;
 
     println!("With the plugin alone:");
-    let stack = Stack::install("alone", &outages::lines_for_no_chart().await).await;
+    let stack = Stack::install("alone", &stack::plugin_values(&[]).await).await;
     let alone = play(&stack).await;
     stack.uninstall().await;
     compare(stock.clone(), &ours);

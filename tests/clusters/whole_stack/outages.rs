@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use super::{
     scenario::{evict, pod},
-    stack::{CHART, DAEMON, Stack, printed_lines, succeed},
+    stack::{CHART, DAEMON, Stack, plugin_values, succeed},
 };
 use crate::{
     scene::*,
@@ -16,11 +16,6 @@ const RESERVED: &str = "platform.example.com/approved";
 const FALLBACK: &str = "_fallback_";
 const DAEMON_PROCESS: &str = "^/pod-status-syncer run";
 const FALLBACK_PROCESS: &str = "/plugin plugin fallback$";
-
-pub async fn lines_for_no_chart() -> String {
-    let image = concat!("--image=pod-status-syncer:", env!("CARGO_PKG_VERSION"));
-    succeed(BINARY, &["plugin", "values", image, "--host-condition", SHARED]).await
-}
 
 pub async fn install_crd() {
     succeed(
@@ -118,10 +113,10 @@ async fn adopt(stack: &Stack) {
             &format!("statusResource.enabled=true,dryRun=true,hostConditions={{{SHARED}}}"),
         )
         .await;
-    let notes = stack.release(CHART, namespace, "dryRun=false").await;
+    stack.release(CHART, namespace, "dryRun=false").await;
     reports(stack, "not-adopted", "daemon/").await;
     assert!(stack.helm_test_passes(namespace).await);
-    stack.upgrade_vcluster(&printed_lines(&notes)).await;
+    stack.hand_over(&[]).await;
     reports(stack, "syncing", "daemon/").await;
 }
 
@@ -259,7 +254,7 @@ async fn status_never_stands_still() {
 
     flows_within(5, "uninstalled", both, FALLBACK, succeed("helm", &["uninstall", "s", "-n", namespace]))
         .await;
-    assert!(stack.host.try_get(&status_path(&stack)).await.is_err());
+    reports(&stack, "fallback", "fallback/").await;
     exchange(&pair).await;
     assert_eq!(pair.h.status_of(RESERVED).await, None, "an uninstall lifts no rule");
 
@@ -282,8 +277,8 @@ async fn status_never_stands_still() {
 #[tokio::test]
 #[ignore = "needs root, VCLUSTER_BIN and VCLUSTER_CHART; run tests/stack/run.sh"]
 async fn two_vcluster_replicas_with_no_chart_have_one_writer() {
-    let lines =
-        lines_for_no_chart().await + "controlPlane: {statefulSet: {highAvailability: {replicas: 2}}}\n";
+    let lines = plugin_values(&["--host-condition", SHARED]).await
+        + "controlPlane: {statefulSet: {highAvailability: {replicas: 2}}}\n";
     let stack = Stack::install("replicas", &lines).await;
     let pair = gated_pair(&stack).await;
     exchange(&pair).await;

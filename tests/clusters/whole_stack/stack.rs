@@ -57,10 +57,10 @@ pub async fn succeed(program: &str, args: &[&str]) -> String {
     output.stdout
 }
 
-/// The lines for vcluster's values, cut from the notes as a user would.
-pub fn printed_lines(notes: &str) -> String {
-    let from_plugins = notes.lines().skip_while(|line| *line != "plugins:");
-    from_plugins.take_while(|line| !line.is_empty()).map(|line| format!("{line}\n")).collect()
+/// The plugin's values for any vcluster, with the lab's image.
+pub async fn plugin_values(flags: &[&str]) -> String {
+    let image = concat!("--image=pod-status-syncer:", env!("CARGO_PKG_VERSION"));
+    succeed(BINARY, &[&["plugin", "values", image], flags].concat()).await
 }
 
 async fn upgrade_vcluster(directory: &std::path::Path, namespace: &str, lines: &str) {
@@ -75,6 +75,12 @@ async fn upgrade_vcluster(directory: &std::path::Path, namespace: &str, lines: &
 impl Stack {
     /// vcluster alone, with these lines in its values besides the lab's.
     pub async fn install(namespace: &str, lines: &str) -> Self {
+        Self::install_by(namespace, async |directory| upgrade_vcluster(directory, namespace, lines).await)
+            .await
+    }
+
+    /// `helm` gets a directory with the lab's values for vcluster in values.json.
+    pub async fn install_by(namespace: &str, helm: impl AsyncFnOnce(&std::path::Path)) -> Self {
         let (pki, directory) = (setting("STACK_PKI"), scratch());
         let host = host();
         let last_byte = if namespace == "team" { 2 } else { NEXT_SERVICE_IP.fetch_add(1, Ordering::Relaxed) };
@@ -104,7 +110,7 @@ impl Stack {
                     "persistence": {"addVolumes": [{"name": "pki", "hostPath": {"path": pki}}],
                                     "addVolumeMounts": [{"name": "pki", "mountPath": "/etcd"}]}}}});
         fs::write(file("values.json"), values.to_string()).unwrap();
-        upgrade_vcluster(directory.path(), namespace, lines).await;
+        helm(directory.path()).await;
 
         // Through the node port and with the certificate verified, which needs the node's address in it.
         let service = host.get(&format!("/api/v1/namespaces/{namespace}/services/{VCLUSTER}")).await;
@@ -123,10 +129,7 @@ impl Stack {
 
     /// vcluster with the plugin and these further lines, and our chart, once a daemon leads.
     pub async fn with_syncer(namespace: &str, lines: &str) -> Self {
-        assert_in_the_lab();
-        let flags = ["--dry-run=client", "-n", namespace, "--set=vcluster.name=demo"];
-        let notes = succeed("helm", &[&["install", "s", CHART][..], &flags].concat()).await;
-        let stack = Self::install(namespace, &(printed_lines(&notes) + lines)).await;
+        let stack = Self::install(namespace, &(plugin_values(&[]).await + lines)).await;
         stack.release(CHART, namespace, "replicaCount=2").await;
         stack.led_by(DAEMON).await;
         stack
@@ -136,8 +139,24 @@ impl Stack {
         upgrade_vcluster(self.directory.path(), &self.host_namespace, lines).await;
     }
 
-    /// Installs or upgrades a release with `--wait`, and returns its notes.
-    pub async fn release(&self, chart: &str, namespace: &str, values: &str) -> String {
+    /// With the values that are fitted to this vcluster and to the release beside it.
+    pub async fn hand_over(&self, flags: &[&str]) {
+        let args = [&["plugin", "values", "-n", &self.host_namespace], flags].concat();
+        self.upgrade_vcluster(&succeed(&under_test(), &args).await).await;
+    }
+
+    /// Until vcluster's one pod is of its latest template, and Ready.
+    pub async fn wait_for_rollout(&self) {
+        succeed(
+            "kubectl",
+            &["rollout", "status", "-n", &self.host_namespace, "deployment/demo", "--timeout=3m"],
+        )
+        .await;
+        eventually("the old pod to go", async || self.control_plane_pods().await.len() == 1).await;
+    }
+
+    /// Installs or upgrades a release with `--wait`.
+    pub async fn release(&self, chart: &str, namespace: &str, values: &str) {
         let Self { site: Site { host_namespace, .. }, service_ip, .. } = self;
         let mut values = format!("vcluster.name=demo,{values}");
         if host_namespace != "team" {
@@ -147,7 +166,7 @@ impl Stack {
         }
         let flags =
             ["--install", "--create-namespace", "--wait", "--timeout=3m", "--reuse-values", "--set", &values];
-        succeed("helm", &[&["upgrade", "s", chart, "-n", namespace][..], &flags].concat()).await
+        succeed("helm", &[&["upgrade", "s", chart, "-n", namespace][..], &flags].concat()).await;
     }
 
     pub async fn helm_test_passes(&self, namespace: &str) -> bool {
@@ -235,5 +254,8 @@ impl Stack {
         succeed("helm", &["uninstall", VCLUSTER, "s", "--ignore-not-found", "-n", &self.host_namespace])
             .await;
         self.host.delete(&self.host_pods()).await;
+        self.host
+            .delete(&format!("/apis/coordination.k8s.io/v1/namespaces/{}/leases", self.host_namespace))
+            .await;
     }
 }

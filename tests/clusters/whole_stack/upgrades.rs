@@ -4,7 +4,7 @@ use std::cell::Cell;
 
 use super::{
     outages::{SHARED, exchange, gated_pair, install_crd, status_path},
-    stack::{CHART, DAEMON, Stack, printed_lines, succeed},
+    stack::{CHART, DAEMON, Stack, succeed},
 };
 use crate::{scene::*, support::vcluster::setting};
 
@@ -14,11 +14,11 @@ async fn upgrade(namespace: &str, values: &str, chart_first: bool) {
     println!("{namespace}:");
     let last = setting("LAST_RELEASE_CHART").display().to_string();
     let values = format!("{values},hostConditions={{{SHARED}}}");
-    let notes = async |chart: &str| {
-        let flags = ["--dry-run=client", "-n", namespace, "--set=vcluster.name=demo", "--set", &values];
-        printed_lines(&succeed("helm", &[&["install", "s", chart][..], &flags].concat()).await)
-    };
-    let (old_lines, new_lines) = (notes(&last).await, notes(CHART).await);
+    // The last release prints the plugin's values in its notes.
+    let flags = ["--dry-run=client", "-n", namespace, "--set=vcluster.name=demo", "--set", &values];
+    let notes = succeed("helm", &[&["install", "s", &last][..], &flags].concat()).await;
+    let from_plugins = notes.lines().skip_while(|line| *line != "plugins:");
+    let old_lines = from_plugins.take_while(|line| !line.is_empty()).collect::<Vec<_>>().join("\n");
     let stack = Stack::install(namespace, &old_lines).await;
     stack.release(&last, namespace, &values).await;
     let pair = gated_pair(&stack).await;
@@ -38,7 +38,7 @@ async fn upgrade(namespace: &str, values: &str, chart_first: bool) {
             if is_chart {
                 stack.release(CHART, namespace, &values).await;
             } else {
-                stack.upgrade_vcluster(&new_lines).await;
+                stack.hand_over(&[concat!("--image=pod-status-syncer:", env!("CARGO_PKG_VERSION"))]).await;
             }
             // Custom conditions flow in between, too.
             let before = exchanges.get();

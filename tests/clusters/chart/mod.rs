@@ -1,5 +1,7 @@
 //! The chart, rendered by helm and judged by a real API server. tests/node/ runs it on a kubelet.
 
+mod gitops;
+
 use std::process::Command;
 
 use crate::{
@@ -64,10 +66,21 @@ async fn tools_the_schema_refuses_typos_and_bad_values() {
         ("podLabels.release=demo", "podLabels"),
         ("leaderElect=false,soleWriter=true", "replicaCount=1"),
         ("fallback.memoryLimit=1GB", "memoryLimit"),
+        ("refreshInterval=200h", "from 10ms to 168h"),
+        ("refreshInterval=1ms", "from 10ms to 168h"),
+        ("test.timeout=167h61m", "from 10ms to 168h"),
+        ("reservedConditions={a,Ready}", "only custom types"),
+        ("tenantConditions={PodScheduled}", "only custom types"),
+        ("fallback.adminPort=8443", "which vcluster uses"),
+        ("podMonitor.enabled=true", "set fallback.adminPort"),
+        ("image.repository=a.io:5000/b:1", "image.tag"),
+        ("image.repository=b@sha256:0", "image.digest"),
+        ("commonLabels.app=vcluster", "commonLabels"),
     ] {
         let output = template(values).await;
         assert!(output.code != 0 && output.stderr.contains(named), "{values}: {}", output.stderr);
     }
+    render("refreshInterval=168h,test.timeout=10ms,image.repository=a.io:5000/b,vcluster.name=,vcluster.namespace=a").await;
 }
 
 fn selectors<'a>(value: &'a Value, found: &mut Vec<&'a Value>) {
@@ -153,7 +166,7 @@ async fn tools_a_namespace_admin_installs_it_and_its_role_is_enough() {
     install.env("KUBECONFIG", scene.lab().host.write_kubeconfig("other", &namespace));
     let Output { code, stdout, stderr } = run(install).await;
     assert!(code == 0 && !stderr.contains("PodSecurity"), "{stderr}");
-    assert!(stdout.contains("args: [plugin, install, /plugins/pod-status-syncer, --fallback]"), "{stdout}");
+    assert!(stdout.contains("pod-status-syncer plugin values -n"), "{stdout}");
 
     let account = format!("/api/v1/namespaces/{namespace}/serviceaccounts/s-pod-status-syncer/token");
     let token = scene.host.create(&account, json!({"spec": {}})).await["status"]["token"].take();
@@ -193,11 +206,6 @@ async fn tools_promtool_accepts_the_metrics_the_rules_and_the_dashboards_queries
     assert!(code == 0 && stdout.contains("16 rules"), "{stdout}{stderr}");
 }
 
-fn printed_lines(notes: &str) -> Value {
-    let lines = crate::whole_stack::printed_lines(notes);
-    serde_saphyr::from_str::<Value>(&lines).unwrap()["plugins"]["pod-status-syncer"].take()
-}
-
 /// As the user `other`.
 async fn release(scene: &mut Scene, namespace: &str, values: &str) -> Output {
     let mut helm = helm("upgrade", namespace, values);
@@ -207,17 +215,35 @@ async fn release(scene: &mut Scene, namespace: &str, values: &str) -> Output {
 
 #[tokio::test]
 #[ignore = "needs helm; .ci/run runs it"]
-async fn tools_the_notes_fit_the_state_and_their_lines_suit_the_plugin_and_a_cpu_quota() {
-    let (mut scene, workload) = crate::wait::with_workload("statefulsets", VCLUSTER, 1).await;
+async fn tools_the_notes_fit_the_state_and_plugin_values_take_the_releases_settings() {
+    let mut scene = Scene::new().await;
+    crate::discovery::install_vcluster(&scene, &scene.virt_proxy.url, None).await;
     let namespace = scene.host_namespace.clone();
+    let workload = format!("/apis/apps/v1/namespaces/{namespace}/statefulsets/{VCLUSTER}");
+    scene.host.merge(&workload, json!({"metadata": {"labels": {"chart": "vcluster-0.33.2"}}})).await;
     scene.host.grant("other", Some(&namespace), &[("*", "*", "*")]).await;
-    let values = "reservedConditions={a/*},tenantConditions={a/b},fallback.memoryLimit=1Gi,upwardOnly=true,controlPlane.selector=a=b";
+    let values = "reservedConditions={a/*},tenantConditions={a/b},fallback.memoryLimit=1Gi,upwardOnly=true,\
+        controlPlane.selector=a=b,workers=3,image.tag=v7,image.pullPolicy=Never";
     let notes = release(&mut scene, &namespace, values).await.stdout;
-    assert!(notes.contains("only observes"), "{notes}");
-    let mut lines = printed_lines(&notes);
-    let plugin = json!({"name": "pod-status-syncer", "image": "x", "args": lines["args"], "resources": lines["resources"]});
+    assert!(notes.contains("only observes") && notes.contains("--version 0.33.2 "), "{notes}");
+    let printed = async |scene: &Scene| {
+        let output =
+            run(crate::discovery::from_laptop(scene, "admin", &["plugin", "values", "-n", &namespace])).await;
+        assert_eq!(output.code, 0, "{}", output.stderr);
+        serde_saphyr::from_str::<Value>(&output.stdout).unwrap()["plugins"]["pod-status-syncer"].take()
+    };
+    let lines = printed(&scene).await;
+    assert_eq!(
+        json!([
+            lines["image"],
+            lines["imagePullPolicy"],
+            lines["config"]["workers"],
+            lines["config"]["resources"]
+        ]),
+        json!(["pod-status-syncer:v7", "Never", 3, {"limits": {"memory": "1Gi"}}])
+    );
     for (args, said) in
-        [(json!(["plugin"]), "has no fallback yet"), (lines["args"].clone(), "is handed over. Keep")]
+        [(json!(["plugin"]), "has no fallback yet"), (lines["args"].clone(), "is handed over. If")]
     {
         let containers = json!([{"name": "pod-status-syncer", "image": "x", "args": args}]);
         scene
@@ -228,6 +254,24 @@ async fn tools_the_notes_fit_the_state_and_their_lines_suit_the_plugin_and_a_cpu
         assert!(notes.contains(said) && !notes.contains("only observes"), "{notes}");
     }
 
+    release(&mut scene, &namespace, "fallback.enabled=false").await;
+    assert_eq!(printed(&scene).await["args"], json!(["plugin", "install", "/plugins/pod-status-syncer"]));
+
+    crate::fallback::bench::grant_printed_rights(&scene, &namespace).await;
+    let bench = crate::fallback::bench::Bench::start(scene, &lines["config"].to_string()).await;
+    let started = bench.plugin.logs_once("the fallback starts").await;
+    assert!(started.contains(r#"["a/*"],"tenantConditions":["a/b"],"upwardOnly":true"#), "{started}");
+    assert!(!bench.plugin.process.log().contains("config is bad"));
+}
+
+#[tokio::test]
+#[ignore = "needs helm; .ci/run runs it"]
+async fn tools_a_cpu_quota_admits_the_daemon_and_the_plugin() {
+    let scene = Scene::new().await;
+    let namespace = &scene.host_namespace;
+    let lines = run(command(BINARY, &["plugin", "values", "--image=x"])).await.stdout;
+    let lines = serde_saphyr::from_str::<Value>(&lines).unwrap()["plugins"]["pod-status-syncer"].take();
+    let plugin = json!({"name": "pod-status-syncer", "image": "x", "resources": lines["resources"]});
     let quotas = format!("/api/v1/namespaces/{namespace}/resourcequotas");
     let [hard, used] = ["2", "0"].map(|cpus| json!({"requests.cpu": cpus, "limits.cpu": cpus}));
     scene.host.create(&quotas, json!({"metadata": {"name": "cpu"}, "spec": {"hard": hard}})).await;
@@ -245,19 +289,6 @@ async fn tools_the_notes_fit_the_state_and_their_lines_suit_the_plugin_and_a_cpu
         let objects = render(values).await;
         admits(&of_kind(&objects, "Deployment").next().unwrap()["spec"]["template"]["spec"]).await.unwrap();
     }
-
-    let bench = crate::fallback::bench::Bench::start(scene, &lines["config"].take().to_string()).await;
-    assert!(
-        bench
-            .plugin
-            .logs_once("the fallback starts")
-            .await
-            .contains(r#"["a/*"],"tenantConditions":["a/b"],"upwardOnly":true"#)
-    );
-    let alone = run(command(BINARY, &["plugin", "values", "--image", text(&lines["image"])])).await.stdout;
-    let mut alone = printed_lines(&alone);
-    (alone["config"], alone["rbac"]) = (Value::Null, lines["rbac"].clone());
-    assert_eq!((&alone, &lines["securityContext"]["runAsUser"]), (&lines, &Value::Null));
 }
 
 #[tokio::test]

@@ -1,0 +1,44 @@
+{{/* Takes (list name duration). The schema has checked the spelling, and the range is the daemon's. */}}
+{{- define "syncer.validateDuration" -}}
+{{- $milliseconds := 0.0 -}}
+{{- range regexFindAll "[0-9.]+[a-z]+" (index . 1) -1 -}}
+{{- $unit := get (dict "ms" 1 "s" 1000 "m" 60000 "h" 3600000) (regexFind "[a-z]+" .) -}}
+{{- $milliseconds = addf $milliseconds (mulf (regexFind "[0-9.]+" .) $unit) -}}
+{{- end -}}
+{{- if or (lt $milliseconds 10.0) (gt $milliseconds 604800000.0) -}}
+{{- fail (printf "%s is %s; write a duration from 10ms to 168h" (index . 0) (index . 1)) -}}
+{{- end -}}
+{{- end -}}
+
+{{/* The checks that the schema cannot make, or cannot give a reason for. */}}
+{{- define "syncer.validate" -}}
+{{- $v := .Values -}}
+{{- include "syncer.validateDuration" (list "refreshInterval" $v.refreshInterval) -}}
+{{- include "syncer.validateDuration" (list "test.timeout" $v.test.timeout) -}}
+
+{{- if and (gt (int $v.replicaCount) 1) $v.soleWriter (not $v.leaderElect) -}}
+{{- fail "several sole writers need leaderElect=true; or set replicaCount=1" -}}
+{{- end -}}
+
+{{- if regexMatch "[:@]" (base $v.image.repository) -}}
+{{- fail "image.repository ends in a tag or a digest; move that to image.tag or image.digest" -}}
+{{- end -}}
+
+{{- $builtIn := list "Ready" "ContainersReady" "Initialized" "PodScheduled" "PodReadyToStartContainers" "PodResizePending"
+  "PodResizeInProgress" "PodResizePreemptionDisabled" "AllContainersRestarting" "DisruptionTarget" -}}
+{{- range $rule, $types := pick $v "reservedConditions" "tenantConditions" -}}
+{{- range $types -}}
+{{- if has . $builtIn -}}
+{{- fail (printf "%s has %s, which is a condition of Kubernetes' own, and no rule applies to those; list only custom types" $rule .) -}}
+{{- end -}}
+{{- end -}}
+{{- end -}}
+
+{{- $port := int $v.fallback.adminPort -}}
+{{- if or (has $port (list 1053 2379 2380 2381 6443 8443 9001 9153 10099 10257 10259)) (and (ge $port 13370) (le $port 13379)) -}}
+{{- fail (printf "fallback.adminPort is %d, which vcluster uses in the same pod; choose another port, such as 8089" $port) -}}
+{{- end -}}
+{{- if and ($v.podMonitor).enabled (not (and $port $v.fallback.enabled)) -}}
+{{- fail "podMonitor scrapes the fallback; switch that on, and set fallback.adminPort, such as to 8089" -}}
+{{- end -}}
+{{- end -}}

@@ -1,0 +1,191 @@
+//! Fits the plugin's values to one vcluster. An init container that cannot start takes the tenant's whole API down,
+//! so whatever would keep ours from starting is an error here.
+
+use serde::Deserialize;
+use serde_json::{Map, Value};
+
+use super::{image::ImageFlags, values::HelmValues};
+use crate::{
+    cli::{
+        flags::RuleFlags,
+        lookup::{Daemon, Installation, LookupError, WorkloadObject, access},
+    },
+    client::{Cluster, values::Values},
+    leadership::PLUGIN_NAME,
+    sync::ApiError,
+};
+
+/// The annotation on the chart's Deployment that holds [`FallbackSettings`].
+const FALLBACK_SETTINGS: &str = "pod-status-syncer.dev/fallback";
+/// Before this release, vcluster crashes on a plugin that registers the probe.
+const FIRST_WITH_PROBE: (u32, u32) = (0, 21);
+
+pub enum FitError {
+    /// The plugin would not start or not work in this vcluster.
+    Unfit { cause: String, fix: String },
+    /// Something that the answer depends on was not given, or could not be read.
+    Failed(String),
+}
+
+impl FitError {
+    pub(super) fn unfit(cause: impl Into<String>, fix: impl Into<String>) -> Self {
+        Self::Unfit { cause: cause.into(), fix: fix.into() }
+    }
+}
+
+impl From<String> for FitError {
+    fn from(cause: String) -> Self {
+        Self::Failed(cause)
+    }
+}
+
+impl From<&str> for FitError {
+    fn from(cause: &str) -> Self {
+        Self::Failed(cause.to_owned())
+    }
+}
+
+impl From<ApiError> for FitError {
+    fn from(error: ApiError) -> Self {
+        Self::Failed(error.to_string())
+    }
+}
+
+impl From<LookupError> for FitError {
+    fn from((LookupError::Retryable(cause) | LookupError::Fatal(cause)): LookupError) -> Self {
+        Self::Failed(cause)
+    }
+}
+
+#[derive(Deserialize)]
+struct FallbackSettings {
+    enabled: bool,
+    config: Map<String, Value>,
+}
+
+pub struct Target<'a> {
+    pub host: &'a Cluster,
+    pub installation: &'a Installation,
+    pub daemon: Option<&'a Daemon>,
+}
+
+impl Target<'_> {
+    pub(super) fn workload(&self) -> Result<&WorkloadObject, String> {
+        self.installation.workload.as_ref().map_err(Clone::clone)
+    }
+
+    pub(super) fn values(&self) -> Result<&Values, String> {
+        self.installation.values.as_ref().map_err(Clone::clone)
+    }
+
+    /// `image` is what the node is to pull.
+    pub async fn fit(
+        &self,
+        image: &str,
+        flags: &ImageFlags,
+        rules: &RuleFlags,
+    ) -> Result<HelmValues, FitError> {
+        self.require_support()?;
+        let mut values = HelmValues::new(image);
+        self.fit_fallback(&mut values, rules).await?;
+        self.fit_image(&mut values, flags).await?;
+        self.fit_container(&mut values.plugin, image).await?;
+        Ok(values)
+    }
+
+    fn require_support(&self) -> Result<(), FitError> {
+        let (values, Installation { vcluster, namespace, .. }) = (self.values()?, self.installation);
+        if values.host_scopes(vcluster, namespace).is_empty() {
+            return Err(FitError::unfit(
+                "this vcluster runs no pods on the host",
+                "leave it without the plugin",
+            ));
+        }
+        if self.workload()?.vcluster_release().is_some_and(|(_, release)| release < FIRST_WITH_PROBE) {
+            return Err(FitError::unfit(
+                "this release of vcluster crashes on the plugin",
+                "upgrade vcluster first",
+            ));
+        }
+        if values.has_under_older_key(PLUGIN_NAME) {
+            return Err(FitError::unfit(
+                format!(
+                    "vcluster's values have {PLUGIN_NAME} under the older key `plugin`, so it would be there twice"
+                ),
+                "move it to `plugins` first",
+            ));
+        }
+        Ok(())
+    }
+
+    /// `None` without a release of the chart that has them.
+    fn fallback_settings(&self) -> Result<Option<FallbackSettings>, String> {
+        let annotations = self.daemon.and_then(|daemon| daemon.workload.metadata.annotations.as_ref());
+        let Some(json) = annotations.and_then(|annotations| annotations.get(FALLBACK_SETTINGS)) else {
+            return Ok(None);
+        };
+        serde_json::from_str(json).map_err(|_| {
+            format!("the annotation {FALLBACK_SETTINGS} on the daemon's Deployment is damaged; upgrade its release")
+        })
+    }
+
+    async fn fit_fallback(&self, values: &mut HelmValues, flags: &RuleFlags) -> Result<(), FitError> {
+        let (plugin, vcluster_values) = (&mut values.plugin, self.values()?);
+        if let Some(Value::Object(config)) =
+            vcluster_values.plugins().get(PLUGIN_NAME).map(|ours| &ours.config)
+        {
+            plugin.config.clone_from(config);
+        }
+        let settings = self.fallback_settings()?;
+        let has_fallback = settings.as_ref().is_none_or(|settings| settings.enabled);
+        plugin.config.extend(settings.map(|settings| settings.config).unwrap_or_default());
+
+        // A daemon that has just been given new rules has yet to record them.
+        let rules = match self.daemon.map(Daemon::rules) {
+            Some(Ok(rules)) => Ok(rules),
+            Some(Err(_)) | None => self.installation.rules(),
+        };
+        let rules = match rules {
+            Err(_) if flags.give_host_and_reserved_lists() => Default::default(),
+            rules => rules.map_err(|cause| {
+                format!(
+                    "{cause}; correct that, or give the rules with --host-condition and --reserved-condition"
+                )
+            })?,
+        };
+        plugin.set_rules(&flags.over(rules));
+        if !has_fallback {
+            return Ok(());
+        }
+        let keys = plugin.keys();
+        if keys.config.rules.is_none() {
+            let cause = format!("the plugin's config is bad: {}", keys.problems.join("; "));
+            return Err(FitError::unfit(cause, "correct it in vcluster's values"));
+        }
+        // With namespace sync, vcluster's chart puts these rights into a ClusterRole. Otherwise they reach vcluster's
+        // own namespace only, and name no Lease, so that they still hold after a restore under another name.
+        let vcluster = self.installation.vcluster.as_str();
+        plugin.switch_fallback_on(if vcluster_values.has_cluster_wide_role() {
+            Some(vcluster)
+        } else {
+            None
+        });
+        self.require_lease_rights().await
+    }
+
+    async fn require_lease_rights(&self) -> Result<(), FitError> {
+        if self.values()?.grants_rights_of_plugins() {
+            return Ok(());
+        }
+        let (account, needed) = (self.workload()?.service_account(), access::to_lead(self.installation));
+        match access::lacking(self.host, Some(&account), needed).await? {
+            None => Ok(()),
+            Some(lacking) => Err(FitError::unfit(
+                format!(
+                    "with this `rbac.role`, vcluster's chart grants a plugin nothing, and the fallback may not {lacking}"
+                ),
+                format!("grant that to {account}"),
+            )),
+        }
+    }
+}

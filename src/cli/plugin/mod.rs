@@ -1,0 +1,125 @@
+//! `plugin`: the commands that put the plugin into a vcluster.
+
+pub mod command;
+pub mod fit;
+pub mod image;
+mod trial;
+mod values;
+
+use std::{
+    io::{self, Write},
+    path::PathBuf,
+    process::ExitCode,
+};
+
+use clap::{Args, Subcommand};
+
+use self::{fit::FitError, image::ImageFlags, values::HelmValues};
+use super::{
+    Fatal, block_on,
+    flags::{HostFlags, RuleFlags},
+    lookup::{Daemon, Installation},
+    print, serve_in_vcluster,
+};
+use crate::{controller::parse, plugin, sync::plan::Rules};
+
+#[derive(Subcommand)]
+pub enum Plugin {
+    /// Copy this binary to DIR/plugin
+    Install {
+        dir: PathBuf,
+
+        /// Have the plugin sync pod status itself while no daemon does
+        #[arg(long)]
+        fallback: bool,
+    },
+    /// Print the Helm values that put the plugin into a vcluster. Exits 0, 1 if none would start there, 2 on error
+    Values(Box<Values>),
+    /// Run the fallback; only the plugin starts this
+    #[command(hide = true)]
+    Fallback,
+    /// Run the spare; only the plugin starts this
+    #[command(hide = true)]
+    Spare,
+}
+
+#[derive(Args)]
+pub struct Values {
+    /// The vcluster's namespace on the host. The values are fitted to that vcluster, and tried by a dry run;
+    /// without this flag, no cluster is read
+    #[arg(short, long, value_name = "NAME", value_parser = parse::namespace)]
+    namespace: Option<String>,
+
+    /// The vcluster's name, if its namespace has several. Without -n, it limits the rights to that vcluster's Lease
+    #[arg(long, value_name = "NAME", value_parser = parse::vcluster_name)]
+    vcluster_name: Option<String>,
+
+    #[command(flatten)]
+    image: ImageFlags,
+
+    #[command(flatten)]
+    rules: RuleFlags,
+
+    #[command(flatten)]
+    host: HostFlags,
+}
+
+impl Plugin {
+    pub fn execute(self) -> Result<ExitCode, Fatal> {
+        match self {
+            Self::Install { dir, fallback } => {
+                plugin::install(&dir, fallback).map_err(|error| {
+                    format!("cannot install into {}: {error}; give a writable directory", dir.display())
+                })?;
+                Ok(ExitCode::SUCCESS)
+            }
+            Self::Values(values) => block_on(values.execute()),
+            Self::Fallback => block_on(async { plugin::fallback::run().await.map(|()| ExitCode::SUCCESS) }),
+            Self::Spare => serve_in_vcluster(plugin::serve_as_spare()),
+        }
+    }
+}
+
+impl Values {
+    async fn execute(&self) -> Result<ExitCode, Fatal> {
+        let values = match &self.namespace {
+            Some(namespace) => self.fitted(namespace).await,
+            None => self.for_any_vcluster(),
+        };
+        match values {
+            Ok(values) => {
+                for warning in &values.warnings {
+                    writeln!(io::stderr(), "warning: {warning}")?;
+                }
+                print(values.yaml()?.as_bytes())?;
+                Ok(ExitCode::SUCCESS)
+            }
+            Err(FitError::Unfit { cause, fix }) => {
+                writeln!(io::stderr(), "error: {cause}; {fix}")?;
+                Ok(ExitCode::FAILURE)
+            }
+            Err(FitError::Failed(cause)) => Err(cause.into()),
+        }
+    }
+
+    fn for_any_vcluster(&self) -> Result<HelmValues, FitError> {
+        let image =
+            self.image.image.as_ref().ok_or("give --image, or -n to take it from a release of the chart")?;
+        let mut values = HelmValues::new(image);
+        values.plugin.set_rules(&self.rules.over(Rules::default()));
+        values.plugin.switch_fallback_on(self.vcluster_name.as_deref());
+        values.set_pull_secrets(self.image.pull_secrets().unwrap_or_default());
+        Ok(values)
+    }
+
+    async fn fitted(&self, namespace: &str) -> Result<HelmValues, FitError> {
+        let host = self.host.open().await.map_err(|error| error.to_string())?;
+        let installation = Installation::read(&host, namespace, self.vcluster_name.as_deref(), false).await?;
+        let daemon = Daemon::find(&host, &installation).await?;
+        let target = fit::Target { host: &host, installation: &installation, daemon: daemon.as_ref() };
+        let image = target
+            .image(&self.image)
+            .ok_or("no release of the chart names an image; install the chart first, or give --image")?;
+        target.fit(image, &self.image, &self.rules).await
+    }
+}

@@ -1,0 +1,201 @@
+//! Chooses the resources and the security context of the plugin's init container, and tries vcluster's pod with them
+//! by a server-side dry run.
+
+use k8s_openapi::{
+    DeepMerge,
+    api::core::v1::{
+        Container, EmptyDirVolumeSource, PersistentVolumeClaimVolumeSource, Pod, PodSpec, ResourceQuota,
+        ResourceRequirements, SecurityContext, Volume,
+    },
+    apimachinery::pkg::apis::meta::v1::OwnerReference,
+};
+
+use super::{
+    fit::{FitError, Target},
+    values::{PluginValues, VOLUME},
+};
+use crate::{
+    cli::lookup::WorkloadObject,
+    client::{Admission, Collection},
+    leadership::PLUGIN_NAME,
+    sync::quantity,
+};
+
+/// The user of our image.
+const USER: i64 = 65532;
+
+/// `helm upgrade --reuse-values` keeps each key of the present values that the new ones leave out.
+fn merged<T: DeepMerge + Clone + Default>(present: Option<&T>, new: T) -> T {
+    let mut merged = present.cloned().unwrap_or_default();
+    merged.merge_from(new);
+    merged
+}
+
+/// vcluster's own, which whatever admits that container also admits. An init container ends before the others start,
+/// so these add nothing to what the pod takes from a quota or a node, and its QoS class stays.
+fn resources(vcluster: &Container, present: Option<&Container>) -> ResourceRequirements {
+    let own = ResourceRequirements { claims: None, ..vcluster.resources.clone().unwrap_or_default() };
+    let mut resources = merged(present.and_then(|present| present.resources.as_ref()), own);
+    // A limit that is kept from the present values must not be below a new request.
+    for (name, limit) in resources.limits.iter_mut().flatten() {
+        if let Some(request) = resources.requests.as_ref().and_then(|requests| requests.get(name))
+            && quantity::parse(&request.0) > quantity::parse(&limit.0)
+        {
+            limit.clone_from(request);
+        }
+    }
+    resources
+}
+
+fn user(pod: &PodSpec, context: &SecurityContext) -> Option<i64> {
+    context.run_as_user.or(pod.security_context.as_ref().and_then(|pod| pod.run_as_user))
+}
+
+/// The strictest first. The last has no more rights than vcluster's own container.
+fn security_contexts(
+    pod: &PodSpec,
+    vcluster: &Container,
+    restricted: SecurityContext,
+) -> [SecurityContext; 3] {
+    let with_user = SecurityContext { run_as_user: Some(USER), ..restricted.clone() };
+    let mut as_vcluster = merged(Some(&restricted), vcluster.security_context.clone().unwrap_or_default());
+    as_vcluster.run_as_non_root = Some(user(pod, &as_vcluster) != Some(0));
+    [restricted, with_user, as_vcluster]
+}
+
+/// The API server admits a container that must not run as root and is told to. Only the kubelet refuses it.
+fn contradicts_its_user(pod: &Pod) -> bool {
+    let Some(pod) = &pod.spec else { return false };
+    let ours = pod.init_containers.iter().flatten().find(|container| container.name == PLUGIN_NAME);
+    ours.and_then(|container| container.security_context.as_ref())
+        .is_some_and(|context| context.run_as_non_root == Some(true) && user(pod, context) == Some(0))
+}
+
+/// The pod that the workload's controller would make, with `plugin` in place of any that it has now.
+fn pod_of(workload: &WorkloadObject, plugin: Option<Container>) -> Pod {
+    let name = workload.metadata.name.clone().unwrap_or_default();
+    let mut spec = workload.pod().cloned().unwrap_or_default();
+    let containers = spec.init_containers.get_or_insert_default();
+    containers.retain(|container| container.name != PLUGIN_NAME);
+    containers.splice(..0, plugin);
+
+    let volumes = spec.volumes.get_or_insert_default();
+    if !volumes.iter().any(|volume| volume.name == VOLUME) {
+        let empty_dir = Some(EmptyDirVolumeSource::default());
+        volumes.push(Volume { name: VOLUME.to_owned(), empty_dir, ..Volume::default() });
+    }
+    for claim in workload.spec.volume_claim_templates.iter().filter_map(|claim| claim.metadata.name.clone()) {
+        let source =
+            PersistentVolumeClaimVolumeSource { claim_name: format!("{claim}-{name}-0"), read_only: None };
+        volumes.retain(|volume| volume.name != claim);
+        volumes.push(Volume { name: claim, persistent_volume_claim: Some(source), ..Volume::default() });
+    }
+
+    let mut metadata = workload.spec.template.metadata.clone().unwrap_or_default();
+    metadata.generate_name = Some(format!("{name}-"));
+    // Some policies refuse a pod that has no controller.
+    metadata.owner_references = Some(vec![OwnerReference {
+        api_version: "apps/v1".to_owned(),
+        kind: if workload.is_stateful_set { "StatefulSet" } else { "ReplicaSet" }.to_owned(),
+        name,
+        uid: workload.metadata.uid.clone().unwrap_or_default(),
+        controller: Some(true),
+        block_owner_deletion: None,
+    }]);
+    Pod { metadata, spec: Some(spec), status: None }
+}
+
+/// Whether more is used than the quota allows of something that a pod takes.
+fn is_overdrawn(quota: &ResourceQuota) -> bool {
+    let Some(status) = &quota.status else { return false };
+    status.hard.iter().flatten().any(|(resource, hard)| {
+        let used = status.used.as_ref().and_then(|used| used.get(resource));
+        ["pods", "cpu", "memory", "ephemeral-storage"].iter().any(|end| resource.ends_with(end))
+            && used.is_some_and(|used| quantity::parse(&used.0) > quantity::parse(&hard.0))
+    })
+}
+
+impl Target<'_> {
+    /// `image` is what the node will pull.
+    pub(super) async fn fit_container(&self, plugin: &mut PluginValues, image: &str) -> Result<(), FitError> {
+        let workload = self.workload()?;
+        let pod = workload.pod().ok_or("vcluster's workload has no pod template")?;
+        let vcluster = pod.containers.first().ok_or("vcluster's pod template has no container")?;
+        let present = workload.plugin();
+        plugin.resources = resources(vcluster, present);
+        let present_context = present.and_then(|present| present.security_context.as_ref());
+        let restricted = merged(present_context, plugin.security_context.clone());
+
+        let mut first_refusal = None;
+        for context in security_contexts(pod, vcluster, restricted) {
+            plugin.security_context = context;
+            match self.try_pod(pod_of(workload, Some(plugin.container(image)))).await? {
+                Admission::Admitted(pod) if contradicts_its_user(&pod) => {}
+                Admission::Admitted(_) => return Ok(()),
+                Admission::Refused(message) => drop(first_refusal.get_or_insert(message)),
+            }
+        }
+        if let Admission::Refused(message) = self.try_pod(pod_of(workload, None)).await? {
+            return Err(FitError::unfit(
+                format!("the host refuses a new pod of vcluster even without the plugin: {message}"),
+                "mend that first, since the hand-over restarts vcluster",
+            ));
+        }
+        let message =
+            first_refusal.unwrap_or_else(|| "it is made to run as root, and told not to".to_owned());
+        Err(FitError::unfit(
+            format!("the host refuses vcluster's pod with the plugin: {message}"),
+            format!("have that rule admit the init container {PLUGIN_NAME}"),
+        ))
+    }
+
+    async fn try_pod(&self, pod: Pod) -> Result<Admission, FitError> {
+        match self.host.dry_run(&self.installation.namespace, &pod).await? {
+            // The quota comes last in admission, so all else has admitted the pod.
+            Admission::Refused(message)
+                if message.contains("exceeded quota: ") && self.old_pod_makes_room().await? =>
+            {
+                Ok(Admission::Admitted(Box::new(pod)))
+            }
+            admission => Ok(admission),
+        }
+    }
+
+    /// A dry run counts the new pod beside the old one, but most rollouts delete the old one first.
+    async fn old_pod_makes_room(&self) -> Result<bool, FitError> {
+        let workload = self.workload()?;
+        let fewest_pods = if workload.is_stateful_set { 1 } else { 2 };
+        if workload.status.replicas < fewest_pods {
+            return Ok(false);
+        }
+        let quotas = Collection::inside::<ResourceQuota>(&self.installation.namespace);
+        Ok(!self.host.items::<ResourceQuota>(&quotas).await?.iter().any(is_overdrawn))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    #[test]
+    fn resources_are_vclusters_own_over_what_helm_keeps() {
+        let container = |resources: &Value| -> Container {
+            serde_json::from_value(json!({"name": "c", "resources": resources})).unwrap()
+        };
+        let own = json!({"requests": {"cpu": "1", "memory": "1Gi"}, "limits": {"memory": "4Gi"}});
+        let with_cpu_limit =
+            |limit| json!({"requests": own["requests"], "limits": {"cpu": limit, "memory": "4Gi"}});
+        for (present, expected) in [
+            (json!({}), own.clone()),
+            (
+                json!({"requests": {"cpu": "10m"}, "limits": {"cpu": "500m", "memory": "64Mi"}}),
+                with_cpu_limit("1"),
+            ),
+            (json!({"limits": {"cpu": "2"}}), with_cpu_limit("2")),
+        ] {
+            assert_eq!(json!(resources(&container(&own), Some(&container(&present)))), expected, "{present}");
+        }
+    }
+}

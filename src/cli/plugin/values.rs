@@ -1,0 +1,185 @@
+//! The Helm values for vcluster that install the plugin. No I/O.
+
+use k8s_openapi::{
+    api::{
+        core::v1::{
+            Capabilities, Container, LocalObjectReference, ResourceRequirements, SeccompProfile,
+            SecurityContext, VolumeMount,
+        },
+        rbac::v1::PolicyRule,
+    },
+    apimachinery::pkg::api::resource::Quantity,
+};
+use serde::Serialize;
+use serde_json::{Map, Value, json};
+
+use crate::{
+    leadership::{FALLBACK_FLAG, PLUGIN_NAME, lease_name},
+    plugin::PluginKeys,
+    sync::plan::Rules,
+};
+
+/// The volume in which vcluster looks for plugins.
+pub const VOLUME: &str = "plugins";
+
+pub struct HelmValues {
+    pub plugin: PluginValues,
+    /// Of vcluster's service account. Helm replaces the whole list.
+    pull_secrets: Vec<LocalObjectReference>,
+    /// What the operator should know before using these values.
+    pub warnings: Vec<String>,
+}
+
+/// `plugins.pod-status-syncer` in vcluster's values.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct PluginValues {
+    pub image: String,
+    pub image_pull_policy: String,
+    command: Vec<String>,
+    args: Vec<String>,
+    pub resources: ResourceRequirements,
+    pub security_context: SecurityContext,
+    /// Keys that [`PluginKeys`] reads. Those that vcluster's values have already pass through unchanged.
+    pub config: Map<String, Value>,
+    rbac: Rbac,
+}
+
+#[derive(Default, Serialize)]
+struct Rbac {
+    role: Role,
+}
+
+#[derive(Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Role {
+    extra_rules: Vec<PolicyRule>,
+}
+
+fn rule(group: &str, resource: &str, name: Option<&str>, verbs: &[&str]) -> PolicyRule {
+    PolicyRule {
+        api_groups: Some(vec![group.to_owned()]),
+        resources: Some(vec![resource.to_owned()]),
+        resource_names: name.map(|name| vec![name.to_owned()]),
+        verbs: verbs.iter().map(|verb| (*verb).to_owned()).collect(),
+        ..PolicyRule::default()
+    }
+}
+
+/// Those of vcluster's own init container by default, so that a LimitRange which admits that one admits ours.
+fn default_resources() -> ResourceRequirements {
+    let amounts = |cpu: &str, memory: &str| {
+        Some(
+            [("cpu", cpu), ("memory", memory)]
+                .map(|(name, amount)| (name.into(), Quantity(amount.into())))
+                .into(),
+        )
+    };
+    ResourceRequirements { requests: amounts("40m", "64Mi"), limits: amounts("100m", "256Mi"), claims: None }
+}
+
+/// Meets the restricted Pod Security Standard. It names no user, since OpenShift refuses a fixed one.
+fn restricted() -> SecurityContext {
+    SecurityContext {
+        run_as_non_root: Some(true),
+        allow_privilege_escalation: Some(false),
+        read_only_root_filesystem: Some(true),
+        capabilities: Some(Capabilities { drop: Some(vec!["ALL".to_owned()]), add: None }),
+        seccomp_profile: Some(SeccompProfile { type_: "RuntimeDefault".to_owned(), localhost_profile: None }),
+        ..SecurityContext::default()
+    }
+}
+
+impl PluginValues {
+    pub fn set_rules(&mut self, rules: &Rules) {
+        // A key that is there must be overwritten, as `--reuse-values` would keep its value.
+        for (key, value, is_wanted) in [
+            ("hostConditions", json!(rules.host_conditions), true),
+            ("reservedConditions", json!(rules.reserved_conditions), true),
+            ("tenantConditions", json!(rules.tenant_conditions), !rules.tenant_conditions.is_empty()),
+            ("upwardOnly", json!(rules.upward_only), rules.upward_only),
+        ] {
+            if is_wanted || self.config.contains_key(key) {
+                self.config.insert(key.to_owned(), value);
+            }
+        }
+    }
+
+    pub fn keys(&self) -> PluginKeys {
+        PluginKeys::parse(&json!(self.config).to_string())
+    }
+
+    /// Call this once `config` is complete. With `only_for`, the rights are on that vcluster's Lease alone.
+    pub fn switch_fallback_on(&mut self, only_for: Option<&str>) {
+        const LEASES: &str = "coordination.k8s.io";
+        const OURS: &str = "pod-status-syncer.dev";
+        self.args.push(FALLBACK_FLAG.to_owned());
+        let lease = only_for.map(lease_name);
+        // RBAC cannot limit `create` to a name.
+        let mut rules = vec![
+            rule(LEASES, "leases", None, &["create"]),
+            rule(LEASES, "leases", lease.as_deref(), &["get", "list", "watch", "update"]),
+        ];
+        if let Some(name) = self.keys().config.status_resource {
+            rules.push(rule(OURS, "podstatussyncs", Some(&name), &["list", "watch"]));
+            rules.push(rule(OURS, "podstatussyncs/status", Some(&name), &["patch"]));
+        }
+        self.rbac.role.extra_rules = rules;
+    }
+
+    /// The init container that vcluster's chart makes of these values. `image` is what the node will pull.
+    pub fn container(&self, image: &str) -> Container {
+        let mount = VolumeMount {
+            name: VOLUME.to_owned(),
+            mount_path: format!("/{VOLUME}"),
+            ..VolumeMount::default()
+        };
+        Container {
+            name: PLUGIN_NAME.to_owned(),
+            image: Some(image.to_owned()),
+            image_pull_policy: Some(self.image_pull_policy.clone()),
+            command: Some(self.command.clone()),
+            args: Some(self.args.clone()),
+            resources: Some(self.resources.clone()),
+            security_context: Some(self.security_context.clone()),
+            volume_mounts: Some(vec![mount]),
+            ..Container::default()
+        }
+    }
+}
+
+impl HelmValues {
+    /// Without the fallback, and with no `config`.
+    pub fn new(image: &str) -> Self {
+        let plugin = PluginValues {
+            image: image.to_owned(),
+            image_pull_policy: "IfNotPresent".to_owned(),
+            command: vec!["/pod-status-syncer".to_owned()],
+            args: vec!["plugin".to_owned(), "install".to_owned(), format!("/{VOLUME}/{PLUGIN_NAME}")],
+            resources: default_resources(),
+            security_context: restricted(),
+            config: Map::new(),
+            rbac: Rbac::default(),
+        };
+        Self { plugin, pull_secrets: Vec::new(), warnings: Vec::new() }
+    }
+
+    pub fn set_pull_secrets(&mut self, names: Vec<String>) {
+        if !names.is_empty() {
+            self.warnings.push(format!(
+                "vcluster gives the pull secrets of its service account to tenants' pods too: {}",
+                names.join(", ")
+            ));
+        }
+        self.pull_secrets = names.into_iter().map(|name| LocalObjectReference { name }).collect();
+    }
+
+    pub fn yaml(&self) -> Result<String, impl std::error::Error + use<>> {
+        let mut values = json!({"plugins": {PLUGIN_NAME: self.plugin}});
+        if !self.pull_secrets.is_empty() {
+            values["controlPlane"]["advanced"]["serviceAccount"]["imagePullSecrets"] =
+                json!(self.pull_secrets);
+        }
+        serde_saphyr::to_string(&values)
+    }
+}

@@ -1,0 +1,69 @@
+//! Whether vcluster's pod can pull the plugin's image.
+
+use super::*;
+use crate::{check::add_daemon_pod, discovery::install_daemon};
+
+#[tokio::test]
+async fn the_default_registry_is_not_doubled() {
+    let (scene, _) = vcluster(json!({})).await;
+    put_values(
+        &scene,
+        json!({"controlPlane": {"advanced": {"defaultImageRegistry": "registry.example.com"}}}),
+    )
+    .await;
+    assert_eq!(plugin(&scene, &[IMAGE]).await["image"], "syncer:1");
+    is_refused(
+        &scene,
+        &["--image=other.example.com/a/syncer:1"],
+        &["give --image registry.example.com/syncer:1"],
+    )
+    .await;
+}
+
+#[tokio::test]
+async fn an_image_that_the_daemon_cannot_pull_is_refused() {
+    let (scene, _) = vcluster(json!({})).await;
+    install_daemon(&scene, &[]).await;
+    assert!(values(&scene, &[]).await.stderr.contains("warning: no pod has been seen to pull x"));
+    add_daemon_pod(&scene, "s-1", json!({"imageID": "x@sha256:0", "ready": true, "state": {"running": {}}}))
+        .await;
+    let Output { code, stderr, .. } = values(&scene, &[]).await;
+    assert_eq!((code, stderr.as_str()), (0, ""));
+    add_daemon_pod(&scene, "s-2", json!({"state": {"waiting": {"reason": "ImagePullBackOff"}}})).await;
+    is_refused(&scene, &[], &["s-2 cannot pull x"]).await;
+    plugin(&scene, &[IMAGE]).await;
+}
+
+#[tokio::test]
+async fn a_pull_secret_reaches_tenants_only_on_request() {
+    let (scene, _) = vcluster(json!({})).await;
+    let secrets = json!({"imagePullSecrets": [{"name": "private"}]});
+    scene
+        .host
+        .merge(&install_daemon(&scene, &[]).await, json!({"spec": {"template": {"spec": secrets}}}))
+        .await;
+    is_refused(
+        &scene,
+        &[],
+        &["patch serviceaccount vc-demo", "--image-pull-secret private", "tenants' pods"],
+    )
+    .await;
+    plugin(&scene, &["--image-pull-secret="]).await;
+
+    let bring = ["--image-pull-secret=private"];
+    is_refused(&scene, &bring, &["has no Secret private"]).await;
+    put(&scene, "api/v1", "secrets", "Secret", json!({"metadata": {"name": "private"}})).await;
+    let account = |account: Value| json!({"controlPlane": {"advanced": {"serviceAccount": account}}});
+    put_values(&scene, account(json!({"enabled": false}))).await;
+    is_refused(&scene, &bring, &["does not make its service account"]).await;
+    put_values(&scene, account(json!({"imagePullSecrets": [{"name": "mirror"}]}))).await;
+    let Output { stdout, stderr, .. } = values(&scene, &bring).await;
+    let expected = account(json!({"imagePullSecrets": [{"name": "mirror"}, {"name": "private"}]}));
+    assert_eq!(serde_saphyr::from_str::<Value>(&stdout).unwrap()["controlPlane"], expected["controlPlane"]);
+    assert!(stderr.contains("to tenants' pods too"), "{stderr}");
+
+    let patched = json!({"metadata": {"name": "vc-demo"}, "imagePullSecrets": secrets["imagePullSecrets"]});
+    put(&scene, "api/v1", "serviceaccounts", "ServiceAccount", patched).await;
+    let Output { code, stdout, .. } = values(&scene, &[]).await;
+    assert!(code == 0 && !stdout.contains("imagePullSecrets"), "{stdout}");
+}
