@@ -1,4 +1,4 @@
-//! `cargo run --release --example demo [-- --keep]`: the daemon between two real API servers.
+//! `cargo run --example demo [-- --keep]`: the daemon between two real API servers.
 
 #[path = "../tests/support/mod.rs"]
 mod support;

@@ -169,7 +169,7 @@ impl Changes<'_> {
     }
 
     /// Samples of the lag and of the floor alternate, so that both meet the same noise.
-    async fn sample(&mut self) -> Sample {
+    pub async fn sample(&mut self) -> Sample {
         let (number, cpu, began) = (self.made, self.bench.cpu(), Instant::now());
         self.make(number, SAMPLES).await;
         self.made += 1;
@@ -197,8 +197,12 @@ impl Changes<'_> {
         (samples, result)
     }
 
-    /// Returns the CPU a change of all processes.
-    async fn record_costs(&self, how: &str, writes_before: f64) -> Duration {
+    /// Of all processes.
+    pub fn cpu_a_change(&self) -> Duration {
+        self.cpu.iter().sum::<Duration>() / self.made as u32
+    }
+
+    async fn record_costs(&self, how: &str, writes_before: f64) {
         let (bench, direction, changes) = (self.bench, self.direction, self.made as u32);
         if bench.daemon.is_some() {
             let writes = (bench.writes().await - writes_before) / f64::from(changes);
@@ -208,7 +212,6 @@ impl Changes<'_> {
             let name = format!("{direction}, {how}, CPU of {name} a change");
             bench.figures.record(&name, Figure::Time(*cpu / changes));
         }
-        self.cpu.iter().sum::<Duration>() / changes
     }
 }
 
@@ -269,12 +272,19 @@ impl Bench<'_> {
         }
         batches.sort_by_key(Usage::total);
         let busy = &batches[BATCHES / 2];
-        // The quieter rest counts, for the same reason as the median batch.
-        let rests = (self.cpu_during(sleep(REST)).await, self.cpu_during(sleep(REST)).await);
-        let rest = std::cmp::min_by_key(rests.0, rests.1, Usage::total);
+        let rest = self.cpu_at_rest().await;
         let scale = busy.took.div_duration_f64(rest.took);
         let by_process = busy.cpu.iter().zip(&rest.cpu);
         by_process.map(|(busy, rest)| busy.saturating_sub(rest.mul_f64(scale)) / steps as u32).collect()
+    }
+
+    /// The quietest of three rests, since vcluster's round of all pods can fall into two.
+    async fn cpu_at_rest(&self) -> Usage {
+        let mut quietest = self.cpu_during(sleep(REST)).await;
+        for _ in 0..2 {
+            quietest = std::cmp::min_by_key(quietest, self.cpu_during(sleep(REST)).await, Usage::total);
+        }
+        quietest
     }
 
     pub async fn cpu_during(&self, work: impl Future<Output = ()>) -> Usage {
@@ -344,6 +354,7 @@ impl Bench<'_> {
         let how = format!("a burst from {writers} writers");
         self.figures
             .record(&format!("{direction}, {how}, all arrived ÷ made"), Figure::Ratio(last - began, made));
-        changes.record_costs(&how, writes).await
+        changes.record_costs(&how, writes).await;
+        changes.cpu_a_change()
     }
 }

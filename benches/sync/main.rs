@@ -1,4 +1,4 @@
-//! `cargo bench`: the release binary between real API servers. docs/performance.md has the method.
+//! `cargo bench`: the release binary between real API servers. docs/contributing/benchmarks.md has the method.
 
 mod alone;
 mod audit;
@@ -8,6 +8,7 @@ mod densities;
 mod figures;
 mod fill;
 mod lists;
+mod logging;
 mod new_pods;
 mod not_ready;
 mod relay;
@@ -17,7 +18,7 @@ mod support;
 
 use std::{sync::LazyLock, time::Duration};
 
-use clap::Parser;
+use clap::{Parser, ValueEnum};
 use figures::Figures;
 use serde_json::json;
 use support::{api::Api, pods::POD_RIGHTS, within};
@@ -29,6 +30,15 @@ static BINARY: LazyLock<String> = LazyLock::new(|| {
 const PATIENCE: Duration = Duration::from_secs(3600);
 const STATUS_RESOURCE: &str = "/apis/pod-status-syncer.dev/v1alpha1/namespaces/team/podstatussyncs/bench";
 
+#[derive(Clone, Copy, ValueEnum)]
+enum Part {
+    Alone,
+    NotReady,
+    Log,
+    /// Against the vcluster in VCLUSTER_BIN
+    Vcluster,
+}
+
 #[derive(Parser)]
 struct Flags {
     /// The numbers of pairs to measure the daemon alone at, rising
@@ -37,9 +47,9 @@ struct Flags {
     /// How often to measure everything, each time on new servers
     #[arg(long, default_value = "3")]
     runs: usize,
-    /// Only the runs against the vcluster in VCLUSTER_BIN
-    #[arg(long)]
-    only_vcluster: bool,
+    /// The parts to measure
+    #[arg(long, value_delimiter = ',', default_value = "alone,not-ready,log,vcluster")]
+    parts: Vec<Part>,
     /// Beside vcluster, only lone changes and pods' lives
     #[arg(long)]
     brief: bool,
@@ -60,14 +70,16 @@ async fn main() {
     let figures = Figures::default();
     for run in 1..=flags.runs {
         println!("\nRun {run} of {}", flags.runs);
-        if !flags.only_vcluster {
-            alone::measure(&flags.pairs, &figures).await;
-            not_ready::measure(&figures).await;
-        }
-        if std::env::var_os("VCLUSTER_BIN").is_some() {
-            beside::measure(&flags, &figures).await;
-        } else {
-            println!("\nVCLUSTER_BIN is not set, so vcluster is not measured.");
+        for part in &flags.parts {
+            match part {
+                Part::Alone => alone::measure(&flags.pairs, &figures).await,
+                Part::NotReady => not_ready::measure(&figures).await,
+                Part::Log => logging::measure(&figures).await,
+                Part::Vcluster if std::env::var_os("VCLUSTER_BIN").is_some() => {
+                    beside::measure(&flags, &figures).await
+                }
+                Part::Vcluster => println!("\nVCLUSTER_BIN is not set, so vcluster is not measured."),
+            }
         }
     }
     if flags.runs > 1 {

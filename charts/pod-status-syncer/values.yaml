@@ -13,7 +13,7 @@ vcluster:
   server: ""
   tlsServerName: ""
   kubeconfig:
-    # By default vc-<name>, which holds admin credentials. docs/install.md shows how to use fewer rights.
+    # By default vc-<name>, which holds admin credentials. docs/security.md shows how to use fewer rights.
     secretName: ""
     key: config
     context: ""
@@ -42,7 +42,7 @@ fallback:
   # The plugin restarts the fallback above this. It comes out of vcluster's own limit.
   memoryLimit: 512Mi
 
-# The daemon's flags; see docs/flags.md.
+# The daemon's flags; see docs/reference/commands.md.
 # Host conditions that tenants may see.
 hostConditions: []
 # Types that tenants can neither see nor set, even before a host controller has written them.
@@ -93,7 +93,7 @@ serviceAccount:
   name: ""
   annotations: {}
 
-# The limit holds 25,000 pods, at 20 MiB and 4 KiB a pod. 150,000 want 640Mi. See docs/performance.md.
+# The limit holds 25,000 pods, at 20 MiB and 4 KiB a pod. 150,000 want 640Mi. See docs/sizing.md.
 resources:
   requests:
     cpu: 20m

@@ -24,10 +24,7 @@ use std::{
 use clap::{CommandFactory, FromArgMatches, Parser};
 use futures::TryFutureExt;
 
-use crate::report::{
-    logging::{self, LogLevel},
-    resource,
-};
+use crate::report::{logging, resource};
 
 /// Ends a command with exit code 2, and one message that names the cause and what to do.
 type Fatal = Box<dyn std::error::Error>;
@@ -77,7 +74,7 @@ pub fn main() -> ExitCode {
 }
 
 fn serve_in_vcluster(plugin: impl Future<Output = Result<(), Fatal>>) -> Result<ExitCode, Fatal> {
-    logging::LogFlags::in_vcluster(LogLevel::Info).start_without_blocking();
+    crate::plugin::PluginKeys::from_environment().start_log();
     block_on(plugin.map_ok(|()| ExitCode::SUCCESS))
 }
 

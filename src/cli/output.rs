@@ -35,6 +35,16 @@ impl OutputFlag {
         print(text.as_bytes())?;
         Ok(if is_well { ExitCode::SUCCESS } else { ExitCode::FAILURE })
     }
+
+    /// One of many entries, of which a program can read each as it comes.
+    pub fn stream(&self, entry: &impl Serialize, line: String) -> io::Result<()> {
+        let text = match self.output {
+            Format::Table => line,
+            Format::Json => serde_json::to_string(entry)? + "\n",
+            Format::Yaml => format!("---\n{}", serde_saphyr::to_string(entry).map_err(io::Error::other)?),
+        };
+        io::stdout().write_all(text.as_bytes())
+    }
 }
 
 /// A table in the style of kubectl's. Cells must have passed through `printable`, which leaves no tab or line break.

@@ -6,7 +6,7 @@ use strum::VariantArray;
 
 use crate::sync::health::{Mode, Reason, State};
 
-const FLAGS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/docs/flags.md");
+const FLAGS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/docs/reference/commands.md");
 const MARKER: &str = "<!-- Generated from the parser; see src/cli/reference.rs. -->\n";
 
 fn row(arg: &clap::Arg, flag: &str) -> String {
@@ -57,10 +57,10 @@ fn the_flag_reference_matches_the_parser() {
 }
 
 #[test]
-fn the_operations_page_has_every_reason_mode_and_state() {
+fn the_health_page_has_every_reason_mode_and_state() {
     let reasons = Reason::VARIANTS.iter().map(<&str>::from);
     let (modes, states) = (Mode::VARIANTS.iter().map(<&str>::from), State::VARIANTS.iter().map(<&str>::from));
     for name in reasons.chain(modes).chain(states) {
-        assert!(include_str!("../../docs/operations.md").contains(&format!("| `{name}` |")), "{name}");
+        assert!(include_str!("../../docs/reference/health.md").contains(&format!("| `{name}` |")), "{name}");
     }
 }

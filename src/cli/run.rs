@@ -21,7 +21,7 @@ use super::{
 use crate::{
     controller::{Config, task::Clusters},
     leadership::{Identity, Role},
-    report::{Metrics, admin},
+    report::{Metrics, admin, logging},
     sync::{health::State, pod::Side},
 };
 
@@ -71,6 +71,9 @@ impl Run {
     }
 
     async fn serve(&self, stop: &Notify) -> Result<(), Fatal> {
+        if let Some(name) = &self.common.vcluster_name {
+            logging::name_vcluster(name);
+        }
         let metrics = Arc::new(Metrics::new(self.common.logs.start_without_blocking()));
         let address = self.admin_address;
         let admin_address = admin::serve(address, metrics.clone()).map_err(|error| {
@@ -83,7 +86,6 @@ impl Run {
         self.control_plane.apply_to(&mut clusters.config);
         info!(
             version = env!("CARGO_PKG_VERSION"),
-            vcluster = clusters.config.vcluster,
             host_server = clusters.api[Side::Host].server,
             virtual_server = clusters.api[Side::Virtual].server,
             sole_writer = self.config.sole_writer,

@@ -21,20 +21,47 @@ use crate::{
     sync::{
         ApiError, Scope,
         engine::{
-            cache::{Cache, Key, PodVersion, RecordState},
+            cache::{Cache, Key, PodVersion, Record, RecordState},
             scan::{Scan, View},
         },
         health::{Summary, explain},
         plan::{Pair, Storable, Subject},
-        pod::{PerSide, Side},
+        pod::{PerSide, Pod, PodId, Side},
         text::printable,
         watch::{Event, PodWatch},
     },
 };
 
-pub enum Found {
+/// A pod as a person names it. With a namespace it is a virtual pod or, failing that, a host pod.
+#[derive(Clone)]
+pub enum PodName {
+    Namespaced(NamespacedName),
+    OfHostPod(String),
+}
+
+impl PodName {
+    fn names(&self, side: Side, pod: &PodId) -> bool {
+        match self {
+            Self::Namespaced(wanted) => (&wanted.namespace, &wanted.name) == (&pod.namespace, &pod.name),
+            Self::OfHostPod(name) => side == Side::Host && *name == pod.name,
+        }
+    }
+}
+
+pub struct Found {
+    /// The side whose pod has the name that was asked for.
+    pub named_side: Side,
+    /// The virtual pod, whether or not it exists.
+    pub key: Key,
+    pub pods: PerSide<Option<Pod>>,
+    pub pairing: Pairing,
+}
+
+pub enum Pairing {
     /// With the fields and conditions that differ.
     Pair(Box<Pair>, Vec<Subject>),
+    /// vcluster should have made a host pod.
+    HostPodMissing,
     /// The pod is not synced, which may be by design.
     Unpaired { by_design: bool, reason: String },
 }
@@ -42,8 +69,8 @@ pub enum Found {
 #[derive(Default)]
 pub struct Snapshot {
     pub summary: Summary,
-    /// The pod that was asked for, if the virtual cluster has it.
-    pub found: Option<Found>,
+    /// The pods that have the name that was asked for.
+    pub found: Vec<Found>,
     /// Pods that should have a counterpart and have none, however young they are.
     alone: PerSide<usize>,
     has_host_pods: bool,
@@ -140,7 +167,7 @@ impl Snapshot {
     pub async fn take(
         clusters: &Clusters,
         budget: Option<usize>,
-        wanted: Option<&NamespacedName>,
+        wanted: Option<&PodName>,
         mut visit: impl FnMut(&Pair),
     ) -> Result<Self, ApiError> {
         let (mut snapshot, mut storable) = (Self::default(), PerSide::default());
@@ -167,10 +194,10 @@ impl Snapshot {
                 let state = record.state(None, view.beside_vcluster);
                 snapshot.count(&state, &view, &mut visit);
                 snapshot.has_host_pods |= record.cached(Side::Host).is_some();
-                let is_wanted =
-                    wanted.is_some_and(|pod| (&pod.namespace, &pod.name) == (&key.namespace, &key.name));
-                if is_wanted && record.cached(Side::Virtual).is_some() {
-                    snapshot.found = Some(explain(state, &view, &storable));
+                if let Some(named_side) = wanted.and_then(|wanted| named_side(wanted, key, record)) {
+                    let (pods, pairing) =
+                        (PerSide::new(|side| record.pod(side)), explain(state, &view, &storable));
+                    snapshot.found.push(Found { named_side, key: key.clone(), pods, pairing });
                 }
             }
             let Some(next) = read.end().checked_add(1) else { return Ok(snapshot) };
@@ -231,12 +258,19 @@ impl Snapshot {
     }
 }
 
-fn explain(state: RecordState, view: &View, storable: &PerSide<Storable>) -> Found {
+fn named_side(wanted: &PodName, key: &Key, record: &Record) -> Option<Side> {
+    if record.cached(Side::Virtual).is_some() && wanted.names(Side::Virtual, key) {
+        return Some(Side::Virtual);
+    }
+    wanted.names(Side::Host, &record.cached(Side::Host)?.id()?).then_some(Side::Host)
+}
+
+fn explain(state: RecordState, view: &View, storable: &PerSide<Storable>) -> Pairing {
     let (by_design, reason) = match state {
         RecordState::Pair(pair) => {
             let updates = Side::BOTH.map(|side| pair.plan(side, view.rules, &storable[side]));
             let subjects = updates.into_iter().flatten().flat_map(|update| update.subjects).collect();
-            return Found::Pair(pair, subjects);
+            return Pairing::Pair(pair, subjects);
         }
         RecordState::AnotherControllers => {
             (true, "another controller syncs this pod (vcluster.loft.sh/controlled-by)".to_owned())
@@ -249,7 +283,10 @@ fn explain(state: RecordState, view: &View, storable: &PerSide<Storable>) -> Fou
         RecordState::Skipped => {
             (false, "this pod is skipped: it is too large, or cannot be decoded".to_owned())
         }
-        _ => (false, "no host pod belongs to this pod".to_owned()),
+        RecordState::VirtualOnly(_) => return Pairing::HostPodMissing,
+        RecordState::HostOnly { .. } | RecordState::FinalStatusOnly => {
+            (false, "the virtual pod that this host pod runs is gone".to_owned())
+        }
     };
-    Found::Unpaired { by_design, reason }
+    Pairing::Unpaired { by_design, reason }
 }

@@ -21,6 +21,8 @@ use crate::sync::text::root_cause;
 
 const SUPPORTED: &str =
     "this program's TLS library takes RSA of 2048 bits or more, P-256, P-384 and Ed25519, but not P-521";
+const OTHER_AUTHORITY: &str = "its certificate is not from the kubeconfig's certificate-authority, as after the cluster \
+    was recreated; get a current kubeconfig";
 const WAY_AROUND: &str = "or run `kubectl proxy` and use its address";
 
 /// kube brings the system's authorities, a service account's changing authority, and a credential plugin's certificate.
@@ -154,9 +156,14 @@ impl ServerCertVerifier for Verifier {
 /// Turns rustls's words for a failed handshake into a cause and a hint.
 pub fn explain(error: String) -> String {
     let says = |word| error.contains(word);
-    if says("UnsupportedSignatureAlgorithm") || says("BadSignature") {
+    if says("close_notify") {
+        "it closed the connection".to_owned()
+    } else if says("BadSignature") {
+        // A recreated cluster's authority has the old name, and so is found.
+        format!("{OTHER_AUTHORITY}. Otherwise, {SUPPORTED}. Check the authority, {WAY_AROUND}")
+    } else if says("UnsupportedSignatureAlgorithm") {
         format!(
-            "the signature on its certificate is wrong, or of a kind that cannot be checked: {SUPPORTED}. Check the authority, {WAY_AROUND}"
+            "the signature on its certificate is of a kind that cannot be checked: {SUPPORTED}. Check the authority, {WAY_AROUND}"
         )
     } else if says("HandshakeFailure") {
         format!(
@@ -167,8 +174,7 @@ pub fn explain(error: String) -> String {
             "its certificate is marked as an authority; give that very certificate as certificate-authority, {WAY_AROUND}"
         )
     } else if says("UnknownIssuer") {
-        "its certificate is not from the kubeconfig's certificate-authority; get a current kubeconfig"
-            .to_owned()
+        OTHER_AUTHORITY.to_owned()
     } else {
         error
     }

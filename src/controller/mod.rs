@@ -66,6 +66,8 @@ pub struct Controller {
     /// The permit that the engine last had, so that parked work is resumed when the permit changes.
     last_permit: Permit,
     reported: Option<Standing>,
+    /// As the Lease last asked for it.
+    log_level: Option<String>,
     rng: Rng,
 }
 
@@ -93,6 +95,7 @@ impl Controller {
             refresher: Refresher::new(config.refresh_interval, now),
             last_permit: Permit::Denied,
             reported: None,
+            log_level: None,
             rng,
             config,
         }
@@ -107,6 +110,7 @@ impl Controller {
             return None;
         }
         let elector_at = self.advance_elector(now, effects);
+        self.report_log_level(effects);
         self.report_standing(now.instant, effects);
         if self.warm_up.is_cold() {
             return elector_at;

@@ -7,7 +7,7 @@ use super::{
     refresher::{Due, Headline, Progress},
 };
 use crate::{
-    leadership::Guard,
+    leadership::{Guard, Lease},
     report::{NAMESPACES_MISSING, Refresh, Report, Standing},
     sync::{
         Now,
@@ -28,11 +28,19 @@ impl Controller {
             state: self.leadership.state(&situation),
             fault: guard.and_then(Guard::fault),
             misses_namespaces: guard.is_some_and(Guard::misses_namespaces),
-            sees_no_control_plane: self.control_plane_pods() == Some(0),
+            sees_no_control_plane: guard.is_some_and(Guard::has_wrong_selector),
         };
         if self.reported.as_ref() != Some(&standing) {
             let before = self.reported.replace(standing.clone());
             effects.push(Effect::Report(Report::Standing { before, now: standing }));
+        }
+    }
+
+    pub(super) fn report_log_level(&mut self, effects: &mut Vec<Effect>) {
+        let level = self.leadership.elector.lease().and_then(Lease::log_level);
+        if level != self.log_level.as_deref() {
+            self.log_level = level.map(str::to_owned);
+            effects.push(Effect::Report(Report::LogLevel(self.log_level.clone())));
         }
     }
 

@@ -86,6 +86,8 @@ pub struct Guard {
     last_answer: Option<Answer>,
     /// What the plugin said last, even if it has gone since.
     pub plugin: Option<PluginInfo>,
+    /// How many probes in a row the plugin has answered while the selector matched no pod.
+    answers_without_pods: u32,
     /// When the first of the probes was sent that have all failed since.
     failing_since: Option<Instant>,
     /// The last of those errors, once they have lasted.
@@ -101,6 +103,7 @@ impl Guard {
             last_probe: None,
             last_answer: None,
             plugin: None,
+            answers_without_pods: 0,
             failing_since: None,
             lasting_error: None,
         }
@@ -142,6 +145,9 @@ impl Guard {
         }
         let pause = if matches!(reply, Ok(Some(_))) { PROBE_EVERY } else { PROBE_AGAIN };
         self.last_probe = Some((probe, Some(now + pause)));
+        let is_without_pods = matches!(reply, Ok(Some(_))) && self.pod_count() == Some(0);
+        self.answers_without_pods =
+            if is_without_pods { self.answers_without_pods.saturating_add(1) } else { 0 };
         match reply {
             Ok(plugin) => {
                 let from_plugin = Answer::Plugin { contact: probe.contact };
@@ -192,7 +198,12 @@ impl Guard {
         self.control_plane.is_reliable().then_some(self.control_plane.items.len())
     }
 
-    /// How many pods vcluster has, once the plugin has answered. A count of 0 then shows that the selector is wrong.
+    /// The plugin runs in a pod that the selector does not match. A pod that is being stopped may answer once more.
+    pub fn has_wrong_selector(&self) -> bool {
+        self.pod_count() == Some(0) && (self.role == Role::Fallback || self.answers_without_pods >= 2)
+    }
+
+    /// How many pods vcluster has, once the plugin has answered.
     pub fn pod_count_once_answered(&self) -> Option<usize> {
         if self.role == Role::Fallback || matches!(self.last_answer, Some(Answer::Plugin { .. })) {
             self.pod_count()

@@ -18,6 +18,7 @@ pub const LEASE_DURATION: Duration = Duration::from_secs(15);
 
 const RECORD: &str = "pod-status-syncer.dev/record";
 const WANTED_BY: &str = "pod-status-syncer.dev/wanted-by";
+pub const LOG_LEVEL: &str = "pod-status-syncer.dev/log-level";
 
 pub fn lease_name(vcluster: &str) -> String {
     format!("pod-status-syncer-{vcluster}")
@@ -92,6 +93,11 @@ impl RecordedRules {
 }
 
 impl Lease {
+    /// An operator sets this, so it can be any text.
+    pub fn log_level(&self) -> Option<&str> {
+        self.metadata.annotations.as_ref()?.get(LOG_LEVEL).map(String::as_str)
+    }
+
     /// For a command that looks only once. `now` is by the host's clock.
     pub fn is_renewed(&self, now: Timestamp) -> bool {
         self.holder.is_some()

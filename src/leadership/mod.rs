@@ -24,7 +24,7 @@ use std::time::{Duration, Instant};
 pub use elector::{Elector, LeaseOutcome, LeaseRequest, TERM};
 pub use guard::{Evidence, Guard, HandoverFault, PROBE_TIMEOUT, PluginInfo, Probe, ProbeReply};
 pub use handover::{ControlPlanePod, FALLBACK_FLAG, HOST_NAMESPACES, Handover, PLUGIN_NAME};
-pub use lease::{Lease, RecordedRules, command_to_remove_rules, lease_name};
+pub use lease::{LOG_LEVEL, Lease, RecordedRules, command_to_remove_rules, lease_name};
 pub use role::{Identity, Role};
 pub use scale::ScaleCheck;
 pub use tables::{Caches, Goal, Writer, state};

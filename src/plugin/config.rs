@@ -5,11 +5,12 @@ use std::num::NonZeroU16;
 
 use clap::ValueEnum;
 use serde_json::{Map, Value};
+use tracing_appender::non_blocking::ErrorCounter;
 
 use crate::{
     client::values::from_go_yaml,
     controller::{Config, parse},
-    report::logging::LogLevel,
+    report::logging::{self, LogFlags, LogFormat, LogLevel},
     sync::{
         duration,
         plan::{Pattern, Rules},
@@ -27,7 +28,7 @@ const MARKS_OF_A_RULE: [&str; 5] = ["condi", "reser", "tenant", "upward", "only"
 #[derive(Debug, Default, PartialEq)]
 pub struct PluginKeys {
     pub config: Config,
-    pub log_level: LogLevel,
+    logs: LogFlags,
     pub admin_port: Option<NonZeroU16>,
     pub memory_limit: u64,
     /// Each problem names its key.
@@ -79,6 +80,14 @@ fn may_be_a_rule(key: &str, value: &Value) -> bool {
 impl PluginKeys {
     pub fn from_environment() -> Self {
         Self::parse(&std::env::var_os("PLUGIN_CONFIG").unwrap_or_default().to_string_lossy())
+    }
+
+    /// Starts the log of a process in vcluster's container, and returns the count of dropped lines.
+    pub fn start_log(&self) -> ErrorCounter {
+        if let Ok(name) = std::env::var("VCLUSTER_NAME") {
+            logging::name_vcluster(&name);
+        }
+        LogFlags { is_in_vcluster: true, ..self.logs }.start_without_blocking()
     }
 
     pub fn parse(yaml: &str) -> Self {
@@ -134,15 +143,19 @@ impl PluginKeys {
             "hostQps" => config.host_qps = parse::requests(&text(value)?)?,
             "hostBurst" => config.host_burst = parse::requests(&text(value)?)?,
             "logLevel" => {
-                self.log_level = LogLevel::from_str(&text(value)?, true)
+                self.logs.log_level = LogLevel::from_str(&text(value)?, true)
                     .map_err(|_| "write error, warn, info, debug or trace")?;
+            }
+            "logFormat" => {
+                self.logs.log_format =
+                    LogFormat::from_str(&text(value)?, true).map_err(|_| "write text or json")?;
             }
             "adminPort" => self.admin_port = Some(admin_port(&text(value)?)?),
             "statusResource.enabled" => self.has_status_resource = parse::switch(&text(value)?)?,
             "statusResource.name" => config.status_resource = Some(parse::name(&text(value)?)?),
             "controlPlane.selector" => config.custom_selector = Some(parse::selector(&text(value)?)?),
             "resources.limits.memory" => self.memory_limit = parse::size(&text(value)?)? as u64,
-            _ => return Err("there is no such key; docs/fallback.md lists them".to_owned()),
+            _ => return Err("there is no such key; docs/reference/fallback.md lists them".to_owned()),
         }
         Ok(())
     }
@@ -169,6 +182,7 @@ mod tests {
             ("resources: {limits: {memory: 1G}}", "resources: {limits: {memory: 1000000000}}"),
             ("resources: {limits: {memory: 1.5Gi}}", "resources: {limits: {memory: 1536Mi}}"),
             ("logLevel: DEBUG", "logLevel: debug"),
+            ("logFormat: JSON", "logFormat: json"),
             ("workers: '4'\nhostQps: '5'\nadminPort: '9000'", "workers: 4\nhostQps: 5\nadminPort: 9000"),
             (
                 "upwardOnly: 'On'\nstatusResource: {enabled: 1}",

@@ -11,12 +11,12 @@ use std::{
 
 use lru::LruCache;
 use serde::Deserialize;
-use tracing::warn;
 
 use super::{
     hooks::Hooks,
     servers::{ServerError, Servers},
 };
+use crate::report::about_pod;
 use crate::sync::pod::{Pod, PodId, Side};
 
 /// Few are needed, since vcluster's reconcile reads the host pod just before it deletes the virtual pod.
@@ -86,7 +86,8 @@ impl Hooks {
             return Err(hold);
         }
         if hold != Hold::FinalStatusUnseen {
-            warn!(pod = %v.id, cause = %hold, "vcluster's deletion of a pod waited too long, and goes ahead");
+            let message = "vcluster's deletion of a pod waited too long, and goes ahead";
+            about_pod!(warn, v.id, servers.host_pod_names(&v.id).first(), cause = %hold, "{message}");
         }
         Ok(())
     }

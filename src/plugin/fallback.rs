@@ -21,7 +21,7 @@ use crate::{
     client::values::Site,
     controller::{Config, task::Clusters},
     leadership::{Identity, Role},
-    report::{Metrics, admin, logging::LogFlags},
+    report::{Metrics, admin, logging},
     sync::pod::{PerSide, Side},
 };
 
@@ -68,7 +68,7 @@ pub(super) fn start(site: Option<Site>, credentials: &Credentials, own_pod: &str
 pub async fn run() -> Result<(), Error> {
     // The plugin has logged any problem with the keys.
     let keys = PluginKeys::from_environment();
-    let metrics = Arc::new(Metrics::new(LogFlags::in_vcluster(keys.log_level).start_without_blocking()));
+    let metrics = Arc::new(Metrics::new(keys.start_log()));
     // Where the kernel kills a single process for memory, let it be this one.
     std::fs::write("/proc/self/oom_score_adj", "1000").ok();
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
@@ -76,6 +76,7 @@ pub async fn run() -> Result<(), Error> {
     let mut input = BufReader::new(tokio::io::stdin()).lines();
     let launch = input.next_line().await?.and_then(|line| serde_json::from_str(&line).ok());
     let Launch { identity, site, credentials } = launch.ok_or("only the plugin starts this command")?;
+    logging::name_vcluster(&site.vcluster);
     let clusters = Clusters {
         api: PerSide::of(credentials.open(Side::Virtual).await?, credentials.open(Side::Host).await?),
         config: Config {

@@ -11,13 +11,16 @@ use std::{
 use fastrand::Rng;
 use futures::{StreamExt, stream};
 use parking_lot::Mutex;
-use tracing::{info, warn};
 
 use super::servers::{ServerError, Servers};
-use crate::sync::{
-    plan::{Storable, final_status},
-    pod::{Packed, Pod, PodId, Side},
-    retry,
+use crate::{
+    report::about_pod,
+    sync::{
+        health::explain,
+        plan::{Storable, final_status},
+        pod::{Packed, Pod, PodId, Side},
+        retry,
+    },
 };
 
 const WRITER_HEAD_START: Duration = Duration::from_secs(1);
@@ -80,16 +83,20 @@ impl FinalStatuses {
             if let Err(error) = self.deliver(&pod, servers).await
                 && is_first_try
             {
-                warn!(%pod, %error, "cannot write a final status; retrying");
+                let host_pod = self.host_pod(&pod).map(|host_pod| host_pod.id);
+                about_pod!(warn, pod, host_pod.as_ref(), %error, "cannot write a final status; retrying");
             }
         };
         stream::iter(due).for_each_concurrent(DELIVERIES_AT_ONCE, deliver).await;
     }
 
+    fn host_pod(&self, virtual_pod: &PodId) -> Option<Pod> {
+        self.0.lock().pending.get(virtual_pod)?.host_pod.unpack()
+    }
+
     /// Returns whether the pod had a pending final status. After an error, that status is still pending.
     pub(super) async fn deliver(&self, id: &PodId, servers: &impl Servers) -> Result<bool, ServerError> {
-        let host_pod = self.0.lock().pending.get(id).and_then(|pending| pending.host_pod.unpack());
-        let Some(host_pod) = host_pod else { return Ok(false) };
+        let Some(host_pod) = self.host_pod(id) else { return Ok(false) };
         let mut attempts = 1;
         while let Err(error) = write(id, &host_pod, servers).await {
             if attempts == ATTEMPTS || !matches!(&error, ServerError::Api(error) if error.is_stale()) {
@@ -115,6 +122,9 @@ async fn write(id: &PodId, host_pod: &Pod, servers: &impl Servers) -> Result<(),
         }
         result => result?,
     }
-    info!(pod = %id, host_pod = %host_pod.id, "wrote a final status that no writer had written");
+    // No leader may be there to end the pod's story.
+    let (phase, reason) = (host_pod.status.field::<&str>("phase"), explain::why_finished(host_pod));
+    let message = "wrote a final status that no writer had written";
+    about_pod!(info, id, Some(&host_pod.id), event = "finished", phase, reason, "{message}");
     Ok(())
 }

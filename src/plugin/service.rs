@@ -37,7 +37,7 @@ use super::{
     times,
     turns::Turns,
 };
-use crate::{client::PROBE_PATH, leadership::PluginInfo, sync::pod::Side};
+use crate::{client::PROBE_PATH, leadership::PluginInfo, report::logging, sync::pod::Side};
 
 /// How often the final statuses are looked through for those that are due.
 const DELIVERY_POLL: Duration = Duration::from_millis(200);
@@ -160,6 +160,9 @@ impl Plugin {
     /// vcluster initializes a plugin once. A spare that takes over calls this itself.
     pub fn start(self: &Arc<Self>, init: Init) -> Result<(), String> {
         let site = init.site();
+        if let Some(site) = &site {
+            logging::name_vcluster(&site.vcluster);
+        }
         if self.clients.set(Clients::new(init.credentials.clone(), site.clone())).is_err() {
             return Ok(());
         }

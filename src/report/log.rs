@@ -2,16 +2,21 @@
 
 use std::mem::discriminant;
 
+use clap::ValueEnum;
 use tracing::{error, info, warn};
 
-use super::{Refresh, Report, Reporter, Standing, pod_log};
+use super::{
+    Refresh, Report, Reporter, Standing,
+    logging::{self, LogLevel},
+};
 use crate::{
-    leadership::{HandoverFault, Role, command_to_remove_rules},
+    leadership::{HandoverFault, LOG_LEVEL, Role, command_to_remove_rules},
     sync::{
         ApiError,
         health::Mode,
         plan::Rules,
         pod::{Json, Side},
+        text::printable,
         watch::PodWatch,
     },
 };
@@ -26,7 +31,7 @@ impl Reporter<'_> {
     pub(super) fn log(&self, report: &Report) {
         let Self { subjects, repeats, .. } = self;
         match report {
-            Report::Pod(report) => pod_log::write(report, self.rules.borrow().as_ref(), repeats),
+            Report::Pod(report) => self.log_pod(report),
             Report::Connected(watch, earlier_error) => {
                 if let Some(error) = earlier_error {
                     repeats.recovered(error);
@@ -56,6 +61,7 @@ impl Reporter<'_> {
             Report::LeaseNotReleased => {
                 warn!("could not release the Lease; a standby takes over when it runs out")
             }
+            Report::LogLevel(text) => set_level(text.as_deref()),
             Report::Relisting => info!("relisting and syncing all pods, as requested"),
             Report::Refreshed(refresh) => self.log_summary(refresh),
         }
@@ -71,6 +77,11 @@ impl Reporter<'_> {
     fn log_standing(&self, before: Option<&Standing>, now: &Standing) {
         if before.map_or(Mode::Starting, |before| before.mode) != now.mode {
             info!(mode = <&str>::from(now.mode), "{}", describe(now.mode));
+        }
+        match now.mode {
+            Mode::Writing | Mode::DryRun if !self.has_logged_rules.get() => self.log_rules(),
+            Mode::Standby => self.has_logged_rules.set(false),
+            _ => {}
         }
         if now.misses_namespaces && !before.is_some_and(|before| before.misses_namespaces) {
             error!("{NAMESPACES_MISSING}");
@@ -90,8 +101,15 @@ impl Reporter<'_> {
         }
     }
 
+    fn log_rules(&self) {
+        self.has_logged_rules.set(true);
+        let (rules, from) = (Json::of(&*self.rules.borrow()), self.rules_from.get());
+        info!(event = "rules", rules = %rules.text(), from, "these rules are in force");
+    }
+
     fn log_warm_up(&self, rules: Option<&Rules>, are_recorded: bool, differ_from_config: bool) {
         let from = if are_recorded { "the last daemon" } else { "plugins.pod-status-syncer.config" };
+        self.rules_from.set(from);
         match rules {
             Some(rules) => {
                 info!(rules = %Json::of(rules).text(), from, "no daemon leads; the fallback starts")
@@ -116,11 +134,13 @@ impl Reporter<'_> {
         let drifted =
             summary.drifted_pods.first().map(|pod| format!("{}: {}", pod.pod, pod.fields.join(", ")));
         let repeated_errors = self.repeats.sweep();
+        let left_out = self.stories.sweep();
         info!(
             mode = <&str>::from(mode),
             state = <&str>::from(result.state),
             healthy = verdict.is_ready(),
             reason = verdict.reason.name(),
+            cause = (!verdict.is_ready()).then_some(verdict.message.as_str()),
             pairs = summary.pairs,
             ready = summary.ready,
             not_ready = summary.not_ready,
@@ -134,12 +154,29 @@ impl Reporter<'_> {
             skipped = summary.skipped,
             control_plane_pods = summary.control_plane_pods,
             repeated_errors,
+            lines_left_out = (left_out > 0).then_some(left_out),
             dropped_log_lines = Some(self.metrics.dropped_log_lines()).filter(|lines| *lines > 0),
             first_not_ready = not_ready,
             first_drifted = drifted,
             first_skipped = summary.skipped_pods.first(),
             "summary"
         );
+    }
+}
+
+fn set_level(text: Option<&str>) {
+    let level = text.map(|text| LogLevel::from_str(text.trim(), true));
+    logging::set_level(level.clone().and_then(Result::ok));
+    match (text, level) {
+        (Some(text), Some(Ok(_))) => {
+            info!(to = text.trim(), annotation = LOG_LEVEL, "the Lease sets the log level")
+        }
+        (Some(text), _) => warn!(
+            value = printable(text),
+            annotation = LOG_LEVEL,
+            "the Lease names no log level; write error, warn, info, debug or trace"
+        ),
+        (None, _) => info!("the log level is the configured one again"),
     }
 }
 

@@ -11,18 +11,24 @@ use parking_lot::Mutex;
 use tracing::{Event, Level, Subscriber, level_filters::LevelFilter};
 use tracing_appender::non_blocking::{ErrorCounter, NonBlockingBuilder, WorkerGuard};
 use tracing_subscriber::{
+    Registry,
     filter::Targets,
     fmt::{self, FmtContext, FormatEvent, FormatFields, MakeWriter, format::Writer},
     prelude::*,
     registry::LookupSpan,
+    reload,
 };
+
+use crate::sync::pod::Json;
 
 /// Lines that may wait for a reader of standard error, before more are dropped.
 const BUFFERED_LINES: usize = 4096;
 const LAST_LINES: Duration = Duration::from_secs(1);
 
 static WRITER_THREAD: Mutex<Option<WorkerGuard>> = Mutex::new(None);
-static FORMAT: OnceLock<Format> = OnceLock::new();
+static STARTED: OnceLock<(LogFlags, reload::Handle<Targets, Registry>)> = OnceLock::new();
+/// As a JSON string.
+static VCLUSTER: OnceLock<Json> = OnceLock::new();
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, ValueEnum)]
 pub enum LogLevel {
@@ -34,46 +40,84 @@ pub enum LogLevel {
     Trace,
 }
 
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
-enum Format {
+#[derive(Clone, Copy, Debug, Default, PartialEq, ValueEnum)]
+pub enum LogFormat {
+    #[default]
     Text,
     Json,
-    /// Inside vcluster, which passes on only lines that start with a level.
-    #[value(skip)]
-    Plugin,
 }
 
-#[derive(Args)]
+#[derive(Args, Clone, Copy, Debug, Default, PartialEq)]
 #[command(next_help_heading = "Logs")]
 pub struct LogFlags {
     /// The least severe level to log
     #[arg(long, value_name = "LEVEL", default_value = "info", ignore_case = true)]
-    log_level: LogLevel,
+    pub log_level: LogLevel,
 
     /// Whether each entry is a line of text or a JSON object
     #[arg(long, value_name = "FORMAT", default_value = "text", ignore_case = true)]
-    log_format: Format,
+    pub log_format: LogFormat,
+
+    /// vcluster passes on only the lines that start with a level.
+    #[arg(skip)]
+    pub is_in_vcluster: bool,
 }
 
-struct PluginLine;
+/// Adds what every line has to the library's own format.
+struct Line<F> {
+    inner: F,
+    flags: LogFlags,
+}
 
-impl<S: Subscriber + for<'a> LookupSpan<'a>, N: for<'a> FormatFields<'a> + 'static> FormatEvent<S, N>
-    for PluginLine
+impl<S, N, F> FormatEvent<S, N> for Line<F>
+where
+    S: Subscriber + for<'a> LookupSpan<'a>,
+    N: for<'a> FormatFields<'a> + 'static,
+    F: FormatEvent<S, N>,
 {
     fn format_event(&self, context: &FmtContext<S, N>, mut line: Writer, event: &Event) -> std::fmt::Result {
-        // vcluster drops lines below INFO.
-        let level = Level::INFO.min(*event.metadata().level());
-        write!(line, "[{level}] pod-status-syncer: ")?;
-        context.format_fields(line.by_ref(), event)?;
-        writeln!(line)
+        if self.flags.is_in_vcluster {
+            // vcluster drops lines below INFO. A JSON entry has its true level inside.
+            write!(line, "[{}] pod-status-syncer: ", Level::INFO.min(*event.metadata().level()))?;
+        }
+        let mut entry = String::with_capacity(512);
+        self.inner.format_event(context, Writer::new(&mut entry), event)?;
+        let entry = entry.trim_end();
+        match (VCLUSTER.get().map(Json::text), self.flags.log_format) {
+            (Some(name), LogFormat::Json) => {
+                writeln!(line, r#"{},"vcluster":{name}}}"#, entry.strip_suffix('}').unwrap_or(entry))
+            }
+            (Some(name), LogFormat::Text) => writeln!(line, "{entry} vcluster={name}"),
+            (None, _) => writeln!(line, "{entry}"),
+        }
     }
+}
+
+/// Libraries stay silent at every level, since their logs quote requests and replies.
+fn filter(level: LogLevel) -> Targets {
+    let level = match level {
+        LogLevel::Error => LevelFilter::ERROR,
+        LogLevel::Warn => LevelFilter::WARN,
+        LogLevel::Info => LevelFilter::INFO,
+        LogLevel::Debug => LevelFilter::DEBUG,
+        LogLevel::Trace => LevelFilter::TRACE,
+    };
+    Targets::new().with_target(env!("CARGO_CRATE_NAME"), level)
+}
+
+/// `None` stands for the configured level.
+pub fn set_level(level: Option<LogLevel>) {
+    if let Some((flags, handle)) = STARTED.get() {
+        handle.reload(filter(level.unwrap_or(flags.log_level))).ok();
+    }
+}
+
+/// Every line from now on has this name. A process serves one vcluster, so the first name stays.
+pub fn name_vcluster(name: &str) {
+    VCLUSTER.get_or_init(|| Json::of(&name));
 }
 
 impl LogFlags {
-    pub fn in_vcluster(log_level: LogLevel) -> Self {
-        Self { log_level, log_format: Format::Plugin }
-    }
-
     pub fn start(&self) {
         self.start_with(io::stderr);
     }
@@ -89,21 +133,23 @@ impl LogFlags {
     }
 
     fn start_with(&self, writer: impl for<'a> MakeWriter<'a> + Send + Sync + 'static) {
-        let level = match self.log_level {
-            LogLevel::Error => LevelFilter::ERROR,
-            LogLevel::Warn => LevelFilter::WARN,
-            LogLevel::Info => LevelFilter::INFO,
-            LogLevel::Debug => LevelFilter::DEBUG,
-            LogLevel::Trace => LevelFilter::TRACE,
-        };
-        // Libraries stay silent at every level, since their logs quote requests and replies.
-        let logs =
-            tracing_subscriber::registry().with(Targets::new().with_target(env!("CARGO_CRATE_NAME"), level));
-        let lines = fmt::layer().with_writer(writer).with_target(false).log_internal_errors(false);
-        match FORMAT.get_or_init(|| self.log_format) {
-            Format::Text => logs.with(lines).init(),
-            Format::Json => logs.with(lines.json().flatten_event(true)).init(),
-            Format::Plugin => logs.with(lines.event_format(PluginLine)).init(),
+        let (filter, handle) = reload::Layer::new(filter(self.log_level));
+        let logs = tracing_subscriber::registry().with(filter);
+        let lines = fmt::layer().with_writer(writer).log_internal_errors(false);
+        let (format, flags) = (fmt::format().with_target(false), *self);
+        STARTED.get_or_init(|| (flags, handle));
+        match (self.log_format, self.is_in_vcluster) {
+            (LogFormat::Json, _) => {
+                logs.with(
+                    lines.json().event_format(Line { inner: format.json().flatten_event(true), flags }),
+                )
+                .init();
+            }
+            (LogFormat::Text, true) => {
+                logs.with(lines.event_format(Line { inner: format.without_time().with_level(false), flags }))
+                    .init();
+            }
+            (LogFormat::Text, false) => logs.with(lines.event_format(Line { inner: format, flags })).init(),
         }
     }
 }
@@ -111,7 +157,7 @@ impl LogFlags {
 /// Writes the lines that still wait, and then any fatal error: in the style of clap's errors, unless a program
 /// reads the log.
 pub fn finish(mut fatal: Option<String>) {
-    if FORMAT.get().is_some_and(|format| *format != Format::Text)
+    if STARTED.get().is_some_and(|(flags, _)| flags.is_in_vcluster || flags.log_format == LogFormat::Json)
         && let Some(message) = fatal.take()
     {
         tracing::error!("{message}");

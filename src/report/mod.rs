@@ -9,6 +9,7 @@
 pub mod admin;
 mod conditions;
 mod events;
+mod flapping;
 mod log;
 pub mod logging;
 mod metrics;
@@ -18,12 +19,15 @@ mod repeats;
 mod reporter;
 pub mod resource;
 pub mod serve;
+mod story_log;
 
 pub use admin::HEARTBEAT;
 pub use log::NAMESPACES_MISSING;
 pub use metrics::Metrics;
 pub use pod_log::skipped;
 pub use reporter::{Reporter, Subjects};
+pub use story_log::HostPod;
+pub(crate) use story_log::about_pod;
 
 use crate::{
     leadership::HandoverFault,
@@ -61,6 +65,8 @@ pub enum Report {
     TookLease,
     LeaseFailed(ApiError),
     LeaseNotReleased,
+    /// The Lease's annotation has been set to this, or removed.
+    LogLevel(Option<String>),
     Relisting,
     Refreshed(Box<Refresh>),
 }

@@ -1,94 +1,132 @@
-//! The log lines about single pods. Tenant text passes through `printable` on its way in.
+//! The log lines about single pods, other than their stories. Tenant text passes through `printable` on its way in.
 
-use tracing::{debug, info, warn};
+use std::time::Duration;
 
-use super::repeats::Repeats;
+use tracing::{info, warn};
+
+use super::{Reporter, about_pod, repeats::Repeats, story_log::condition_status};
 use crate::sync::{
     ApiError,
     engine::{PodReport, Write, cache::Skip},
-    plan::{MAX_CONDITIONS, MAX_TEXT_BYTES, Owner, Pair, Refusal, Rules, Subject, Update},
-    pod::{PodId, Side, Status},
+    plan::{MAX_CONDITIONS, MAX_TEXT_BYTES, Owner, Pair, Refusal, Subject, Update},
+    pod::{PodId, Side},
     text::printable,
 };
 
 /// One write can remove thousands of conditions that a tenant forged.
 const LINES_PER_WRITE: usize = 2 * MAX_CONDITIONS;
 
-pub fn write(report: &PodReport, rules: Option<&Rules>, repeats: &Repeats) {
-    match report {
-        PodReport::Wrote { write, recovered, .. } => {
-            if let Some(error) = recovered {
-                repeats.recovered(error);
+impl Reporter<'_> {
+    pub(super) fn log_pod(&self, report: &PodReport) {
+        let repeats = &self.repeats;
+        match report {
+            PodReport::Wrote { write, lag, recovered } => {
+                if let Some(error) = recovered {
+                    repeats.recovered(error);
+                }
+                if let Some(pair) = write.work.pair() {
+                    self.log_write(write.side, pair, &write.update, *lag);
+                }
             }
-            if let Some(pair) = write.work.pair() {
-                wrote(write.side, pair, &write.update, rules);
+            // A standby sees the same, and each line of a story is to stand once.
+            PodReport::Reached { .. } if !self.leads.get() => {}
+            PodReport::Reached { key, host_pod, milestone } => {
+                self.stories.reached(key, host_pod.as_ref(), milestone)
             }
-        }
-        PodReport::WouldWrite(write) => would_write(write),
-        PodReport::WriteRejected { side, key, error, lasting: true } => {
-            write_failed(*side, key, error, repeats)
-        }
-        PodReport::WriteRejected { .. } => {}
-        PodReport::FieldRefused { key, error } => {
-            if repeats.is_first(format!("refused field of {key}")) {
-                warn!(pod = %key, error = error.to_string(), "leaving a refused field out of a container's status");
+            PodReport::WouldWrite(write) => would_write(write),
+            PodReport::WriteRejected { side, key, host_pod, error, lasting: true } => {
+                write_failed(*side, key, host_pod.as_ref(), error, repeats);
             }
-        }
-        PodReport::Rewritten { side, key, leftover } => {
-            if repeats.is_first(format!("{side} rewrites {key}")) {
-                let fields = leftover.describe();
-                warn!(cluster = side.name(), pod = %key, fields, "the server stored something else than it was sent");
+            PodReport::WriteRejected { .. } => {}
+            PodReport::FieldRefused { key, host_pod, error } => {
+                if repeats.is_first(format!("refused field of {key}")) {
+                    let message = "leaving a refused field out of a container's status";
+                    about_pod!(warn, key, host_pod.as_ref(), error = error.to_string(), "{message}");
+                }
             }
-        }
-        PodReport::Unstorable { side, path } => {
-            info!(
-                cluster = side.name(),
-                field = printable(path),
-                "this server does not store a status field; ignoring it"
-            );
-        }
-        PodReport::Rival(write) => rival(write, repeats),
-        PodReport::StrandedPodEnded(pod) => {
-            warn!(%pod, "ended a stranded pod: it is being deleted, and its host pod is gone")
-        }
-        PodReport::OverLimits { key, withheld } => warn!(
-            pod = %key,
-            left_out = withheld.over_limit,
-            text_cut = withheld.text_cut,
-            "this pod is over the limit of {MAX_CONDITIONS} conditions, \
-             or of {MAX_TEXT_BYTES} bytes for a reason or message"
-        ),
-        PodReport::ConditionsRefused { key, host_pod, refusals } => {
-            for refusal in refusals {
-                refused(key, host_pod, refusal);
+            PodReport::Rewritten { side, key, host_pod, leftover } => {
+                if repeats.is_first(format!("{side} rewrites {key}")) {
+                    let (fields, message) =
+                        (leftover.describe(), "the server stored something else than it was sent");
+                    about_pod!(warn, key, host_pod.as_ref(), cluster = side.name(), fields, "{message}");
+                }
             }
-        }
-        PodReport::Untraced { key, host_pod, type_ } => {
-            if repeats.is_first(format!("untraced {}", printable(type_))) {
-                warn!(
-                    pod = %key,
-                    %host_pod,
-                    "type" = printable(type_),
-                    "the host pod's managedFields no longer say who wrote a condition, so it keeps its value; \
-                     name the type in --tenant-condition or in --reserved-condition"
+            PodReport::Unstorable { side, path } => {
+                info!(
+                    cluster = side.name(),
+                    field = printable(path),
+                    "this server does not store a status field; ignoring it"
                 );
             }
-        }
-        PodReport::Skipped { side, pod, why } => {
-            if repeats.is_first(format!("skipped {side} pod {pod}")) {
-                skipped(*side, pod, *why);
+            PodReport::Rival(write) => rival(write, repeats),
+            PodReport::StrandedPodEnded(pod) => {
+                about_pod!(
+                    warn,
+                    pod,
+                    None,
+                    "ended a stranded pod: it is being deleted, and its host pod is gone"
+                );
+            }
+            PodReport::OverLimits { key, host_pod, withheld } => about_pod!(
+                warn,
+                key,
+                Some(host_pod),
+                left_out = withheld.over_limit,
+                text_cut = withheld.text_cut,
+                "this pod is over the limit of {MAX_CONDITIONS} conditions, \
+             or of {MAX_TEXT_BYTES} bytes for a reason or message"
+            ),
+            PodReport::ConditionsRefused { key, host_pod, refusals } => {
+                for refusal in refusals {
+                    refused(key, host_pod, refusal);
+                }
+            }
+            PodReport::Untraced { key, host_pod, type_ } => {
+                if repeats.is_first(format!("untraced {}", printable(type_))) {
+                    about_pod!(
+                        warn,
+                        key,
+                        Some(host_pod),
+                        "type" = printable(type_),
+                        "the host pod's managedFields no longer say who wrote a condition, so it keeps its value; \
+                     name the type in --tenant-condition or in --reserved-condition"
+                    );
+                }
+            }
+            PodReport::Skipped { side, pod, why } => {
+                if repeats.is_first(format!("skipped {side} pod {pod}")) {
+                    skipped(*side, pod, *why);
+                }
+            }
+            PodReport::DuplicateHost { key, host_pod, followed } => {
+                let followed = followed.as_ref().map(PodId::to_string);
+                about_pod!(warn, key, Some(host_pod), followed, "more than one host pod claims this pod");
+            }
+            PodReport::WentBackInTime(side) => {
+                warn!(cluster = side.name(), "a pod went back in time, as after a restore; relisting")
+            }
+            PodReport::ReadFailed(error) => repeats.warn(error, "cannot read a pod again"),
+            PodReport::ClaimReadFailed(error) => {
+                repeats.warn(error, "cannot read a resource claim; its name stays off the virtual pod");
             }
         }
-        PodReport::DuplicateHost { key, host_pod, followed } => {
-            let followed = followed.as_ref().map(PodId::to_string);
-            warn!(pod = %key, %host_pod, followed, "more than one host pod claims this pod");
+    }
+
+    fn log_write(&self, side: Side, pair: &Pair, update: &Update, lag: Option<Duration>) {
+        if side == Side::Host {
+            return conditions(update).for_each(|type_| self.stories.went_down(pair, update, type_, lag));
         }
-        PodReport::WentBackInTime(side) => {
-            warn!(cluster = side.name(), "a pod went back in time, as after a restore; relisting")
-        }
-        PodReport::ReadFailed(error) => repeats.warn(error, "cannot read a pod again"),
-        PodReport::ClaimReadFailed(error) => {
-            repeats.warn(error, "cannot read a resource claim; its name stays off the virtual pod");
+        about_pod!(
+            debug,
+            pair.virtual_pod.id,
+            Some(&pair.host_pod.id),
+            fields = update.describe(),
+            "copied status up"
+        );
+        let owners = std::cell::LazyCell::new(|| pair.owners(self.rules.borrow().as_ref()));
+        let removed = conditions(update).filter(|type_| update.wanted.condition(type_).is_none());
+        for type_ in removed.filter(|type_| owners.get(type_) == Some(&Owner::Leaked)) {
+            condition_line(side, pair, update, type_, "removed a leaked host condition");
         }
     }
 }
@@ -98,15 +136,15 @@ pub fn skipped(side: Side, pod: &PodId, why: Skip) {
         Skip::Undecodable => "skipping a pod that cannot be decoded",
         Skip::NoRoom(_) => "skipping a pod with a huge status: the memory for such pods is used up",
     };
-    warn!(cluster = side.name(), %pod, "{message}");
+    about_pod!(warn, pod, (side == Side::Host).then_some(pod), cluster = side.name(), "{message}");
 }
 
 fn refused(pod: &PodId, host_pod: &PodId, refusal: &Refusal) {
-    info!(
+    about_pod!(
+        info,
+        pod,
+        Some(host_pod),
         event = "condition_refused",
-        %pod,
-        uid = pod.uid,
-        %host_pod,
         "type" = printable(&refusal.type_),
         writer = printable(refusal.writer.as_deref().unwrap_or("<unknown>")),
         rule = <&str>::from(refusal.owner),
@@ -114,16 +152,13 @@ fn refused(pod: &PodId, host_pod: &PodId, refusal: &Refusal) {
     );
 }
 
-fn write_failed(side: Side, pod: &PodId, error: &ApiError, repeats: &Repeats) {
+fn write_failed(side: Side, pod: &PodId, host_pod: Option<&PodId>, error: &ApiError, repeats: &Repeats) {
     // Any error but a refusal of this one pod is a single problem, however many pods it stops.
     let pod_specific = error.is_refusal() && !error.is_denied();
     if repeats.is_first(if pod_specific { format!("{} {pod}", error.kind()) } else { error.kind() }) {
-        warn!(cluster = side.name(), %pod, error = error.to_string(), "cannot write pod status; retrying");
+        let message = "cannot write pod status; retrying";
+        about_pod!(warn, pod, host_pod, cluster = side.name(), error = error.to_string(), "{message}");
     }
-}
-
-fn condition_status(status: &Status, type_: &str) -> String {
-    status.condition(type_).map_or_else(|| "<none>".to_owned(), |condition| printable(&condition.status))
 }
 
 fn conditions(update: &Update) -> impl Iterator<Item = &str> {
@@ -131,10 +166,11 @@ fn conditions(update: &Update) -> impl Iterator<Item = &str> {
 }
 
 fn condition_line(side: Side, pair: &Pair, update: &Update, type_: &str, message: &str) {
-    info!(
+    about_pod!(
+        info,
+        pair.virtual_pod.id,
+        Some(&pair.host_pod.id),
         cluster = side.name(),
-        pod = %pair.virtual_pod.id,
-        host_pod = %pair.host_pod.id,
         "type" = printable(type_),
         old = condition_status(&pair.pod(side).status, type_),
         new = condition_status(&update.wanted, type_),
@@ -142,25 +178,8 @@ fn condition_line(side: Side, pair: &Pair, update: &Update, type_: &str, message
     );
 }
 
-fn wrote(side: Side, pair: &Pair, update: &Update, rules: Option<&Rules>) {
-    let (pod, host) = (&pair.virtual_pod.id, &pair.host_pod);
-    if side == Side::Virtual {
-        debug!(%pod, host_pod = %host.id, fields = update.describe(), "copied status up");
-        let owners = std::cell::LazyCell::new(|| pair.owners(rules));
-        let removed = conditions(update).filter(|type_| update.wanted.condition(type_).is_none());
-        for type_ in removed.filter(|type_| owners.get(type_) == Some(&Owner::Leaked)) {
-            condition_line(side, pair, update, type_, "removed a leaked host condition");
-        }
-        return;
-    }
-    for type_ in conditions(update) {
-        let pushed = update.wanted.condition(type_).is_some();
-        let message = if pushed { "pushed a condition" } else { "removed a condition" };
-        condition_line(side, pair, update, type_, message);
-    }
-}
-
-fn would_write(Write { side, key, work, update, .. }: &Write) {
+fn would_write(write: &Write) {
+    let Write { side, key, work, update, .. } = write;
     if *side == Side::Host
         && let Some(pair) = work.pair()
     {
@@ -168,8 +187,14 @@ fn would_write(Write { side, key, work, update, .. }: &Write) {
             condition_line(*side, pair, update, type_, "would write a condition");
         }
     } else if !update.subjects.is_empty() {
-        let host_pod = work.pair().map(|pair| pair.host_pod.id.to_string());
-        info!(cluster = side.name(), pod = %key, host_pod, fields = update.describe(), "would write status");
+        about_pod!(
+            info,
+            key,
+            write.host_pod(),
+            cluster = side.name(),
+            fields = update.describe(),
+            "would write status"
+        );
     }
 }
 
@@ -183,10 +208,11 @@ fn rival(write: &Write, repeats: &Repeats) {
         Subject::Condition(type_) => authors.condition_editor(type_),
         Subject::Field(_) => authors.field_editor.as_deref(),
     });
-    warn!(
+    about_pod!(
+        warn,
+        key,
+        write.host_pod(),
         cluster = side.name(),
-        pod = %key,
-        host_pod = write.work.pair().map(|pair| pair.host_pod.id.to_string()),
         // managedFields keep no record of who removed something.
         rival = printable(rival.unwrap_or("<unknown>")),
         fields = update.describe(),

@@ -7,7 +7,7 @@ use std::{
 
 use tokio::sync::{Notify, watch};
 
-use super::{Metrics, Report, events::Recorder, publisher::Publisher, repeats::Repeats};
+use super::{Metrics, Report, events::Recorder, publisher::Publisher, repeats::Repeats, story_log::StoryLog};
 use crate::{
     client::Cluster,
     leadership::{Identity, Role},
@@ -35,19 +35,36 @@ pub struct Reporter<'a> {
     /// The fallback learns its rules only when it warms up.
     pub(super) rules: RefCell<Option<Rules>>,
     pub(super) metrics: Arc<Metrics>,
+    /// Where the rules come from, for the log.
+    pub(super) rules_from: Cell<&'static str>,
+    /// Since this replica last stood by.
+    pub(super) has_logged_rules: Cell<bool>,
     pub(super) repeats: Repeats,
+    pub(super) stories: StoryLog,
     warming_up: Notify,
     events: Recorder,
     results: watch::Sender<Option<RefreshResult>>,
     requests: watch::Sender<ReconcileRequest>,
-    leads: Cell<bool>,
+    pub(super) leads: Cell<bool>,
 }
 
 impl<'a> Reporter<'a> {
     pub fn new(subjects: Subjects<'a>, rules: Option<Rules>, metrics: Arc<Metrics>) -> Self {
         metrics.attach(&subjects);
-        let (repeats, warming_up, events, results, requests, leads) = Default::default();
-        Self { subjects, rules: rules.into(), metrics, repeats, warming_up, events, results, requests, leads }
+        Self {
+            subjects,
+            rules: rules.into(),
+            metrics,
+            rules_from: Cell::new("this daemon's flags"),
+            has_logged_rules: Cell::new(false),
+            repeats: Repeats::default(),
+            stories: StoryLog::default(),
+            warming_up: Notify::new(),
+            events: Recorder::default(),
+            results: watch::Sender::default(),
+            requests: watch::Sender::default(),
+            leads: Cell::new(false),
+        }
     }
 
     pub fn reconcile_requests(&self) -> watch::Receiver<ReconcileRequest> {

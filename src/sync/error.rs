@@ -8,6 +8,8 @@ use super::Verb;
 use crate::sync::{pod::Side, text::printable};
 
 const LONGEST_RETRY_AFTER_SECONDS: u64 = 60;
+/// Marks of the causes that a server's return does not end. One outage brings all the others in turn.
+const NEEDS_ACTION: [&str; 5] = ["certificate", "handshake", "credential", "lookup address", "cannot read"];
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Failure {
@@ -158,7 +160,13 @@ impl ApiError {
         match self.code() {
             Some(code) => format!("{} {code} {} {}", self.side, self.verb.name(), self.resource),
             None if self.failure == Failure::TimedOut && self.is_write() => format!("{} slow", self.side),
-            None => format!("{} unreachable", self.side),
+            None => match &self.failure {
+                // A server that is back with another certificate is a new problem. The digits may be the time of day.
+                Failure::Unreachable(cause) if NEEDS_ACTION.iter().any(|word| cause.contains(word)) => {
+                    format!("{} unreachable: {}", self.side, cause.replace(|c: char| c.is_ascii_digit(), ""))
+                }
+                _ => format!("{} unreachable", self.side),
+            },
         }
     }
 }

@@ -146,6 +146,15 @@ async fn a_new_token_certificate_or_ca_is_picked_up_and_a_broken_file_is_not() {
     server.revive().await.unwrap();
     let (address, certificate) = (server.address(), client_certificate(&server.authority, "third"));
     let pair = Pair { v: PodRef { api: server.admin(), ..pair.v }, h: pair.h };
+    // The log had said only that the server is away.
+    eventually("the cause", async || {
+        daemon
+            .logged("cannot watch")
+            .iter()
+            .any(|line| text(&line["error"]).contains("after the cluster was recreated"))
+    })
+    .await;
+    assert!(!daemon.process.log().contains("close_notify"));
     mount(&scene, &address, certificate);
     round_trip(&pair, "True").await;
     assert_eq!(daemon.logged("reloaded credentials").len(), 3);

@@ -203,7 +203,7 @@ async fn a_new_leader_whose_watches_are_silent_undoes_nothing() {
 }
 
 #[tokio::test]
-#[ignore = "needs LAST_RELEASE_BIN; see docs/testing.md"]
+#[ignore = "needs LAST_RELEASE_BIN; see docs/contributing/testing.md"]
 async fn a_replica_of_the_last_release_shares_the_lease() {
     let scene = Scene::new().await;
     let binaries = [crate::support::vcluster::setting("LAST_RELEASE_BIN"), BINARY.into()];

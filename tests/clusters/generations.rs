@@ -2,7 +2,7 @@
 
 use crate::scene::*;
 
-async fn edit_image(pod: &PodRef, image: &str) {
+pub async fn edit_image(pod: &PodRef, image: &str) {
     let patch = json!([{"op": "replace", "path": "/spec/containers/0/image", "value": image}]);
     let manager = if pod.name.ends_with(VCLUSTER) { "vcluster" } else { "tenant" };
     let path = format!("{}?fieldManager={manager}", pod.path());

@@ -1,4 +1,4 @@
-//! The binary, run against real API servers with the least rights. See docs/testing.md.
+//! The binary, run against real API servers with the least rights. See docs/contributing/testing.md.
 
 #[path = "../support/mod.rs"]
 mod support;
@@ -12,7 +12,6 @@ mod configuration;
 mod credentials;
 mod discovery;
 mod events;
-mod example;
 mod failover;
 mod fallback;
 mod faults;
@@ -25,6 +24,7 @@ mod in_step;
 mod kubeconfigs;
 mod lifecycle;
 mod list;
+mod manual;
 mod metrics;
 mod model;
 mod nodes;
@@ -40,6 +40,7 @@ mod secret;
 mod skew;
 mod slow;
 mod status;
+mod story;
 mod unpaired;
 mod wait;
 mod whole_stack;

@@ -66,6 +66,6 @@ async fn the_dashboard_and_rules_use_real_metrics_and_the_docs_cover_all() {
     for family in
         metrics.lines().filter_map(|line| line.strip_prefix("# TYPE pod_status_syncer_")?.split(' ').next())
     {
-        assert!(include_str!("../../docs/operations.md").contains(&format!("`{family}`")), "{family}");
+        assert!(include_str!("../../docs/reference/health.md").contains(&format!("`{family}`")), "{family}");
     }
 }

@@ -1,4 +1,4 @@
-//! Against a real vcluster. See docs/testing.md for how to run these.
+//! Against a real vcluster. See docs/contributing/testing.md for how to run these.
 
 use std::path::Path;
 
@@ -15,10 +15,10 @@ fn plugin() -> Option<&'static Path> {
     Some(Path::new(BINARY))
 }
 
-/// The YAML in the install guide that begins so.
+/// The YAML in the security page that begins so.
 fn documented(start: &str) -> Value {
     let mut blocks =
-        include_str!("../../docs/install.md").split("```").filter_map(|block| block.strip_prefix("yaml\n"));
+        include_str!("../../docs/security.md").split("```").filter_map(|block| block.strip_prefix("yaml\n"));
     serde_saphyr::from_str(blocks.find(|block| block.starts_with(start)).unwrap()).unwrap()
 }
 

@@ -1,6 +1,6 @@
 //! The `status` command.
 
-use crate::scene::*;
+use crate::{scene::*, support::process::Process};
 
 pub fn words(table: &str) -> Vec<String> {
     table.lines().map(|line| line.split_whitespace().collect::<Vec<_>>().join(" ")).collect()
@@ -87,7 +87,87 @@ async fn it_explains_one_pod() {
 
     h.delete().await;
     let alone = scene.run("status", &[&v.id()]).await;
-    assert!(alone.code == 1 && alone.stdout.contains("no host pod"));
+    assert!(
+        alone.code == 1
+            && alone.stdout.contains("no host pod")
+            && alone.stdout.contains("forbids list events")
+    );
+
+    scene.virt.grant("syncer", None, &[POD_RIGHTS, &[("", "events", "list")]].concat()).await;
+    for (name, reason, message) in
+        [("c", "SyncError", "earlier"), ("a", "SyncError", "exceeded quota: vc\n"), ("b", "Other", "later")]
+    {
+        let event = json!({"metadata": {"name": name}, "type": "Warning", "reason": reason, "message": message,
+            "involvedObject": {"kind": "Pod", "namespace": v.namespace, "name": v.name, "uid": v.uid}});
+        scene.virt.create(&format!("/api/v1/namespaces/{}/events", v.namespace), event).await;
+    }
+    let said = scene.run("status", &[&v.id()]).await.stdout;
+    assert!(said.ends_with("its last Event from vcluster: SyncError: exceeded quota: vc\\n\n"), "{said}");
+}
+
+#[tokio::test]
+async fn it_takes_a_host_pods_name() {
+    let scene = Scene::new().await;
+    let Pair { v, h } = scene.pair("web").await;
+    let by_virtual_name = scene.run("status", &[&v.id()]).await.stdout;
+    for name in [&h.name, &h.id()] {
+        assert_eq!(scene.run("status", &[name]).await.stdout, by_virtual_name);
+    }
+    v.delete().await;
+    let Output { code, stdout, .. } = scene.run("status", &[&h.name]).await;
+    assert!(
+        code == 1 && stdout.contains(&v.id()) && stdout.contains("this host pod runs is gone"),
+        "{stdout}"
+    );
+}
+
+#[tokio::test]
+async fn an_edit_that_the_host_has_not_seen_gets_a_line() {
+    let scene = Scene::newest().await;
+    let Pair { v, h } = scene.pair("web").await;
+    h.patch("kubelet", json!({"observedGeneration": 1})).await;
+    let edit = async || {
+        let stdout = scene.run("status", &[&v.id()]).await.stdout;
+        stdout.lines().find_map(|line| line.strip_prefix("Edit: ")).unwrap_or("none").to_owned()
+    };
+    assert_eq!(edit().await, "none");
+    for (pod, expected) in
+        [(&v, "generation 2 is not seen on the host pod"), (&h, "generation 2 is on the host pod")]
+    {
+        crate::generations::edit_image(pod, "second").await;
+        assert!(edit().await.starts_with(expected), "{}", edit().await);
+    }
+    h.patch("kubelet", json!({"observedGeneration": 2})).await;
+    assert_eq!(edit().await, "none");
+}
+
+#[tokio::test]
+async fn watch_prints_a_line_for_each_change_on_either_side() {
+    let scene = Scene::new().await;
+    let _daemon = scene.daemon(&[]).await;
+    let (Pair { v, h }, other) = (scene.synced("web").await, scene.synced("other").await);
+    let watch =
+        Process::start(&mut scene.command("status", &["--watch", &h.name]), &scene.file("watch")).unwrap();
+    let changes = || {
+        let log = watch.log();
+        let lines = words(log.split_once("is not set\n\n")?.1);
+        Some(lines.iter().map(|line| line.split_once(' ').unwrap().1.to_owned()).collect::<Vec<_>>())
+    };
+    let prints = async |line: &str| {
+        eventually(line, async || changes().is_some_and(|lines| lines.iter().any(|printed| printed == line)))
+            .await;
+    };
+    within(60 * SECOND, "the table", async || changes()).await;
+    round_trip(&other, "True").await;
+    v.patch("warmer", json!({"conditions": [{"type": GATE, "status": "True", "reason": "\u{1b}"}]})).await;
+    prints(&format!(r"virtual condition {GATE}: <none> -> True (\u{{1b}}), by warmer")).await;
+    prints(&format!(r"host condition {GATE}: <none> -> True (\u{{1b}})")).await;
+    h.set("kubelet", "Ready", "True").await;
+    prints("host condition Ready: False -> True, by kubelet").await;
+    prints("virtual condition Ready: False -> True").await;
+    assert_eq!(changes().unwrap().len(), 4, "{}", watch.log());
+    h.delete().await;
+    eventually("the deletion", async || changes().unwrap().last().unwrap().ends_with("-> <none>")).await;
 }
 
 #[tokio::test]
@@ -113,6 +193,7 @@ async fn errors_exit_2() {
         assert!(code == 2 && stderr.contains(part), "{stderr}");
     };
     expect(&["web"], "NAMESPACE/NAME").await;
+    expect(&["--watch"], "name it").await;
     expect(&["default/absent"], "no pod default/absent").await;
     expect(&["--all-host-namespaces"], "forbids list pods").await;
     scene.host_proxy.inject(|_| Some(Fault::LoseReply));

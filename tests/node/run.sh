@@ -1,6 +1,6 @@
 #!/bin/bash
 # Usage: tests/node/run.sh [--image-only]
-# The image and the chart on a real kubelet. Needs root; docs/testing.md lists the programs.
+# The image and the chart on a real kubelet. Needs root; docs/contributing/testing.md lists the programs.
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 if [ -z "${LAB_ISOLATED:-}" ]; then

@@ -1,6 +1,6 @@
 #!/bin/bash
 # Usage: VCLUSTER_BIN=FILE VCLUSTER_CHART=DIR [LAST_RELEASE_BIN=FILE LAST_RELEASE_CHART=DIR] tests/stack/run.sh [TEST-FILTER]
-# Brings up a whole one-node cluster, and runs tests/clusters/whole_stack on it. See docs/testing.md.
+# Brings up a whole one-node cluster, and runs tests/clusters/whole_stack on it. See docs/contributing/testing.md.
 # HOST_CALLS_ITSELF=v1.35.0 makes the host report that version, which the filter `resizes` needs.
 # With neither that nor a filter, `resizes` gets a second cluster. FAULT_MINUTES and FAULT_SEED are for `fault_run`.
 set -euo pipefail

@@ -34,7 +34,7 @@ pub struct Vcluster {
 }
 
 pub fn setting(name: &str) -> PathBuf {
-    let value = env::var_os(name).unwrap_or_else(|| panic!("set {name}; see docs/testing.md"));
+    let value = env::var_os(name).unwrap_or_else(|| panic!("set {name}; see docs/contributing/testing.md"));
     fs::canonicalize(value).unwrap_or_else(|error| panic!("{name}: {error}"))
 }
 

@@ -10,6 +10,7 @@ because `helm upgrade --reuse-values` would keep the old value of a key that is 
   "hostQps" (int $v.hostQps)
   "hostBurst" (int $v.hostBurst)
   "logLevel" $v.logLevel
+  "logFormat" $v.logFormat
   "adminPort" (default "" (int $v.fallback.adminPort))
   "resources" (dict "limits" (dict "memory" (default "" $v.fallback.memoryLimit)))
   "controlPlane" (dict "selector" $v.controlPlane.selector)

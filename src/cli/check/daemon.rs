@@ -56,7 +56,9 @@ pub async fn pods(host: &Cluster, daemon: &Readable<Option<Daemon>>) -> Checked 
         ));
     }
     let conditions = &daemon.workload.status.conditions;
-    if let Some(failure) = conditions.iter().find(|condition| condition.type_ == "ReplicaFailure") {
+    if let Some(failure) =
+        conditions.iter().find(|condition| condition.type_.as_deref() == Some("ReplicaFailure"))
+    {
         findings.push(Finding::attention(
             format!(
                 "the daemon's pods cannot be created: {}",

@@ -158,9 +158,7 @@ impl Check {
     ) -> Result<(), Fatal> {
         let writer = match writer(clusters).await {
             Ok(writer) => Finding::ok(format!("pod status is written by {writer}")),
-            Err(LookupError::Retryable(cause)) => {
-                Finding::attention(cause, "follow the runbook in docs/operations.md")
-            }
+            Err(LookupError::Retryable(cause)) => Finding::attention(cause, "follow docs/troubleshooting.md"),
             Err(LookupError::Fatal(cause)) => Finding::unchecked(cause),
         };
         report.add("writer", Ok(vec![writer]));

@@ -10,7 +10,7 @@ use crate::{
     sync::{Scope, plan::Rules, text::printable},
 };
 
-/// Minor versions of 0.x, as in docs/install.md.
+/// Minor versions of 0.x, as in docs/reference/support.md.
 const SUPPORTED: RangeInclusive<u32> = 29..=37;
 
 pub fn version(installation: &Installation) -> Checked {

@@ -21,6 +21,7 @@ use crate::{
     client::{Cluster, ConfigError, NamespacedName, SecretKey, Source},
     controller::{Config, task::Clusters},
     leadership::{HandoverFault, LeaseRequest, lease_name},
+    report::logging,
     sync::{
         ApiError, Scope,
         plan::Rules,
@@ -129,6 +130,7 @@ impl CommonFlags {
     pub async fn open(&self, mut config: Config, if_absent: IfAbsent) -> Result<Clusters, Fatal> {
         let required = "--vcluster-name is required, and --virtual-kubeconfig or --virtual-kubeconfig-secret";
         config.vcluster.clone_from(self.explicit_vcluster().ok_or(required)?);
+        logging::name_vcluster(&config.vcluster);
         let host = self.host.open().await?;
         config.namespace = self.first_host_namespace().unwrap_or_else(|| host.namespace.clone());
         config.host_scopes =
@@ -164,6 +166,7 @@ impl CommonFlags {
         let (name, may_be_absent) = (self.vcluster_name.as_deref(), self.explicit_vcluster().is_some());
         let read = async || Installation::read(&host, &namespace, name, may_be_absent).await;
         let installation = if_absent.retry("waiting for the host", read).await?;
+        logging::name_vcluster(&installation.vcluster);
         Ok((host, installation))
     }
 

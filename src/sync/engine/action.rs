@@ -10,6 +10,7 @@ use super::{
 };
 use crate::sync::{
     ApiError,
+    health::story::Milestone,
     plan::{Patch, Refusal, Update, Withheld},
     pod::{Pod, PodId, Side},
     watch::PodWatch,
@@ -44,6 +45,10 @@ pub struct Write {
 impl Write {
     pub fn target(&self) -> &Pod {
         self.work.target(self.side)
+    }
+
+    pub fn host_pod(&self) -> Option<&PodId> {
+        Some(&self.work.pair()?.host_pod.id)
     }
 
     pub fn patch(&self) -> Patch {
@@ -117,16 +122,19 @@ pub enum PodReport {
     WriteRejected {
         side: Side,
         key: Key,
+        host_pod: Option<PodId>,
         error: ApiError,
         lasting: bool,
     },
     FieldRefused {
         key: Key,
+        host_pod: Option<PodId>,
         error: ApiError,
     },
     Rewritten {
         side: Side,
         key: Key,
+        host_pod: Option<PodId>,
         leftover: Box<Update>,
     },
     Unstorable {
@@ -134,9 +142,16 @@ pub enum PodReport {
         path: String,
     },
     Rival(Box<Write>),
+    /// Every replica reports this, whether or not it leads.
+    Reached {
+        key: Key,
+        host_pod: Option<PodId>,
+        milestone: Milestone,
+    },
     StrandedPodEnded(Key),
     OverLimits {
         key: Key,
+        host_pod: PodId,
         withheld: Withheld,
     },
     /// Reported once for each pod and condition type.

@@ -34,6 +34,7 @@ use self::{
 };
 use crate::sync::{
     Now,
+    health::story::Story,
     plan::Rules,
     pod::{PerSide, Pod, PodId, Side},
     rate_limit::{Limiter, Rate},
@@ -146,6 +147,7 @@ impl Engine {
             return Side::BOTH.into_iter().for_each(|side| self.writers[side].remove(key));
         };
         let state = record.state(fresh, context.beside_vcluster);
+        report_milestones(key, &state, &mut record.story, context, &mut self.actions);
         if let RecordState::Pair(pair) = &state {
             record.history.pair_changed(pair);
             authors::report_untraced(key, pair, context, &mut self.actions);
@@ -154,7 +156,8 @@ impl Engine {
                 let withheld = pair.withheld(context.rules);
                 if withheld.hit_a_limit() {
                     record.over_limits = true;
-                    self.actions.push(Action::Report(PodReport::OverLimits { key: key.clone(), withheld }));
+                    let (key, host_pod) = (key.clone(), pair.host_pod.id.clone());
+                    self.actions.push(Action::Report(PodReport::OverLimits { key, host_pod, withheld }));
                 }
             }
         }
@@ -239,5 +242,23 @@ impl Engine {
             _ => {}
         }
         true
+    }
+}
+
+fn report_milestones(
+    key: &Key,
+    state: &RecordState,
+    story: &mut Story,
+    context: &Context,
+    actions: &mut Vec<Action>,
+) {
+    let (v, pair) = match state {
+        RecordState::Pair(pair) => (&pair.virtual_pod, Some(&**pair)),
+        RecordState::VirtualOnly(v) => (&**v, None),
+        _ => return,
+    };
+    for milestone in story.advance(v, pair, context.rules, context.now.wall.as_second()) {
+        let host_pod = pair.map(|pair| pair.host_pod.id.clone());
+        actions.push(Action::Report(PodReport::Reached { key: key.clone(), host_pod, milestone }));
     }
 }

@@ -220,7 +220,7 @@ impl Findings {
             self.summary.ready += 1;
             pair.claims.values().all(Option::is_some).then_some(Settled::Ready)
         } else {
-            self.summary.add_not_ready(key, || explain::why_not_ready(pair));
+            self.summary.add_not_ready(key, || explain::why_not_ready(pair, rules));
             None
         };
         if failing || counted.is_none() {

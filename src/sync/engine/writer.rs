@@ -294,8 +294,13 @@ impl Writer {
         if let Some(leftover) = leftover.filter(|leftover| !leftover.is_pin()) {
             let attempt = Attempt { intent: leftover.intent, version: stored.resource_version };
             self.states.entry(write.key.clone()).or_default().mark_no_op(attempt);
-            let (side, key) = (self.side, write.key.clone());
-            actions.push(Action::Report(PodReport::Rewritten { side, key, leftover: Box::new(leftover) }));
+            let (side, key, host_pod) = (self.side, write.key.clone(), write.host_pod().cloned());
+            actions.push(Action::Report(PodReport::Rewritten {
+                side,
+                key,
+                host_pod,
+                leftover: Box::new(leftover),
+            }));
         }
     }
 
@@ -321,7 +326,8 @@ impl Writer {
         if error.is_stale() {
             state.outdated(attempt, now, &mut self.rng);
         } else if history.is_some_and(|history| history.refuse(invalid, &update.wanted, write.target())) {
-            actions.push(Action::Report(PodReport::FieldRefused { key: key.clone(), error: error.clone() }));
+            let (key, host_pod) = (key.clone(), write.host_pod().cloned());
+            actions.push(Action::Report(PodReport::FieldRefused { key, host_pod, error: error.clone() }));
         } else if update.without(invalid, &write.target().status, &self.storable).is_some() {
             state.partly_invalid(attempt, error.clone());
         } else {
@@ -335,7 +341,8 @@ impl Writer {
         if !lasting {
             self.queue.add(key);
         }
-        actions.push(Action::Report(PodReport::WriteRejected { side, key: key.clone(), error, lasting }));
+        let (key, host_pod) = (key.clone(), write.host_pod().cloned());
+        actions.push(Action::Report(PodReport::WriteRejected { side, key, host_pod, error, lasting }));
     }
 
     fn finish(&mut self, write: &Write, now: Instant) {

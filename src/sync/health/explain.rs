@@ -1,8 +1,8 @@
 //! Why a pod is not Ready, for operators: the answer may name the host's own gates and containers.
 
 use crate::sync::{
-    plan::Pair,
-    pod::{Author, ContainerState, ContainerStatus, Pod, Side},
+    plan::{Owner, Pair, Rules},
+    pod::{Author, Condition, ContainerState, ContainerStatus, Pod, Side},
     text::printable,
 };
 
@@ -10,7 +10,7 @@ pub fn is_ready(pair: &Pair) -> bool {
     pair.virtual_pod.status.is_ready() && pair.host_pod.status.is_ready()
 }
 
-pub fn why_not_ready(pair: &Pair) -> String {
+pub fn why_not_ready(pair: &Pair, rules: Option<&Rules>) -> String {
     let host = &pair.host_pod;
     if host.status.is_ready() {
         return "the host pod is Ready, but that has not reached the virtual pod".to_owned();
@@ -26,7 +26,7 @@ pub fn why_not_ready(pair: &Pair) -> String {
     }
     let init = containers(host, "initContainerStatuses", "init container");
     causes.extend(if init.is_empty() { containers(host, "containerStatuses", "container") } else { init });
-    causes.extend(unmet_gates(pair).take(10));
+    causes.extend(unmet_gates(pair, rules).take(10));
     if !causes.is_empty() {
         printable(&causes.join("; "))
     } else if host.is_terminating() {
@@ -62,34 +62,70 @@ pub fn why_unscheduled(v: &Pod, virtual_scheduler: bool) -> Option<String> {
     Some(printable(text.trim_end_matches([':', ' '])))
 }
 
-fn containers(pod: &Pod, field: &str, noun: &str) -> Vec<String> {
-    let containers: Vec<ContainerStatus> = pod.status.field(field).unwrap_or_default();
-    let describe = |ContainerStatus { name, state, .. }| match state {
-        ContainerState { waiting: Some(detail), .. } => {
-            format!("{noun} {name} is waiting: {}", detail.reason)
-        }
-        ContainerState { terminated: Some(detail), .. } => {
-            format!("{noun} {name} exited with {}", detail.exit_code)
-        }
-        _ => format!("{noun} {name} is not ready"),
-    };
-    containers.into_iter().filter(|container| !container.ready).map(describe).collect()
+/// The pod's own reason, such as `Evicted`, or else how its containers ended.
+pub fn why_finished(pod: &Pod) -> String {
+    if let Some(reason) = pod.status.field::<String>("reason") {
+        return printable(&reason);
+    }
+    let lists = ["initContainerStatuses", "containerStatuses"]
+        .map(|list| pod.status.field::<Vec<ContainerStatus>>(list));
+    let mut failed = lists.iter().flatten().flatten();
+    match failed.find(|container| container.state.terminated.as_ref().is_some_and(|end| end.exit_code != 0)) {
+        Some(container) => printable(&format!("container {} {}", container.name, describe_state(container))),
+        None if pod.status.field("phase") == Some("Succeeded") => "Completed".to_owned(),
+        None => "<unknown>".to_owned(),
+    }
 }
 
-fn unmet_gates(pair: &Pair) -> impl Iterator<Item = String> {
+/// What follows a container's name in a sentence.
+pub fn describe_state(container: &ContainerStatus) -> String {
+    match &container.state {
+        ContainerState { waiting: Some(detail), .. } => format!("is waiting: {}", detail.reason),
+        ContainerState { terminated: Some(detail), .. } if detail.reason == "OOMKilled" => {
+            format!("exited with {}: OOMKilled", detail.exit_code)
+        }
+        ContainerState { terminated: Some(detail), .. } => format!("exited with {}", detail.exit_code),
+        _ if container.ready => "is ready".to_owned(),
+        _ => "is not ready".to_owned(),
+    }
+}
+
+fn containers(pod: &Pod, field: &str, noun: &str) -> Vec<String> {
+    let containers: Vec<ContainerStatus> = pod.status.field(field).unwrap_or_default();
+    let unready = containers.iter().filter(|container| !container.ready);
+    unready.map(|container| format!("{noun} {} {}", container.name, describe_state(container))).collect()
+}
+
+/// A gate that a rule or the host holds back is worded so, or it would read like a write that does not arrive.
+fn unmet_gates<'a>(pair: &'a Pair, rules: Option<&'a Rules>) -> impl Iterator<Item = String> {
     let (v, h) = (&pair.virtual_pod, &pair.host_pod);
+    let owners = std::cell::LazyCell::new(move || pair.owners(rules));
     h.declared.readiness_gates.iter().filter_map(move |gate| {
         let state = match h.status.condition(gate) {
             Some(condition) if condition.is_true() => return None,
-            Some(condition) => &condition.status,
-            None => "not set",
+            Some(condition) => format!("{}{}", condition.status, condition.why()),
+            None => "not set".to_owned(),
         };
-        Some(if !v.has_gate(gate) {
-            format!("the host's readiness gate {gate} is {state}")
-        } else if v.status.condition(gate).is_some_and(|condition| condition.is_true()) {
-            format!("readiness gate {gate} is True on the virtual pod, but {state} on the host")
-        } else {
-            format!("readiness gate {gate} is {state}")
+        if !v.has_gate(gate) {
+            return Some(format!("the host's readiness gate {gate} is {state}"));
+        }
+        let is_true_here = v.status.condition(gate).is_some_and(Condition::is_true);
+        Some(match owners.get(gate.as_str()) {
+            Some(Owner::Reserved | Owner::Leaked | Owner::Revoked | Owner::HostShared) => {
+                format!("readiness gate {gate} is reserved for the host, so the tenant cannot set it, and is {state} there")
+            }
+            Some(Owner::HostGate | Owner::Refused) => {
+                format!("readiness gate {gate} belongs to the host controller that wrote it, and is {state}")
+            }
+            Some(Owner::Untraced) => {
+                format!("readiness gate {gate} counts as the host's, as its writer's record is lost, and is {state}")
+            }
+            _ if !is_true_here => format!("readiness gate {gate} is {state}"),
+            Some(Owner::Undecided) => format!("readiness gate {gate} is held back, as the rules are not known"),
+            _ if rules.is_some_and(|rules| rules.upward_only) => {
+                format!("readiness gate {gate} is True on the virtual pod, and upwardOnly keeps it from the host")
+            }
+            _ => format!("readiness gate {gate} is True on the virtual pod, but {state} on the host"),
         })
     })
 }
@@ -130,7 +166,18 @@ mod tests {
         let stuck = |field| plain().field("containerStatuses", waiting.clone()).field(field, waiting.clone());
         for (v, h, expected) in [
             (gated(), gated(), "readiness gate g is not set"),
-            (gated(), gated().condition("g", "\n", "x"), r"readiness gate g is \n"),
+            (
+                gated(),
+                gated().condition("g", "\n", "x"),
+                r"readiness gate g belongs to the host controller that wrote it, and is \n",
+            ),
+            (
+                plain(),
+                gated().raw_condition(
+                    json!({"type": "g", "status": "False", "reason": "Draining", "message": "2 left"}),
+                ),
+                "the host's readiness gate g is False (Draining: 2 left)",
+            ),
             (plain(), gated(), "the host's readiness gate g is not set"),
             (
                 gated().condition("g", "True", "x"),
@@ -143,8 +190,23 @@ mod tests {
             (plain(), plain().condition("Ready", "True", "x"), "the host pod is Ready, but"),
             (plain(), plain(), "the kubelet has not reported yet"),
         ] {
-            let pair = pair(&v, &h);
-            assert!(why_not_ready(&pair).starts_with(expected), "{}", why_not_ready(&pair));
+            let cause = why_not_ready(&pair(&v, &h), Some(&Rules::default()));
+            assert!(cause.starts_with(expected), "{cause}");
+        }
+    }
+
+    #[test]
+    fn a_gate_that_a_rule_holds_back_does_not_read_like_a_lost_write() {
+        let pair = pair(&Fixture::new().gate("g").condition("g", "True", "x"), &Fixture::new().gate("g"));
+        for (rules, expected) in [
+            (json!({"reservedConditions": ["g"]}), "is reserved for the host"),
+            (json!({"hostConditions": ["g"]}), "is reserved for the host"),
+            (json!({"upwardOnly": true}), "upwardOnly keeps it from the host"),
+            (json!(null), "the rules are not known"),
+        ] {
+            let cause =
+                why_not_ready(&pair, serde_json::from_value::<Option<Rules>>(rules).unwrap().as_ref());
+            assert!(cause.contains(expected) && !cause.contains(", but "), "{cause}");
         }
     }
 }

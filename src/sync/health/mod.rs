@@ -1,6 +1,7 @@
 //! The state of sync as values: the summary of all pods, the verdict on sync, and the Events for tenants.
 
 pub mod explain;
+pub mod story;
 mod summary;
 mod verdict;
 

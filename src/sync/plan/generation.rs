@@ -78,6 +78,20 @@ impl Edit {
 }
 
 impl Pair {
+    /// Why the virtual pod's latest edit is not observed yet. `None` if it is, or if the host reports no generations.
+    pub fn why_edit_is_unobserved(&self) -> Option<&'static str> {
+        let (v, h) = (&self.virtual_pod, &self.host_pod);
+        if has_no_unobserved_edit(v) || v.is_terminating() || h.status.is_finished() {
+            None
+        } else if !self.edits_are_held() {
+            Some("is not seen on the host pod: vcluster has not copied it, or the host has changed it")
+        } else if h.status.field::<i64>(OBSERVED_GENERATION)? < h.generation {
+            Some("is on the host pod, and the kubelet has not observed it yet")
+        } else {
+            None
+        }
+    }
+
     fn edits_are_held(&self) -> bool {
         let (v, h) = (&self.virtual_pod, &self.host_pod);
         if has_no_unobserved_edit(v) {

@@ -1,4 +1,4 @@
-//! What goes up only at the right moment: see docs/in-step.md.
+//! What goes up only at the right moment: see docs/reference/in-step.md.
 
 use serde_json::json;
 

@@ -1,4 +1,4 @@
-//! Who owns a condition. docs/ownership.md has the same table.
+//! Who owns a condition. docs/reference/rules.md has the same table.
 
 use std::collections::{BTreeMap, BTreeSet};
 

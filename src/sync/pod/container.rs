@@ -7,6 +7,7 @@ use serde::Deserialize;
 pub struct ContainerStatus {
     pub name: String,
     pub ready: bool,
+    pub restart_count: i32,
     pub state: ContainerState,
     pub last_state: ContainerState,
 }

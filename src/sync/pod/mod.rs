@@ -146,8 +146,7 @@ impl Pod {
     /// When the pod was created or, if later, scheduled, in Unix seconds. From then on vcluster can make a host pod.
     pub fn schedulable_since(&self) -> i64 {
         let scheduled = self.status.condition("PodScheduled").filter(|scheduled| scheduled.is_true());
-        let time = scheduled.and_then(|scheduled| scheduled.last_transition_time.as_deref());
-        time.map_or(0, decode::seconds).max(self.created)
+        scheduled.and_then(Condition::changed_at).unwrap_or(0).max(self.created)
     }
 
     pub fn has_gate(&self, type_: &str) -> bool {

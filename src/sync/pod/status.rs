@@ -102,6 +102,20 @@ impl Condition {
         }
     }
 
+    /// In Unix seconds.
+    pub fn changed_at(&self) -> Option<i64> {
+        self.last_transition_time.as_deref().map(super::decode::seconds)
+    }
+
+    /// The reason and the message in brackets, after a space. Empty if the condition has neither.
+    pub fn why(&self) -> String {
+        match (self.reason.as_str(), self.message.as_str()) {
+            ("", "") => String::new(),
+            (only, "") | ("", only) => format!(" ({only})"),
+            (reason, message) => format!(" ({reason}: {message})"),
+        }
+    }
+
     pub fn is_true(&self) -> bool {
         self.status == "True"
     }

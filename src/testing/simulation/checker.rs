@@ -1,4 +1,4 @@
-//! The invariants of docs/ownership.md, by their numbers there, checked against what the servers hold.
+//! The invariants of docs/reference/rules.md, by their numbers there, checked against what the servers hold.
 
 use std::collections::{BTreeMap, BTreeSet};
 

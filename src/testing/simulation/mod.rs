@@ -1,4 +1,4 @@
-//! The real replicas against modelled API servers, in a world that a seed fixes. See docs/testing.md.
+//! The real replicas against modelled API servers, in a world that a seed fixes. See docs/contributing/testing.md.
 //!
 //! ```text
 //! actors, workloads ─▶ servers ◀─▶ network (faults) ◀─▶ replicas

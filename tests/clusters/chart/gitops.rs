@@ -131,8 +131,7 @@ async fn tools_monitors_and_rules_take_the_labels_that_prometheus_selects_by() {
         assert_eq!(object["kind"] == "PodMonitor", object["spec"].to_string().contains("$1:9100"));
     }
 
-    let manual = include_str!("../../../docs/operations.md");
-    let documented = manual.lines().find(|line| line.starts_with("kubectl label --local")).unwrap();
+    let documented = crate::manual::commands("docs/tasks.md", "Monitor it").remove(1);
     let labelled = shell(ROOT.as_ref(), documented.split_once(" | ").unwrap().0).await;
     let objects: Vec<Value> = serde_saphyr::from_multiple(&labelled).unwrap();
     let releases: Vec<_> = objects.iter().map(|object| &object["metadata"]["labels"]["release"]).collect();
@@ -143,9 +142,8 @@ async fn tools_monitors_and_rules_take_the_labels_that_prometheus_selects_by() {
 #[tokio::test]
 #[ignore = "needs helm; .ci/run runs it"]
 async fn tools_it_renders_without_the_values_that_are_new() {
-    let without =
-        render(&format!("{EVERYTHING},global=null,commonLabels=null,podMonitor=null,tenantConditions=null"));
-    assert_eq!(without.await, render(EVERYTHING).await);
+    let without = format!("{EVERYTHING},global=null,commonLabels=null,podMonitor=null,tenantConditions=null");
+    assert_eq!(render(&without).await, render(EVERYTHING).await);
 }
 
 #[test]

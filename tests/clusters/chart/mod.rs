@@ -223,7 +223,7 @@ async fn tools_the_notes_fit_the_state_and_plugin_values_take_the_releases_setti
     scene.host.merge(&workload, json!({"metadata": {"labels": {"chart": "vcluster-0.33.2"}}})).await;
     scene.host.grant("other", Some(&namespace), &[("*", "*", "*")]).await;
     let values = "reservedConditions={a/*},tenantConditions={a/b},fallback.memoryLimit=1Gi,upwardOnly=true,\
-        controlPlane.selector=a=b,workers=3,image.tag=v7,image.pullPolicy=Never";
+        controlPlane.selector=a=b,logFormat=json,workers=3,image.tag=v7,image.pullPolicy=Never";
     let notes = release(&mut scene, &namespace, values).await.stdout;
     assert!(notes.contains("only observes") && notes.contains("--version 0.33.2 "), "{notes}");
     let printed = async |scene: &Scene| {
@@ -260,8 +260,12 @@ async fn tools_the_notes_fit_the_state_and_plugin_values_take_the_releases_setti
     crate::fallback::bench::grant_printed_rights(&scene, &namespace).await;
     let bench = crate::fallback::bench::Bench::start(scene, &lines["config"].to_string()).await;
     let started = bench.plugin.logs_once("the fallback starts").await;
-    assert!(started.contains(r#"["a/*"],"tenantConditions":["a/b"],"upwardOnly":true"#), "{started}");
-    assert!(!bench.plugin.process.log().contains("config is bad"));
+    let started: Value = started.split_once("pod-status-syncer: ").unwrap().1.parse().unwrap();
+    assert!(
+        text(&started["rules"]).contains(r#"["a/*"],"tenantConditions":["a/b"],"upwardOnly":true"#),
+        "{started}"
+    );
+    assert!(!bench.plugin.parent.log().contains("config is bad"));
 }
 
 #[tokio::test]

@@ -1,4 +1,4 @@
-//! The rows of docs/ownership.md, and the limits.
+//! The rows of docs/reference/rules.md, and the limits.
 
 mod hosts;
 mod records;

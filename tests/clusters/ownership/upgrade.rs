@@ -59,7 +59,7 @@ async fn hold_to_file(pair: &Pair, writer: &str) {
 }
 
 #[tokio::test]
-#[ignore = "needs LAST_RELEASE_BIN; see docs/testing.md"]
+#[ignore = "needs LAST_RELEASE_BIN; see docs/contributing/testing.md"]
 async fn the_last_release_writes_the_recorded_pods() {
     let scene = Scene::newest().await;
     let _daemon = last_release(&scene, &[]);
@@ -149,7 +149,7 @@ fn last_release(scene: &Scene, flags: &[&str]) -> Daemon {
 }
 
 #[tokio::test]
-#[ignore = "needs LAST_RELEASE_BIN; see docs/testing.md"]
+#[ignore = "needs LAST_RELEASE_BIN; see docs/contributing/testing.md"]
 async fn a_failover_to_the_last_release_and_back_loses_no_write() {
     const ELECT: &[&str] = &["--leader-elect"];
     let scene = Scene::new().await;

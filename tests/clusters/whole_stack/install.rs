@@ -6,7 +6,7 @@ use super::{
     outages::{SHARED, exchange, gated_pair},
     stack::{DAEMON, Stack, host, succeed},
 };
-use crate::{scene::*, support::vcluster::setting};
+use crate::{manual::commands, scene::*, support::vcluster::setting};
 
 const VCLUSTERS_CHART: &str = "vcluster --repo https://charts.loft.sh";
 
@@ -34,17 +34,13 @@ async fn assert_started_with_the_plugin(stack: &Stack) -> Value {
 #[tokio::test]
 #[ignore = "needs root, VCLUSTER_BIN and VCLUSTER_CHART; run tests/stack/run.sh"]
 async fn the_commands_of_the_readme_install_it() {
-    let (_, section) = include_str!("../../../README.md").split_once("## Install").unwrap();
-    let block = section.split("```").nth(1).unwrap().trim_start_matches("sh\n").replace("\\\n", "");
-    let [get_the_program, install, hand_over] = block.lines().collect::<Vec<_>>()[..] else {
-        panic!("{block}")
-    };
+    let [get_the_program, install, hand_over] = &commands("README.md", "Install")[..] else { panic!() };
     // tests/install.sh does that.
     assert_eq!(get_the_program, "cargo install --locked --path .");
 
     let stack = Stack::install("team", "").await;
     let pair = gated_pair(&stack).await;
-    let notes = type_in(&format!("{install} --set 'hostConditions={{{SHARED}}}'")).await;
+    let notes = type_in(&format!("{install} --set logFormat=json --set 'hostConditions={{{SHARED}}}'")).await;
     let words = |line: &str| crate::status::words(line).remove(0);
     // A chart from source has the version 0.0.1.
     let expected = words(hand_over).replace("0.36.1", "0.0.1");
@@ -70,7 +66,35 @@ async fn the_commands_of_the_readme_install_it() {
     .await;
     stack.set_replicas(VCLUSTER, 1).await;
     exchange(&pair).await;
+    stack.wait_for_rollout().await;
+    the_story_goes_on_in_vclusters_log(&stack, &pair).await;
+
+    for line in commands("docs/tasks.md", "Uninstall") {
+        type_in(&line.replace("vcluster.json", &stack.file("vcluster.json"))).await;
+    }
+    assert!(succeed(&under_test(), &["list", "-n", "team"]).await.contains("not-adopted"));
     stack.uninstall().await;
+}
+
+async fn the_story_goes_on_in_vclusters_log(stack: &Stack, Pair { v, .. }: &Pair) {
+    let (logs, jq) = crate::story::documented_query(&v.id());
+    let has = async |field: &str, value: &str| {
+        let story = type_in(&format!("{logs} | {jq}")).await;
+        story.lines().any(|line| line.parse::<Value>().unwrap()[field] == value)
+    };
+    stack.led_by(DAEMON).await;
+    v.set("tenant", GATE, "True").await;
+    eventually("the daemon's line", async || has("event", "ready").await).await;
+
+    stack.scale_daemon(0).await;
+    stack.led_by("_fallback_").await;
+    type_in(&commands("docs/troubleshooting.md", "A rollout was slow")[0]).await;
+    eventually("the level", async || type_in(&logs).await.contains("the Lease sets the log level")).await;
+    v.set("tenant", GATE, "False").await;
+    eventually("the fallback's lines", async || {
+        has("event", "not_ready").await && has("level", "DEBUG").await
+    })
+    .await;
 }
 
 #[tokio::test]
@@ -121,9 +145,7 @@ async fn the_umbrella_example_installs_both_in_one_command() {
         let values = json!({"vcluster": lab, "pod-status-syncer": {"hostConditions": [SHARED]}});
         fs::write(format!("{directory}/lab.json"), values.to_string()).unwrap();
 
-        let manual = include_str!("../../../docs/install.md");
-        let documented =
-            manual.lines().find(|line| line.starts_with("helm install demo examples/umbrella")).unwrap();
+        let documented = commands("docs/install.md", "GitOps").remove(0);
         type_in(&format!("cd '{directory}' && {documented} -f lab.json")).await;
     };
     let stack = Stack::install_by("team", install).await;

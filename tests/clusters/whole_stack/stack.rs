@@ -221,9 +221,14 @@ impl Stack {
         within(120 * SECOND, holder, async || self.holder().await.contains(holder).then_some(())).await;
     }
 
+    /// A path that goes with this stack.
+    pub fn file(&self, name: &str) -> String {
+        self.directory.path().join(name).display().to_string()
+    }
+
     /// In the virtual cluster.
     pub async fn kubectl(&self, args: &[&str]) -> String {
-        let kubeconfig = self.directory.path().join("kubeconfig").display().to_string();
+        let kubeconfig = self.file("kubeconfig");
         succeed("kubectl", &[&["--kubeconfig", &kubeconfig], args].concat()).await
     }
 

@@ -69,7 +69,7 @@ async fn upgrade(namespace: &str, values: &str, chart_first: bool) {
 }
 
 #[tokio::test]
-#[ignore = "also needs LAST_RELEASE_BIN and LAST_RELEASE_CHART; see docs/testing.md"]
+#[ignore = "also needs LAST_RELEASE_BIN and LAST_RELEASE_CHART; see docs/contributing/testing.md"]
 async fn the_last_release_upgrades_in_either_order() {
     install_crd().await;
     upgrade("chart-first", "statusResource.enabled=true", true).await;

@@ -7,6 +7,7 @@ use std::{
 
 use super::Settled;
 use crate::sync::{
+    health::story::Story,
     plan::{ClaimNames, History, Pair},
     pod::{Digest, Packed, PerSide, Pod, PodId, Side},
     watch::PodWatch,
@@ -109,6 +110,7 @@ pub struct Record {
     pub(super) scheduling: Option<(bool, bool)>,
     pub claims: ClaimNames,
     pub history: History,
+    pub story: Story,
     pub over_limits: bool,
     pub(super) settled: Option<Settled>,
     metadata: PerSide<Option<Digest>>,
@@ -141,6 +143,7 @@ impl Record {
             scheduling: None,
             claims: ClaimNames::new(),
             history: History::default(),
+            story: Story::default(),
             over_limits: false,
             settled: None,
             metadata: PerSide::default(),

@@ -1,0 +1,170 @@
+//! What `status` says of one pod. The JSON and YAML shapes here are a public interface.
+
+use std::io;
+
+use k8s_openapi::api::core::v1::Event;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    cli::{
+        output::table,
+        snapshot::{Found, Pairing},
+    },
+    client::{Cluster, Collection},
+    controller::task::Clusters,
+    sync::{
+        health::explain,
+        plan::{Owner, Pair, Rules, Subject},
+        pod::{Pod, PodId, Side},
+        text::printable,
+    },
+};
+
+/// The reasons of the Events in which vcluster says why it could not make a host pod.
+const VCLUSTERS_REASONS: [&str; 2] = ["SyncError", "SyncWarning"];
+
+/// Without an Event's times, which a tenant can make undecodable.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct PodEvent {
+    metadata: EventMetadata,
+    reason: String,
+    message: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct EventMetadata {
+    resource_version: String,
+}
+
+async fn why_no_host_pod(virtual_cluster: &Cluster, pod: &PodId) -> String {
+    let events =
+        Collection::inside::<Event>(&pod.namespace).fields(format!("involvedObject.uid={}", pod.uid));
+    let said = match virtual_cluster.items::<PodEvent>(&events).await {
+        Ok(mut events) => {
+            events.retain(|event| VCLUSTERS_REASONS.contains(&event.reason.as_str()));
+            match events.iter().max_by_key(|event| event.metadata.resource_version.parse::<u64>().ok()) {
+                Some(latest) => {
+                    format!("its last Event from vcluster: {}: {}", latest.reason, printable(&latest.message))
+                }
+                None => "it has no Event from vcluster, so see vcluster's log".to_owned(),
+            }
+        }
+        Err(error) => format!("its Events cannot be read: {error}"),
+    };
+    format!("no host pod belongs to this pod; {said}")
+}
+
+#[derive(Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct PodView {
+    pod: String,
+    host_pod: Option<String>,
+    ready: bool,
+    /// Why the pod is not Ready.
+    reason: Option<String>,
+    pub in_sync: bool,
+    /// Why the latest edit of the pod has not taken effect.
+    unobserved_edit: Option<String>,
+    drifted_fields: Vec<String>,
+    conditions: Vec<ConditionView>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct ConditionView {
+    r#type: String,
+    owner: Owner,
+    r#virtual: Option<String>,
+    host: Option<String>,
+    readiness_gate: bool,
+    in_sync: bool,
+}
+
+impl PodView {
+    /// `mismatch` says why the two clusters may have nothing to do with each other.
+    pub async fn of(found: &Found, clusters: &Clusters, mismatch: Option<String>) -> Self {
+        let (in_sync, mut reason) = match &found.pairing {
+            Pairing::Pair(pair, differing) => {
+                return Self::of_pair(pair, differing, clusters.config.rules.as_ref());
+            }
+            Pairing::HostPodMissing => {
+                (false, why_no_host_pod(&clusters.api[Side::Virtual], &found.key).await)
+            }
+            Pairing::Unpaired { by_design, reason } => (*by_design, reason.clone()),
+        };
+        if let (Some(hint), false) = (mismatch, in_sync) {
+            reason += &format!("; {hint}");
+        }
+        let host_pod = found.pods[Side::Host].as_ref().map(|host_pod| host_pod.id.to_string());
+        Self {
+            pod: printable(&found.key.to_string()),
+            host_pod,
+            reason: Some(reason),
+            in_sync,
+            ..Self::default()
+        }
+    }
+
+    fn of_pair(pair: &Pair, differing: &[Subject], rules: Option<&Rules>) -> Self {
+        let (v, h) = (&pair.virtual_pod, &pair.host_pod);
+        let condition = |(type_, owner): (&str, Owner)| {
+            let status =
+                |pod: &Pod| pod.status.condition(type_).map(|condition| printable(&condition.status));
+            ConditionView {
+                r#type: printable(type_),
+                owner: pair.shown_owner(type_, owner),
+                r#virtual: status(v),
+                host: status(h),
+                readiness_gate: v.has_gate(type_) || h.has_gate(type_),
+                in_sync: !differing.contains(&Subject::Condition(type_.to_owned())),
+            }
+        };
+        let ready = explain::is_ready(pair);
+        Self {
+            pod: v.id.to_string(),
+            host_pod: Some(h.id.to_string()),
+            ready,
+            reason: (!ready).then(|| explain::why_not_ready(pair, rules)),
+            in_sync: differing.is_empty(),
+            unobserved_edit: pair
+                .why_edit_is_unobserved()
+                .map(|why| format!("generation {} {why}", v.generation)),
+            drifted_fields: differing.iter().map(Subject::to_string).collect(),
+            conditions: pair.owners(rules).into_iter().map(condition).collect(),
+        }
+    }
+
+    pub fn tables(&self) -> io::Result<String> {
+        let cell = |text: &Option<String>| text.clone().unwrap_or_else(|| "<none>".to_owned());
+        let yes = |yes: bool| if yes { "yes" } else { "no" }.to_owned();
+        let head = [self.pod.clone(), cell(&self.host_pod), yes(self.ready), yes(self.in_sync)];
+        let mut text = table(["POD", "HOST-POD", "READY", "IN-SYNC"], [head])?;
+        if !self.conditions.is_empty() {
+            let rows = self.conditions.iter().map(|c| {
+                let owner = <&str>::from(c.owner).to_owned();
+                [
+                    c.r#type.clone(),
+                    owner,
+                    cell(&c.r#virtual),
+                    cell(&c.host),
+                    yes(c.readiness_gate),
+                    yes(c.in_sync),
+                ]
+            });
+            text +=
+                &format!("\n{}", table(["CONDITION", "OWNER", "VIRTUAL", "HOST", "GATE", "IN-SYNC"], rows)?);
+        }
+        if let Some(reason) = &self.reason {
+            text += &format!("\nNot Ready: {reason}\n");
+        }
+        if let Some(edit) = &self.unobserved_edit {
+            text += &format!("\nEdit: {edit}\n");
+        }
+        if !self.drifted_fields.is_empty() {
+            text += &format!("\nDrifted: {}\n", self.drifted_fields.join(", "));
+        }
+        Ok(text)
+    }
+}
