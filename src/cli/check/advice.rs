@@ -44,7 +44,9 @@ impl Census {
         if skipped > 0 {
             findings.push(Finding::unchecked(format!("{skipped} pods are too large, or cannot be decoded")));
         }
-        if findings.is_empty() {
+        if findings.is_empty() && self.types.is_empty() {
+            findings.push(Finding::ok("no pod has a condition yet"));
+        } else if findings.is_empty() {
             findings.push(Finding::ok(format!("the rules suit all {} condition types", self.types.len())));
         }
         (findings, advised)

@@ -12,7 +12,10 @@ use super::{
     values::HelmValues,
 };
 use crate::{
-    cli::{environment::CommaList, lookup::WorkloadObject},
+    cli::{
+        environment::CommaList,
+        lookup::{Daemon, WorkloadObject},
+    },
     client::{Collection, optional},
     controller::parse,
     sync::{Verb, text::printable},
@@ -119,11 +122,11 @@ impl Target<'_> {
         let mut daemons_secrets = BTreeSet::new();
         if let Some(daemon) = self.daemon {
             is_proven |= has_pulled(&daemon.pods(self.host).await?, &image)?;
-            if let Some(policy) = daemon.container().and_then(|container| container.image_pull_policy.clone())
-            {
-                values.plugin.image_pull_policy = policy;
-            }
             daemons_secrets = self.pull_secrets_of(&daemon.workload).await?;
+        }
+        let like = self.daemon.and_then(Daemon::container).or(workload.plugin());
+        if let Some(policy) = like.and_then(|container| container.image_pull_policy.clone()) {
+            values.plugin.image_pull_policy = policy;
         }
         if !is_proven {
             values.warnings.push(format!(
