@@ -82,6 +82,13 @@ impl PluginKeys {
         Self::parse(&std::env::var_os("PLUGIN_CONFIG").unwrap_or_default().to_string_lossy())
     }
 
+    pub fn differ_only_in_rules(&self, other: &Self) -> bool {
+        let settings = |keys: &Self| {
+            (Config { rules: None, ..keys.config.clone() }, keys.logs, keys.admin_port, keys.memory_limit)
+        };
+        settings(self) == settings(other)
+    }
+
     /// Starts the log of a process in vcluster's container, and returns the count of dropped lines.
     pub fn start_log(&self) -> ErrorCounter {
         if let Ok(name) = std::env::var("VCLUSTER_NAME") {

@@ -45,10 +45,11 @@ impl Default for Flapping {
 }
 
 impl Flapping {
-    /// Whether to log a line about this pod. A line about its end passes the pod's own limit, so that each story has one.
-    pub fn admits(&mut self, pod: &PodId, host_pod: Option<&PodId>, is_end: bool, now: Instant) -> bool {
+    /// Whether to log a line about this pod. A rare line, such as that of its end, passes the pod's own limit.
+    pub fn admits(&mut self, pod: &PodId, host_pod: Option<&PodId>, is_rare: bool, now: Instant) -> bool {
         let allowance = self.pods.get_or_insert_mut(Digest::of(&pod.uid), Allowance::default);
-        if (is_end || allowance.bucket.next(EACH_POD, now) <= now) && self.all_pods.next(ALL_PODS, now) <= now
+        if (is_rare || allowance.bucket.next(EACH_POD, now) <= now)
+            && self.all_pods.next(ALL_PODS, now) <= now
         {
             allowance.bucket.take(EACH_POD, now);
             self.all_pods.take(ALL_PODS, now);

@@ -4,7 +4,11 @@ use std::time::Duration;
 
 use tracing::{info, warn};
 
-use super::{Reporter, about_pod, repeats::Repeats, story_log::condition_status};
+use super::{
+    Reporter, about_pod,
+    repeats::Repeats,
+    story_log::{StoryLog, condition_status},
+};
 use crate::sync::{
     ApiError,
     engine::{PodReport, Write, cache::Skip},
@@ -33,7 +37,7 @@ impl Reporter<'_> {
             PodReport::Reached { key, host_pod, milestone } => {
                 self.stories.reached(key, host_pod.as_ref(), milestone)
             }
-            PodReport::WouldWrite(write) => would_write(write),
+            PodReport::WouldWrite(write) => would_write(write, &self.stories),
             PodReport::WriteRejected { side, key, host_pod, error, lasting: true } => {
                 write_failed(*side, key, host_pod.as_ref(), error, repeats);
             }
@@ -78,7 +82,9 @@ impl Reporter<'_> {
             ),
             PodReport::ConditionsRefused { key, host_pod, refusals } => {
                 for refusal in refusals {
-                    refused(key, host_pod, refusal);
+                    if self.stories.admits(key, Some(host_pod), true) {
+                        refused(key, host_pod, refusal);
+                    }
                 }
             }
             PodReport::Untraced { key, host_pod, type_ } => {
@@ -126,7 +132,7 @@ impl Reporter<'_> {
         let owners = std::cell::LazyCell::new(|| pair.owners(self.rules.borrow().as_ref()));
         let removed = conditions(update).filter(|type_| update.wanted.condition(type_).is_none());
         for type_ in removed.filter(|type_| owners.get(type_) == Some(&Owner::Leaked)) {
-            condition_line(side, pair, update, type_, "removed a leaked host condition");
+            condition_line(&self.stories, side, pair, update, type_, "removed a leaked host condition");
         }
     }
 }
@@ -165,7 +171,10 @@ fn conditions(update: &Update) -> impl Iterator<Item = &str> {
     update.conditions().take(LINES_PER_WRITE)
 }
 
-fn condition_line(side: Side, pair: &Pair, update: &Update, type_: &str, message: &str) {
+fn condition_line(stories: &StoryLog, side: Side, pair: &Pair, update: &Update, type_: &str, message: &str) {
+    if !stories.admits(&pair.virtual_pod.id, Some(&pair.host_pod.id), false) {
+        return;
+    }
     about_pod!(
         info,
         pair.virtual_pod.id,
@@ -178,15 +187,15 @@ fn condition_line(side: Side, pair: &Pair, update: &Update, type_: &str, message
     );
 }
 
-fn would_write(write: &Write) {
+fn would_write(write: &Write, stories: &StoryLog) {
     let Write { side, key, work, update, .. } = write;
     if *side == Side::Host
         && let Some(pair) = work.pair()
     {
         for type_ in conditions(update) {
-            condition_line(*side, pair, update, type_, "would write a condition");
+            condition_line(stories, *side, pair, update, type_, "would write a condition");
         }
-    } else if !update.subjects.is_empty() {
+    } else if !update.subjects.is_empty() && stories.admits(key, write.host_pod(), false) {
         about_pod!(
             info,
             key,

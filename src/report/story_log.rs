@@ -41,14 +41,14 @@ pub struct StoryLog(Mutex<Flapping>);
 
 impl StoryLog {
     /// Whoever has raised the level to `debug` wants every line.
-    fn admits(&self, pod: &PodId, host_pod: Option<&PodId>, is_end: bool) -> bool {
+    pub fn admits(&self, pod: &PodId, host_pod: Option<&PodId>, is_rare: bool) -> bool {
         enabled!(Level::DEBUG)
-            || (enabled!(Level::INFO) && self.0.lock().admits(pod, host_pod, is_end, Instant::now()))
+            || (enabled!(Level::INFO) && self.0.lock().admits(pod, host_pod, is_rare, Instant::now()))
     }
 
     pub fn reached(&self, pod: &PodId, host_pod: Option<&PodId>, milestone: &Milestone) {
-        let is_end = matches!(milestone, Milestone::Disrupted { .. } | Milestone::Finished { .. });
-        if !self.admits(pod, host_pod, is_end) {
+        let is_rare = matches!(milestone, Milestone::Disrupted { .. } | Milestone::Finished { .. });
+        if !self.admits(pod, host_pod, is_rare) {
             return;
         }
         match milestone {

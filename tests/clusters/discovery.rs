@@ -17,7 +17,7 @@ pub fn workload(name: &str, labels: Value, pod: Value) -> Value {
 /// `plugin` has the arguments of the plugin's init container.
 pub fn vcluster_workload(name: &str, plugin: Option<&[&str]>) -> Value {
     let init = plugin
-        .map(|args| json!([{"name": "pod-status-syncer", "image": "pod-status-syncer:0.2.0", "args": args}]));
+        .map(|args| json!([{"name": "pod-status-syncer", "image": "pod-status-syncer:0.3.0", "args": args}]));
     let pod = json!({"serviceAccountName": "vc-demo", "nodeName": "n1", "initContainers": init,
         "containers": [{"name": "syncer", "image": "registry.example.com:5000/vcluster:0.36.1"}]});
     workload(name, json!({"app": "vcluster", "release": name}), pod)

@@ -22,7 +22,7 @@ async fn add(
     if let Some((holder, age)) = lease {
         let [acquired, renewed] =
             [600, age].map(|age| format!("{:.6}", Timestamp::now() - SignedDuration::from_secs(age)));
-        let record = json!({"pod-status-syncer.dev/record": r#"{"version": "0.3.0"}"#});
+        let record = json!({"pod-status-syncer.dev/record": r#"{"version": "0.4.0"}"#});
         let spec = json!({"holderIdentity": holder, "leaseDurationSeconds": 15, "acquireTime": acquired, "renewTime": renewed});
         put(
             &site,
@@ -86,12 +86,12 @@ async fn it_tells_each_state_from_the_host_alone_in_a_fixed_number_of_requests()
     let expected = [
         "NAMESPACE NAME HAND-OVER STATE WRITER SINCE WRITER-VERSION PLUGIN-VERSION",
         "a-stock demo none not-adopted vcluster <none> <none> <none>",
-        "b-daemon demo plugin syncing daemon/s-1 10m 0.3.0 0.2.0",
-        "c-fallback demo with-fallback fallback fallback/demo-0 10m 0.3.0 0.2.0",
-        "d-rolling demo partial rolling-out <none> <none> <none> 0.2.0",
-        "e-asleep demo with-fallback scaled-to-zero <none> <none> <none> 0.2.0",
-        "f-down demo with-fallback frozen <none> 5m <none> 0.2.0",
-        "g-restored demo with-fallback frozen <none> <none> <none> 0.2.0",
+        "b-daemon demo plugin syncing daemon/s-1 10m 0.4.0 0.3.0",
+        "c-fallback demo with-fallback fallback fallback/demo-0 10m 0.4.0 0.3.0",
+        "d-rolling demo partial rolling-out <none> <none> <none> 0.3.0",
+        "e-asleep demo with-fallback scaled-to-zero <none> <none> <none> 0.3.0",
+        "f-down demo with-fallback frozen <none> 5m <none> 0.3.0",
+        "g-restored demo with-fallback frozen <none> <none> <none> 0.3.0",
         "",
         "f-down/demo is frozen: vcluster has no pod that is Ready. Run: pod-status-syncer check -n f-down",
         "",
@@ -112,6 +112,6 @@ async fn it_tells_each_state_from_the_host_alone_in_a_fixed_number_of_requests()
     let mut row = serde_saphyr::from_str::<Value>(&one.stdout).unwrap()["vclusters"][0].take();
     assert!(text(&row["since"].take()).parse::<Timestamp>().is_ok());
     let expected = json!({"namespace": "team-193", "name": "demo", "handover": "with-fallback", "state": "syncing", "writer": "daemon/s", "since": null,
-        "writerVersion": "0.3.0", "pluginVersion": "0.2.0", "cause": null});
+        "writerVersion": "0.4.0", "pluginVersion": "0.3.0", "cause": null});
     assert_eq!((one.code, row), (0, expected));
 }

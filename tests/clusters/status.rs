@@ -177,6 +177,9 @@ async fn a_dead_plugin_exits_1_and_a_probe_that_fails_for_a_moment_does_not() {
     let Output { code, stdout, .. } = scene.run("status", &["-o", "json"]).await;
     let report: Value = serde_json::from_str(&stdout).unwrap();
     assert_eq!(json!([code, report["inSync"], report["pluginDead"]]), json!([1, true, true]));
+    let Pair { v, .. } = scene.custom_pair(&virtual_pod("web"), |_| {}).await;
+    let Output { code, stdout, .. } = scene.run("status", &[&v.id()]).await;
+    assert!(code == 1 && stdout.contains("plugin has died"), "{stdout}");
 
     let failures = std::sync::Mutex::new(0..3);
     scene.virt_proxy.inject(move |request| {

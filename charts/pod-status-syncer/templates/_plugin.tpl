@@ -4,6 +4,7 @@ because `helm upgrade --reuse-values` would keep the old value of a key that is 
 */}}
 {{- define "syncer.fallback" -}}
 {{- $v := .Values -}}
+{{- $fallback := default dict $v.fallback -}}
 {{- $config := dict
   "refreshInterval" $v.refreshInterval
   "workers" (int $v.workers)
@@ -11,12 +12,12 @@ because `helm upgrade --reuse-values` would keep the old value of a key that is 
   "hostBurst" (int $v.hostBurst)
   "logLevel" $v.logLevel
   "logFormat" $v.logFormat
-  "adminPort" (default "" (int $v.fallback.adminPort))
-  "resources" (dict "limits" (dict "memory" (default "" $v.fallback.memoryLimit)))
+  "adminPort" (default "" (int $fallback.adminPort))
+  "resources" (dict "limits" (dict "memory" (default "" $fallback.memoryLimit)))
   "controlPlane" (dict "selector" $v.controlPlane.selector)
   "statusResource" (dict "enabled" $v.statusResource.enabled "name" (include "syncer.statusResource" .))
 -}}
-{{- dict "enabled" $v.fallback.enabled "config" $config | toJson -}}
+{{- dict "enabled" (dig "enabled" true $fallback) "config" $config | toJson -}}
 {{- end -}}
 
 {{/*

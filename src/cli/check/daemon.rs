@@ -47,7 +47,7 @@ fn trouble(pod: &Pod) -> Option<String> {
 pub async fn pods(host: &Cluster, daemon: &Readable<Option<Daemon>>) -> Checked {
     let Some(daemon) = daemon.as_ref()? else { return Ok(Vec::new()) };
     let mut findings = Vec::new();
-    for pod in daemon.pods(host).await.map_err(|error| error.to_string())? {
+    for pod in daemon.workload.pods(host).await.map_err(|error| error.to_string())? {
         let Some(trouble) = trouble(&pod) else { continue };
         let (namespace, name) = (daemon.workload.namespace(), pod.metadata.name.unwrap_or_default());
         findings.push(Finding::attention(

@@ -105,7 +105,9 @@ impl Check {
         report.add("daemon", Ok(daemon::skew(&installation, &daemon)));
         report.add("plugin", setup::plugin(&installation, &daemon, &rules_in_force));
         report.add("plugin", rollout);
-        if let (Ok(daemon), true) = (&daemon, report.calls_for_new_values(&installation)) {
+        let are_values_outdated = report.calls_for_new_values(&installation)
+            || setup::lacks_settings_of_chart(&installation, &daemon);
+        if let (Ok(daemon), true) = (&daemon, are_values_outdated) {
             let target = Target { host: &host, installation: &installation, daemon: daemon.as_ref() };
             report.add("hand-over", self.try_hand_over(&target).await);
             let command = target.command(&self.common, &self.image);

@@ -7,7 +7,8 @@ use crate::{
     cli::lookup::{handovers, is_sole_writer},
     client::Cluster,
     leadership::{Handover, PLUGIN_NAME, command_to_remove_rules},
-    sync::{Scope, plan::Rules, text::printable},
+    plugin::PluginKeys,
+    sync::{Scope, plan::Rules, pod::Json, text::printable},
 };
 
 /// Minor versions of 0.x, as in docs/reference/support.md.
@@ -110,7 +111,11 @@ pub fn plugin(
             "correct it in vcluster's values",
         ),
         (Handover::WithFallback, _) if configured.as_ref() == Some(rules_in_force.as_ref()?) => {
-            Finding::ok("the plugin's values are current, and the fallback is on")
+            Finding::ok(if lacks_settings_of_chart(installation, daemon) {
+                "the fallback is on and has the rules, though not all of the chart's other settings"
+            } else {
+                "the plugin's values are current, and the fallback is on"
+            })
         }
         _ => Finding::attention(
             "the plugin's config has other rules than the daemon, and the daemon's stay in force even after an uninstall",
@@ -121,6 +126,12 @@ pub fn plugin(
         ),
     };
     Ok(vec![finding])
+}
+
+pub fn lacks_settings_of_chart(installation: &Installation, daemon: &Readable<Option<Daemon>>) -> bool {
+    let (Ok(Some(daemon)), Ok(Some(keys))) = (daemon, installation.plugin_keys()) else { return false };
+    let Ok(Some(chart)) = daemon.fallback_settings() else { return false };
+    chart.enabled && !keys.differ_only_in_rules(&PluginKeys::parse(Json::of(&chart.config).text()))
 }
 
 /// Has a finding only while a rollout is under way.

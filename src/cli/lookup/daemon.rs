@@ -3,18 +3,29 @@
 use clap::{Args, Command, FromArgMatches};
 use k8s_openapi::api::{
     apps::v1::Deployment,
-    core::v1::{Container, Pod, PodSpec},
+    core::v1::{Container, PodSpec},
     rbac::v1::RoleBinding,
 };
-use kube::core::Selector;
+use serde::Deserialize;
+use serde_json::{Map, Value};
 
 use super::{Installation, Readable, WorkloadObject};
 use crate::{
     cli::{environment::variable, run::Run},
     client::{Cluster, Collection, chart_release},
     controller::parse,
-    sync::{ApiError, plan::Rules, pod::MANAGED_BY, text::printable},
+    sync::{ApiError, plan::Rules, text::printable},
 };
+
+/// The annotation on the chart's Deployment that holds [`FallbackSettings`].
+const FALLBACK_SETTINGS: &str = "pod-status-syncer.dev/fallback";
+
+#[derive(Deserialize)]
+pub struct FallbackSettings {
+    pub enabled: bool,
+    /// The keys of the plugin's `config`, but for the rules.
+    pub config: Map<String, Value>,
+}
 
 pub struct Daemon {
     pub workload: WorkloadObject,
@@ -71,15 +82,15 @@ impl Daemon {
         self.container()?.image.as_deref()
     }
 
-    /// Of all its ReplicaSets.
-    pub async fn pods(&self, host: &Cluster) -> Result<Vec<Pod>, ApiError> {
-        let Ok(selector) = Selector::try_from(self.workload.spec.selector.clone()) else {
-            return Ok(Vec::new());
+    /// `None` for a daemon that no chart of this release has made.
+    pub fn fallback_settings(&self) -> Readable<Option<FallbackSettings>> {
+        let annotations = self.workload.metadata.annotations.as_ref();
+        let Some(json) = annotations.and_then(|annotations| annotations.get(FALLBACK_SETTINGS)) else {
+            return Ok(None);
         };
-        // Tenants' pods keep their labels, and must not pass for the daemon's.
-        let pods =
-            Collection::inside::<Pod>(self.workload.namespace()).labels(format!("{selector},!{MANAGED_BY}"));
-        host.items(&pods).await
+        serde_json::from_str(json).map_err(|_| {
+            format!("the annotation {FALLBACK_SETTINGS} on the daemon's Deployment is damaged; upgrade its release")
+        })
     }
 
     /// A daemon that does harm comes first, and then one that may.
@@ -161,7 +172,7 @@ fn parse_flags(pod: &PodSpec) -> Readable<Run> {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::{Value, json};
+    use serde_json::json;
 
     use super::*;
 

@@ -9,7 +9,7 @@ use k8s_openapi::{
     },
     apimachinery::pkg::apis::meta::v1::{LabelSelector, ObjectMeta},
 };
-use kube::core::PartialObjectMeta;
+use kube::core::{PartialObjectMeta, Selector};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
@@ -69,6 +69,14 @@ impl WorkloadObject {
         all.extend(more);
         all.retain(|workload| parse::vcluster_name(workload.release()).is_ok());
         Ok(all)
+    }
+
+    /// Of any of its revisions.
+    pub async fn pods(&self, host: &Cluster) -> Result<Vec<Pod>, ApiError> {
+        let Ok(selector) = Selector::try_from(self.spec.selector.clone()) else { return Ok(Vec::new()) };
+        // Tenants' pods keep their labels, and must not pass for the workload's.
+        host.items(&Collection::inside::<Pod>(self.namespace()).labels(format!("{selector},!{MANAGED_BY}")))
+            .await
     }
 
     pub fn release(&self) -> &str {

@@ -1,8 +1,7 @@
 //! Fits the plugin's values to one vcluster. An init container that cannot start takes the tenant's whole API down,
 //! so whatever would keep ours from starting is an error here.
 
-use serde::Deserialize;
-use serde_json::{Map, Value};
+use serde_json::Value;
 
 use super::{image::ImageFlags, values::HelmValues};
 use crate::{
@@ -15,8 +14,6 @@ use crate::{
     sync::ApiError,
 };
 
-/// The annotation on the chart's Deployment that holds [`FallbackSettings`].
-const FALLBACK_SETTINGS: &str = "pod-status-syncer.dev/fallback";
 /// Before this release, vcluster crashes on a plugin that registers the probe.
 const FIRST_WITH_PROBE: (u32, u32) = (0, 21);
 
@@ -55,12 +52,6 @@ impl From<LookupError> for FitError {
     fn from((LookupError::Retryable(cause) | LookupError::Fatal(cause)): LookupError) -> Self {
         Self::Failed(cause)
     }
-}
-
-#[derive(Deserialize)]
-struct FallbackSettings {
-    enabled: bool,
-    config: Map<String, Value>,
 }
 
 pub struct Target<'a> {
@@ -118,17 +109,6 @@ impl Target<'_> {
         Ok(())
     }
 
-    /// `None` without a release of the chart that has them.
-    fn fallback_settings(&self) -> Result<Option<FallbackSettings>, String> {
-        let annotations = self.daemon.and_then(|daemon| daemon.workload.metadata.annotations.as_ref());
-        let Some(json) = annotations.and_then(|annotations| annotations.get(FALLBACK_SETTINGS)) else {
-            return Ok(None);
-        };
-        serde_json::from_str(json).map_err(|_| {
-            format!("the annotation {FALLBACK_SETTINGS} on the daemon's Deployment is damaged; upgrade its release")
-        })
-    }
-
     async fn fit_fallback(&self, values: &mut HelmValues, flags: &RuleFlags) -> Result<(), FitError> {
         let (plugin, vcluster_values) = (&mut values.plugin, self.values()?);
         if let Some(Value::Object(config)) =
@@ -136,7 +116,7 @@ impl Target<'_> {
         {
             plugin.config.clone_from(config);
         }
-        let settings = self.fallback_settings()?;
+        let settings = self.daemon.map(Daemon::fallback_settings).transpose()?.flatten();
         let has_fallback = settings.as_ref().is_none_or(|settings| settings.enabled);
         plugin.config.extend(settings.map(|settings| settings.config).unwrap_or_default());
 
@@ -155,7 +135,7 @@ impl Target<'_> {
         };
         plugin.set_rules(&flags.over(rules));
         if !has_fallback {
-            return Ok(());
+            return self.require_writing_daemon();
         }
         let keys = plugin.keys();
         if keys.config.rules.is_none() {
@@ -171,6 +151,20 @@ impl Target<'_> {
             None
         });
         self.require_lease_rights().await
+    }
+
+    fn require_writing_daemon(&self) -> Result<(), FitError> {
+        let can_write = |daemon: &Daemon| {
+            daemon.workload.status.ready_replicas > 0
+                && !daemon.flags.as_ref().is_ok_and(|flags| flags.config.dry_run)
+        };
+        if self.daemon.is_some_and(can_write) {
+            return Ok(());
+        }
+        Err(FitError::unfit(
+            "the fallback is off, and the daemon has no Ready pod or is a dry run, so nothing would write pod status",
+            "set fallback.enabled=true, or have the daemon write",
+        ))
     }
 
     async fn require_lease_rights(&self) -> Result<(), FitError> {

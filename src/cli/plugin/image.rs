@@ -14,7 +14,7 @@ use super::{
 use crate::{
     cli::{
         environment::CommaList,
-        lookup::{Daemon, WorkloadObject},
+        lookup::{Daemon, ImageVersion, WorkloadObject},
     },
     client::{Collection, optional},
     controller::parse,
@@ -22,6 +22,8 @@ use crate::{
 };
 
 const CANNOT_PULL: [&str; 4] = ["ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName"];
+/// A stop, a bad flag, and a kill for memory. An image for another architecture gives none of these.
+const ENDS_OF_A_STARTED_PROGRAM: [i32; 3] = [0, 2, 137];
 
 #[derive(Args)]
 pub struct ImageFlags {
@@ -65,9 +67,33 @@ fn below_registry<'a>(image: &'a str, registry: &str) -> Result<&'a str, FitErro
     ))
 }
 
-/// Whether one of these pods has pulled the image. One that has failed to is an error.
-fn has_pulled(pods: &[Pod], image: &str) -> Result<bool, FitError> {
-    let mut has_pulled = false;
+/// The values that this release prints would keep an older plugin from starting, or from reading its config.
+fn require_this_release(image: &str) -> Result<(), FitError> {
+    match ImageVersion::of(image).and_then(|version| version.tag).map(|tag| tag.trim_start_matches('v')) {
+        Some(old @ ("0.1.0" | "0.2.0")) => Err(FitError::unfit(
+            format!(
+                "the image is of {old}, and these values are for a plugin of {}",
+                env!("CARGO_PKG_VERSION")
+            ),
+            "upgrade the chart's image first, or give --image",
+        )),
+        _ => Ok(()),
+    }
+}
+
+/// Whether one of the daemon's pods runs the image. It is an error if one cannot pull it, or none can start it.
+fn is_run_by(pods: &[Pod], image: &str) -> Result<bool, FitError> {
+    let (mut is_running, mut failure) = (false, None);
+    let unfit = |pod: &Pod, verb: &str, why: &str| {
+        let pod = pod.metadata.name.as_deref().unwrap_or_default();
+        FitError::unfit(
+            format!(
+                "the daemon's pod {pod} cannot {verb} {} ({why}), and vcluster's could not either",
+                printable(image)
+            ),
+            "correct the chart's image or imagePullSecrets",
+        )
+    };
     for pod in pods {
         let (Some(spec), Some(status)) = (&pod.spec, &pod.status) else { continue };
         for container in status.container_statuses.iter().flatten() {
@@ -78,26 +104,33 @@ fn has_pulled(pods: &[Pod], image: &str) -> Result<bool, FitError> {
             {
                 continue;
             }
-            let waiting =
-                container.state.as_ref().and_then(|state| state.waiting.as_ref()?.reason.as_deref());
-            if let Some(reason) = waiting.filter(|reason| CANNOT_PULL.contains(reason)) {
-                let pod = pod.metadata.name.as_deref().unwrap_or_default();
-                return Err(FitError::unfit(
-                    format!(
-                        "the daemon's pod {pod} cannot pull {} ({reason}), and vcluster's could not either",
-                        printable(image)
-                    ),
-                    "correct the chart's image or imagePullSecrets",
-                ));
+            let [state, last_state] =
+                [&container.state, &container.last_state].map(|state| state.clone().unwrap_or_default());
+            if let Some(reason) = state.waiting.and_then(|waiting| waiting.reason)
+                && CANNOT_PULL.contains(&reason.as_str())
+            {
+                return Err(unfit(pod, "pull", &reason));
             }
-            has_pulled |= !container.image_id.is_empty();
+            is_running |= container.ready;
+            if let Some(end) = state.terminated.or(last_state.terminated)
+                && !ENDS_OF_A_STARTED_PROGRAM.contains(&end.exit_code)
+            {
+                failure = Some(unfit(pod, "start", &format!("exit code {}", end.exit_code)));
+            }
         }
     }
-    Ok(has_pulled)
+    match failure {
+        Some(failure) if !is_running => Err(failure),
+        _ => Ok(is_running),
+    }
 }
 
 fn names(secrets: &[LocalObjectReference]) -> impl Iterator<Item = String> {
     secrets.iter().map(|secret| secret.name.clone())
+}
+
+fn listed<'a>(names: impl Iterator<Item = &'a String>) -> String {
+    printable(&names.cloned().collect::<Vec<_>>().join(","))
 }
 
 impl Target<'_> {
@@ -114,6 +147,7 @@ impl Target<'_> {
         flags: &ImageFlags,
     ) -> Result<(), FitError> {
         let image = values.plugin.image.clone();
+        require_this_release(&image)?;
         if let Some(registry) = self.values()?.default_image_registry() {
             values.plugin.image = below_registry(&image, registry)?.to_owned();
         }
@@ -121,7 +155,7 @@ impl Target<'_> {
         let mut is_proven = workload.plugin_image() == Some(&image) && workload.status.ready_replicas > 0;
         let mut daemons_secrets = BTreeSet::new();
         if let Some(daemon) = self.daemon {
-            is_proven |= has_pulled(&daemon.pods(self.host).await?, &image)?;
+            is_proven |= is_run_by(&daemon.workload.pods(self.host).await?, &image)?;
             daemons_secrets = self.pull_secrets_of(&daemon.workload).await?;
         }
         let like = self.daemon.and_then(Daemon::container).or(workload.plugin());
@@ -130,12 +164,12 @@ impl Target<'_> {
         }
         if !is_proven {
             values.warnings.push(format!(
-                "no pod has been seen to pull {}; if vcluster's pod cannot, vcluster will not start",
+                "no pod has been seen to run {}; if vcluster's pod cannot, vcluster will not start",
                 printable(&image)
             ));
         }
         match flags.pull_secrets() {
-            Some(given) => self.bring_pull_secrets(values, given).await,
+            Some(given) => self.bring_pull_secrets(values, given.into_iter().collect()).await,
             None => self.require_pull_secrets(daemons_secrets).await,
         }
     }
@@ -148,56 +182,88 @@ impl Target<'_> {
         let name = workload.service_account_name();
         let call = Collection::inside::<ServiceAccount>(workload.namespace()).call(Verb::Get, name);
         let account = optional(self.host.fetch::<ServiceAccount>(&call).await)?.unwrap_or_default();
-        Ok(names(&account.image_pull_secrets.unwrap_or_default()).collect())
+        // OpenShift gives each service account a secret of its own, for the built-in registry.
+        Ok(names(&account.image_pull_secrets.unwrap_or_default())
+            .filter(|name| !name.contains("-dockercfg-"))
+            .collect())
+    }
+
+    /// Where vcluster's values list any, each upgrade puts that list in place of the service account's own.
+    fn pull_secrets_in_values(&self) -> Result<BTreeSet<String>, FitError> {
+        let account = self.values()?.service_account();
+        let listed = account.image_pull_secrets.as_deref().filter(|_| account.enabled != Some(false));
+        Ok(names(listed.unwrap_or_default()).collect())
     }
 
     /// A secret is never brought unasked, since tenants could then pull whatever it opens.
-    async fn require_pull_secrets(&self, mut needed: BTreeSet<String>) -> Result<(), FitError> {
-        // OpenShift gives each service account a secret of its own, for the built-in registry.
-        needed.retain(|name| !name.contains("-dockercfg-"));
+    async fn require_pull_secrets(&self, needed: BTreeSet<String>) -> Result<(), FitError> {
         if needed.is_empty() {
             return Ok(());
         }
-        let workload = self.workload()?;
-        let present = self.pull_secrets_of(workload).await?;
+        let (workload, in_values) = (self.workload()?, self.pull_secrets_in_values()?);
+        let may_patch = in_values.is_empty();
+        let present = if may_patch { self.pull_secrets_of(workload).await? } else { in_values };
         if needed.is_subset(&present) {
-            return Ok(());
+            return self.require_secrets_exist(&needed).await;
         }
-        let missing = printable(&needed.difference(&present).cloned().collect::<Vec<_>>().join(","));
-        let all: Vec<_> = present.union(&needed).map(|name| json!({"name": name})).collect();
-        let (namespace, account) = (workload.namespace(), workload.service_account_name());
+        let missing = listed(needed.difference(&present));
+        let mut fix = format!(
+            "give --image-pull-secret {missing}, by which tenants' pods get it too, or --image-pull-secret= if the \
+             image needs no secret"
+        );
+        if may_patch {
+            let all: Vec<_> = present.union(&needed).map(|name| json!({"name": name})).collect();
+            fix += &format!(
+                ". Or give it to vcluster's pod alone: kubectl -n {} patch serviceaccount {} -p '{}'",
+                workload.namespace(),
+                workload.service_account_name(),
+                printable(&json!({"imagePullSecrets": all}).to_string())
+            );
+        }
         Err(FitError::unfit(
             format!("the daemon pulls with the Secret {missing}, which vcluster's pod lacks"),
-            format!(
-                "give it to that pod alone: kubectl -n {namespace} patch serviceaccount {account} -p '{}'. \
-                 Or give --image-pull-secret {missing}, by which tenants' pods get it too. \
-                 If the image needs no secret, give --image-pull-secret=",
-                printable(&json!({"imagePullSecrets": all}).to_string())
-            ),
+            fix,
         ))
     }
 
-    async fn bring_pull_secrets(&self, values: &mut HelmValues, given: Vec<String>) -> Result<(), FitError> {
+    async fn bring_pull_secrets(
+        &self,
+        values: &mut HelmValues,
+        given: BTreeSet<String>,
+    ) -> Result<(), FitError> {
         if given.is_empty() {
             return Ok(());
         }
-        let (namespace, account) = (&self.installation.namespace, self.values()?.service_account());
-        if account.enabled == Some(false) {
-            return Err(FitError::unfit(
-                "vcluster's chart does not make its service account, so values cannot bring a pull secret",
-                "add the Secret to that account's imagePullSecrets, and drop --image-pull-secret",
-            ));
+        let by_hand = "add the Secret to that account's imagePullSecrets, and drop --image-pull-secret";
+        if self.values()?.service_account().enabled == Some(false) {
+            let cause =
+                "vcluster's chart does not make its service account, so values cannot bring a pull secret";
+            return Err(FitError::unfit(cause, by_hand));
         }
-        for name in &given {
-            let call = Collection::inside::<Secret>(namespace).call(Verb::Get, name);
+        self.require_secrets_exist(&given).await?;
+        let (all, present) =
+            (&self.pull_secrets_in_values()? | &given, self.pull_secrets_of(self.workload()?).await?);
+        if !present.is_subset(&all) {
+            let dropped = listed(present.difference(&all));
+            let cause = format!(
+                "vcluster's service account would lose the pull secret {dropped}, which its values lack"
+            );
+            return Err(FitError::unfit(cause, format!("name that one too, or {by_hand}")));
+        }
+        values.set_pull_secrets(all.into_iter().collect());
+        Ok(())
+    }
+
+    /// The daemon may be in another namespace.
+    async fn require_secrets_exist(&self, secrets: &BTreeSet<String>) -> Result<(), FitError> {
+        let namespace = &self.installation.namespace;
+        for name in secrets {
+            let call = Collection::inside::<Secret>(namespace).call(Verb::Get, &parse::name(name)?);
             if optional(self.host.fetch::<IgnoredAny>(&call).await)?.is_none() {
                 let cause = format!("vcluster's namespace {namespace} has no Secret {name}");
                 return Err(FitError::unfit(cause, "create it there"));
             }
         }
-        let all: BTreeSet<_> =
-            names(account.image_pull_secrets.as_deref().unwrap_or_default()).chain(given).collect();
-        values.set_pull_secrets(all.into_iter().collect());
         Ok(())
     }
 }

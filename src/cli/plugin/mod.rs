@@ -3,6 +3,7 @@
 pub mod command;
 pub mod fit;
 pub mod image;
+mod quota;
 mod trial;
 mod values;
 
@@ -108,6 +109,11 @@ impl Values {
         let mut values = HelmValues::new(image);
         values.plugin.set_rules(&self.rules.over(Rules::default()));
         values.plugin.switch_fallback_on(self.vcluster_name.as_deref());
+        if self.vcluster_name.is_none() {
+            let warning = "with vcluster's namespace sync, these rights would reach every Lease of the host; \
+                           for such a vcluster, give --vcluster-name";
+            values.warnings.push(warning.to_owned());
+        }
         values.set_pull_secrets(self.image.pull_secrets().unwrap_or_default());
         Ok(values)
     }

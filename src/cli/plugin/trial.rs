@@ -4,7 +4,7 @@
 use k8s_openapi::{
     DeepMerge,
     api::core::v1::{
-        Container, EmptyDirVolumeSource, PersistentVolumeClaimVolumeSource, Pod, PodSpec, ResourceQuota,
+        Container, EmptyDirVolumeSource, PersistentVolumeClaimVolumeSource, Pod, PodSpec,
         ResourceRequirements, SecurityContext, Volume,
     },
     apimachinery::pkg::apis::meta::v1::OwnerReference,
@@ -12,14 +12,10 @@ use k8s_openapi::{
 
 use super::{
     fit::{FitError, Target},
+    quota,
     values::{PluginValues, VOLUME},
 };
-use crate::{
-    cli::lookup::WorkloadObject,
-    client::{Admission, Collection},
-    leadership::PLUGIN_NAME,
-    sync::quantity,
-};
+use crate::{cli::lookup::WorkloadObject, client::Admission, leadership::PLUGIN_NAME, sync::quantity};
 
 /// The user of our image.
 const USER: i64 = 65532;
@@ -51,16 +47,25 @@ fn user(pod: &PodSpec, context: &SecurityContext) -> Option<i64> {
     context.run_as_user.or(pod.security_context.as_ref().and_then(|pod| pod.run_as_user))
 }
 
-/// The strictest first. The last has no more rights than vcluster's own container.
+/// The strictest first. None has more rights than vcluster's own container, and the last is that container's own.
 fn security_contexts(
     pod: &PodSpec,
     vcluster: &Container,
+    present: Option<&Container>,
     restricted: SecurityContext,
-) -> [SecurityContext; 3] {
+) -> [SecurityContext; 4] {
+    let present = present.and_then(|present| present.security_context.as_ref());
+    let restricted = merged(present, restricted);
     let with_user = SecurityContext { run_as_user: Some(USER), ..restricted.clone() };
-    let mut as_vcluster = merged(Some(&restricted), vcluster.security_context.clone().unwrap_or_default());
-    as_vcluster.run_as_non_root = Some(user(pod, &as_vcluster) != Some(0));
-    [restricted, with_user, as_vcluster]
+    let as_vcluster_over = |base| {
+        let mut context = merged(base, vcluster.security_context.clone().unwrap_or_default());
+        if user(pod, &context) == Some(0) {
+            context.run_as_non_root = Some(false);
+        }
+        context
+    };
+    let (hardened, own) = (as_vcluster_over(Some(&restricted)), as_vcluster_over(present));
+    [restricted, with_user, hardened, own]
 }
 
 /// The API server admits a container that must not run as root and is told to. Only the kubelet refuses it.
@@ -72,7 +77,7 @@ fn contradicts_its_user(pod: &Pod) -> bool {
 }
 
 /// The pod that the workload's controller would make, with `plugin` in place of any that it has now.
-fn pod_of(workload: &WorkloadObject, plugin: Option<Container>) -> Pod {
+fn pod_of(workload: &WorkloadObject, old_pod: Option<&Pod>, plugin: Option<Container>) -> Pod {
     let name = workload.metadata.name.clone().unwrap_or_default();
     let mut spec = workload.pod().cloned().unwrap_or_default();
     let containers = spec.init_containers.get_or_insert_default();
@@ -93,6 +98,15 @@ fn pod_of(workload: &WorkloadObject, plugin: Option<Container>) -> Pod {
 
     let mut metadata = workload.spec.template.metadata.clone().unwrap_or_default();
     metadata.generate_name = Some(format!("{name}-"));
+    // OpenShift would otherwise admit the pod by the caller's own constraints, which the controller lacks.
+    if let Some(constraint) =
+        old_pod.and_then(|pod| pod.metadata.annotations.as_ref()?.get("openshift.io/scc"))
+    {
+        metadata
+            .annotations
+            .get_or_insert_default()
+            .insert("openshift.io/required-scc".to_owned(), constraint.clone());
+    }
     // Some policies refuse a pod that has no controller.
     metadata.owner_references = Some(vec![OwnerReference {
         api_version: "apps/v1".to_owned(),
@@ -105,16 +119,6 @@ fn pod_of(workload: &WorkloadObject, plugin: Option<Container>) -> Pod {
     Pod { metadata, spec: Some(spec), status: None }
 }
 
-/// Whether more is used than the quota allows of something that a pod takes.
-fn is_overdrawn(quota: &ResourceQuota) -> bool {
-    let Some(status) = &quota.status else { return false };
-    status.hard.iter().flatten().any(|(resource, hard)| {
-        let used = status.used.as_ref().and_then(|used| used.get(resource));
-        ["pods", "cpu", "memory", "ephemeral-storage"].iter().any(|end| resource.ends_with(end))
-            && used.is_some_and(|used| quantity::parse(&used.0) > quantity::parse(&hard.0))
-    })
-}
-
 impl Target<'_> {
     /// `image` is what the node will pull.
     pub(super) async fn fit_container(&self, plugin: &mut PluginValues, image: &str) -> Result<(), FitError> {
@@ -123,19 +127,20 @@ impl Target<'_> {
         let vcluster = pod.containers.first().ok_or("vcluster's pod template has no container")?;
         let present = workload.plugin();
         plugin.resources = resources(vcluster, present);
-        let present_context = present.and_then(|present| present.security_context.as_ref());
-        let restricted = merged(present_context, plugin.security_context.clone());
+        let mut old_pods = workload.pods(self.host).await?;
+        old_pods
+            .retain(|pod| pod.status.as_ref().and_then(|status| status.phase.as_deref()) != Some("Failed"));
 
         let mut first_refusal = None;
-        for context in security_contexts(pod, vcluster, restricted) {
+        for context in security_contexts(pod, vcluster, present, plugin.security_context.clone()) {
             plugin.security_context = context;
-            match self.try_pod(pod_of(workload, Some(plugin.container(image)))).await? {
+            match self.try_pod(&old_pods, Some(plugin.container(image))).await? {
                 Admission::Admitted(pod) if contradicts_its_user(&pod) => {}
                 Admission::Admitted(_) => return Ok(()),
                 Admission::Refused(message) => drop(first_refusal.get_or_insert(message)),
             }
         }
-        if let Admission::Refused(message) = self.try_pod(pod_of(workload, None)).await? {
+        if let Admission::Refused(message) = self.try_pod(&old_pods, None).await? {
             return Err(FitError::unfit(
                 format!("the host refuses a new pod of vcluster even without the plugin: {message}"),
                 "mend that first, since the hand-over restarts vcluster",
@@ -149,27 +154,22 @@ impl Target<'_> {
         ))
     }
 
-    async fn try_pod(&self, pod: Pod) -> Result<Admission, FitError> {
-        match self.host.dry_run(&self.installation.namespace, &pod).await? {
-            // The quota comes last in admission, so all else has admitted the pod.
-            Admission::Refused(message)
-                if message.contains("exceeded quota: ") && self.old_pod_makes_room().await? =>
-            {
-                Ok(Admission::Admitted(Box::new(pod)))
-            }
-            admission => Ok(admission),
-        }
-    }
-
-    /// A dry run counts the new pod beside the old one, but most rollouts delete the old one first.
-    async fn old_pod_makes_room(&self) -> Result<bool, FitError> {
+    async fn try_pod(&self, old_pods: &[Pod], plugin: Option<Container>) -> Result<Admission, FitError> {
         let workload = self.workload()?;
-        let fewest_pods = if workload.is_stateful_set { 1 } else { 2 };
-        if workload.status.replicas < fewest_pods {
-            return Ok(false);
-        }
-        let quotas = Collection::inside::<ResourceQuota>(&self.installation.namespace);
-        Ok(!self.host.items::<ResourceQuota>(&quotas).await?.iter().any(is_overdrawn))
+        let pod = pod_of(workload, old_pods.first(), plugin);
+        // A dry run counts the new pod beside the old ones. Only a Deployment of one replica does so in its rollout.
+        let deleted_first =
+            if workload.is_stateful_set || old_pods.len() > 1 { old_pods.first() } else { None };
+        let deleted_first = deleted_first.and_then(|old| old.spec.as_ref());
+        Ok(match self.host.dry_run(&self.installation.namespace, &pod).await? {
+            // The quota comes last in admission, so all else has admitted the pod.
+            Admission::Refused(refusal)
+                if deleted_first.is_some_and(|old| quota::fits_in_place_of(old, &refusal)) =>
+            {
+                Admission::Admitted(Box::new(pod))
+            }
+            admission => admission,
+        })
     }
 }
 

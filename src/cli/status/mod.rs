@@ -70,9 +70,10 @@ impl Status {
             return self.output.show(&overview, tables, in_sync && !plugin_dead);
         };
         let found = choose(snapshot.found, pod)?;
-        let view = PodView::of(&found, &clusters, matched.err()).await;
+        let mut view = PodView::of(&found, &clusters, matched.err()).await;
+        view.plugin_dead = is_plugin_dead(&clusters.api[Side::Virtual]).await;
         if !self.watch {
-            return self.output.show(&view, view.tables()?, view.in_sync);
+            return self.output.show(&view, view.tables()?, view.in_sync && !view.plugin_dead);
         }
         self.output.stream(&view, view.tables()? + "\n")?;
         watch::follow(&clusters, &found.key, &found.pods, &self.output).await?;

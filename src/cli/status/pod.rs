@@ -12,6 +12,7 @@ use crate::{
     },
     client::{Cluster, Collection},
     controller::task::Clusters,
+    leadership::HandoverFault,
     sync::{
         health::explain,
         plan::{Owner, Pair, Rules, Subject},
@@ -65,6 +66,7 @@ pub struct PodView {
     /// Why the pod is not Ready.
     reason: Option<String>,
     pub in_sync: bool,
+    pub plugin_dead: bool,
     /// Why the latest edit of the pod has not taken effect.
     unobserved_edit: Option<String>,
     drifted_fields: Vec<String>,
@@ -128,6 +130,7 @@ impl PodView {
             ready,
             reason: (!ready).then(|| explain::why_not_ready(pair, rules)),
             in_sync: differing.is_empty(),
+            plugin_dead: false,
             unobserved_edit: pair
                 .why_edit_is_unobserved()
                 .map(|why| format!("generation {} {why}", v.generation)),
@@ -158,6 +161,9 @@ impl PodView {
         }
         if let Some(reason) = &self.reason {
             text += &format!("\nNot Ready: {reason}\n");
+        }
+        if self.plugin_dead {
+            text += &format!("\nPlugin: {}\n", HandoverFault::PluginDead);
         }
         if let Some(edit) = &self.unobserved_edit {
             text += &format!("\nEdit: {edit}\n");

@@ -257,7 +257,8 @@ fn report_milestones(
         RecordState::VirtualOnly(v) => (&**v, None),
         _ => return,
     };
-    for milestone in story.advance(v, pair, context.rules, context.now.wall.as_second()) {
+    let may_write = matches!(context.permit, Permit::Granted { .. });
+    for milestone in story.advance(v, pair, context.rules, may_write, context.now.wall.as_second()) {
         let host_pod = pair.map(|pair| pair.host_pod.id.clone());
         actions.push(Action::Report(PodReport::Reached { key: key.clone(), host_pod, milestone }));
     }

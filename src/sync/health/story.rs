@@ -38,7 +38,7 @@ pub enum Milestone {
 pub struct Story {
     has_begun: bool,
     is_ready: bool,
-    is_disrupted: bool,
+    has_told_disruption: bool,
     is_finished: bool,
     /// In Unix seconds.
     unready_since: u32,
@@ -59,18 +59,21 @@ fn phase(v: &Pod) -> String {
 }
 
 impl Story {
-    /// For each new version of either pod. A pod's first version has no milestones. `now` is in Unix seconds.
+    /// For each new version of either pod. `now` is in Unix seconds.
+    ///
+    /// A tenant's eviction can come while no replica writes, so a disruption waits for one that `may_write`. The other
+    /// milestones need a writer, and a pod's first version has none of those.
     pub fn advance(
         &mut self,
         v: &Pod,
         pair: Option<&Pair>,
         rules: Option<&Rules>,
+        may_write: bool,
         now: i64,
     ) -> Vec<Milestone> {
         let before = *self;
         self.has_begun = true;
         self.is_ready = v.status.is_ready();
-        self.is_disrupted = is_met(v, DISRUPTION);
         self.is_finished = v.status.is_finished();
         if !self.is_ready
             && let Some(Pair { host_pod: h, .. }) = pair
@@ -79,16 +82,22 @@ impl Story {
             let unmet = (0..u8::MAX).zip(needed_for_ready(h)).find(|(_, type_)| !is_met(h, type_));
             self.awaited = unmet.map(|(index, _)| index).or(self.awaited);
         }
+
+        let mut milestones = Vec::new();
+        let had_finished = if before.has_begun { before.is_finished } else { self.is_finished };
+        match v.status.condition(DISRUPTION).filter(|condition| condition.is_true()) {
+            None => self.has_told_disruption = false,
+            Some(condition) if may_write && !self.has_told_disruption && !had_finished => {
+                self.has_told_disruption = true;
+                milestones
+                    .push(Milestone::Disrupted { phase: phase(v), reason: printable(&condition.reason) });
+            }
+            Some(_) => {}
+        }
         if !before.has_begun {
             let since = v.status.condition("Ready").and_then(Condition::changed_at).unwrap_or(v.created);
             self.unready_since = since.try_into().unwrap_or_default();
-            return Vec::new();
-        }
-
-        let mut milestones = Vec::new();
-        if self.is_disrupted && !before.is_disrupted {
-            let reason = v.status.condition(DISRUPTION).map(|condition| printable(&condition.reason));
-            milestones.push(Milestone::Disrupted { phase: phase(v), reason: reason.unwrap_or_default() });
+            return milestones;
         }
         if self.is_ready && !before.is_ready {
             let waited_seconds = (now - i64::from(self.unready_since)).max(0);
@@ -171,11 +180,22 @@ mod tests {
         for (now, (pod, expected)) in (1000..).step_by(10).zip(steps) {
             let pair = pair(&pod, &pod);
             assert_eq!(
-                story.advance(&pair.virtual_pod, Some(&pair), Some(&rules), now),
+                story.advance(&pair.virtual_pod, Some(&pair), Some(&rules), true, now),
                 expected,
                 "at {now}"
             );
         }
+    }
+
+    #[test]
+    fn a_disruption_from_a_time_without_a_writer_is_told_by_the_next() {
+        let evicted = with(&[(DISRUPTION, "True")]).pod();
+        let mut story = Story::default();
+        let told = [false, false, true, true]
+            .map(|may_write| story.advance(&evicted, None, None, may_write, 0).len());
+        assert_eq!(told, [0, 0, 1, 0]);
+        let long_ago = with(&[(DISRUPTION, "True")]).field("phase", json!("Failed")).pod();
+        assert_eq!(Story::default().advance(&long_ago, None, None, true, 0), []);
     }
 
     #[test]
@@ -187,7 +207,7 @@ mod tests {
             .raw_condition(at(CONTAINERS, "True", "1970-01-01T00:00:19Z"));
         let mut story = Story::default();
         let [_, milestones] =
-            [&waiting, &ready].map(|v| story.advance(&v.pod(), Some(&pair(v, &ready)), None, 20));
+            [&waiting, &ready].map(|v| story.advance(&v.pod(), Some(&pair(v, &ready)), None, true, 20));
         assert_eq!(milestones, [Ready { waited_seconds: 15, last: CONTAINERS.into() }]);
     }
 }

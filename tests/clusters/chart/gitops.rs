@@ -144,6 +144,9 @@ async fn tools_monitors_and_rules_take_the_labels_that_prometheus_selects_by() {
 async fn tools_it_renders_without_the_values_that_are_new() {
     let without = format!("{EVERYTHING},global=null,commonLabels=null,podMonitor=null,tenantConditions=null");
     assert_eq!(render(&without).await, render(EVERYTHING).await);
+    let settings = render("fallback=null").await;
+    let settings = &of_kind(&settings, "Deployment").next().unwrap()["metadata"]["annotations"];
+    assert!(text(&settings["pod-status-syncer.dev/fallback"]).ends_with(r#""enabled":true}"#));
 }
 
 #[test]

@@ -254,7 +254,32 @@ async fn tools_the_notes_fit_the_state_and_plugin_values_take_the_releases_setti
         assert!(notes.contains(said) && !notes.contains("only observes"), "{notes}");
     }
 
+    let has_command = async |scene: &Scene, config: &Value| {
+        crate::discovery::put_values(scene, json!({"plugins": {"pod-status-syncer": {"config": config}}}))
+            .await;
+        crate::check::check_as(scene, "admin", &[]).await["command"].is_string()
+    };
+    let account = json!({"metadata": {"name": "vcluster"}, "roleRef": {"kind": "ClusterRole", "name": "cluster-admin"},
+        "subjects": [{"kind": "ServiceAccount", "name": "vc-demo"}]});
+    crate::discovery::put(
+        &scene,
+        "apis/rbac.authorization.k8s.io/v1",
+        "rolebindings",
+        "RoleBinding",
+        account,
+    )
+    .await;
+    eventually("current values", async || !has_command(&scene, &lines["config"]).await).await;
+    let mut outdated = lines["config"].clone();
+    outdated["logFormat"] = "text".into();
+    assert!(has_command(&scene, &outdated).await);
+
     release(&mut scene, &namespace, "fallback.enabled=false").await;
+    let refused =
+        run(crate::discovery::from_laptop(&scene, "admin", &["plugin", "values", "-n", &namespace])).await;
+    assert!(refused.code == 1 && refused.stderr.contains("nothing would write"), "{}", refused.stderr);
+    let status = format!("/apis/apps/v1/namespaces/{namespace}/deployments/s-pod-status-syncer/status");
+    scene.host.merge(&status, json!({"status": {"replicas": 1, "readyReplicas": 1}})).await;
     assert_eq!(printed(&scene).await["args"], json!(["plugin", "install", "/plugins/pod-status-syncer"]));
 
     crate::fallback::bench::grant_printed_rights(&scene, &namespace).await;

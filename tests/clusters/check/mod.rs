@@ -264,13 +264,13 @@ async fn it_sees_a_rollout_of_the_daemon_that_fails_and_a_plugin_of_another_rele
     let refused =
         json!([{"type": "ReplicaFailure", "status": "True", "message": "minimum cpu usage is 50m"}]);
     scene.host.merge(&format!("{deployment}/status"), json!({"status": {"conditions": refused}})).await;
-    let containers = json!([{"name": "daemon", "image": "pod-status-syncer:0.3.0", "args": ["run"]}]);
+    let containers = json!([{"name": "daemon", "image": "pod-status-syncer:0.4.0", "args": ["run"]}]);
     scene.host.merge(&deployment, json!({"spec": {"template": {"spec": {"containers": containers}}}})).await;
     let found = of_the_daemon().await;
     let expected = [
         "pod new keeps ending, with exit code 2: error: unexpected argument;",
         "cannot be created: minimum cpu usage is 50m",
-        "the daemon is of 0.3.0, and the plugin of 0.2.0",
+        "the daemon is of 0.4.0, and the plugin of 0.3.0",
     ];
     assert!(
         found.len() == 3 && found.iter().zip(expected).all(|(found, part)| found.contains(part)),

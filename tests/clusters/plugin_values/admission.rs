@@ -88,6 +88,14 @@ async fn the_security_context_is_the_strictest_that_starts() {
     assert_eq!(user().await, Some(65532));
     require(&scene, "c.?securityContext.?runAsUser.orValue(0) == 1000").await;
     assert_eq!(user().await, Some(1000));
+
+    // In place of OpenShift's `anyuid`, which admits no seccomp profile.
+    let mut running = crate::guard::control_plane_pod("demo-0", "kubernetes");
+    running["metadata"]["annotations"] = json!({"openshift.io/scc": "anyuid"});
+    let is_free = "object.metadata.?annotations[?'openshift.io/required-scc'].orValue('') != 'anyuid'";
+    require(&scene, &format!("{is_free} || !c.?securityContext.?seccompProfile.hasValue()")).await;
+    scene.host_only(&running).await;
+    assert_eq!(plugin(&scene, &[IMAGE]).await["securityContext"], json!({"runAsUser": 1000}));
 }
 
 #[tokio::test]
@@ -122,19 +130,17 @@ async fn a_rule_that_refuses_the_pod_is_named_before_any_rollout() {
 
 #[tokio::test]
 async fn a_full_quota_is_no_obstacle_if_the_old_pod_makes_room() {
-    let (scene, workload) = vcluster(json!({})).await;
+    let (scene, _) = vcluster(json!({})).await;
+    let old_pod = scene.host_only(&crate::guard::control_plane_pod("demo-0", "kubernetes")).await;
     let quota = json!({"metadata": {"name": "q"}, "spec": {"hard": {"pods": "3"}}});
     let quota = put(&scene, "api/v1", "resourcequotas", "ResourceQuota", quota).await + "/status";
     let usage = |pods: &str| json!({"status": {"hard": {"pods": "3"}, "used": {"pods": pods}}});
-    scene.host.merge(&quota, usage("3")).await;
-    eventually("the quota to hold", async || {
-        values(&scene, &[IMAGE]).await.stderr.contains("exceeded quota: q")
-    })
-    .await;
-    scene.host.merge(&format!("{workload}/status"), json!({"status": {"replicas": 1}})).await;
-    plugin(&scene, &[IMAGE]).await;
+    let is_over_quota = async || values(&scene, &[IMAGE]).await.stderr.contains("exceeded quota: q");
     // Once its pod was deleted, vcluster would not get back in.
     scene.host.merge(&quota, usage("4")).await;
-    let Output { code, stderr, .. } = values(&scene, &[IMAGE]).await;
-    assert!(code == 1 && stderr.contains("exceeded quota: q"), "{stderr}");
+    eventually("the quota to hold", is_over_quota).await;
+    scene.host.merge(&quota, usage("3")).await;
+    eventually("room", async || values(&scene, &[IMAGE]).await.code == 0).await;
+    old_pod.delete().await;
+    assert!(is_over_quota().await);
 }

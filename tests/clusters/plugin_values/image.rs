@@ -21,10 +21,18 @@ async fn the_default_registry_is_not_doubled() {
 }
 
 #[tokio::test]
-async fn an_image_that_the_daemon_cannot_pull_is_refused() {
+async fn an_image_that_would_not_run_is_refused() {
     let (scene, _) = vcluster(json!({})).await;
     install_daemon(&scene, &[]).await;
-    assert!(values(&scene, &[]).await.stderr.contains("warning: no pod has been seen to pull x"));
+    assert!(values(&scene, &[]).await.stderr.contains("warning: no pod has been seen to run x"));
+    add_daemon_pod(
+        &scene,
+        "s-0",
+        json!({"imageID": "x@sha256:0", "lastState": {"terminated": {"exitCode": 255}}}),
+    )
+    .await;
+    is_refused(&scene, &[], &["s-0 cannot start x"]).await;
+    is_refused(&scene, &["--image=syncer:0.2.0"], &["the image is of 0.2.0"]).await;
     add_daemon_pod(&scene, "s-1", json!({"imageID": "x@sha256:0", "ready": true, "state": {"running": {}}}))
         .await;
     let Output { code, stderr, .. } = values(&scene, &[]).await;
@@ -62,8 +70,17 @@ async fn a_pull_secret_reaches_tenants_only_on_request() {
     assert_eq!(serde_saphyr::from_str::<Value>(&stdout).unwrap()["controlPlane"], expected["controlPlane"]);
     assert!(stderr.contains("to tenants' pods too"), "{stderr}");
 
-    let patched = json!({"metadata": {"name": "vc-demo"}, "imagePullSecrets": secrets["imagePullSecrets"]});
+    // The next upgrade would undo a patch, now that the values have a list.
+    let patched =
+        json!({"metadata": {"name": "vc-demo"}, "imagePullSecrets": [{"name": "private"}, {"name": "own"}]});
     put(&scene, "api/v1", "serviceaccounts", "ServiceAccount", patched).await;
+    let Output { code, stderr, .. } = values(&scene, &[]).await;
+    assert!(code == 1 && !stderr.contains("kubectl"), "{stderr}");
+    is_refused(&scene, &bring, &["would lose the pull secret own"]).await;
+
+    put_values(&scene, json!({})).await;
     let Output { code, stdout, .. } = values(&scene, &[]).await;
     assert!(code == 0 && !stdout.contains("imagePullSecrets"), "{stdout}");
+    scene.host.delete(&format!("/api/v1/namespaces/{}/secrets/private", scene.host_namespace)).await;
+    is_refused(&scene, &[], &["has no Secret private"]).await;
 }

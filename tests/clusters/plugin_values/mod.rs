@@ -88,7 +88,7 @@ async fn it_keeps_the_present_config_and_overwrites_what_helm_would_keep() {
     let printed = plugin(&scene, &["--tenant-condition="]).await;
     let expected =
         json!({"workers": 4, "hostConditions": [], "reservedConditions": ["a"], "tenantConditions": []});
-    assert_eq!([&printed["image"], &printed["config"]], [&json!("pod-status-syncer:0.2.0"), &expected]);
+    assert_eq!([&printed["image"], &printed["config"]], [&json!("pod-status-syncer:0.3.0"), &expected]);
 
     put_values(&scene, json!({"plugins": {"pod-status-syncer": {"config": {"reserved": ["a"]}}}})).await;
     let Output { code, stdout, stderr } = values(&scene, &[]).await;
