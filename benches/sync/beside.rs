@@ -21,6 +21,8 @@ const NEW_PODS: usize = 200;
 const PAIRS: usize = 1000;
 /// Watches are renewed this often, so a rest is measured in whole numbers of these.
 const WATCH: Duration = Duration::from_secs(20);
+/// vcluster reads both halves of every pod this often, to clean its cache.
+const VCLUSTERS_ROUND: Duration = Duration::from_secs(60);
 /// A new standby reads the Lease a few times when its first 30 s are over.
 const STANDBY_SETTLES: Duration = Duration::from_secs(35);
 
@@ -131,8 +133,8 @@ async fn costs(vcluster: &Vcluster, daemon: Option<&Daemon>, is_brief: bool, fig
     pairs.extend(start(site, 2 * PAIRS + pairs.len()..3 * PAIRS, |_| densities::NODE).await.pairs);
     sleep(2 * SECOND).await;
     let bench = Bench { pairs: &pairs, ..bench.clone() };
-    let resting = bench.cpu_during(sleep(WATCH)).await.total();
-    costs.push(("all CPU a second at rest, with 12 Nodes".to_owned(), resting.div_f64(WATCH.as_secs_f64())));
+    let resting = bench.cpu_during(sleep(VCLUSTERS_ROUND)).await.total();
+    costs.push(("all CPU a minute at rest, with 1,200 pods".to_owned(), resting));
     for (direction, measured) in Direction::BOTH.into_iter().zip(bench.both_directions().await) {
         costs.push((format!("{direction}, median lag, with 1,000 pods on the node"), measured.lag));
         costs.push((

@@ -35,7 +35,7 @@ const BURST_WRITERS: usize = 32;
 const GAP: Duration = Duration::from_millis(10);
 /// Lets vcluster finish all that a change makes it do.
 const QUIET: Duration = Duration::from_millis(100);
-/// Every 3 minutes vcluster reads all pods, whether or not any has changed. The median batch leaves that round out.
+/// Every minute vcluster reads all pods, whether or not any has changed. The median batch leaves that round out.
 const BATCHES: usize = 5;
 /// In each batch. Enough to take in Go's garbage collections.
 const LONE_CHANGES: usize = 25;

@@ -97,7 +97,7 @@ fn pod_of(workload: &WorkloadObject, old_pod: Option<&Pod>, plugin: Option<Conta
     }
 
     let mut metadata = workload.spec.template.metadata.clone().unwrap_or_default();
-    metadata.generate_name = Some(format!("{name}-"));
+    metadata.name = Some(format!("{name}-dry-run"));
     // OpenShift would otherwise admit the pod by the caller's own constraints, which the controller lacks.
     if let Some(constraint) =
         old_pod.and_then(|pod| pod.metadata.annotations.as_ref()?.get("openshift.io/scc"))
