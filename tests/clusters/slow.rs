@@ -187,7 +187,9 @@ async fn a_change_does_not_wait_for_a_long_relist_of_its_target() {
 async fn sync_and_sigterm_work_while_nobody_reads_the_log() {
     let scene = Scene::new().await;
     let address = format!("127.0.0.1:{}", free_port());
-    let mut command = tokio::process::Command::from(scene.command("run", &["--admin-address", &address]));
+    // At `info`, most lines about one pod would be left out.
+    let flags = ["--admin-address", &address, "--log-level=debug"];
+    let mut command = tokio::process::Command::from(scene.command("run", &flags));
     let mut daemon =
         command.stderr(Stdio::piped()).stdout(Stdio::piped()).kill_on_drop(true).spawn().unwrap();
     let (Pair { v, h }, admin) = (scene.synced("web").await, Api::plain(&format!("http://{address}")));
@@ -340,12 +342,12 @@ async fn a_failed_claim_read_stops_counting_when_the_claim_goes() {
 }
 
 #[tokio::test]
-async fn one_failed_probe_does_not_make_status_find_drift() {
+async fn a_failed_probe_does_not_make_status_find_drift() {
     let scene = Scene::new().await;
     let _daemon = scene.daemon(&[]).await;
     round_trip(&scene.pair("web").await, "True").await;
     scene.at_rest().await;
     scene.virt_proxy.inject(|request| request.is_probe().then_some(Fault::Answer(503)));
-    let Output { code, stdout, .. } = scene.run("status", &[]).await;
-    assert_eq!(code, 0, "{stdout}");
+    let Output { stdout, .. } = scene.run("status", &["-o", "json"]).await;
+    assert_eq!(stdout.parse::<Value>().unwrap()["inSync"], true, "{stdout}");
 }

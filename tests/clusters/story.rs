@@ -66,10 +66,14 @@ async fn tools_one_query_gives_a_pods_story_across_a_failover() {
     let Output { stdout, stderr, .. } =
         run(command("sh", &["-c", &format!("{} <'{}'", documented_query(&v.id()).1, logs.display())])).await;
     let story: Vec<Value> = stdout.lines().map(|line| line.parse().unwrap()).collect();
+    let refused =
+        json!({"event": "condition_refused", "type": "guard", "writer": "forger", "rule": "reserved"});
     let expected = [
-        json!({"event": "condition_refused", "type": "guard", "writer": "forger", "rule": "reserved"}),
+        refused.clone(),
         json!({"event": "condition_pushed", "type": GATE, "new": "True", "reason": r"Warm\n", "writer": "warmer"}),
         json!({"event": "ready", "last": GATE}),
+        // Each leader tells a refusal once.
+        refused,
         json!({"event": "condition_removed", "type": GATE, "old": "True"}),
         json!({"event": "not_ready", "cause": format!("readiness gate {GATE} is not set")}),
         json!({"event": "disrupted", "reason": "EvictionByEvictionAPI"}),

@@ -133,7 +133,8 @@ async fn tools_monitors_and_rules_take_the_labels_that_prometheus_selects_by() {
 
     let documented = crate::manual::commands("docs/tasks.md", "Monitor it").remove(1);
     let labelled = shell(ROOT.as_ref(), documented.split_once(" | ").unwrap().0).await;
-    let objects: Vec<Value> = serde_saphyr::from_multiple(&labelled).unwrap();
+    let objects: Vec<Value> =
+        serde_json::Deserializer::from_str(&labelled).into_iter().map(Result::unwrap).collect();
     let releases: Vec<_> = objects.iter().map(|object| &object["metadata"]["labels"]["release"]).collect();
     assert_eq!(releases, ["kube-prometheus-stack"; 2]);
 }

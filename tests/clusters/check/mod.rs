@@ -172,6 +172,7 @@ async fn it_names_what_stands_in_the_way_before_the_install() {
         ("quota attention the quota vc has too little limits.cpu left", "vcluster.namespace"),
         ("network attention the network policy closed", "release=demo-syncer"),
         ("network attention the network policy closed", "networkPolicy.enabled"),
+        ("hand-over attention the host refuses a new pod of vcluster even without", "specify limits.cpu"),
     ];
     expect(&scene, &[], &expected).await;
 }
@@ -227,8 +228,9 @@ async fn it_names_what_is_wrong_with_an_install() {
     install_vcluster(&scene, &scene.virt_proxy.url, Some(&["--fallback"])).await;
     put_values(&scene, config(json!({"reservedCondition": ["a"]}))).await;
     let bad = ("plugin attention the plugin's config is bad: reservedCondition", "correct it");
-    expect(&scene, &[], &[no_rights, ("rights attention the fallback may not", "watch leases"), bad, frozen])
-        .await;
+    let no_lease = ("rights attention the fallback may not", "watch leases");
+    let unfit = ("hand-over attention the plugin's config is bad", "correct it");
+    expect(&scene, &[], &[no_rights, no_lease, bad, unfit, frozen]).await;
 
     let binding = json!({"metadata": {"name": "all"}, "roleRef": admin, "subjects": [accounts]});
     put(&scene, "apis/rbac.authorization.k8s.io/v1", "rolebindings", "RoleBinding", binding).await;
