@@ -30,7 +30,7 @@ fn pages_for_users() -> Vec<String> {
 /// The commands in the `sh` blocks under a heading, each on one line.
 pub fn commands(page: &str, heading: &str) -> Vec<String> {
     let blocks = blocks(page, heading, "sh\n").concat().replace("\\\n", "");
-    blocks.lines().map(str::to_owned).collect()
+    crate::status::words(&blocks)
 }
 
 fn blocks(page: &str, heading: &str, language: &str) -> Vec<String> {

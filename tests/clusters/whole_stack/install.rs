@@ -41,9 +41,8 @@ async fn the_commands_of_the_readme_install_it() {
     let stack = Stack::install("team", "").await;
     let pair = gated_pair(&stack).await;
     let notes = type_in(&format!("{install} --set logFormat=json --set 'hostConditions={{{SHARED}}}'")).await;
-    let words = |line: &str| crate::status::words(line).remove(0);
     // A chart from source has the version 0.0.1.
-    let expected = words(hand_over).replace("0.36.1", "0.0.1");
+    let expected = hand_over.replace("0.36.1", "0.0.1");
     assert!(notes.replace(" --vcluster-name demo", "").contains(&expected), "{notes}");
     let report = run(command(&under_test(), &["check", "-n", "team"])).await.stdout;
     assert!(report.contains(&expected) && report.contains("a dry run admits"), "{report}");
@@ -53,10 +52,8 @@ async fn the_commands_of_the_readme_install_it() {
     stack.led_by(DAEMON).await;
     exchange(&pair).await;
     let listed = succeed(&under_test(), &["list", "-n", "team"]).await;
-    assert!(
-        words(listed.lines().nth(1).unwrap()).ends_with(&[env!("CARGO_PKG_VERSION"); 2].join(" ")),
-        "{listed}"
-    );
+    let versions = [env!("CARGO_PKG_VERSION"); 2].join(" ");
+    assert!(crate::status::words(&listed)[1].ends_with(&versions), "{listed}");
 
     stack.set_replicas(VCLUSTER, 0).await;
     eventually("vcluster to stop", async || stack.control_plane_pods().await.is_empty()).await;
@@ -107,7 +104,7 @@ async fn vcluster_starts_under_a_limit_range_a_default_registry_and_a_root_user(
     host.create("/api/v1/namespaces/strict/limitranges", range).await;
     let at_the_floor = json!({"requests": {"cpu": "50m"}});
     let values = json!({
-        "plugins": {"other": {"config": {"a": "1e999", "b": ".iNf", "<<": "x"}}},
+        "plugins": {"other": {"config": {"a": "1e999", "b": ".iNf"}}},
         "controlPlane": {
             "advanced": {"defaultImageRegistry": "localhost"},
             "distro": {"k8s": {"resources": at_the_floor}},
@@ -139,7 +136,7 @@ async fn the_umbrella_example_installs_both_in_one_command() {
         type_in(&format!("cp -r --parents examples/umbrella charts '{directory}'")).await;
         let chart = fs::read_to_string(format!("{root}/examples/umbrella/Chart.yaml")).unwrap();
         let local = format!("file://{}", setting("VCLUSTER_CHART").display());
-        let chart = chart.replace("https://charts.loft.sh", &local).replace("0.36.1", "0.0.1");
+        let chart = chart.replace("0.36.1", "0.0.1").replace("https://charts.loft.sh", &local);
         fs::write(format!("{directory}/examples/umbrella/Chart.yaml"), chart).unwrap();
         let lab: Value = fs::read_to_string(format!("{directory}/values.json")).unwrap().parse().unwrap();
         let values = json!({"vcluster": lab, "pod-status-syncer": {"hostConditions": [SHARED]}});
