@@ -219,7 +219,7 @@ async fn tools_the_output_that_the_manual_shows_is_the_programs() {
     eventually("the story", async || daemon.log().contains(r#"event="ready""#)).await;
     reader.follow("docs/tasks.md", "Protect a condition type").await;
     reader.follow("docs/troubleshooting.md", "A pod is not Ready").await;
-    reader.follow("docs/troubleshooting.md", "A rollout was slow").await;
+    reader.follow("docs/troubleshooting.md", "A pod or a rollout was slow").await;
 
     let mismatches = reader.mismatches.take();
     assert!(mismatches.is_empty(), "the program prints:\n\n{}", mismatches.join("\n"));

@@ -34,6 +34,7 @@ impl Census {
                 Some(Rule::Tenant) => advice.find_exposed_guard(type_, usage),
                 Some(Rule::Host | Rule::Reserved) => {}
             }
+            advice.find_what_tenants_stop_seeing(usage);
         }
         let Advice { mut findings, advised, .. } = advice;
         if self.overflowed {
@@ -99,9 +100,9 @@ impl Advice<'_> {
             && (usage.is_the_hosts() || !spans_domains(pattern))
         {
             self.findings.push(Finding::attention(
-                format!("{stuck} pods wait for their tenant to set {shown}, which the rule {pattern} keeps for the host"),
-                "if that type is the host's, keep the rule, and have the tenant use a gate of another name; \
-                 otherwise narrow the rule",
+                format!("{stuck} pods declare the readiness gate {shown}, which the rule {pattern} keeps for the host, and no host controller has set it on them"),
+                "if that type is the host's, keep the rule: those pods wait for its controller, and a tenant who wants \
+                 a gate of its own needs another name; otherwise narrow the rule",
             ));
             return;
         }
@@ -156,11 +157,12 @@ impl Advice<'_> {
             ));
         } else if usage.by_host {
             let mut message = format!(
-                "{shown} is the host's once its controller has written it; the values below reserve it, so that a \
-                 tenant cannot set it before that"
+                "{shown} is the host's once its controller has written it; to keep a tenant from setting it before that, \
+                 reserve it, as in the values below"
             );
             if count(Owner::HostGate) > 0 {
-                message += "; to let tenants go on seeing it, put it in hostConditions instead";
+                message +=
+                    "; that hides it from tenants who declare the gate, which hostConditions would not";
             }
             if count(Owner::Tenant) > 0 {
                 message += &format!("; on {} pods it is the tenant's now", count(Owner::Tenant));
@@ -170,10 +172,12 @@ impl Advice<'_> {
         if usage.is_the_hosts() {
             self.advised.reserved_conditions.extend(type_.parse::<Pattern>());
         }
-        if count(Owner::Leaked) > 0 {
+    }
+
+    fn find_what_tenants_stop_seeing(&mut self, Usage { r#type: shown, owners, .. }: &Usage) {
+        if let Some(pods) = owners.get(&Owner::Leaked) {
             self.findings.push(Finding::ok(format!(
-                "tenants see the host's {shown} on {} pods, and will not any more; add it to hostConditions if they rely on it",
-                count(Owner::Leaked)
+                "tenants see the host's {shown} on {pods} pods, and will not any more; put it in hostConditions if they rely on it"
             )));
         }
     }

@@ -76,6 +76,8 @@ struct CheckReport {
     command: Option<String>,
     #[serde(skip)]
     command_runs_helm: bool,
+    #[serde(skip)]
+    rules_in_force: Option<Rules>,
 }
 
 impl Check {
@@ -114,6 +116,7 @@ impl Check {
             (report.command, report.command_runs_helm) = (Some(command.line), command.runs_helm);
         }
         let knows_rules = rules_in_force.is_ok() || self.common.rules.give_host_and_reserved_lists();
+        report.rules_in_force = rules_in_force.clone().ok();
         if let (Err(cause), false) = (rules_in_force, knows_rules) {
             report.add(
                 "rules",
@@ -242,18 +245,12 @@ impl CheckReport {
         }
         text += &table(["CHECK", "RESULT", "FINDING"], rows)?;
         text += if self.safe { "\nThis is safe.\n" } else { "\nThis needs attention.\n" };
-        if let Some(command) = &self.command {
-            text += if self.command_runs_helm {
-                "\nThis gives vcluster the plugin's values, and restarts it:\n"
-            } else {
-                "\nPut the output of this into vcluster's values, wherever those are kept:\n"
-            };
-            text += &format!("{command}\n");
-        }
-        if let Some(values) = &self.values {
+        if let Some(values) = &self.values
+            && self.values != self.rules_in_force
+        {
             let [host, reserved] = [&values.host_conditions, &values.reserved_conditions].map(Json::of);
             text += &format!(
-                "\nValues to set:\nhostConditions: {}\nreservedConditions: {}\n",
+                "\nThese rules are not in force yet. To use them, set these values in the chart, or with no chart in the plugin's config:\nhostConditions: {}\nreservedConditions: {}\n",
                 host.text(),
                 reserved.text()
             );
@@ -261,6 +258,14 @@ impl CheckReport {
                 text += &format!("tenantConditions: {}\n", Json::of(&values.tenant_conditions).text());
             }
             text += if values.upward_only { "upwardOnly: true\n" } else { "" };
+        }
+        if let Some(command) = &self.command {
+            text += if self.command_runs_helm {
+                "\nThis gives vcluster the plugin's values, and restarts it:\n"
+            } else {
+                "\nPut the output of this into vcluster's values, wherever those are kept:\n"
+            };
+            text += &format!("{command}\n");
         }
         Ok(text)
     }

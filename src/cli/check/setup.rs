@@ -118,9 +118,9 @@ pub fn plugin(
             })
         }
         _ => Finding::attention(
-            "the plugin's config has other rules than the daemon, and the daemon's stay in force even after an uninstall",
+            "the plugin's config has other rules than the daemon; the daemon's are in force, for the fallback too",
             format!(
-                "{NEW_VALUES}; or, if the daemon is gone for good, run: {}",
+                "{NEW_VALUES}; or, if the daemon is gone for good and its rules are to go too, run: {}",
                 command_to_remove_rules(&installation.namespace, &installation.vcluster)
             ),
         ),

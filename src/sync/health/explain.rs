@@ -96,6 +96,16 @@ fn containers(pod: &Pod, field: &str, noun: &str) -> Vec<String> {
     unready.map(|container| format!("{noun} {} {}", container.name, describe_state(container))).collect()
 }
 
+/// Names the host controller behind a condition of the host pod, if one is.
+fn written_by(h: &Pod, type_: &str) -> String {
+    match h.authors.condition_editor(type_) {
+        Some(manager) if h.authors.of(type_, Side::Host) != Author::Syncer => {
+            format!(", written by {manager}")
+        }
+        _ => String::new(),
+    }
+}
+
 /// A gate that a rule or the host holds back is worded so, or it would read like a write that does not arrive.
 fn unmet_gates<'a>(pair: &'a Pair, rules: Option<&'a Rules>) -> impl Iterator<Item = String> {
     let (v, h) = (&pair.virtual_pod, &pair.host_pod);
@@ -103,7 +113,7 @@ fn unmet_gates<'a>(pair: &'a Pair, rules: Option<&'a Rules>) -> impl Iterator<It
     h.declared.readiness_gates.iter().filter_map(move |gate| {
         let state = match h.status.condition(gate) {
             Some(condition) if condition.is_true() => return None,
-            Some(condition) => format!("{}{}", condition.status, condition.why()),
+            Some(condition) => format!("{}{}{}", condition.status, condition.why(), written_by(h, gate)),
             None => "not set".to_owned(),
         };
         if !v.has_gate(gate) {
@@ -112,10 +122,10 @@ fn unmet_gates<'a>(pair: &'a Pair, rules: Option<&'a Rules>) -> impl Iterator<It
         let is_true_here = v.status.condition(gate).is_some_and(Condition::is_true);
         Some(match owners.get(gate.as_str()) {
             Some(Owner::Reserved | Owner::Leaked | Owner::Revoked | Owner::HostShared) => {
-                format!("readiness gate {gate} is reserved for the host, so the tenant cannot set it, and is {state} there")
+                format!("readiness gate {gate} is reserved for the host, and on the host pod it is {state}")
             }
             Some(Owner::HostGate | Owner::Refused) => {
-                format!("readiness gate {gate} belongs to the host controller that wrote it, and is {state}")
+                format!("readiness gate {gate} belongs to a host controller, and is {state}")
             }
             Some(Owner::Untraced) => {
                 format!("readiness gate {gate} counts as the host's, as its writer's record is lost, and is {state}")
@@ -169,7 +179,7 @@ mod tests {
             (
                 gated(),
                 gated().condition("g", "\n", "x"),
-                r"readiness gate g belongs to the host controller that wrote it, and is \n",
+                r"readiness gate g belongs to a host controller, and is \n",
             ),
             (
                 plain(),

@@ -94,10 +94,13 @@ async fn it_lists_each_condition_type_and_warns_of_rules_that_would_leave_pods_u
             format!("{WARM} tenant/warmer 3 yes goes down")
         ]
     );
+    let advised = table.iter().position(|line| line.starts_with("These rules are not in force")).unwrap();
     assert_eq!(
-        table[table.len() - 3..],
-        ["Values to set:", "hostConditions: []", &format!(r#"reservedConditions: ["{AUDIT}"]"#)]
+        table[advised + 1..][..2],
+        ["hostConditions: []", &format!(r#"reservedConditions: ["{AUDIT}"]"#)]
     );
+    let reserving = expect(&scene, &["--reserved-condition", AUDIT], &[]).await;
+    assert!(reserving["findings"].to_string().contains("on 3 pods, and will not any more"), "{reserving}");
 
     let pushed =
         ("conditions attention 3 host pods hold a tenant's value of shop.io/warm", "removes that value");
@@ -110,7 +113,7 @@ async fn it_lists_each_condition_type_and_warns_of_rules_that_would_leave_pods_u
         expect(&scene, &[flag, AUDIT], &[]).await;
     }
     for guard in [WARM, "shop.io/*"] {
-        let waiting = ("conditions attention 3 pods wait", "keep the rule");
+        let waiting = ("conditions attention 3 pods declare", "keep the rule");
         let report = expect(&scene, &["--reserved-condition", guard], &[pushed, waiting]).await;
         assert_eq!(report["values"]["reservedConditions"], json!([guard, AUDIT]));
     }
@@ -127,7 +130,7 @@ async fn it_lists_each_condition_type_and_warns_of_rules_that_would_leave_pods_u
     let report = expect(
         &scene,
         &["--reserved-condition=lb.io/*"],
-        &[("conditions attention 1 pods wait", "keep the rule")],
+        &[("conditions attention 1 pods declare", "keep the rule")],
     )
     .await;
     assert_eq!(report["values"]["reservedConditions"], json!(["lb.io/*", AUDIT]));
