@@ -11,6 +11,11 @@ fn spans_domains(pattern: &str) -> bool {
     pattern.split('/').next().is_some_and(|domain| domain.contains(['*', '?']))
 }
 
+/// "1 pod", or "2 pods".
+fn count_of_pods(count: usize) -> String {
+    if count == 1 { "1 pod".to_owned() } else { format!("{count} pods") }
+}
+
 struct Advice<'a> {
     census: &'a Census,
     rules: &'a Rules,
@@ -43,7 +48,9 @@ impl Census {
             )));
         }
         if skipped > 0 {
-            findings.push(Finding::unchecked(format!("{skipped} pods are too large, or cannot be decoded")));
+            findings.push(Finding::unchecked(format!(
+                "pods that are too large, or cannot be decoded, were left out: {skipped} in all"
+            )));
         }
         if findings.is_empty() && self.types.is_empty() {
             findings.push(Finding::ok("no pod has a condition yet"));
@@ -59,8 +66,8 @@ impl Advice<'_> {
         if forged.count > 0 {
             let finding = Finding::attention(
                 format!(
-                    "{} host pods hold a tenant's value of {shown}, which is kept for the host",
-                    forged.count
+                    "the host holds a tenant's value of {shown} on {}, though that type is kept for the host",
+                    count_of_pods(forged.count)
                 ),
                 "a writer with these rules removes that value where the pod's managedFields show it; recreate any \
                  pod that is still listed then",
@@ -70,9 +77,9 @@ impl Advice<'_> {
         if changing_hands.count > 0 {
             let finding = Finding::attention(
                 format!(
-                    "{shown} changes hands on {} pods: they have the tenant's value, but a host controller has \
+                    "{shown} changes hands on {}: it has the tenant's value there, but a host controller has \
                      written it too, or may have, so it no longer follows the tenant",
-                    changing_hands.count
+                    count_of_pods(changing_hands.count)
                 ),
                 "if the type is the tenants', add it to tenantConditions; if it is the host's, recreate those pods",
             );
@@ -86,6 +93,7 @@ impl Advice<'_> {
         if stuck == 0 {
             return;
         }
+        let stuck = count_of_pods(stuck);
         let rule = self.rules.rule_for(type_);
         let patterns = match rule {
             Some(Rule::Host) => &self.rules.host_conditions,
@@ -100,7 +108,7 @@ impl Advice<'_> {
             && (usage.is_the_hosts() || !spans_domains(pattern))
         {
             self.findings.push(Finding::attention(
-                format!("{stuck} pods declare the readiness gate {shown}, which the rule {pattern} keeps for the host, and no host controller has set it on them"),
+                format!("the readiness gate {shown} is declared on {stuck}, but the rule {pattern} keeps it for the host, and no host controller has set it there"),
                 "if that type is the host's, keep the rule: those pods wait for its controller, and a tenant who wants \
                  a gate of its own needs another name; otherwise narrow the rule",
             ));
@@ -123,7 +131,7 @@ impl Advice<'_> {
         };
         let cause = pattern.map_or("upwardOnly".to_owned(), |pattern| format!("the rule {pattern}"));
         let message = format!(
-            "{cause} keeps tenants from setting the readiness gate {shown}, which would leave {stuck} pods unready"
+            "{cause} keeps tenants from setting the readiness gate {shown}, which would leave {stuck} unready"
         );
         self.findings.push(Finding::attention(message, hint));
     }
@@ -165,7 +173,7 @@ impl Advice<'_> {
                     "; that hides it from tenants who declare the gate, which hostConditions would not";
             }
             if count(Owner::Tenant) > 0 {
-                message += &format!("; on {} pods it is the tenant's now", count(Owner::Tenant));
+                message += &format!("; on {} it is the tenant's now", count_of_pods(count(Owner::Tenant)));
             }
             self.findings.push(Finding::ok(message));
         }
@@ -177,7 +185,8 @@ impl Advice<'_> {
     fn find_what_tenants_stop_seeing(&mut self, Usage { r#type: shown, owners, .. }: &Usage) {
         if let Some(pods) = owners.get(&Owner::Leaked) {
             self.findings.push(Finding::ok(format!(
-                "tenants see the host's {shown} on {pods} pods, and will not any more; put it in hostConditions if they rely on it"
+                "tenants see the host's {shown} on {}, and will not any more; put it in hostConditions if they rely on it",
+                count_of_pods(*pods)
             )));
         }
     }

@@ -2,7 +2,7 @@
 
 use k8s_openapi::api::core::v1::Pod;
 
-use super::{Checked, Daemon, Finding, Installation, NEW_VALUES, Readable};
+use super::{Checked, Daemon, Finding, Installation, Readable};
 use crate::{
     cli::lookup::{ImageVersion, WorkloadObject},
     client::Cluster,
@@ -78,10 +78,7 @@ pub fn skew(installation: &Installation, daemon: &Readable<Option<Daemon>>) -> V
     let (Ok(vcluster), Ok(Some(daemon))) = (&installation.workload, daemon) else { return Vec::new() };
     match [daemon.image(), WorkloadObject::plugin_image(vcluster)].map(|image| ImageVersion::of(image?)) {
         [Some(daemon), Some(plugin)] if daemon.differs_from(&plugin) => {
-            vec![Finding::attention(
-                format!("the daemon is of {daemon}, and the plugin of {plugin}"),
-                NEW_VALUES,
-            )]
+            vec![Finding::outdated_values(format!("the daemon is of {daemon}, and the plugin of {plugin}"))]
         }
         _ => Vec::new(),
     }

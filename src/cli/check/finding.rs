@@ -22,25 +22,40 @@ pub struct Finding {
     /// The virtual pods that the finding is about, where those matter.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub pods: Vec<String>,
+    /// The report then ends with the command that gives vcluster the plugin's values.
+    #[serde(skip)]
+    pub calls_for_new_values: bool,
 }
 
 impl Finding {
+    fn new(result: Outcome, message: String, hint: Option<String>) -> Self {
+        Self { result, message, hint, pods: Vec::new(), calls_for_new_values: false }
+    }
+
     pub fn ok(message: impl Into<String>) -> Self {
-        Self { result: Outcome::Ok, message: message.into(), hint: None, pods: Vec::new() }
+        Self::new(Outcome::Ok, message.into(), None)
     }
 
     pub fn attention(message: impl Into<String>, hint: impl Into<String>) -> Self {
-        Self {
-            result: Outcome::Attention,
-            message: message.into(),
-            hint: Some(hint.into()),
-            pods: Vec::new(),
-        }
+        Self::new(Outcome::Attention, message.into(), Some(hint.into()))
+    }
+
+    /// A finding that new values for the plugin would settle.
+    pub fn outdated_values(message: impl Into<String>) -> Self {
+        let hint = "upgrade vcluster with the output of `plugin values`, as below";
+        Self { calls_for_new_values: true, ..Self::attention(message, hint) }
     }
 
     pub fn unchecked(cause: impl ToString) -> Self {
         let hint = "check this by hand, or run check again as a user who can read that".to_owned();
-        Self { result: Outcome::Unchecked, message: cause.to_string(), hint: Some(hint), pods: Vec::new() }
+        Self::new(Outcome::Unchecked, cause.to_string(), Some(hint))
+    }
+
+    pub fn extend_hint(mut self, more: &str) -> Self {
+        if let Some(hint) = &mut self.hint {
+            *hint += &format!("; {more}");
+        }
+        self
     }
 }
 

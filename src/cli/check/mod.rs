@@ -37,8 +37,6 @@ use crate::{
 };
 
 const PODS_SHOWN: usize = 20;
-/// Each hint that new values would follow begins with this.
-const NEW_VALUES: &str = "upgrade vcluster with the output of `plugin values`, as below";
 
 #[derive(Args)]
 pub struct Check {
@@ -215,9 +213,8 @@ impl CheckReport {
     }
 
     fn calls_for_new_values(&self, installation: &Installation) -> bool {
-        let mut hints = self.findings.iter().filter_map(|named| named.finding.hint.as_ref());
         installation.workload.as_ref().is_ok_and(|workload| workload.handover() == Handover::None)
-            || hints.any(|hint| hint.starts_with(NEW_VALUES))
+            || self.findings.iter().any(|named| named.finding.calls_for_new_values)
     }
 
     fn tables(&self) -> io::Result<String> {

@@ -1,11 +1,39 @@
 //! Checks the rights of the daemon and the fallback on the host.
 
-use super::{Checked, Daemon, Finding, Installation, NEW_VALUES, Readable};
+use super::{Checked, Daemon, Finding, Installation, Readable};
 use crate::{
     cli::lookup::access,
     client::Cluster,
     leadership::{Handover, lease_name},
 };
+
+#[derive(Clone, Copy, strum::Display)]
+enum Subject {
+    #[strum(to_string = "the daemon")]
+    Daemon,
+    #[strum(to_string = "the fallback")]
+    Fallback,
+    #[strum(to_string = "your user, which would install the chart,")]
+    Installer,
+}
+
+impl Subject {
+    fn lacks(self, rights: &str, installation: &Installation) -> Finding {
+        let message = format!("{self} may not {rights}");
+        match self {
+            Self::Daemon => Finding::attention(message, "upgrade the release with rbac.create=true, or grant that"),
+            Self::Fallback => Finding::outdated_values(message).extend_hint(&format!(
+                "the present ones lack the rights on the Lease {}, or name another vcluster's Lease, as after a \
+                 restore under another name",
+                lease_name(&installation.vcluster)
+            )),
+            Self::Installer => Finding::attention(
+                message,
+                "install as someone who has that, or with upwardOnly=true if only pods/status is lacking",
+            ),
+        }
+    }
+}
 
 pub async fn check(
     host: &Cluster,
@@ -21,30 +49,23 @@ pub async fn check(
         }
         needed
     };
-    let fallbacks_hint = format!(
-        "{NEW_VALUES}; the present ones lack the rights on the Lease {}, or name another vcluster's Lease, as after a \
-         restore under another name",
-        lease_name(&installation.vcluster)
-    );
 
     let mut subjects = Vec::new();
     if let Some(Daemon { workload, flags }) = daemon {
         let needed = to_sync(flags.iter().all(|flags| flags.config.uses_lease()));
-        let hint = "upgrade the release with rbac.create=true, or grant that";
-        subjects.push(("the daemon", Some(workload.service_account()), needed, hint));
+        subjects.push((Subject::Daemon, Some(workload.service_account()), needed));
     }
     if workload.handover() == Handover::WithFallback {
-        subjects.push(("the fallback", Some(workload.service_account()), to_sync(true), &fallbacks_hint));
+        subjects.push((Subject::Fallback, Some(workload.service_account()), to_sync(true)));
     }
     if subjects.is_empty() {
-        let hint = "install as someone who has that, or with upwardOnly=true if only pods/status is lacking";
-        subjects.push(("your user, which would install the chart,", None, to_sync(true), hint));
+        subjects.push((Subject::Installer, None, to_sync(true)));
     }
     let mut findings = Vec::new();
-    for (who, user, needed, hint) in subjects {
+    for (subject, user, needed) in subjects {
         findings.push(match access::lacking(host, user.as_deref(), needed).await {
-            Ok(None) => Finding::ok(format!("{who} has the rights that sync needs on the host")),
-            Ok(Some(lacking)) => Finding::attention(format!("{who} may not {lacking}"), hint),
+            Ok(None) => Finding::ok(format!("{subject} has the rights that sync needs on the host")),
+            Ok(Some(lacking)) => subject.lacks(&lacking, installation),
             Err(cause) => Finding::unchecked(cause),
         });
     }

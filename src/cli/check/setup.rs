@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use super::{Checked, Daemon, Finding, Installation, NEW_VALUES, Readable};
+use super::{Checked, Daemon, Finding, Installation, Readable};
 use crate::{
     cli::lookup::{handovers, is_sole_writer},
     client::Cluster,
@@ -98,13 +98,11 @@ pub fn plugin(
     let configured = keys.as_ref().map_or(Some(Rules::default()), |keys| keys.config.rules.clone());
     let finding = match (handover, keys) {
         (Handover::None, None) => Finding::ok("vcluster has no plugin yet, and syncs status itself"),
-        (Handover::None, Some(_)) => Finding::attention(
+        (Handover::None, Some(_)) => Finding::outdated_values(
             format!("vcluster's pods have no init container called {PLUGIN_NAME}, so no daemon would write"),
-            NEW_VALUES,
         ),
-        (Handover::Plugin, _) => Finding::attention(
+        (Handover::Plugin, _) => Finding::outdated_values(
             "the plugin has no fallback, so status stands still while no daemon runs",
-            NEW_VALUES,
         ),
         (_, Some(keys)) if !keys.problems.is_empty() => Finding::attention(
             format!("the plugin's config is bad: {}", keys.problems.join("; ")),
@@ -117,13 +115,13 @@ pub fn plugin(
                 "the plugin's values are current, and the fallback is on"
             })
         }
-        _ => Finding::attention(
+        _ => Finding::outdated_values(
             "the plugin's config has other rules than the daemon; the daemon's are in force, for the fallback too",
-            format!(
-                "{NEW_VALUES}; or, if the daemon is gone for good and its rules are to go too, run: {}",
-                command_to_remove_rules(&installation.namespace, &installation.vcluster)
-            ),
-        ),
+        )
+        .extend_hint(&format!(
+            "or, if the daemon is gone for good and its rules are to go too, run: {}",
+            command_to_remove_rules(&installation.namespace, &installation.vcluster)
+        )),
     };
     Ok(vec![finding])
 }

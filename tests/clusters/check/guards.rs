@@ -95,7 +95,7 @@ async fn it_names_the_pods_that_hold_a_tenants_value_of_a_reserved_type() {
     sound.v.set("tenant", GUARD, "True").await;
 
     let flags = ["--reserved-condition", GUARD];
-    let report = expect(&scene, &flags, &[("conditions attention 4 host pods hold", "recreate")]).await;
+    let report = expect(&scene, &flags, &[("conditions attention the host holds", "recreate")]).await;
     let pods = report["findings"].as_array().unwrap().iter().find_map(|finding| finding.get("pods"));
     assert_eq!(pods, Some(&json!([&pushed, &overwritten, &merged, &probed].map(|pair| pair.v.id()))));
     let table =

@@ -102,8 +102,10 @@ async fn it_lists_each_condition_type_and_warns_of_rules_that_would_leave_pods_u
     let reserving = expect(&scene, &["--reserved-condition", AUDIT], &[]).await;
     assert!(reserving["findings"].to_string().contains("on 3 pods, and will not any more"), "{reserving}");
 
-    let pushed =
-        ("conditions attention 3 host pods hold a tenant's value of shop.io/warm", "removes that value");
+    let pushed = (
+        "conditions attention the host holds a tenant's value of shop.io/warm on 3 pods",
+        "removes that value",
+    );
     for (flag, key) in
         [("--reserved-condition", "reservedConditions"), ("--host-condition", "hostConditions")]
     {
@@ -113,7 +115,8 @@ async fn it_lists_each_condition_type_and_warns_of_rules_that_would_leave_pods_u
         expect(&scene, &[flag, AUDIT], &[]).await;
     }
     for guard in [WARM, "shop.io/*"] {
-        let waiting = ("conditions attention 3 pods declare", "keep the rule");
+        let waiting =
+            ("conditions attention the readiness gate shop.io/warm is declared on 3 pods,", "keep the rule");
         let report = expect(&scene, &["--reserved-condition", guard], &[pushed, waiting]).await;
         assert_eq!(report["values"]["reservedConditions"], json!([guard, AUDIT]));
     }
@@ -130,7 +133,7 @@ async fn it_lists_each_condition_type_and_warns_of_rules_that_would_leave_pods_u
     let report = expect(
         &scene,
         &["--reserved-condition=lb.io/*"],
-        &[("conditions attention 1 pods declare", "keep the rule")],
+        &[("conditions attention the readiness gate lb.io/in is declared on 1 pod,", "keep the rule")],
     )
     .await;
     assert_eq!(report["values"]["reservedConditions"], json!(["lb.io/*", AUDIT]));
