@@ -133,8 +133,11 @@ async fn costs(vcluster: &Vcluster, daemon: Option<&Daemon>, is_brief: bool, fig
     pairs.extend(start(site, 2 * PAIRS + pairs.len()..3 * PAIRS, |_| densities::NODE).await.pairs);
     sleep(2 * SECOND).await;
     let bench = Bench { pairs: &pairs, ..bench.clone() };
-    let resting = bench.cpu_during(sleep(VCLUSTERS_ROUND)).await.total();
-    costs.push(("all CPU a minute at rest, with 1,200 pods".to_owned(), resting));
+    let resting = bench.cpu_during(sleep(VCLUSTERS_ROUND)).await;
+    for ((name, _), cpu) in bench.processes.iter().zip(&resting.cpu) {
+        figures.record(&format!("CPU of {name} a minute at rest, with 1,200 pods"), Figure::Time(*cpu));
+    }
+    costs.push(("all CPU a minute at rest, with 1,200 pods".to_owned(), resting.total()));
     for (direction, measured) in Direction::BOTH.into_iter().zip(bench.both_directions().await) {
         costs.push((format!("{direction}, median lag, with 1,000 pods on the node"), measured.lag));
         costs.push((

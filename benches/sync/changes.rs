@@ -111,7 +111,7 @@ pub struct Lone {
 
 pub struct Usage {
     /// Of each process.
-    cpu: Vec<Duration>,
+    pub cpu: Vec<Duration>,
     took: Duration,
 }
 
