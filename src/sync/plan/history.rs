@@ -8,18 +8,18 @@ pub struct History {
     pub(super) edits: Edits,
     /// The UID of the host pod that the virtual pod had when it last showed a status.
     ran_as: Option<Digest>,
-    /// Each value with the virtual pod's generation, since an edit of the spec can make the value valid.
-    invalid_values: Vec<(InvalidValue, i64)>,
     /// The UID of the host pod that was seen finished before anyone had deleted it.
     finished_by_itself: Option<Digest>,
     /// The virtual pod's deletion began with a grace period. vcluster gives none to a pod without a host pod.
     deleted_with_grace: bool,
     /// Boxed, since few pods need one.
-    conditions: Option<Box<ConditionHistory>>,
+    rare: Option<Box<RareHistory>>,
 }
 
 #[derive(Clone, Debug, Default)]
-struct ConditionHistory {
+struct RareHistory {
+    /// Each value with the virtual pod's generation, since an edit of the spec can make the value valid.
+    invalid_values: Vec<(InvalidValue, i64)>,
     /// Values on the virtual pod that were seen to be copies of the host's, where `managedFields` leave that open.
     copies: Vec<(String, Digest)>,
     /// The types whose refusal has been reported to the tenant and in the log.
@@ -42,7 +42,9 @@ impl History {
         h: impl FnOnce() -> Option<Pod>,
     ) {
         self.edits.record(v, before, h);
-        self.invalid_values.retain(|(_, generation)| *generation == v.generation);
+        if let Some(rare) = &mut self.rare {
+            rare.invalid_values.retain(|(_, generation)| *generation == v.generation);
+        }
         self.deleted_with_grace =
             v.deletion.is_some_and(|deletion| self.deleted_with_grace || !deletion.forced);
         if !v.is_restored() {
@@ -63,8 +65,8 @@ impl History {
 
     /// For each new version of either pod.
     pub fn pair_changed(&mut self, Pair { virtual_pod: v, host_pod: h, .. }: &Pair) {
-        if let Some(conditions) = &mut self.conditions {
-            conditions.copies.retain(|(type_, copy)| value_digest(v, type_) == Some(*copy));
+        if let Some(rare) = &mut self.rare {
+            rare.copies.retain(|(type_, copy)| value_digest(v, type_) == Some(*copy));
         }
         let types = h.status.conditions.iter().map(|condition| &condition.type_);
         for type_ in types.filter(|type_| ownership::is_custom(type_)) {
@@ -80,24 +82,24 @@ impl History {
                 && !self.is_known_copy(v, type_)
                 && let Some(copy) = value_digest(v, type_)
             {
-                self.conditions.get_or_insert_default().copies.push((type_.clone(), copy));
+                self.rare.get_or_insert_default().copies.push((type_.clone(), copy));
             }
         }
     }
 
     pub(super) fn is_known_copy(&self, v: &Pod, type_: &str) -> bool {
-        let mut copies = self.conditions.iter().flat_map(|conditions| &conditions.copies);
+        let mut copies = self.rare.iter().flat_map(|rare| &rare.copies);
         copies.any(|(known, copy)| known == type_ && value_digest(v, type_) == Some(*copy))
     }
 
     /// A tenant can make up any number of types, so at most [`MAX_CONDITIONS`] are reported for one pod.
     pub fn should_report_refusal(&self, type_: &str) -> bool {
-        let reported = self.conditions.as_ref().map_or(&[][..], |conditions| &conditions.reported);
+        let reported = self.rare.as_ref().map_or(&[][..], |rare| &rare.reported);
         reported.len() < MAX_CONDITIONS && !reported.contains(&Digest::of(type_))
     }
 
     pub fn refusal_reported(&mut self, type_: &str) {
-        self.conditions.get_or_insert_default().reported.push(Digest::of(type_));
+        self.rare.get_or_insert_default().reported.push(Digest::of(type_));
     }
 
     pub fn has_finished_by_itself(&self, host_uid: &str) -> bool {
@@ -111,8 +113,9 @@ impl History {
         for value in invalid.iter().filter_map(|path| InvalidValue::at(path, sent)) {
             // The virtual pod's own value is sent in place of an invalid one, so it must not replace that record.
             if !self.invalid_values().any(|known| *known == value) && !value.is_held_by(&v.status) {
-                self.invalid_values.retain(|(known, _)| !known.is_of_the_same_field(&value));
-                self.invalid_values.push((value, v.generation));
+                let invalid_values = &mut self.rare.get_or_insert_default().invalid_values;
+                invalid_values.retain(|(known, _)| !known.is_of_the_same_field(&value));
+                invalid_values.push((value, v.generation));
                 any_new = true;
             }
         }
@@ -120,7 +123,7 @@ impl History {
     }
 
     pub(super) fn invalid_values(&self) -> impl Iterator<Item = &InvalidValue> {
-        self.invalid_values.iter().map(|(value, _)| value)
+        self.rare.iter().flat_map(|rare| &rare.invalid_values).map(|(value, _)| value)
     }
 }
 

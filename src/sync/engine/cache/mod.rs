@@ -45,7 +45,7 @@ pub struct Put {
 #[derive(Default)]
 pub struct Cache {
     records: BTreeMap<Key, Box<Record>>,
-    keys_by_host_uid: BTreeMap<Box<str>, Key>,
+    keys_by_host_uid: BTreeMap<Arc<str>, Key>,
     budget: Budget,
     /// How many deleted host pods are kept for their final status.
     final_statuses: usize,
@@ -162,9 +162,9 @@ impl Cache {
                 record.history.virtual_pod_changed(pod, || before?.pod(), host_uid, || host?.cached.pod());
             } else {
                 let terminating = pod.is_some_and(Pod::is_terminating);
-                record.hosts.retain(|host| *host.uid != id.uid);
+                let before = record.hosts.extract_if(.., |host| *host.uid == id.uid).next();
+                let uid = before.map_or_else(|| id.uid.as_str().into(), |before| before.uid);
                 record.hosts.reserve_exact(1);
-                let uid = id.uid.as_str().into();
                 record.hosts.push(HostPod { cached, uid, created, terminating, gone: deleted });
                 let Some(pod) = pod else { return };
                 record.history.host_pod_changed(pod, || record.virtual_pod.as_ref()?.pod());

@@ -2,6 +2,7 @@
 
 use std::{
     cmp::Reverse,
+    sync::Arc,
     time::{Duration, Instant},
 };
 
@@ -89,7 +90,8 @@ impl Cached {
 
 pub(super) struct HostPod {
     pub cached: Cached,
-    pub uid: Box<str>,
+    /// Shared with the cache's index of host pods.
+    pub uid: Arc<str>,
     pub created: i64,
     pub terminating: bool,
     /// Deleted, and kept until its final status has reached the virtual pod.

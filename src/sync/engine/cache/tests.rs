@@ -176,3 +176,9 @@ fn a_write_up_waits_for_vclusters_first_copy_only_if_the_host_added_something() 
         assert!(!yields_after(1020, VIRTUAL, labelled(&bound)), "the copy has come");
     }
 }
+
+/// The allocator's next size is 320 bytes, which would cost 9 MiB more at 150,000 pairs.
+#[test]
+fn a_record_fits_in_256_bytes() {
+    assert!(size_of::<Record>() <= 256, "{} bytes", size_of::<Record>());
+}
