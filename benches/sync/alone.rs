@@ -1,12 +1,13 @@
 //! The daemon between two bare API servers.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
+use tokio::time::sleep;
 
 use crate::{
     BINARY, PATIENCE, STATUS_RESOURCE,
-    changes::Bench,
+    changes::{BURST_WRITERS, Bench, Direction},
     figures::{Figure, Figures, percentile},
     fill::{Template, floor_pairs},
     lists, relay, relist,
@@ -20,6 +21,11 @@ use crate::{
         within,
     },
 };
+
+/// In each direction.
+const BURSTS: usize = 5;
+/// Two of these let the allowance of `--host-burst` fill up again.
+const BURST_PAUSE: Duration = Duration::from_secs(5);
 
 pub async fn measure(sizes: &[usize], figures: &Figures) {
     let lab = Lab::start(Flavor::default(), Flavor::default()).await.unwrap();
@@ -54,12 +60,23 @@ pub async fn measure(sizes: &[usize], figures: &Figures) {
         let bench =
             Bench { site: &site, pairs: &pairs, floor: &floor, processes, daemon: Some(&daemon), figures };
         let lags = bench.both_directions().await.map(|measured| measured.lag);
+        more_bursts(&bench).await;
         let relay = relay::cpu_a_change(&lab, &site, &floor[0]).await;
         figures.record("CPU a change of a relay that decodes nothing, one at a time", Figure::Time(relay));
         bench.under_flood(text(&daemon.logs_once("starting").await["admin_address"])).await;
         at_rest(&bench, &daemon).await;
         relist::measure(&bench, &daemon, &lab, lags).await;
         figures.peak_memory("the daemon", pid);
+    }
+}
+
+/// One garbage collection of a large server takes as long as a burst, and decides that burst's ratio.
+async fn more_bursts(bench: &Bench<'_>) {
+    for _ in 1..BURSTS {
+        for direction in Direction::BOTH {
+            sleep(BURST_PAUSE).await;
+            bench.all_at_once(direction, BURST_WRITERS).await;
+        }
     }
 }
 
@@ -84,7 +101,7 @@ async fn at_rest(bench: &Bench<'_>, daemon: &Daemon) {
     let annotated = json!({"metadata": {"annotations": {"pod-status-syncer.dev/requestedAt": request}}});
     host.merge(STATUS_RESOURCE, annotated).await;
     status("lastHandledReconcileAt", &request).await;
-    tokio::time::sleep(2 * SECOND).await;
+    sleep(2 * SECOND).await;
     let writes = Figure::Number(bench.writes().await - writes);
     bench.figures.record("writes at rest, through refreshes and a relist of both clusters", writes);
 }

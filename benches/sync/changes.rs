@@ -30,7 +30,7 @@ use crate::{
 pub const SAMPLES: usize = 300;
 const BURST: usize = 1000;
 /// Twice the daemon's workers, so that the burst is not paced to suit it.
-const BURST_WRITERS: usize = 32;
+pub const BURST_WRITERS: usize = 32;
 /// Lets the reply and the echo of one change pass before the next begins.
 const GAP: Duration = Duration::from_millis(10);
 /// Lets vcluster finish all that a change makes it do.

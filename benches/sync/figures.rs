@@ -63,7 +63,7 @@ impl Figures {
     }
 
     pub fn print_medians(self) {
-        println!("\nThe median run, and in brackets the lowest and the highest");
+        println!("\nThe median of each figure, and in brackets the lowest and the highest");
         for section in self.rows.into_inner().chunk_by_mut(|a, b| a.section == b.section) {
             println!("\n{}", section[0].section);
             for Row { name, runs, .. } in section {

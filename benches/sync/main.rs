@@ -82,9 +82,7 @@ async fn main() {
             }
         }
     }
-    if flags.runs > 1 {
-        figures.print_medians();
-    }
+    figures.print_medians();
 }
 
 /// The PodStatusSync, and the rights that the chart gives on the host.
