@@ -103,6 +103,22 @@ async fn set_quota(stack: &Stack, pods: usize) -> String {
     path
 }
 
+/// A ReplicaSet that a quota has refused can wait 16 minutes before it tries again, unless it is edited.
+async fn lift_quota(stack: &Stack, quota: &str) {
+    stack.host.delete(quota).await;
+    let path = format!("/apis/apps/v1/namespaces/{}/replicasets", stack.host_namespace);
+    eventually("the ReplicaSets to try again", async || {
+        let mut refused = stack.host.items(&path).await;
+        refused.retain(|set| status_of(set, "ReplicaFailure") == Some("True"));
+        for set in &refused {
+            let edit = json!({"metadata": {"annotations": {"retry": set["metadata"]["resourceVersion"]}}});
+            stack.host.merge(&format!("{path}/{}", text(&set["metadata"]["name"])), edit).await;
+        }
+        refused.is_empty()
+    })
+    .await;
+}
+
 /// The documented order, each step with `--wait`.
 async fn adopt(stack: &Stack) {
     let namespace = &stack.host_namespace;
@@ -195,7 +211,7 @@ async fn status_never_stands_still() {
     // The new rule is not in vcluster's values.
     let quota = set_quota(&stack, stack.host.items(&stack.host_pods()).await.len()).await;
     stack.release(CHART, namespace, &format!("reservedConditions={{{RESERVED}}}")).await;
-    stack.host.delete(&quota).await;
+    lift_quota(&stack, &quota).await;
     stack.scale_daemon(2).await;
     assert!(stack.helm_test_passes(namespace).await);
     let plugin = processes("/pod-status-syncer/plugin$").await;
@@ -229,7 +245,7 @@ async fn status_never_stands_still() {
     pair.v.set("tenant", GATE, "True").await;
     pair.v.shows("Ready", "True").await;
     assert_eq!(stack.daemon_pods().await, [] as [Value; 0]);
-    stack.host.delete(&quota).await;
+    lift_quota(&stack, &quota).await;
     stack.scale_daemon(2).await;
     stack.led_by(DAEMON).await;
 
