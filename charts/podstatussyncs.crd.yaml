@@ -65,7 +65,7 @@ spec:
           status:
             default:
               observedGeneration: -1
-            description: Written by the daemon or the fallback that leads.
+            description: Written by the daemon that leads.
             nullable: true
             properties:
               conditions:
@@ -285,7 +285,7 @@ spec:
                     type: array
                 type: object
               writer:
-                description: "Who wrote this: daemon/POD or fallback/POD."
+                description: "Who wrote this: daemon/POD."
                 nullable: true
                 type: string
             type: object

@@ -4,11 +4,11 @@
 //!
 //! ```text
 //! sync        pure: pods, plans, watches, the engine, health
-//! leadership  pure: the Lease, the elector, the hand-over guard, Role
+//! leadership  pure: the Lease, the elector, the hand-over guard
 //! client      kubeconfigs, the connector, requests, the decoding of lists and watches
 //! report      the log, metrics, the admin port, Events, PodStatusSync
 //! controller  pure: inputs in and effects out. Its Config, and the task that does its I/O
-//! plugin      the hooks in vcluster, gRPC, the probe, the spare and the fallback
+//! plugin      the hooks in vcluster, their writes and the fallback, gRPC, the probe
 //! cli         one file a command
 //! testing     the simulation, differential tests, fixtures
 //! ```

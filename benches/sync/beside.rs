@@ -1,19 +1,31 @@
-//! A real vcluster: stock, with the plugin alone, and with the chart's daemons.
+//! A real vcluster: stock, with the plugin alone, and with the chart's daemon.
 
-use std::{ops::Range, path::Path, process::Command, time::Duration};
+use std::{
+    ops::Range,
+    path::Path,
+    process::Command,
+    time::{Duration, Instant},
+};
 
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
 use crate::{
-    BINARY, Flags,
+    BINARY, Flags, PATIENCE,
     audit::{AUDITED, our_users},
     changes::{Bench, Direction},
     densities,
     figures::{Figure, Figures},
-    fill::{floor_pairs, name},
+    fill::name,
     new_pods::{self, Started},
-    support::{SECOND, daemon::Daemon, pods::Site, process::plugin_process, vcluster::Vcluster},
+    support::{
+        SECOND,
+        daemon::Daemon,
+        pods::{Site, running, virtual_pod},
+        process::plugin_process,
+        vcluster::{Vcluster, bind_host_pod},
+        within,
+    },
 };
 
 const NODES: usize = 10;
@@ -23,8 +35,7 @@ const PAIRS: usize = 1000;
 const WATCH: Duration = Duration::from_secs(20);
 /// vcluster reads both halves of every pod this often, to clean its cache.
 const VCLUSTERS_ROUND: Duration = Duration::from_secs(60);
-/// A new standby reads the Lease a few times when its first 30 s are over.
-const STANDBY_SETTLES: Duration = Duration::from_secs(35);
+const PODS_AT_RESTART: usize = 2000;
 
 /// What is compared with stock, by name.
 pub type Costs = Vec<(String, Duration)>;
@@ -32,8 +43,11 @@ pub type Costs = Vec<(String, Duration)>;
 pub async fn measure(flags: &Flags, figures: &Figures) {
     let is_brief = flags.brief;
     figures.begin("Stock vcluster");
-    let vcluster = start_vcluster(None, json!({}), flags).await;
-    let stock = costs(&vcluster, None, is_brief, figures).await;
+    let mut vcluster = start_vcluster(None, json!({}), flags).await;
+    let mut stock = costs(&vcluster, None, is_brief, figures).await;
+    if !is_brief {
+        stock.push(first_pod_after_restart(&mut vcluster, None).await);
+    }
     drop(vcluster);
     let compare = |ours: Costs| {
         for (name, ours) in ours {
@@ -42,31 +56,51 @@ pub async fn measure(flags: &Flags, figures: &Figures) {
         }
     };
 
-    if !is_brief {
-        figures.begin("vcluster with the plugin alone");
-        compare(vec![start_new_pods(&with_plugin(flags).await.site, figures).await]);
-    }
-
-    figures.begin("vcluster with the plugin and the chart's daemons");
+    figures.begin("vcluster with the plugin alone");
     let vcluster = with_plugin(flags).await;
-    crate::install(&vcluster.site.host).await;
-    let start = async |mode| {
-        let daemon = Daemon::spawn(&mut vcluster.command(Path::new(&*BINARY), "run"));
-        daemon.in_mode(mode).await;
-        daemon
-    };
-    let leader = start("writing").await;
-    compare(costs(&vcluster, Some(&leader), is_brief, figures).await);
     if !is_brief {
-        let _standby = start("standby").await;
-        at_rest(&vcluster, figures).await;
+        compare(vec![start_new_pods(&vcluster.site, figures).await]);
     }
+    let bench = Bench {
+        site: &vcluster.site,
+        pairs: &[],
+        floor: &[],
+        processes: processes(&vcluster, true, None),
+        daemon: None,
+        figures,
+    };
+    compare(vec![densities::life_alone(&bench).await]);
+    drop(vcluster);
+
+    figures.begin("vcluster with the plugin and the chart's daemon");
+    let mut vcluster = with_plugin(flags).await;
+    crate::install(&vcluster.site.host).await;
+    let daemon = Daemon::spawn(&mut vcluster.command(Path::new(&*BINARY), "run"));
+    daemon.in_mode("writing").await;
+    compare(costs(&vcluster, Some(&daemon), is_brief, figures).await);
+    if !is_brief {
+        at_rest(&vcluster, figures).await;
+        compare(vec![first_pod_after_restart(&mut vcluster, Some(Path::new(&*BINARY))).await]);
+    }
+}
+
+/// From when vcluster's API answers again. Its first round of reconciles comes before the new pod's.
+async fn first_pod_after_restart(vcluster: &mut Vcluster, plugin: Option<&Path>) -> (String, Duration) {
+    let site = vcluster.site.clone();
+    let count = site.virt.items(&site.virtual_pods()).await.len();
+    start(&site, 10_000 + count..10_000 + PODS_AT_RESTART, |number| number % NODES).await;
+    vcluster.restart(plugin).await;
+    let began = Instant::now();
+    let v = site.virtual_only(&virtual_pod("after-restart")).await.0;
+    bind_host_pod(&site, &v, "node-0").await.patch("kubelet", running("True")).await;
+    within(PATIENCE, "the new pod", async || v.status_of("Ready").await).await;
+    ("the first new pod after a restart, with 2,000 pods".to_owned(), began.elapsed())
 }
 
 async fn start_vcluster(plugin: Option<&Path>, mut values: Value, flags: &Flags) -> Vcluster {
     values["sync"]["fromHost"]["nodes"]["enabled"] = flags.real_nodes.into();
     let vcluster = Vcluster::start_on(AUDITED, plugin, values).await;
-    for number in 0..=densities::NODE_OF_HUGE_PODS {
+    for number in 0..=densities::NODE_OF_SMALL_PODS {
         vcluster
             .site
             .host
@@ -86,7 +120,8 @@ async fn with_plugin(flags: &Flags) -> Vcluster {
 }
 
 pub async fn start(site: &Site, numbers: Range<usize>, node: fn(usize) -> usize) -> Started {
-    new_pods::start(site, numbers.map(|n| (name(n), format!("node-{}", node(n)))).collect()).await
+    new_pods::start(site, numbers.map(|n| (name(n), format!("node-{}", node(n)))).collect(), virtual_pod)
+        .await
 }
 
 /// Each node has a pod already, so that no Node has to be made.
@@ -99,32 +134,31 @@ async fn start_new_pods(site: &Site, figures: &Figures) -> (String, Duration) {
 }
 
 async fn at_rest(vcluster: &Vcluster, figures: &Figures) {
-    let requests = || our_users(&vcluster.host);
-    sleep(STANDBY_SETTLES).await;
-    let before = requests().len();
+    let before = our_users(&vcluster.host).len();
     sleep(2 * WATCH).await;
-    let users = requests().split_off(before);
-    let rate = |count: usize| Figure::Number(count as f64 / (2 * WATCH).as_secs_f64());
-    let daemons = users.iter().filter(|user| *user == "syncer").count();
-    figures.record("host requests a second from two resting replicas", rate(daemons));
-    figures.record("the same, with the fallback's", rate(users.len()));
+    let requests = our_users(&vcluster.host).len() - before;
+    let rate = Figure::Number(requests as f64 / (2 * WATCH).as_secs_f64());
+    figures.record("host requests a second at rest, from the daemon and the plugin", rate);
+}
+
+fn processes(vcluster: &Vcluster, has_plugin: bool, daemon: Option<&Daemon>) -> Vec<(&'static str, u32)> {
+    let mut processes = vec![("vcluster", vcluster.process.as_ref().unwrap().id())];
+    if has_plugin {
+        let parent = vcluster.plugin_pid();
+        processes.extend([("the plugin", plugin_process(parent).unwrap()), ("the plugin's parent", parent)]);
+    }
+    processes.extend(daemon.map(|daemon| ("the daemon", daemon.process.id())));
+    processes
 }
 
 async fn costs(vcluster: &Vcluster, daemon: Option<&Daemon>, is_brief: bool, figures: &Figures) -> Costs {
-    let mut processes = vec![("vcluster", vcluster.process.as_ref().unwrap().id())];
-    if let Some(daemon) = daemon {
-        let plugin = vcluster.plugin_pid();
-        // The fallback exits once it has handed the Lease over, and the plugin starts a cold one.
-        sleep(3 * SECOND).await;
-        let [spare, fallback] = ["spare", "fallback"].map(|child| plugin_process(plugin, child).unwrap());
-        processes.extend([("the plugin", plugin), ("the spare", spare), ("the fallback", fallback)]);
-        processes.push(("the daemon", daemon.process.id()));
-    }
+    let processes = processes(vcluster, daemon.is_some(), daemon);
     let (site, mut costs) = (&vcluster.site, Costs::new());
+    let bench = Bench { site, pairs: &[], floor: &[], processes, daemon, figures };
+    densities::small_pods(&bench, &mut costs).await;
     if !is_brief {
         costs.push(start_new_pods(site, figures).await);
     }
-    let bench = Bench { site, pairs: &[], floor: &floor_pairs(site).await, processes, daemon, figures };
     let mut pairs = densities::measure(&bench, &mut costs).await;
     if is_brief {
         return costs;

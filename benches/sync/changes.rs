@@ -39,6 +39,8 @@ const QUIET: Duration = Duration::from_millis(100);
 const BATCHES: usize = 5;
 /// In each batch. Enough to take in Go's garbage collections.
 const LONE_CHANGES: usize = 25;
+/// Long enough for a renewal of each watch.
+const STEADY: Duration = Duration::from_secs(20);
 /// One renewal of the Lease.
 const REST: Duration = Duration::from_secs(2);
 
@@ -89,6 +91,7 @@ pub async fn events(api: &Api, pods: String) -> impl Stream<Item = String> + use
 pub struct Bench<'a> {
     pub site: &'a Site,
     pub pairs: &'a [Pair],
+    /// Empty beside vcluster, where lag is judged against stock.
     pub floor: &'a [Pair],
     /// Those whose CPU time counts.
     pub processes: Vec<(&'static str, u32)>,
@@ -178,8 +181,10 @@ impl Changes<'_> {
         self.add_cpu_since(&cpu);
 
         let (mark, floor_began) = (format!("Floor{}", fastrand::u32(..)), Instant::now());
-        for pod in self.direction.ends(&self.bench.floor[number % self.bench.floor.len()]) {
-            self.direction.write(pod, &mark).await;
+        if let Some(pair) = self.bench.floor.iter().cycle().nth(number) {
+            for pod in self.direction.ends(pair) {
+                self.direction.write(pod, &mark).await;
+            }
         }
         let floor = floor_began.elapsed();
         sleep(GAP).await;
@@ -259,6 +264,26 @@ impl Bench<'_> {
         Lone { cpu: used.iter().sum(), lag: percentile(50, lags) }
     }
 
+    /// All CPU for each of the changes that come at this `interval`, with nothing taken off.
+    pub async fn steady_changes(&self, direction: Direction, interval: Duration, place: &str) -> Duration {
+        let count = STEADY.div_duration_f64(interval) as usize;
+        let mut changes = self.changes(direction).await;
+        let work = async {
+            for number in 0..count {
+                let window = sleep(interval);
+                changes.make(number, count).await;
+                changes.arrival_of(number).await;
+                window.await;
+            }
+        };
+        let used = self.cpu_during(work).await;
+        for ((name, _), cpu) in self.processes.iter().zip(&used.cpu) {
+            let name = format!("{direction}, CPU of {name} a change, {place}");
+            self.figures.record(&name, Figure::Time(*cpu / count as u32));
+        }
+        used.total() / count as u32
+    }
+
     /// What each process uses for one `step` in the median batch of steps, less what it uses in as long a rest.
     pub async fn cpu_beyond_rest(&self, steps: usize, mut step: impl AsyncFnMut(usize)) -> Vec<Duration> {
         let mut batches = Vec::new();
@@ -328,10 +353,10 @@ impl Bench<'_> {
         }
         let lag = percentile(50, samples.iter().map(|sample| sample.lag));
         let floor = percentile(50, samples.iter().map(|sample| sample.floor));
-        self.figures.record(
-            &format!("{direction}, {how}, median lag ÷ two direct writes"),
-            Figure::Ratio(lag, floor),
-        );
+        if !self.floor.is_empty() {
+            let name = format!("{direction}, {how}, median lag ÷ two direct writes");
+            self.figures.record(&name, Figure::Ratio(lag, floor));
+        }
         changes.record_costs(how, writes).await;
         lag
     }

@@ -9,17 +9,19 @@ use crate::{
     beside::{Costs, start},
     changes::{Bench, Direction},
     figures::Figure,
+    new_pods,
     support::{
         SECOND,
-        pods::{Pair, Site, running, status_of, virtual_pod},
+        pods::{GATE, Pair, Site, running, status_of, virtual_pod},
         vcluster::bind_host_pod,
     },
 };
 
-/// The numbers of the first pod and of the two nodes, which no other part of the benchmark uses.
+/// The numbers of the first pod and of the nodes, which no other part of the benchmark uses.
 const FIRST_POD: usize = 1000;
 pub const NODE: usize = 10;
-pub const NODE_OF_HUGE_PODS: usize = 11;
+const NODE_OF_HUGE_PODS: usize = 11;
+pub const NODE_OF_SMALL_PODS: usize = 12;
 /// 110 is Kubernetes' default limit, and 250 is OpenShift's.
 const DENSITIES: [usize; 3] = [21, 110, 250];
 const HUGE_PODS: usize = 8;
@@ -36,12 +38,49 @@ pub async fn measure(bench: &Bench<'_>, costs: &mut Costs) -> Vec<Pair> {
         let place = format!("with {density} pods on the node");
         lone_changes(&Bench { pairs: &pairs, ..bench.clone() }, &place, costs).await;
         if density == 110 {
-            let cpu = bench.cpu_beyond_rest(LIVES, async |number| life(bench.site, number).await).await;
-            costs.push((format!("all CPU for a pod's whole life, {place}"), cpu.iter().sum()));
+            costs.push(lives(bench).await);
         }
     }
     beside_huge_pods(bench, costs).await;
     pairs
+}
+
+pub async fn life_alone(bench: &Bench<'_>) -> (String, Duration) {
+    start(bench.site, FIRST_POD..FIRST_POD + 110, |_| NODE).await;
+    sleep(5 * SECOND).await;
+    lives(bench).await
+}
+
+async fn lives(bench: &Bench<'_>) -> (String, Duration) {
+    let cpu = bench.cpu_beyond_rest(LIVES, async |number| life(bench.site, number).await).await;
+    for ((name, _), cpu) in bench.processes.iter().zip(&cpu) {
+        bench.figures.record(&format!("CPU of {name} for a pod's whole life"), Figure::Time(*cpu));
+    }
+    ("all CPU for a pod's whole life, with 110 pods on the node".to_owned(), cpu.iter().sum())
+}
+
+/// Stock's cost for a change falls with the size of the pods, and ours has a fixed part.
+pub async fn small_pods(bench: &Bench<'_>, costs: &mut Costs) {
+    let small_pod = |name: &str| {
+        json!({"metadata": {"name": name}, "spec": {"automountServiceAccountToken": false,
+            "readinessGates": [{"conditionType": GATE}], "containers": [{"name": "app", "image": "app"}]}})
+    };
+    let mut pairs = Vec::new();
+    for (count, changes_a_second) in [(12, 2), (110, 10)] {
+        let nodes =
+            (pairs.len()..count).map(|n| (format!("small-{n}"), format!("node-{NODE_OF_SMALL_PODS}")));
+        pairs.extend(new_pods::start(bench.site, nodes.collect(), small_pod).await.pairs);
+        sleep(5 * SECOND).await;
+        let place = format!("with {count} small pods and {changes_a_second} changes a second");
+        for direction in Direction::BOTH {
+            let bench = Bench { pairs: &pairs, ..bench.clone() };
+            let cpu = bench.steady_changes(direction, SECOND / changes_a_second, &place).await;
+            costs.push((format!("{direction}, all CPU a change, {place}"), cpu));
+        }
+    }
+    for pair in &pairs {
+        pair.h.delete().await;
+    }
 }
 
 async fn lone_changes(bench: &Bench<'_>, place: &str, costs: &mut Costs) {

@@ -91,7 +91,7 @@ async fn install(host: &Api) {
     host.create("/apis/apiextensions.k8s.io/v1/customresourcedefinitions", crd).await;
     let more = [
         ("pod-status-syncer.dev", "*", "list watch patch"),
-        ("coordination.k8s.io", "leases", "create get list watch update"),
+        ("coordination.k8s.io", "leases", "create get update"),
     ];
     host.grant("syncer", Some("team"), &[POD_RIGHTS, &more].concat()).await;
     let (collection, name) = STATUS_RESOURCE.rsplit_once('/').unwrap();

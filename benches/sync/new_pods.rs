@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 
 use crate::{
     changes::events,
-    support::pods::{Pair, PodRef, Site, running, status_of, text, virtual_pod},
+    support::pods::{Pair, PodRef, Site, running, status_of, text},
 };
 
 /// As many as a controller and the kubelets may have under way.
@@ -27,12 +27,12 @@ pub struct Started {
 }
 
 /// One pod for each name, on its node.
-pub async fn start(site: &Site, nodes_by_name: HashMap<String, String>) -> Started {
+pub async fn start(site: &Site, nodes_by_name: HashMap<String, String>, pod: fn(&str) -> Value) -> Started {
     let host_events = events(&site.host, site.host_pods()).await;
     let virtual_events = events(&site.virt, site.virtual_pods()).await;
     let (pairs, lost, began) = (RefCell::new(Vec::new()), Cell::new(0), Instant::now());
     let create = stream::iter(nodes_by_name.keys()).for_each_concurrent(AT_ONCE, async |name| {
-        site.virtual_only(&virtual_pod(name)).await;
+        site.virtual_only(&pod(name)).await;
     });
     let run = host_events.for_each_concurrent(AT_ONCE, async |line| {
         let event: Value = serde_json::from_str(&line).unwrap();

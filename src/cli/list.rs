@@ -10,7 +10,7 @@ use serde::Serialize;
 use super::{
     Fatal,
     flags::HostFlags,
-    lookup::{ImageVersion, WorkloadObject, handovers},
+    lookup::{ControlPlane, ImageVersion, WorkloadObject, control_planes},
     output::{OutputFlag, table},
 };
 use crate::{
@@ -50,9 +50,9 @@ struct Row {
     handover: Handover,
     state: State,
     writer: Option<String>,
-    /// When the writer took the Lease. For a frozen vcluster, when the Lease was last renewed.
+    /// When the daemon that writes took the Lease. If none writes, when the Lease was last renewed.
     since: Option<Timestamp>,
-    /// The release of the daemon or fallback that writes, as it has recorded on the Lease.
+    /// The release of the daemon that writes, as it has recorded on the Lease. For the fallback, the plugin's version.
     writer_version: Option<String>,
     /// The tag or digest of the plugin's image.
     plugin_version: Option<String>,
@@ -116,9 +116,9 @@ impl List {
 /// Also returns the time by the host's clock.
 async fn rows(host: &Cluster, scope: &Scope) -> Result<(Vec<Row>, Timestamp), ApiError> {
     let leases = Collection::of::<coordination::Lease>(scope).fields("metadata.namespace!=kube-node-lease");
-    let (workloads, handovers, leases, now) = tokio::try_join!(
+    let (workloads, control_planes, leases, now) = tokio::try_join!(
         WorkloadObject::of_vclusters(host, scope),
-        handovers(host, scope),
+        control_planes(host, scope),
         host.items::<Lease>(&leases),
         host.time()
     )?;
@@ -129,25 +129,29 @@ async fn rows(host: &Cluster, scope: &Scope) -> Result<(Vec<Row>, Timestamp), Ap
         let (namespace, name) = (workload.namespace().to_owned(), workload.release().to_owned());
         let lease = leases.get(&(namespace.clone(), lease_name(&name)));
         let holder = lease.and_then(|lease| lease.writer(now));
+        let pods = control_planes.get(&(namespace.clone(), name.clone()));
         // While no pod can run, the pods that would run count.
-        let handover =
-            handovers.get(&(namespace.clone(), name.clone())).copied().unwrap_or(workload.handover());
-        let writer = holder.map_or(Writer::Nobody, |holder| Writer::Known(holder.role));
+        let handover = pods.and_then(|pods| pods.handover(now)).unwrap_or(workload.handover());
+        let fallback = pods.and_then(ControlPlane::fallback);
+        let writer = match (holder, &fallback) {
+            (Some(_), _) => Writer::Daemon,
+            (None, Some(_)) => Writer::Fallback,
+            (None, None) => Writer::Nobody,
+        };
         let state = leadership::state(workload.spec.replicas == Some(0), handover, writer);
-        let (writer, since) = match state {
-            State::NotAdopted => (Some("vcluster".to_owned()), None),
-            State::Syncing | State::Fallback => {
-                (holder.map(ToString::to_string), lease.and_then(|lease| lease.acquired))
-            }
-            State::Frozen => (None, lease.and_then(|lease| lease.renewed)),
-            State::Standby | State::RollingOut | State::ScaledToZero => (None, None),
-        };
-        let writer_version = match (state, lease) {
-            (State::Syncing | State::Fallback, Some(lease)) => lease.record.version.as_deref().map(printable),
-            _ => None,
-        };
         let plugin_version =
             workload.plugin_image().and_then(ImageVersion::of).map(|version| version.to_string());
+        let (writer, since, writer_version) = match (state, lease) {
+            (State::NotAdopted, _) => (Some("vcluster".to_owned()), None, None),
+            (State::Syncing, Some(lease)) => (
+                holder.map(ToString::to_string),
+                lease.acquired,
+                lease.record.version.as_deref().map(printable),
+            ),
+            (State::Fallback, _) => (fallback, lease.and_then(|lease| lease.renewed), plugin_version.clone()),
+            (State::Frozen, _) => (None, lease.and_then(|lease| lease.renewed), None),
+            _ => (None, None, None),
+        };
         let is_held = lease.is_some_and(|lease| lease.is_renewed(now));
         let cause = (state == State::Frozen).then(|| why_frozen(workload, handover, is_held));
         rows.push(Row {
@@ -167,16 +171,10 @@ async fn rows(host: &Cluster, scope: &Scope) -> Result<(Vec<Row>, Timestamp), Ap
 }
 
 fn why_frozen(workload: &WorkloadObject, handover: Handover, is_held: bool) -> String {
-    if workload.status.ready_replicas == 0 {
+    if workload.status.ready_replicas == 0 || handover == Handover::WithFallback {
         "vcluster has no pod that is Ready".to_owned()
     } else if is_held {
         "the Lease's holder cannot write all pods, and its log says why".to_owned()
-    } else if handover == Handover::WithFallback {
-        format!(
-            "the fallback does not renew the Lease {}; its rights in vcluster's values may be missing, or name \
-             another vcluster's Lease, as after a restore under another name",
-            lease_name(workload.release())
-        )
     } else {
         "no daemon renews the Lease, and the plugin has no fallback".to_owned()
     }

@@ -4,7 +4,7 @@ use std::{fs, path::Path};
 
 use clap::Args;
 
-use crate::controller::parse;
+use super::parsers;
 
 /// What the command takes beside its pods: its connections, and a page of a list.
 const FIXED_BYTES: u64 = 8 << 20;
@@ -12,7 +12,7 @@ const FIXED_BYTES: u64 = 8 << 20;
 #[derive(Args)]
 pub struct MemoryFlag {
     /// Hold at most this much of the pods in memory, and list again for the rest; by default half of what the container has left
-    #[arg(long, value_name = "SIZE", value_parser = parse::size)]
+    #[arg(long, value_name = "SIZE", value_parser = parsers::size)]
     max_memory: Option<usize>,
 }
 

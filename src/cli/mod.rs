@@ -22,7 +22,6 @@ use std::{
 };
 
 use clap::{CommandFactory, FromArgMatches, Parser};
-use futures::TryFutureExt;
 
 use crate::report::{logging, resource};
 
@@ -63,8 +62,9 @@ fn command() -> clap::Command {
 /// Runs the command line of this process.
 pub fn main() -> ExitCode {
     crate::client::silence_token_panics();
-    let result = if crate::plugin::started_by_vcluster() {
-        serve_in_vcluster(crate::plugin::serve())
+    let result = if crate::plugin::process::started_by_vcluster() {
+        log_flags_in_vcluster().start();
+        crate::plugin::process::run_parent().map(|()| ExitCode::SUCCESS)
     } else {
         let cli = command().try_get_matches().and_then(|matches| Cli::from_arg_matches(&matches));
         execute(cli.unwrap_or_else(|error| environment::blame(error).exit()))
@@ -73,9 +73,8 @@ pub fn main() -> ExitCode {
     result.unwrap_or(ExitCode::from(2))
 }
 
-fn serve_in_vcluster(plugin: impl Future<Output = Result<(), Fatal>>) -> Result<ExitCode, Fatal> {
-    crate::plugin::PluginKeys::from_environment().start_log();
-    block_on(plugin.map_ok(|()| ExitCode::SUCCESS))
+fn log_flags_in_vcluster() -> logging::LogFlags {
+    logging::LogFlags { is_in_vcluster: true, ..crate::plugin::PluginKeys::from_environment().logs }
 }
 
 fn execute(cli: Cli) -> Result<ExitCode, Fatal> {

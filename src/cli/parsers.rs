@@ -6,6 +6,7 @@ use super::snapshot::PodName;
 use crate::{
     client::{NamespacedName, Workload},
     controller::parse::{name, namespace},
+    sync::quantity,
 };
 
 pub fn namespaced(text: &str) -> Result<NamespacedName, &'static str> {
@@ -36,6 +37,11 @@ pub fn server(text: &str) -> Result<http::Uri, &'static str> {
 }
 
 /// `:8080` means every address, as it does for Kubernetes' own components.
+pub fn size(text: &str) -> Result<usize, &'static str> {
+    let bytes = quantity::parse(text).filter(|bytes| *bytes >= 65536.0);
+    bytes.map(|bytes| bytes as usize).ok_or("write a size of 64Ki or more, such as 32Mi")
+}
+
 pub fn address(text: &str) -> Result<SocketAddr, &'static str> {
     let text = match text.split_once(':') {
         Some(("", port)) => format!("[::]:{port}"),

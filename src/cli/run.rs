@@ -20,7 +20,7 @@ use super::{
 };
 use crate::{
     controller::{Config, task::Clusters},
-    leadership::{Identity, Role},
+    leadership::Identity,
     report::{Metrics, admin, logging},
     sync::{health::State, pod::Side},
 };
@@ -51,7 +51,7 @@ pub struct Run {
 impl Run {
     pub async fn execute(mut self) -> Result<ExitCode, Fatal> {
         let pod = std::env::var("HOSTNAME").unwrap_or_else(|_| "pod-status-syncer".to_owned());
-        self.config.identity = Identity::new(Role::Daemon, &pod, fastrand::u64(..));
+        self.config.identity = Identity(format!("{pod}_{:016x}", fastrand::u64(..)));
         self.common.host.prefers_in_cluster = true;
         let [terminate, interrupt] = [SignalKind::terminate(), SignalKind::interrupt()].map(signal);
         let mut signals =

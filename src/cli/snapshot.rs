@@ -9,14 +9,13 @@ use std::{
 
 use futures::future::try_join_all;
 
-use super::lookup::handovers;
+use super::lookup::control_planes;
 use crate::{
     client::{NamespacedName, retry_if_throttled},
     controller::{
         Config, WatchId,
         task::{Clusters, now},
     },
-    leadership::PluginInfo,
     report,
     sync::{
         ApiError, Scope,
@@ -173,7 +172,7 @@ impl Snapshot {
         let (mut snapshot, mut storable) = (Self::default(), PerSide::default());
         let (hasher, budget, mut range) = (RandomState::new(), budget.unwrap_or(usize::MAX), 0..=u32::MAX);
         // A failed probe does not show that there is no plugin, and a field that waits for vcluster would then look drifted.
-        let plugin = clusters.api[Side::Virtual].probe().await.unwrap_or(Some(PluginInfo::default()));
+        let plugin = clusters.api[Side::Virtual].probe().await.unwrap_or(Some(Default::default()));
         loop {
             let part = Part { cache: Cache::default(), range, hasher: hasher.clone(), bytes: 0, budget };
             let Part { cache, range: read, .. } = part.read(clusters).await?;
@@ -181,7 +180,7 @@ impl Snapshot {
             let view = View {
                 cache: &cache,
                 writers: None,
-                rules: clusters.config.rules.as_ref(),
+                rules: Some(&clusters.config.rules),
                 beside_vcluster: plugin.is_some(),
                 virtual_scheduler: plugin.is_some_and(|plugin| plugin.virtual_scheduler),
                 now: now(),
@@ -237,7 +236,7 @@ impl Snapshot {
             return Ok(());
         }
         let home = Scope::Namespace(namespace.clone());
-        let found = handovers(&api[Side::Host], &home).await.unwrap_or_default();
+        let found = control_planes(&api[Side::Host], &home).await.unwrap_or_default();
         let names: Vec<_> = found.into_keys().map(|(_, name)| name).collect();
         let has_pods = self.alone[Side::Virtual] > 0;
         match (names.contains(vcluster), names.first()) {

@@ -126,6 +126,8 @@ async fn check_pods(clusters: &Clusters) -> Result<(), LookupError> {
     host.list(&clusters.collection(WatchId::ControlPlane), collect).await?;
     // An evicted pod of a Deployment stays until someone deletes it, and is no replica.
     pods.retain(|pod| pod.is_terminating() || !pod.status.is_finished());
+    // Neither is a pod on a lost node, which stays Terminating until someone forces it out.
+    pods.retain(|pod| !pod.deletion.is_some_and(|deletion| deletion.is_overdue(Timestamp::now())));
     Err(LookupError::Retryable(if wanted == 0 {
         format!("the {workload} is scaled to 0 replicas")
     } else if let Some(pod) = pods.iter().find(|pod| pod.is_terminating()) {

@@ -83,25 +83,31 @@ impl Call {
 pub struct Collection {
     pub(super) resource: String,
     path: String,
-    /// A query parameter: a label selector or a field selector.
-    selector: Option<(&'static str, String)>,
+    /// Query parameters: a label selector, a field selector, or both.
+    selectors: Vec<(&'static str, String)>,
 }
 
 impl Collection {
     pub fn of<K: Resource<DynamicType = ()>>(scope: &Scope) -> Self {
-        Self { resource: K::plural(&()).into(), path: K::url_path(&(), scope.namespace()), selector: None }
+        Self {
+            resource: K::plural(&()).into(),
+            path: K::url_path(&(), scope.namespace()),
+            selectors: Vec::new(),
+        }
     }
 
     pub fn inside<K: Resource<DynamicType = ()>>(namespace: &str) -> Self {
         Self::of::<K>(&Scope::Namespace(namespace.to_owned()))
     }
 
-    pub fn labels(self, selector: impl Into<String>) -> Self {
-        Self { selector: Some(("labelSelector", selector.into())), ..self }
+    pub fn labels(mut self, selector: impl Into<String>) -> Self {
+        self.selectors.push(("labelSelector", selector.into()));
+        self
     }
 
-    pub fn fields(self, selector: impl Into<String>) -> Self {
-        Self { selector: Some(("fieldSelector", selector.into())), ..self }
+    pub fn fields(mut self, selector: impl Into<String>) -> Self {
+        self.selectors.push(("fieldSelector", selector.into()));
+        self
     }
 
     /// With this selector, rights that name the one object are enough to list and watch it.
@@ -120,7 +126,7 @@ impl Collection {
 
     pub(super) fn list_or_watch(&self, request: &Request) -> Call {
         let mut query = form_urlencoded::Serializer::new(String::new());
-        query.extend_pairs(&self.selector);
+        query.extend_pairs(&self.selectors);
         let verb = match request {
             Request::List { limit, token } => {
                 query.append_pair("limit", &limit.to_string());

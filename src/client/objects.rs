@@ -13,7 +13,7 @@ use super::{Call, Cluster, Collection};
 use crate::{
     leadership::{Lease, LeaseRequest, PROBE_TIMEOUT, ProbeReply, lease_name},
     sync::{
-        ApiError, Failure, Verb,
+        ApiError, Failure, Scope, Verb,
         plan::Patch,
         pod::{MANAGED_BY, OBJECT_NAME, Pod, PodId},
         text::printable,
@@ -57,6 +57,13 @@ pub enum Admission {
 /// Turns "not found" into `None`.
 pub fn optional<T>(result: Result<T, ApiError>) -> Result<Option<T>, ApiError> {
     result.map(Some).or_else(|error| if error.is_not_found() { Ok(None) } else { Err(error) })
+}
+
+impl Collection {
+    /// The host pods that a vcluster has made.
+    pub fn host_pods(scope: &Scope, vcluster: &str) -> Self {
+        Self::of::<core::Pod>(scope).labels(format!("{MANAGED_BY}={vcluster}"))
+    }
 }
 
 impl Call {
@@ -136,7 +143,7 @@ impl Cluster {
         self.fetch(&call.within(LEASE_TIMEOUT)).await
     }
 
-    /// Asks a vcluster whether it has the plugin. The parameter says that the asker writes only with the Lease.
+    /// Asks a vcluster whether it has the plugin. A plugin of 0.3.0 answers only an asker that says that it uses the Lease.
     pub async fn probe(&self) -> ProbeReply {
         let call = Call::new(Verb::Get, PROBE_PATH, format!("{PROBE_PATH}?lease=true")).within(PROBE_TIMEOUT);
         match self.send(&call).await {

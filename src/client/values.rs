@@ -4,19 +4,16 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use k8s_openapi::api::core::v1::LocalObjectReference;
 use serde::{
-    Deserialize, Serialize,
+    Deserialize,
     de::{DeserializeOwned, IgnoredAny},
 };
 use serde_saphyr::{DuplicateKeyPolicy, MergeKeyPolicy, NonFiniteFloatPolicy};
 use sha2::{Digest, Sha256};
 
-use crate::sync::{
-    Scope,
-    pod::{PodId, Side},
-};
+use crate::sync::{Scope, pod::PodId};
 
 /// A vcluster, and where its pods are on the host.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Site {
     pub vcluster: String,
     pub namespace: String,
@@ -25,6 +22,7 @@ pub struct Site {
     /// From virtual namespaces to the host's. Both may have one `*`.
     pub synced_namespaces: BTreeMap<String, String>,
     pub virtual_scheduler: bool,
+    pub may_label_nodes: bool,
 }
 
 impl Site {
@@ -162,23 +160,7 @@ struct SyncValues {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct FromHost {
-    nodes: NodeSync,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct NodeSync {
-    enabled: bool,
-    sync_back_changes: bool,
-    selector: NodeSelector,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct NodeSelector {
-    /// vcluster sets this itself if it has a scheduler.
-    all: bool,
-    labels: Option<BTreeMap<String, String>>,
+    nodes: Feature,
 }
 
 #[derive(Default, Deserialize)]
@@ -210,6 +192,18 @@ struct Mappings {
 }
 
 impl Values {
+    /// `None` unless these are the values that vcluster gives a plugin.
+    pub fn site(&self, namespace: &str) -> Option<Site> {
+        (!self.name.is_empty()).then(|| Site {
+            vcluster: self.name.clone(),
+            namespace: namespace.to_owned(),
+            host_scopes: self.host_scopes(&self.name, namespace),
+            synced_namespaces: self.synced_namespaces(&self.name),
+            virtual_scheduler: self.has_virtual_scheduler(),
+            may_label_nodes: self.may_label_nodes(),
+        })
+    }
+
     /// The plugins that vcluster starts from its folder, in the order in which it calls them. Under the older key, one
     /// that is not of `version: v2` is a sidecar, and is called before all of these.
     pub fn plugins(&self) -> BTreeMap<&str, &Plugin> {
@@ -273,20 +267,11 @@ impl Values {
         distro.k8s.scheduler.enabled || advanced.virtual_scheduler.enabled
     }
 
-    /// The side of the last Node that a Node's reconcile reads before it lists pods. `None` if it lists no pods, or if a
-    /// label that was added to that Node on a read would get out.
-    pub fn node_read_before_pod_list(&self) -> Option<Side> {
-        let NodeSync { enabled: has_real_nodes, sync_back_changes, selector } = &self.sync.from_host.nodes;
-        let has_selector = selector.all || selector.labels.as_ref().is_some_and(|labels| !labels.is_empty());
-        if self.private_nodes.enabled {
-            None
-        } else if *has_real_nodes {
-            // `syncBackChanges` writes the host's Node from such a read.
-            (!has_selector && !sync_back_changes).then_some(Side::Host)
-        } else {
-            // The metrics server's integration copies a virtual Node's labels to its metrics.
-            (!self.integrations.metrics_server.enabled).then_some(Side::Virtual)
-        }
+    /// Whether vcluster has fake Nodes, and a label that is added to one on a read cannot get out. The metrics server's
+    /// integration copies a Node's labels to its metrics.
+    fn may_label_nodes(&self) -> bool {
+        let has_fake_nodes = !self.private_nodes.enabled && !self.sync.from_host.nodes.enabled;
+        has_fake_nodes && !self.integrations.metrics_server.enabled
     }
 
     /// The paths of `sync.toHost.pods.patches` that are in a pod's status.
@@ -325,7 +310,7 @@ mod tests {
             synced_namespaces: [("a-*", "host-*"), ("b", "other")]
                 .map(|(from, to)| (from.into(), to.into()))
                 .into(),
-            virtual_scheduler: false,
+            ..Site::default()
         };
         let names = |namespace: &str, name: &str| {
             let v = PodId { namespace: namespace.into(), name: name.into(), uid: "u".into() };

@@ -125,12 +125,16 @@ impl Cluster {
     }
 
     /// Lists and then watches, until `sink` has had enough.
-    pub async fn follow<T>(
+    pub async fn follow<T>(&self, collection: &Collection, sink: impl FnMut(Event) -> ControlFlow<T>) -> T {
+        self.follow_with(Watcher::new(fastrand::Rng::new()), collection, sink).await
+    }
+
+    pub async fn follow_with<T>(
         &self,
+        mut watcher: Watcher,
         collection: &Collection,
         mut sink: impl FnMut(Event) -> ControlFlow<T>,
     ) -> T {
-        let mut watcher = Watcher::new(fastrand::Rng::new());
         loop {
             if let Some(at) = watcher.wake_at() {
                 tokio::time::sleep_until(at.into()).await;

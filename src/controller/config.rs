@@ -1,4 +1,4 @@
-//! All that a controller is told. The daemon's flags fill it, and so does the plugin's `config`.
+//! All that a controller is told. The daemon's flags fill it.
 
 use std::time::Duration;
 
@@ -54,12 +54,8 @@ pub struct Config {
     pub namespace: String,
     #[arg(skip)]
     pub host_scopes: Vec<Scope>,
-    /// `None` if a rule in the plugin's `config` is bad, since to go on without that rule could drop a guard.
     #[arg(skip)]
-    pub rules: Option<Rules>,
-    /// Set for the fallback. A daemon learns this from the probe.
-    #[arg(skip)]
-    pub virtual_scheduler: bool,
+    pub rules: Rules,
     /// The labels of vcluster's pods, if they are not those that its chart gives them.
     #[arg(skip)]
     pub custom_selector: Option<String>,
@@ -82,8 +78,7 @@ impl Default for Config {
             vcluster: String::new(),
             namespace: String::new(),
             host_scopes: Vec::new(),
-            rules: Some(Rules::default()),
-            virtual_scheduler: false,
+            rules: Rules::default(),
             custom_selector: None,
             custom_workload: None,
         }

@@ -1,7 +1,7 @@
 //! Everything that goes into a controller, and everything that comes out.
 
 use crate::{
-    leadership::{Identity, Lease, LeaseRequest, Probe, ProbeReply},
+    leadership::{Lease, LeaseRequest, Probe, ProbeReply},
     report::Report,
     sync::{
         ApiError,
@@ -17,14 +17,13 @@ pub enum WatchId {
     Pods(PodWatch),
     /// vcluster's own pods.
     ControlPlane,
-    Lease,
 }
 
 impl WatchId {
     pub fn side(self) -> Side {
         match self {
             Self::Pods(watch) => watch.side(),
-            Self::ControlPlane | Self::Lease => Side::Host,
+            Self::ControlPlane => Side::Host,
         }
     }
 }
@@ -42,7 +41,6 @@ pub enum Input {
     /// vcluster's wanted replicas, if they could be read.
     ScaleRead(Option<usize>),
     Lease(Result<Option<Box<Lease>>, ApiError>),
-    HolderPodRead(Identity, Result<Option<Box<Pod>>, ApiError>),
     ReconcileRequest(ReconcileRequest),
     Stop,
 }
@@ -57,8 +55,6 @@ pub enum Effect {
     Probe(Probe),
     ReadScale,
     Lease(LeaseRequest),
-    /// Read the pod of the Lease's holder, which shows whether the holder has ended.
-    ReadHolderPod(Identity),
     Report(Report),
     /// Always the last effect.
     Exit,

@@ -1,4 +1,4 @@
-//! One replica, daemon or fallback: an input and the time go in, and effects come out. No I/O, locks or clock.
+//! One daemon: an input and the time go in, and effects come out. No I/O, locks or clock.
 //! [`task`] drives a controller against real servers, and the simulation against modelled ones.
 //!
 //! ```text
@@ -14,7 +14,6 @@ mod refresh;
 mod refresher;
 #[allow(clippy::disallowed_methods, reason = "it does the controller's I/O")]
 pub mod task;
-mod warm_up;
 
 use std::time::{Duration, Instant};
 
@@ -23,14 +22,13 @@ use fastrand::Rng;
 pub use config::Config;
 pub use io::{Effect, Input, WatchId};
 
-use self::{refresher::Refresher, warm_up::WarmUp};
+use self::refresher::Refresher;
 use crate::{
-    leadership::{Caches, Elector, Goal, Guard, Leadership, LeaseOutcome, Role, ScaleCheck, Situation},
+    leadership::{Elector, Goal, Guard, Leadership, LeaseOutcome, ScaleCheck, Situation},
     report::{Report, Standing},
     sync::{
         Now,
         engine::{Action, Context, Engine, Permit},
-        plan::Rules,
         pod::Side,
         rate_limit::Rate,
         watch::{Event, Frame, PodWatch, PodWatchers},
@@ -39,6 +37,8 @@ use crate::{
 
 /// Without the Lease there is no standby to leave the queued work to.
 const DRAIN_WITHOUT_LEASE: Duration = Duration::from_secs(10);
+/// A standby or the fallback has the same work to do, and is waiting to do it.
+const DRAIN_WITH_LEASE: Duration = Duration::from_millis(300);
 const LAST_REPLIES: Duration = Duration::from_millis(300);
 const RELEASE_TIMEOUT: Duration = Duration::from_secs(3);
 
@@ -55,9 +55,6 @@ enum Lifecycle {
 
 pub struct Controller {
     config: Config,
-    /// The rules in force. A fallback takes them from the Lease if a daemon has recorded any.
-    rules: Option<Rules>,
-    warm_up: WarmUp,
     lifecycle: Lifecycle,
     watchers: PodWatchers,
     leadership: Leadership,
@@ -68,41 +65,38 @@ pub struct Controller {
     reported: Option<Standing>,
     /// As the Lease last asked for it.
     log_level: Option<String>,
-    rng: Rng,
 }
 
 impl Controller {
     /// The seed fixes all jitter.
     pub fn new(config: Config, seed: u64, now: Instant) -> Self {
         let mut rng = Rng::with_seed(seed);
-        let role = config.identity.role;
-        let guard = Guard::new(role, config.host_scopes.clone(), &mut rng);
+        let guard = Guard::new(config.host_scopes.clone(), &mut rng);
         let leadership = Leadership {
             is_dry_run: config.dry_run,
             uses_lease: config.uses_lease(),
             guard: if config.sole_writer { None } else { Some(guard) },
-            elector: Elector::new(config.identity.clone(), config.rules.clone(), rng.fork()),
+            elector: Elector::new(config.identity.clone(), config.rules.clone()),
             scale: ScaleCheck::default(),
-            started: now,
         };
         Self {
-            rules: config.rules.clone(),
-            warm_up: if role == Role::Fallback { WarmUp::Cold { not_before: now } } else { WarmUp::Daemon },
             lifecycle: Lifecycle::Running,
-            watchers: PodWatchers::new(config.host_scopes.len(), None, &mut rng),
+            watchers: PodWatchers::new(config.host_scopes.len(), &mut rng),
             leadership,
             engine: Engine::new(config.workers, Rate::new(config.host_qps, config.host_burst), &mut rng),
             refresher: Refresher::new(config.refresh_interval, now),
             last_permit: Permit::Denied,
             reported: None,
             log_level: None,
-            rng,
             config,
         }
     }
 
     /// Returns when to call again with [`Input::Wake`], if nothing else has happened by then.
     pub fn handle(&mut self, input: Input, now: Now, effects: &mut Vec<Effect>) -> Option<Instant> {
+        if let Some(guard) = &mut self.leadership.guard {
+            guard.now = now.wall;
+        }
         self.take(input, now, effects);
         let stop_at = self.advance_stop(now.instant, effects);
         if self.lifecycle == Lifecycle::Stopped {
@@ -112,9 +106,6 @@ impl Controller {
         let elector_at = self.advance_elector(now, effects);
         self.report_log_level(effects);
         self.report_standing(now.instant, effects);
-        if self.warm_up.is_cold() {
-            return elector_at;
-        }
         let probe_at = self.advance_guard(now.instant, effects);
         self.advance_refresh(now, effects);
         let engine_at = self.advance_engine(now, effects);
@@ -138,12 +129,7 @@ impl Controller {
     }
 
     fn situation(&self, now: Instant) -> Situation<'_> {
-        let caches = match (self.warm_up.is_cold(), self.watchers.have_synced()) {
-            (true, _) => Caches::Cold,
-            (false, false) => Caches::Listing,
-            (false, true) => Caches::Synced,
-        };
-        Situation { caches, watchers: &self.watchers, denied_since: self.engine.denied_since(now), now }
+        Situation { watchers: &self.watchers, writes_lack_rights: self.engine.writes_lack_rights(now), now }
     }
 
     fn engine(&mut self, now: Now) -> (&mut Engine, Context<'_>) {
@@ -155,10 +141,10 @@ impl Controller {
         };
         let plugin = self.leadership.guard.as_ref().and_then(|guard| guard.plugin).unwrap_or_default();
         let context = Context {
-            rules: self.rules.as_ref(),
+            rules: Some(&self.config.rules),
             watchers: &self.watchers,
             beside_vcluster: !self.config.sole_writer,
-            virtual_scheduler: self.config.virtual_scheduler || plugin.virtual_scheduler,
+            plugin,
             permit,
             now,
         };
@@ -168,7 +154,7 @@ impl Controller {
     fn take(&mut self, input: Input, now: Now, effects: &mut Vec<Effect>) {
         let (engine, context) = self.engine(now);
         match input {
-            Input::Wake | Input::HolderPodRead(_, Err(_)) => {}
+            Input::Wake => {}
             Input::Frame(id, frame) => self.take_frame(id, &frame, now, effects),
             Input::Written(write, result) => engine.written(write, result.map(|pod| *pod), &context),
             Input::Read(read, result) => engine.read(&read, result.map(|pod| pod.map(|pod| *pod)), &context),
@@ -176,7 +162,7 @@ impl Controller {
             Input::Probed(probe, reply) => {
                 let Some(guard) = &mut self.leadership.guard else { return };
                 guard.probed(probe, reply, now.instant);
-                if let Some((error, _)) = guard.probe_failure() {
+                if let Some(error) = guard.probe_failure() {
                     effects.push(Effect::Report(Report::ProbeFailed(error.clone())));
                 }
             }
@@ -184,11 +170,6 @@ impl Controller {
             Input::Lease(reply) => {
                 let outcome = self.leadership.elector.answered(reply, now.instant);
                 self.follow_lease(outcome, now.instant, effects);
-            }
-            Input::HolderPodRead(holder, Ok(pod)) => {
-                if let Some(sighting) = &mut self.leadership.elector.sighting {
-                    sighting.holder_pod_read(&holder, pod.as_deref());
-                }
             }
             Input::ReconcileRequest(request) => self.refresher.request(request),
             Input::Stop => self.stop(now.instant),
@@ -204,13 +185,10 @@ impl Controller {
                 }
                 effects.push(Effect::Report(Report::TookLease));
             }
-            Some(LeaseOutcome::HeldBy(holder)) => effects.push(Effect::ReadHolderPod(holder)),
             Some(LeaseOutcome::Failed(error)) => effects.push(Effect::Report(Report::LeaseFailed(error))),
             Some(LeaseOutcome::NotReleased) => effects.push(Effect::Report(Report::LeaseNotReleased)),
             None => {}
         }
-        self.stand_down_if_due(now, effects);
-        self.warm_up_if_due(now, effects);
     }
 
     fn take_frame(&mut self, id: WatchId, frame: &Frame, now: Now, effects: &mut Vec<Effect>) {
@@ -230,11 +208,6 @@ impl Controller {
             WatchId::ControlPlane => {
                 self.leadership.guard.as_mut().and_then(|guard| guard.receive(frame, now.instant))
             }
-            WatchId::Lease => {
-                let event = self.leadership.elector.receive(frame, now.instant);
-                self.stand_down_if_due(now.instant, effects);
-                event
-            }
         };
         effects.push(Effect::Report(match (id, event) {
             (WatchId::Pods(watch), Some(Event::Connected(error))) => Report::Connected(watch, error),
@@ -252,7 +225,7 @@ impl Controller {
             return;
         }
         let drain = match (self.leadership.uses_lease, self.leads(now)) {
-            (true, true) => self.config.identity.role.drain(),
+            (true, true) => DRAIN_WITH_LEASE,
             (true, false) => Duration::ZERO,
             (false, _) => DRAIN_WITHOUT_LEASE,
         };
@@ -297,19 +270,9 @@ impl Controller {
         };
         let goal = if may_lead { self.leadership.goal(&self.situation(now.instant)) } else { Goal::Leave };
         let elector = &mut self.leadership.elector;
-        elector.set_goal(goal, now.instant);
-        if !self.engine.has_undelivered_ends() {
-            elector.delivered = self.watchers.host_position().or(elector.delivered);
-        }
+        elector.set_goal(goal);
         effects.extend(elector.poll(now).map(Effect::Lease));
-        // A watch that is not renewed ends by itself.
-        if !elector.stands_by(now.instant) {
-            return elector.wake_at(now.instant);
-        }
-        effects.extend(
-            elector.watcher.poll(now.instant).map(|request| Effect::Connect(WatchId::Lease, request)),
-        );
-        elector.wake_at(now.instant).into_iter().chain(elector.watcher.wake_at()).min()
+        elector.wake_at(now.instant)
     }
 
     fn advance_guard(&mut self, now: Instant, effects: &mut Vec<Effect>) -> Option<Instant> {

@@ -2,8 +2,6 @@
 
 use clap::builder::{BoolishValueParser, TypedValueParser};
 
-use crate::sync::quantity;
-
 fn accept(text: &str, is_valid: bool, hint: &'static str) -> Result<String, &'static str> {
     if is_valid { Ok(text.to_owned()) } else { Err(hint) }
 }
@@ -42,11 +40,6 @@ pub fn workers(text: &str) -> Result<u16, &'static str> {
 pub fn requests(text: &str) -> Result<u32, &'static str> {
     let count = text.parse().ok().filter(|count| (1..=1_000_000).contains(count));
     count.ok_or("write a number from 1 to 1000000")
-}
-
-pub fn size(text: &str) -> Result<usize, &'static str> {
-    let bytes = quantity::parse(text).filter(|bytes| *bytes >= 65536.0);
-    bytes.map(|bytes| bytes as usize).ok_or("write a size of 64Ki or more, such as 32Mi")
 }
 
 pub fn switch(text: &str) -> Result<bool, &'static str> {

@@ -61,7 +61,7 @@ impl Controller {
         }
         let error = (self.watchers.iter().find_map(Watcher::error))
             .or_else(|| guard?.control_plane.watcher.error())
-            .or_else(|| Some(guard?.probe_failure()?.0))
+            .or_else(|| guard?.probe_failure())
             .or(self.leadership.elector.error.as_ref());
         if let Some(error) = error {
             Some(Verdict::new(Reason::cannot_read(error), error.to_string()))

@@ -7,21 +7,17 @@ use futures::{
     future::LocalBoxFuture,
     stream::{FuturesUnordered, LocalBoxStream},
 };
-use k8s_openapi::{
-    api::{coordination::v1::Lease, core::v1::Pod},
-    jiff::Timestamp,
-};
+use k8s_openapi::{api::core::v1::Pod, jiff::Timestamp};
 use tokio_stream::StreamMap;
 use tracing::info;
 
 use super::{Config, Controller, Effect, Input, WatchId};
 use crate::{
     client::{Call, Cluster, Collection},
-    leadership::lease_name,
     report::{HEARTBEAT, Metrics, Reporter, Subjects},
     sync::{
         Now, Scope,
-        pod::{MANAGED_BY, PerSide, Side},
+        pod::{PerSide, Side},
         watch::{Frame, PodWatch},
     },
 };
@@ -41,13 +37,10 @@ impl Clusters {
         let Config { vcluster, namespace, host_scopes, .. } = &self.config;
         match id {
             WatchId::Pods(PodWatch::Virtual) => Collection::of::<Pod>(&Scope::All),
-            WatchId::Pods(PodWatch::Host(index)) => {
-                Collection::of::<Pod>(&host_scopes[index]).labels(format!("{MANAGED_BY}={vcluster}"))
-            }
+            WatchId::Pods(PodWatch::Host(index)) => Collection::host_pods(&host_scopes[index], vcluster),
             WatchId::ControlPlane => {
                 Collection::inside::<Pod>(namespace).labels(self.config.control_plane_selector())
             }
-            WatchId::Lease => Collection::inside::<Lease>(namespace).named(&lease_name(vcluster)),
         }
     }
 
@@ -89,11 +82,6 @@ impl Clusters {
                 host.replicas(namespace, &config.control_plane_workload()).await.unwrap_or_default(),
             ),
             Effect::Lease(request) => Input::Lease(host.lease(namespace, &config.vcluster, request).await),
-            Effect::ReadHolderPod(holder) => {
-                // Anyone who may write the Lease chooses this text, and it becomes part of a path.
-                let pod = host.get_pod(namespace, &super::parse::name(holder.pod()).ok()?).await;
-                Input::HolderPodRead(holder, pod)
-            }
             Effect::Connect(..) | Effect::Report(_) | Effect::Exit => return None,
         })
     }
@@ -107,9 +95,10 @@ impl Clusters {
             namespace: &config.namespace,
             host_scopes: &config.host_scopes,
             identity: &config.identity,
+            rules: &config.rules,
             control_plane_selector: config.control_plane_selector(),
         };
-        let reporter = Reporter::new(subjects, config.rules.clone(), metrics);
+        let reporter = Reporter::new(subjects, metrics);
         tokio::select! {
             () = self.drive_controller(&reporter, stop) => {}
             () = aside(reporter.run(config.status_resource.as_deref())) => {}

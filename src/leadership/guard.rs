@@ -6,11 +6,12 @@
 use std::time::{Duration, Instant};
 
 use fastrand::Rng;
-use serde::{Deserialize, Serialize};
+use k8s_openapi::jiff::Timestamp;
 
-use super::{ControlPlanePod, Handover, PLUGIN_NAME, Role};
+use super::handover::{ControlPlanePod, Handover, PLUGIN_NAME};
 use crate::sync::{
     ApiError, Scope,
+    engine::PluginInfo,
     pod::PodId,
     watch::{Event, Frame, Informer, Watcher},
 };
@@ -19,16 +20,8 @@ use crate::sync::{
 const PROBE_EVERY: Duration = Duration::from_secs(4);
 const PROBE_AGAIN: Duration = Duration::from_secs(1);
 pub const PROBE_TIMEOUT: Duration = Duration::from_secs(5);
-/// Failures count only once they last this long, which is longer than one probe or the spare's takeover takes.
+/// Failures count only once they last this long, which is longer than one probe or a restart of the plugin takes.
 const LASTING_FAILURE: Duration = Duration::from_secs(10);
-
-/// What the plugin says of itself. Anyone who can reach vcluster can ask, so this says nothing of the host.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct PluginInfo {
-    pub fallback: bool,
-    pub virtual_scheduler: bool,
-}
 
 /// `Ok(None)` if vcluster has no plugin to pass the probe to.
 pub type ProbeReply = Result<Option<PluginInfo>, ApiError>;
@@ -59,7 +52,7 @@ pub enum Evidence {
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum HandoverFault {
-    #[error("the hand-over plugin has died, and its spare has not taken over; restart vcluster")]
+    #[error("the hand-over plugin has died, and was not started again; restart vcluster")]
     PluginDead,
     #[error(
         "vcluster has not handed pod status over; enable the plugin by adding plugins.{PLUGIN_NAME} to vcluster's \
@@ -77,8 +70,8 @@ pub enum HandoverFault {
 }
 
 pub struct Guard {
-    /// The fallback sends no probe, since the plugin is its parent.
-    role: Role,
+    /// By the wall clock, as of the controller's last turn.
+    pub now: Timestamp,
     watched_scopes: Vec<Scope>,
     pub control_plane: Informer<ControlPlanePod>,
     /// The last probe, and when the next is due. `None` for that time while the probe is under way.
@@ -95,9 +88,9 @@ pub struct Guard {
 }
 
 impl Guard {
-    pub fn new(role: Role, watched_scopes: Vec<Scope>, rng: &mut Rng) -> Self {
+    pub fn new(watched_scopes: Vec<Scope>, rng: &mut Rng) -> Self {
         Self {
-            role,
+            now: Timestamp::UNIX_EPOCH,
             watched_scopes,
             control_plane: Informer::new(rng),
             last_probe: None,
@@ -115,7 +108,7 @@ impl Guard {
 
     /// When the next probe is due. `None` while one is under way, or while no answer would count.
     pub fn probe_at(&self, virtual_pods: &Watcher, now: Instant) -> Option<Instant> {
-        if self.role == Role::Fallback || !virtual_pods.is_in_contact() {
+        if !virtual_pods.is_in_contact() {
             return None;
         }
         match self.last_probe {
@@ -172,8 +165,7 @@ impl Guard {
         if self.lacks_plugin() || self.stock_pod().is_some() {
             return Evidence::Refuted;
         }
-        let plugin_is_there = self.role == Role::Fallback
-            || self.last_answer == Some(Answer::Plugin { contact: virtual_pods.contacts() });
+        let plugin_is_there = self.last_answer == Some(Answer::Plugin { contact: virtual_pods.contacts() });
         if plugin_is_there && virtual_pods.is_in_contact() && self.pod_count().is_some() {
             Evidence::Confirmed
         } else {
@@ -186,35 +178,28 @@ impl Guard {
     }
 
     fn stock_pod(&self) -> Option<&PodId> {
-        self.control_plane
-            .items
-            .iter()
-            .find(|(_, pod)| pod.handover == Some(Handover::None))
-            .map(|(id, _)| id)
+        let mut pods = self.control_plane.items().iter();
+        pods.find(|(_, pod)| pod.handover(self.now) == Some(Handover::None)).map(|(id, _)| id)
     }
 
     /// How many pods vcluster has. `None` while that is not known.
     pub fn pod_count(&self) -> Option<usize> {
-        self.control_plane.is_reliable().then_some(self.control_plane.items.len())
+        self.control_plane.is_reliable().then_some(self.control_plane.items().len())
     }
 
     /// The plugin runs in a pod that the selector does not match. A pod that is being stopped may answer once more.
     pub fn has_wrong_selector(&self) -> bool {
-        self.pod_count() == Some(0) && (self.role == Role::Fallback || self.answers_without_pods >= 2)
+        self.pod_count() == Some(0) && self.answers_without_pods >= 2
     }
 
     /// How many pods vcluster has, once the plugin has answered.
     pub fn pod_count_once_answered(&self) -> Option<usize> {
-        if self.role == Role::Fallback || matches!(self.last_answer, Some(Answer::Plugin { .. })) {
-            self.pod_count()
-        } else {
-            None
-        }
+        self.pod_count().filter(|_| matches!(self.last_answer, Some(Answer::Plugin { .. })))
     }
 
     /// By vcluster's pods, or by the probe where the selector matches none.
     pub fn handover(&self) -> Handover {
-        match Handover::of_pods(self.control_plane.items.values()) {
+        match Handover::of_pods(self.control_plane.items().values(), self.now) {
             Some(handover @ (Handover::None | Handover::Partial | Handover::WithFallback)) => handover,
             None if self.lacks_plugin() => Handover::None,
             _ if self.plugin.is_some_and(|plugin| plugin.fallback) => Handover::WithFallback,
@@ -222,8 +207,12 @@ impl Guard {
         }
     }
 
+    pub fn fallback_runs(&self) -> bool {
+        self.control_plane.items().values().any(ControlPlanePod::runs_fallback) && !self.plugin_is_dead()
+    }
+
     pub fn misses_namespaces(&self) -> bool {
-        self.control_plane.items.values().any(|pod| pod.uses_unwatched_namespace)
+        self.control_plane.items().values().any(|pod| pod.uses_unwatched_namespace)
     }
 
     /// vcluster answers the probe with a 5xx when nothing listens behind it.
@@ -243,8 +232,8 @@ impl Guard {
         }
     }
 
-    /// The probe's lasting error and its start, unless that error only shows a dead plugin.
-    pub fn probe_failure(&self) -> Option<(&ApiError, Instant)> {
-        if self.plugin_is_dead() { None } else { self.lasting_error.as_ref().zip(self.failing_since) }
+    /// The probe's lasting error, unless that error only shows a dead plugin.
+    pub fn probe_failure(&self) -> Option<&ApiError> {
+        self.lasting_error.as_ref().filter(|_| !self.plugin_is_dead())
     }
 }

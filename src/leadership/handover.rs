@@ -2,11 +2,12 @@
 
 use std::collections::BTreeMap;
 
+use k8s_openapi::jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::sync::{
     Scope,
-    pod::{ContainerStatus, Pod, RawObject},
+    pod::{ContainerStatus, Deletion, Pod, RawObject},
 };
 
 /// The plugin's name in vcluster's values, and so the name of its init container.
@@ -40,8 +41,8 @@ pub enum Handover {
 
 impl Handover {
     /// `None` if none of the pods can run.
-    pub fn of_pods<'a>(pods: impl IntoIterator<Item = &'a ControlPlanePod>) -> Option<Self> {
-        pods.into_iter().filter_map(|pod| pod.handover).reduce(|one, other| match (one, other) {
+    pub fn of_pods<'a>(pods: impl IntoIterator<Item = &'a ControlPlanePod>, now: Timestamp) -> Option<Self> {
+        pods.into_iter().filter_map(|pod| pod.handover(now)).reduce(|one, other| match (one, other) {
             (Self::None, Self::None) => Self::None,
             (Self::None | Self::Partial, _) | (_, Self::None | Self::Partial) => Self::Partial,
             (Self::Plugin, Self::Plugin) => Self::Plugin,
@@ -59,9 +60,12 @@ impl Handover {
     }
 }
 
+#[derive(Default)]
 pub struct ControlPlanePod {
     /// `None` if the pod cannot run. Once it can, that shows here seconds before vcluster is up.
-    pub handover: Option<Handover>,
+    handover: Option<Handover>,
+    deletion: Option<Deletion>,
+    is_ready: bool,
     /// The pod has the plugin, and its vcluster puts pods in a host namespace that is not watched.
     pub uses_unwatched_namespace: bool,
 }
@@ -96,16 +100,28 @@ impl ControlPlanePod {
     /// A pod that cannot be decoded counts as a stock pod that runs.
     pub fn of(raw: &RawObject, watched: &[Scope]) -> Self {
         let Manifest { metadata, spec } = serde_json::from_slice(raw.json).unwrap_or_default();
-        if raw.to_pod().is_ok_and(|pod| !can_run(&pod)) {
-            return Self { handover: None, uses_unwatched_namespace: false };
+        let pod = raw.to_pod().ok();
+        if pod.as_ref().is_some_and(|pod| !can_run(pod)) {
+            return Self::default();
         }
         let plugin = spec.init_containers.iter().find(|container| container.name == PLUGIN_NAME);
         let used = metadata.annotations.get(HOST_NAMESPACES).unwrap_or(&raw.id.namespace);
         let all_are_watched = used.split(',').all(|name| Scope::named(name).is_within(watched));
         Self {
             handover: Some(Handover::of_pod(plugin.map(|plugin| &plugin.args[..]))),
+            deletion: pod.as_ref().and_then(|pod| pod.deletion),
+            is_ready: pod.is_some_and(|pod| pod.status.is_ready()),
             uses_unwatched_namespace: plugin.is_some() && !all_are_watched,
         }
+    }
+
+    /// `None` if the pod cannot run. A pod on a lost node stays Terminating until someone forces it out.
+    pub fn handover(&self, now: Timestamp) -> Option<Handover> {
+        self.handover.filter(|_| !self.deletion.is_some_and(|deletion| deletion.is_overdue(now)))
+    }
+
+    pub fn runs_fallback(&self) -> bool {
+        self.handover == Some(Handover::WithFallback) && self.is_ready && self.deletion.is_none()
     }
 }
 

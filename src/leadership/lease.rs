@@ -1,6 +1,6 @@
 //! What the Lease says. Replicas of different releases meet in the Lease, so all of this is a stored format.
 
-use std::time::Duration;
+use std::{fmt, time::Duration};
 
 use k8s_openapi::{
     api::coordination::v1 as api,
@@ -10,14 +10,12 @@ use k8s_openapi::{
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::Identity;
-use crate::sync::plan::Rules;
+use crate::sync::{plan::Rules, text::printable};
 
 /// Every release writes this. Any other duration on a Lease is ignored, or a dead holder could keep it for days.
 pub const LEASE_DURATION: Duration = Duration::from_secs(15);
 
 const RECORD: &str = "pod-status-syncer.dev/record";
-const WANTED_BY: &str = "pod-status-syncer.dev/wanted-by";
 pub const LOG_LEVEL: &str = "pod-status-syncer.dev/log-level";
 
 pub fn lease_name(vcluster: &str) -> String {
@@ -28,39 +26,42 @@ pub fn command_to_remove_rules(namespace: &str, vcluster: &str) -> String {
     format!("kubectl -n {namespace} annotate lease {} {RECORD}-", lease_name(vcluster))
 }
 
+/// A Lease's `holderIdentity`: `POD_RANDOM`. The random part keeps a restarted container from taking its predecessor's
+/// term for its own.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Identity(pub String);
+
+/// For people: `daemon/POD`.
+impl fmt::Display for Identity {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "daemon/{}", printable(self.0.split('_').next().unwrap_or_default()))
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
 #[serde(try_from = "Value", into = "api::Lease")]
 pub struct Lease {
-    /// Without the two annotations that the fields below hold.
+    /// Without the annotation that `record` holds.
     pub metadata: ObjectMeta,
     pub holder: Option<Identity>,
     pub acquired: Option<Timestamp>,
     pub renewed: Option<Timestamp>,
     pub transitions: Option<i32>,
-    /// The pod of a daemon that asks the fallback to release the Lease.
-    pub wanted_by: Option<String>,
     pub record: Record,
 }
 
-/// What a holder tells its successors and the commands, as JSON in an annotation.
+/// What a holder tells the plugin and the commands, as JSON in an annotation.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Record {
-    /// A copy of `leaseTransitions`, without which a replica of 0.2.0 ignores the record.
-    pub transition: Option<i32>,
     /// Whether the holder could write all pods when it last renewed. A Lease of format 1 does not say.
     pub writing: Option<bool>,
     pub rules: RecordedRules,
-    /// A resource version of the host. Each host pod that ended before it has had its final status copied.
-    pub delivered: Option<u64>,
     /// The holder's release.
     pub version: Option<String>,
-    /// How many daemons have taken the Lease since one last released it, the last of them included. A daemon that
-    /// has held it for long counts only itself.
-    pub unreleased_terms: u32,
 }
 
-/// The rules of the last daemon that held the Lease. A fallback leaves them as they are.
+/// The rules of the last daemon that held the Lease.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum RecordedRules {
@@ -68,7 +69,7 @@ pub enum RecordedRules {
     NoDaemon,
     /// The record was damaged, or a fallback of 0.2.0 could not read the rules.
     Unknown,
-    /// Kept as JSON, so that the rules of a later release survive a fallback that cannot read them.
+    /// Kept as JSON, since a later release may record rules that this one cannot read.
     Known(Value),
 }
 
@@ -98,17 +99,25 @@ impl Lease {
         self.metadata.annotations.as_ref()?.get(LOG_LEVEL).map(String::as_str)
     }
 
-    /// For a command that looks only once. `now` is by the host's clock.
-    pub fn is_renewed(&self, now: Timestamp) -> bool {
-        self.holder.is_some()
-            && self
-                .renewed
-                .is_some_and(|renewed| now.duration_since(renewed).unsigned_abs() <= LEASE_DURATION)
+    /// Formats 2 and 3 can name a fallback as the holder. That gives way to any daemon that takes the Lease.
+    pub fn daemon(&self) -> Option<&Identity> {
+        self.holder.as_ref().filter(|holder| !holder.0.contains("_fallback_"))
     }
 
-    /// Who writes pod status, for such a command.
+    /// The daemon that could write all pods when it last renewed the Lease.
+    pub fn writing_daemon(&self) -> Option<&Identity> {
+        self.daemon().filter(|_| self.record.writing != Some(false))
+    }
+
+    /// For a command that looks only once. `now` is by the host's clock.
+    pub fn is_renewed(&self, now: Timestamp) -> bool {
+        let is_recent = |renewed| now.duration_since(renewed).unsigned_abs() <= LEASE_DURATION;
+        self.holder.is_some() && self.renewed.is_some_and(is_recent)
+    }
+
+    /// The daemon that writes pod status, for such a command.
     pub fn writer(&self, now: Timestamp) -> Option<&Identity> {
-        if self.is_renewed(now) && self.record.writing != Some(false) { self.holder.as_ref() } else { None }
+        self.writing_daemon().filter(|_| self.is_renewed(now))
     }
 }
 
@@ -125,34 +134,25 @@ impl TryFrom<Value> for Lease {
 
         let api::Lease { mut metadata, spec } = serde_json::from_value(object)?;
         let spec = spec.unwrap_or_default();
-        let annotations = metadata.annotations.get_or_insert_default();
-        let wanted_by = annotations.remove(WANTED_BY);
         let record =
-            annotations.remove(RECORD).filter(|text| !text.is_empty()).map(|text| Record::read(&text));
-        // Format 1 has no record, but its holder was at work when it wrote this version.
-        let delivered = metadata.resource_version.as_ref().and_then(|version| version.parse().ok());
+            metadata.annotations.get_or_insert_default().remove(RECORD).filter(|text| !text.is_empty());
         Ok(Self {
             metadata,
-            holder: spec.holder_identity.filter(|holder| !holder.is_empty()).map(Identity::parse),
+            holder: spec.holder_identity.filter(|holder| !holder.is_empty()).map(Identity),
             acquired,
             renewed,
             transitions: spec.lease_transitions,
-            wanted_by,
-            record: record.unwrap_or(Record { delivered, ..Record::default() }),
+            record: record.map(|text| Record::read(&text)).unwrap_or_default(),
         })
     }
 }
 
 impl From<Lease> for api::Lease {
     fn from(mut lease: Lease) -> Self {
-        lease.record.transition = lease.transitions;
         let annotations = lease.metadata.annotations.get_or_insert_default();
         annotations.insert(RECORD.to_owned(), json!(lease.record).to_string());
-        if let Some(daemon) = lease.wanted_by {
-            annotations.insert(WANTED_BY.to_owned(), daemon);
-        }
         let spec = api::LeaseSpec {
-            holder_identity: lease.holder.map(|holder| holder.text),
+            holder_identity: lease.holder.map(|holder| holder.0),
             acquire_time: lease.acquired.map(MicroTime),
             renew_time: lease.renewed.map(MicroTime),
             lease_duration_seconds: LEASE_DURATION.as_secs().try_into().ok(),

@@ -1,22 +1,12 @@
 //! The decisions about leadership, each as one table over plain facts.
 
-use super::{Evidence, Handover, Role};
+use super::{guard::Evidence, handover::Handover};
 use crate::sync::health::{Mode, State};
 
-/// How much a replica knows of the pods.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Caches {
-    /// The fallback lists no pods while a daemon leads.
-    Cold,
-    Listing,
-    Synced,
-}
-
-/// May this replica write? Only in [`Mode::Writing`].
-pub fn mode(caches: Caches, is_dry_run: bool, leads: bool, evidence: Evidence) -> Mode {
-    match (caches, is_dry_run, leads, evidence) {
-        (Caches::Cold, ..) => Mode::Cold,
-        (Caches::Listing, ..) => Mode::Starting,
+/// May this daemon write? Only in [`Mode::Writing`].
+pub fn mode(has_synced: bool, is_dry_run: bool, leads: bool, evidence: Evidence) -> Mode {
+    match (has_synced, is_dry_run, leads, evidence) {
+        (false, ..) => Mode::Starting,
         (_, true, ..) => Mode::DryRun,
         (_, _, false, _) => Mode::Standby,
         (.., Evidence::Refuted) => Mode::Observing,
@@ -29,21 +19,23 @@ pub fn mode(caches: Caches, is_dry_run: bool, leads: bool, evidence: Evidence) -
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Writer {
     Nobody,
-    /// A replica that is known to write: the observer itself, or a holder that says so on the Lease.
-    Known(Role),
-    /// Another replica leads. Only the leader knows whether status flows.
-    Rival(Role),
+    /// No daemon writes, and a Ready pod of vcluster has the fallback.
+    Fallback,
+    /// A daemon that is known to write: the observer itself, or a holder that says so on the Lease.
+    Daemon,
+    /// Another daemon leads. Only the leader knows whether status flows.
+    Rival,
 }
 
-/// Does the vcluster's pod status flow? Replicas and `list` report this.
+/// Does the vcluster's pod status flow? Daemons and `list` report this.
 pub fn state(is_scaled_to_zero: bool, handover: Handover, writer: Writer) -> State {
     match (is_scaled_to_zero, handover, writer) {
         (true, ..) => State::ScaledToZero,
         (_, Handover::None, _) => State::NotAdopted,
         (_, Handover::Partial, _) => State::RollingOut,
-        (.., Writer::Known(Role::Fallback) | Writer::Rival(Role::Fallback)) => State::Fallback,
-        (.., Writer::Known(Role::Daemon)) => State::Syncing,
-        (.., Writer::Rival(Role::Daemon)) => State::Standby,
+        (.., Writer::Daemon) => State::Syncing,
+        (.., Writer::Rival) => State::Standby,
+        (.., Writer::Fallback) => State::Fallback,
         (.., Writer::Nobody) => State::Frozen,
     }
 }
@@ -55,11 +47,9 @@ pub enum Goal {
     Leave,
     /// Release the Lease, and keep track of who leads.
     Follow,
-    /// Keep close track of who leads, so that a cold fallback can start in time.
-    StayCold,
-    /// Hold the Lease although some or all pods cannot be written, since no other replica could do better.
+    /// Hold the Lease so as to report, although some or all pods cannot be written. The fallback then waits for nobody.
     HoldImpaired,
-    /// Hold the Lease, and record there that status flows. A daemon asks the fallback for it.
+    /// Hold the Lease, and record there that status flows.
     Hold,
 }
 

@@ -1,126 +1,92 @@
-//! What the hooks do to a pod. They have no clock, and reach the servers through [`Servers`], so the simulation
-//! runs this same code. A reply of `None` leaves the pod as it is.
+//! What the hooks do to a pod. They reach the clock and the servers through [`Servers`], so the simulation runs this
+//! same code. A reply of `None` leaves the pod as it is.
 //!
 //! When vcluster reads a tenant's host pod, it gets the virtual pod's status in place of the true one, and so finds
 //! nothing to copy. A hook cannot tell its callers apart, so no other pod is ever altered on a read: nothing in vcluster
 //! but the pod syncer reads a host pod's status or resources.
 
-use std::{sync::OnceLock, time::Instant};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 
 use super::{
-    deletions::{Deletions, HostPodState},
-    final_statuses::FinalStatuses,
     memory::{Memory, PodVersion},
     nodes::Nodes,
-    object::{HookError, HookPod},
+    object::{HookError, HookPod, ReplyForm},
     servers::Servers,
-    times,
+    writer::Writer,
 };
-use crate::sync::pod::{PodId, Side};
+use crate::sync::{
+    Now,
+    plan::Pair,
+    pod::{Pod, PodId, RawObject, Side},
+};
 
-#[derive(Default)]
+/// An update goes on without the server's answer after this long.
+const READ_TIMEOUT: Duration = Duration::from_secs(1);
+
 pub struct Hooks {
-    /// No other plugin gets our reply, and none has changed the pod before us.
-    pub is_alone: bool,
     memory: Mutex<Memory>,
-    pub final_statuses: FinalStatuses,
-    pub(super) deletions: Mutex<Deletions>,
-    /// Set only where the reconciles of Nodes may be spared.
-    pub(super) nodes: OnceLock<Nodes>,
+    pub writer: Writer,
+    /// Set only where Nodes may be labelled.
+    pub nodes: Option<Nodes>,
 }
 
-#[derive(Default)]
 pub struct ReadOutcome {
     pub reply: Option<String>,
-    /// Set if a tenant's host pod was read: the virtual pod that it runs.
-    pub virtual_pod: Option<PodId>,
+    pub virtual_pod: PodId,
+    /// To be passed to [`Writer::in_step`] before vcluster gets the reply.
+    pub in_step: Option<Pair>,
+}
+
+fn parse(json: &str) -> Option<HookPod<'_>> {
+    HookPod::parse(json).ok()?
 }
 
 impl Hooks {
-    pub fn new(is_alone: bool) -> Self {
-        Self { is_alone, ..Self::default() }
+    pub fn new(writer: Writer, may_label_nodes: bool) -> Self {
+        Self { memory: Mutex::default(), writer, nodes: may_label_nodes.then(Nodes::default) }
+    }
+
+    /// Changes nothing, since the kubelet proxy's `/pods` returns these reads to tenants.
+    pub fn read_virtual(&self, version: PodVersion, json: &str) {
+        if HookPod::is_whole(json) {
+            self.memory.lock().remember(version, json);
+        }
     }
 
     /// vcluster's pod syncer reads the virtual pod and then the host pod, and is shown the same status on both.
     ///
     /// A read never fails, or vcluster could not even delete the pod. An update of a pod that the plugin cannot handle
     /// does fail, which keeps that pod's status safe.
-    pub fn read(&self, side: Side, json: &str, now: Instant) -> ReadOutcome {
-        let repaired = times::repair(json);
-        let json = repaired.as_deref().unwrap_or(json);
-        // A fast path, for the reconcile of a Node, which reads all pods on that node.
-        if side == Side::Virtual
-            && PodVersion::of_virtual_pod(json)
-                .is_some_and(|version| self.memory.lock().read_again(&version, now))
-        {
-            return ReadOutcome { reply: repaired, virtual_pod: None };
+    pub fn read_host(&self, json: &str, form: ReplyForm, now: Now) -> Option<ReadOutcome> {
+        let (h, raw) =
+            (parse(json).filter(|h| !h.controlled_by_another)?, RawObject::new(json.as_bytes()).ok()?);
+        self.memory.lock().remember(PodVersion::of(Side::Host, &raw)?, json);
+        let id = h.belongs_to.as_ref()?;
+        if let Some(nodes) = &self.nodes {
+            nodes.host_pod_read(&h, id, now.instant);
         }
-        let Ok(Some(pod)) = HookPod::parse(json) else {
-            return ReadOutcome { reply: repaired, virtual_pod: None };
-        };
-        if let (Side::Host, Some(nodes), Some(v)) = (side, self.nodes.get(), &pod.belongs_to) {
-            match pod.keeps_node() {
-                Some(node) => nodes.add_resident(node, v, now),
-                None if pod.is_terminating => nodes.pod_is_being_deleted(&v.uid, now),
-                None => nodes.remove_resident(&v.uid, now),
-            }
+        let v_json = self.memory.lock().newest_virtual_pod(&id.uid);
+        let v = v_json.as_deref().and_then(parse);
+        if v.as_ref().is_some_and(|v| v.controlled_by_another) {
+            return None;
         }
-        // vcluster decodes a reply over the pod that it sent, so a reply may leave out the members that stay the same.
-        let may_omit_unchanged = repaired.is_none() && self.is_alone;
-        let reply = self.show(side, &pod, json, may_omit_unchanged, now);
-        let virtual_pod = if side == Side::Host { pod.belongs_to } else { None };
-        ReadOutcome { reply: reply.or(repaired), virtual_pod }
+        let v_raw = v_json.as_ref().and_then(|json| RawObject::new(json.as_bytes()).ok());
+        let in_step = self.writer.pair_read(id, v_raw.as_ref(), &raw, now);
+        let reply = v.and_then(|v| h.shown_beside(&v, form).ok()?);
+        Some(ReadOutcome { reply, virtual_pod: id.clone(), in_step })
     }
 
-    fn show(
-        &self,
-        side: Side,
-        pod: &HookPod,
-        json: &str,
-        may_omit_unchanged: bool,
-        now: Instant,
-    ) -> Option<String> {
-        let mut memory = self.memory.lock();
-        if pod.controlled_by_another {
-            memory.forget(side, pod);
-            return None;
+    /// No deletion is ever refused.
+    pub async fn delete(&self, side: Side, json: &str, servers: &impl Servers) {
+        let Ok(pod) = Pod::decode(json.as_bytes()) else { return };
+        if side == Side::Virtual && !pod.controlled_by_another {
+            self.writer.before_deletion(&pod, servers).await;
         }
-        memory.remember(side, pod, now);
-        let is_finished = pod.is_finished();
-        if side == Side::Virtual {
-            if is_finished {
-                self.final_statuses.forget(&pod.id);
-            }
-            return None;
-        }
-
-        let id = pod.belongs_to.as_ref()?;
-        let state = HostPodState { is_terminating: pod.is_terminating, is_finished };
-        self.deletions.lock().host_pod_read(id, state);
-        let v = memory.newest_virtual_pod(&id.uid)?;
-        // A host pod that was deleted may have been cut short. Stock vcluster too deletes the virtual pod first.
-        if is_finished && !v.is_finished && (!pod.is_terminating || v.is_terminating) {
-            self.final_statuses.keep(id, json, now);
-        }
-        let resources = pod.resources.shown_beside(&v.resources);
-        if *v.status == *pod.status && resources == pod.resources {
-            return None;
-        }
-        if may_omit_unchanged {
-            pod.short_reply(&v.status, &resources).ok()
-        } else {
-            pod.reply(&v.status, &resources, &pod.resource_version).ok()
-        }
-    }
-
-    /// Must come before the deletion, so that the reconcile of the Node which the deletion causes is not spared.
-    pub fn before_deletion(&self, side: Side, json: &str, now: Instant) {
-        let (Some(nodes), Ok(Some(pod))) = (self.nodes.get(), HookPod::parse(json)) else { return };
         let virtual_pod = if side == Side::Host { pod.belongs_to } else { Some(pod.id) };
-        if let Some(virtual_pod) = virtual_pod {
-            nodes.pod_is_being_deleted(&virtual_pod.uid, now);
+        if let (Some(nodes), Some(virtual_pod)) = (&self.nodes, virtual_pod) {
+            nodes.drop_pod(&virtual_pod, servers.now().instant);
         }
     }
 
@@ -134,29 +100,28 @@ impl Hooks {
         json: &str,
         servers: &impl Servers,
     ) -> Result<Option<String>, HookError> {
-        let repaired = times::repair(json);
-        let Some(pod) = HookPod::parse(repaired.as_deref().unwrap_or(json))? else { return Ok(repaired) };
-        let stored = servers.get_pod(side, &pod.id).await.ok().flatten();
-        let stored = stored.as_deref().and_then(|json| str::from_utf8(json).ok());
-        let stored_repaired = stored.and_then(times::repair);
-        let stored = stored_repaired.as_deref().or(stored).and_then(|json| HookPod::parse(json).ok()?);
-
-        let mut memory = self.memory.lock();
-        let as_vcluster_read = memory.recall(side, &pod);
-        if as_vcluster_read.is_none() && pod.controlled_by_another {
-            return Ok(repaired);
+        let Some(pod) = HookPod::parse(json)? else { return Ok(None) };
+        let version = PodVersion::of(side, &RawObject::new(json.as_bytes())?).ok_or(HookError::Malformed)?;
+        let as_read = self.memory.lock().take_for_update(version);
+        let as_read = as_read.as_deref().and_then(parse).filter(|read| !read.controlled_by_another);
+        if as_read.is_none() && pod.controlled_by_another {
+            return Ok(None);
         }
-        let current = stored.filter(|stored| stored.id == pod.id).filter(|stored| {
-            stored.resource_version == pod.resource_version
-                || as_vcluster_read
-                    .is_some_and(|read| read.digest_without_status == stored.digest_without_status())
+        let stored = servers.get_pod(side, &pod.id, READ_TIMEOUT).await.inspect_err(|error| {
+            self.writer
+                .log
+                .repeats
+                .warn(error, "cannot read a pod, so vcluster may have to repeat its update");
         });
-        let reply = match (current, as_vcluster_read) {
-            (Some(stored), _) => pod.reply(stored.status, &stored.resources, &stored.resource_version),
-            (None, Some(read)) => pod.reply(&read.status, &read.resources, &pod.resource_version),
-            (None, None) => Err(HookError::Forgotten),
-        };
-        reply.map(Some)
+        let stored = stored.ok().flatten();
+        let stored = stored.as_deref().and_then(|json| str::from_utf8(json).ok()).map(super::times::repair);
+        let current =
+            stored.as_deref().and_then(parse).filter(|stored| stored.id == pod.id).filter(|stored| {
+                stored.resource_version == pod.resource_version
+                    || as_read.as_ref().is_some_and(|read| read.without_status() == stored.without_status())
+            });
+        let truth = current.or(as_read).ok_or(HookError::Forgotten)?;
+        pod.reply(truth.status, &truth.resources(), &truth.resource_version).map(Some)
     }
 }
 

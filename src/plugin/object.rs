@@ -1,10 +1,6 @@
 //! A pod as vcluster passes it to a hook, and the reply that changes it. No I/O.
 
-use std::{
-    collections::BTreeMap,
-    hash::{BuildHasher, RandomState},
-    sync::LazyLock,
-};
+use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize, Serializer, ser::SerializeMap};
 use serde_json::{
@@ -30,6 +26,24 @@ impl From<serde_json::Error> for HookError {
     }
 }
 
+/// How much of an object a reply has. vcluster decodes the reply over the object that it sent, and that costs it more
+/// than the rest of a call.
+#[derive(Clone, Copy, PartialEq)]
+pub enum ReplyForm {
+    Whole,
+    /// Only the members that change.
+    Short,
+}
+
+impl ReplyForm {
+    /// The next plugin in a chain gets a reply in place of the object. An unstructured object is replaced by the reply
+    /// too. Go writes that with its members sorted, so with `apiVersion` before these two.
+    pub fn for_object(json: &str, is_only_plugin: bool) -> Self {
+        let is_typed = json.starts_with(r#"{"kind":"#) || json.starts_with(r#"{"metadata":"#);
+        if is_only_plugin && is_typed { Self::Short } else { Self::Whole }
+    }
+}
+
 /// A member of the short reply to a read. `managedFields` are half of a pod, and vcluster has no use for them, but would
 /// copy and compare them at each reconcile. A server keeps its own when an update has none.
 pub const NO_MANAGED_FIELDS: &str = r#""metadata":{"managedFields":null}"#;
@@ -43,8 +57,7 @@ pub struct HookPod<'a> {
     pub belongs_to: Option<PodId>,
     pub controlled_by_another: bool,
     pub is_terminating: bool,
-    is_of_daemon_set: bool,
-    pub resources: Resources,
+    pub is_of_daemon_set: bool,
     /// A JSON object.
     pub status: &'a str,
     fields: Fields<'a>,
@@ -76,9 +89,8 @@ impl<'a> HookPod<'a> {
         let annotations: Marks = member(&metadata, "annotations")?;
         let controlled_by_another = Marks::name_another_controller(&labels, &annotations);
         let is_of_daemon_set = annotations.name_a_daemon_set();
-        let belongs_to = annotations.virtual_pod();
+        let belongs_to = annotations.virtual_pod(&id);
         let is_terminating = member::<Option<&RawValue>>(&metadata, "deletionTimestamp")?.is_some();
-        let resources = Resources::of(fields.get("spec").map_or("{}", |spec| spec.get()));
         Ok(Some(Self {
             id,
             resource_version,
@@ -86,45 +98,38 @@ impl<'a> HookPod<'a> {
             controlled_by_another,
             is_terminating,
             is_of_daemon_set,
-            resources,
             status,
             fields,
             metadata,
         }))
     }
 
-    pub fn is_finished(&self) -> bool {
-        #[derive(Deserialize)]
-        struct Status<'a> {
-            phase: &'a str,
-        }
-        matches!(serde_json::from_str(self.status), Ok(Status { phase: "Succeeded" | "Failed" }))
+    /// Whether more than the metadata was read, without parsing it. Inside a JSON string, the quotes would be escaped.
+    pub fn is_whole(json: &str) -> bool {
+        memchr::memmem::find(json.as_bytes(), br#"},"spec":{"#).is_some()
     }
 
-    /// The node that vcluster will keep for this host pod's sake. DaemonSets' pods keep none.
-    pub fn keeps_node(&self) -> Option<&'a str> {
+    pub fn resources(&self) -> Resources {
+        Resources::of(self.fields.get("spec").map_or("{}", |spec| spec.get()))
+    }
+
+    pub fn node(&self) -> Option<&'a str> {
         #[derive(Deserialize)]
         #[serde(rename_all = "camelCase")]
         struct Spec<'a> {
             node_name: &'a str,
         }
-        if self.is_terminating || self.is_of_daemon_set || self.controlled_by_another {
-            return None;
-        }
         let Spec { node_name } = serde_json::from_str(self.fields.get("spec")?.get()).ok()?;
         if node_name.is_empty() { None } else { Some(node_name) }
     }
 
-    /// Equal for two versions of a pod that differ only by status writes. The hash is keyed, as tenants choose the
-    /// text.
-    pub fn digest_without_status(&self) -> u64 {
-        static KEYS: LazyLock<RandomState> = LazyLock::new(RandomState::new);
+    /// Equal for two versions of a pod that differ only by status writes.
+    pub fn without_status(&self) -> Vec<(&String, Option<Value>)> {
         let changes_with_status = |name: &str| matches!(name, "resourceVersion" | "managedFields");
         let metadata = self.metadata.iter().filter(|(name, _)| !changes_with_status(name));
         // Parsed, because vcluster and the server need not spell a value alike.
         let members = metadata.chain(self.fields.get_key_value("spec"));
-        let parsed: Vec<_> = members.map(|(name, json)| (name, json.get().parse::<Value>().ok())).collect();
-        KEYS.hash_one(parsed)
+        members.map(|(name, json)| (name, json.get().parse().ok())).collect()
     }
 
     /// The reply that gives this pod another status and other resources, and possibly makes it an update of another
@@ -136,7 +141,7 @@ impl<'a> HookPod<'a> {
         resource_version: &str,
     ) -> Result<String, HookError> {
         let status = overwrite(self.status, status)?;
-        let spec = self.spec_with(resources)?;
+        let spec = if *resources == self.resources() { None } else { Some(self.spec_with(resources)?) };
         let mut fields = self.fields.clone();
         fields.insert("status".to_owned(), &status);
         if let Some(spec) = &spec {
@@ -155,26 +160,31 @@ impl<'a> HookPod<'a> {
         Ok(serde_json::to_string(&fields)?)
     }
 
-    /// A reply with only the members that change. Safe only where no other plugin is in the chain.
-    pub fn short_reply(&self, status: &str, resources: &Resources) -> Result<String, HookError> {
-        let status = overwrite(self.status, status)?;
-        Ok(match self.spec_with(resources)? {
-            Some(spec) => format!(r#"{{{NO_MANAGED_FIELDS},"spec":{spec},"status":{status}}}"#),
-            None => format!(r#"{{{NO_MANAGED_FIELDS},"status":{status}}}"#),
-        })
-    }
-
-    /// `None` if the spec has these resources already.
-    fn spec_with(&self, resources: &Resources) -> serde_json::Result<Option<Box<RawValue>>> {
-        if *resources == self.resources {
+    /// The reply that shows this host pod with nothing for vcluster to copy or to resize. `None` if it is so already.
+    pub fn shown_beside(&self, v: &HookPod, form: ReplyForm) -> Result<Option<String>, HookError> {
+        let own = self.resources();
+        let resources = own.shown_beside(&v.resources());
+        if v.status == self.status && resources == own {
             return Ok(None);
         }
+        if form == ReplyForm::Whole {
+            return self.reply(v.status, &resources, &self.resource_version).map(Some);
+        }
+        let status = overwrite(self.status, v.status)?;
+        let spec = if resources == own {
+            String::new()
+        } else {
+            format!(r#""spec":{},"#, self.spec_with(&resources)?)
+        };
+        Ok(Some(format!(r#"{{{NO_MANAGED_FIELDS},{spec}"status":{status}}}"#)))
+    }
+
+    fn spec_with(&self, resources: &Resources) -> serde_json::Result<Box<RawValue>> {
         let mut spec: Fields = member(&self.fields, "spec")?;
-        let wanted = resources.by_container();
         let mut containers = Vec::new();
         for mut container in member::<Vec<Fields>>(&spec, "containers")? {
             let overwritten;
-            if let Some(wanted @ Value::Object(_)) = wanted.get(&member::<String>(&container, "name")?) {
+            if let Some(wanted @ Value::Object(_)) = resources.0.get(&member::<String>(&container, "name")?) {
                 let current =
                     member::<Option<&RawValue>>(&container, "resources")?.map_or("{}", RawValue::get);
                 overwritten = overwrite(current, &wanted.to_string())?;
@@ -184,7 +194,7 @@ impl<'a> HookPod<'a> {
         }
         let containers = to_raw_value(&containers)?;
         spec.insert("containers".to_owned(), &containers);
-        to_raw_value(&spec).map(Some)
+        to_raw_value(&spec)
     }
 }
 

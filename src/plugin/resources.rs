@@ -9,13 +9,9 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::sync::pod::Json;
-
-/// Resources by container. Held as text, because each version that vcluster reads keeps a copy, and most are equal.
+/// By container.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Resources(Json);
-
-type ByContainer = BTreeMap<String, Value>;
+pub struct Resources(pub BTreeMap<String, Value>);
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -33,33 +29,19 @@ struct Container {
 impl Resources {
     pub fn of(spec: &str) -> Self {
         let Spec { containers } = serde_json::from_str(spec).unwrap_or_default();
-        let containers = containers.into_iter().map(|container| (container.name, container.resources));
-        Self(Json::of(&containers.collect::<ByContainer>()))
-    }
-
-    pub fn bytes(&self) -> usize {
-        self.0.text().len()
-    }
-
-    pub fn by_container(&self) -> ByContainer {
-        self.0.parse().unwrap_or_default()
+        Self(containers.into_iter().map(|container| (container.name, container.resources)).collect())
     }
 
     /// A host pod's resources as vcluster is to see them. Each container shows the virtual pod's resources if a resize
     /// to those would change nothing.
     pub fn shown_beside(&self, virtual_pod: &Self) -> Self {
-        if self == virtual_pod {
-            return self.clone();
-        }
-        let mut shown = self.by_container();
-        for (name, asked) in virtual_pod.by_container() {
-            if let Some(on_host) = shown.get_mut(&name)
-                && is_part_of(&asked, on_host)
-            {
-                *on_host = asked;
+        let mut shown = self.clone();
+        for (name, asked) in &virtual_pod.0 {
+            if let Some(on_host) = shown.0.get_mut(name).filter(|on_host| is_part_of(asked, on_host)) {
+                on_host.clone_from(asked);
             }
         }
-        Self(Json::of(&shown))
+        shown
     }
 }
 

@@ -3,14 +3,18 @@
 //! The messages are few and flat, so they are declared here and building needs no protoc.
 
 use std::{
+    borrow::Cow,
     future::ready,
+    io::Write,
+    net::{Ipv4Addr, TcpListener},
     sync::{Arc, OnceLock},
     time::{Duration, Instant},
 };
 
 use axum::{
+    Router,
     extract::Request,
-    routing::{MethodRouter, post},
+    routing::{MethodRouter, get, post},
 };
 use futures::TryFutureExt;
 use prost::Message;
@@ -23,25 +27,32 @@ use tonic_prost::ProstCodec;
 
 use self::Hook::*;
 use super::{
-    fallback,
+    background,
+    clients::Clients,
+    config::PluginKeys,
     hooks::Hooks,
     init::Init,
     install::{has_fallback, is_only_plugin},
     memory::PodVersion,
-    nodes::Nodes,
-    object::{HookError, NO_MANAGED_FIELDS},
-    probe::serve_probe,
-    servers::Clients,
-    spare::{Endpoint, Succession},
-    supervisor::{Child, supervise},
+    object::{HookError, NO_MANAGED_FIELDS, ReplyForm},
+    surroundings::Surroundings,
     times,
     turns::Turns,
+    writer::Writer,
 };
-use crate::{client::PROBE_PATH, leadership::PluginInfo, report::logging, sync::pod::Side};
+use crate::{
+    client::PROBE_PATH,
+    controller::task::now,
+    report::{logging, serve::serve_behind_proxy},
+    sync::{
+        engine::PluginInfo,
+        pod::{Json, RawObject, Side},
+        rate_limit::Rate,
+    },
+};
 
-/// How often the final statuses are looked through for those that are due.
-const DELIVERY_POLL: Duration = Duration::from_millis(200);
-const NODE_CHECK_POLL: Duration = Duration::from_secs(1);
+/// Nearly all of the 10 s that vcluster gives a hook. Stock vcluster waits for a slow write too.
+const WRITE_PATIENCE: Duration = Duration::from_millis(9500);
 /// etcd holds 1.5 MiB of protobuf, which JSON escapes can make six times as long.
 const LARGEST_MESSAGE: usize = 32 << 20;
 
@@ -98,20 +109,21 @@ struct MutateResponse {
     mutated: bool,
 }
 
-pub struct Plugin {
-    endpoint: Endpoint,
+/// What exists once vcluster has initialized the plugin.
+struct Session {
     hooks: Hooks,
+    clients: Clients,
     turns: Turns,
-    clients: OnceLock<Clients>,
+    is_only_plugin: bool,
+}
+
+#[derive(Default)]
+pub struct Plugin {
+    session: OnceLock<Arc<Session>>,
     pub shutdown: Notify,
 }
 
 impl Plugin {
-    pub fn new(endpoint: Endpoint) -> Arc<Self> {
-        let (turns, clients, shutdown) = Default::default();
-        Arc::new(Self { endpoint, hooks: Hooks::new(is_only_plugin()), turns, clients, shutdown })
-    }
-
     pub async fn routes(self: &Arc<Self>) -> Routes {
         let (reporter, health) = tonic_health::server::health_reporter();
         reporter.set_service_status("plugin", ServingStatus::Serving).await;
@@ -149,113 +161,97 @@ impl Plugin {
         })
     }
 
-    /// The request holds kubeconfigs, so no error quotes it.
     async fn initialize(self: Arc<Self>, request: JsonMessage) -> Result<(), Status> {
-        let init: Init = serde_json::from_str(&request.json).map_err(|_| {
+        self.start(&request.json)?;
+        // For the parent, since vcluster initializes a plugin only once.
+        writeln!(std::io::stdout(), "{}", request.json.trim().replace('\n', " ")).ok();
+        Ok(())
+    }
+
+    /// `init` holds kubeconfigs, so no error quotes it.
+    pub fn start(&self, init: &str) -> Result<(), Status> {
+        let init: Init = serde_json::from_str(init).map_err(|_| {
             Status::invalid_argument("pod-status-syncer: the configuration is not JSON with a port")
         })?;
-        self.start(init).map_err(Status::internal)
-    }
-
-    /// vcluster initializes a plugin once. A spare that takes over calls this itself.
-    pub fn start(self: &Arc<Self>, init: Init) -> Result<(), String> {
-        let site = init.site();
-        if let Some(site) = &site {
-            logging::name_vcluster(&site.vcluster);
+        let (port, clients, keys) = (init.port, Clients::new(init), PluginKeys::from_environment());
+        let site = clients.site.clone().unwrap_or_default();
+        logging::name_vcluster(&site.vcluster);
+        for problem in &keys.problems {
+            tracing::error!(
+                problem,
+                "plugins.pod-status-syncer.config is bad; correct it in vcluster's values"
+            );
         }
-        if self.clients.set(Clients::new(init.credentials.clone(), site.clone())).is_err() {
+        let own_pod = std::env::var("POD_NAME").or_else(|_| std::env::var("HOSTNAME")).unwrap_or_default();
+        let info = PluginInfo {
+            writes_in_step: true,
+            fallback: has_fallback(),
+            virtual_scheduler: site.virtual_scheduler,
+        };
+        let (surroundings, host_rate) =
+            (Surroundings::new(keys.rules, &own_pod), Rate::new(keys.host_qps, keys.host_burst));
+        let writer = Writer::new(info.fallback, surroundings, host_rate, fastrand::Rng::new());
+        let hooks = Hooks::new(writer, site.may_label_nodes);
+        let session =
+            Arc::new(Session { hooks, clients, turns: Turns::default(), is_only_plugin: is_only_plugin() });
+        if self.session.set(session.clone()).is_err() {
             return Ok(());
         }
-        if let Some(side) = init.values().and_then(|values| values.node_read_before_pod_list()) {
-            self.hooks.nodes.get_or_init(|| Nodes::new(side));
-        }
-        let own_pod = ["POD_NAME", "HOSTNAME"].into_iter().find_map(|name| std::env::var(name).ok());
-        let own_pod = own_pod.unwrap_or_else(|| "vcluster".to_owned());
-        let info = PluginInfo {
-            virtual_scheduler: site.as_ref().is_some_and(|site| site.virtual_scheduler),
-            fallback: has_fallback() && fallback::start(site, &init.credentials, &own_pod),
-        };
-        tokio::spawn(self.clone().work_in_background(own_pod));
-        let port = init.port;
-        tokio::spawn(supervise(Child::Spare(Succession { endpoint: self.endpoint.clone(), init })));
-        serve_probe(port, info)
-            .map_err(|error| format!("pod-status-syncer: cannot listen on port {port}: {error}"))
-    }
-
-    /// Runs for ever.
-    async fn work_in_background(self: Arc<Self>, own_pod: String) {
-        let Some(clients) = self.clients.get() else { return };
-        let deliver_final_statuses = async {
-            let mut rng = fastrand::Rng::new();
-            loop {
-                tokio::time::sleep(DELIVERY_POLL).await;
-                self.hooks.final_statuses.deliver_due(clients, Instant::now(), &mut rng).await;
-                self.hooks.forget_old_holds(Instant::now());
-            }
-        };
-        let check_nodes = async {
-            while let Some(nodes) = self.hooks.nodes.get() {
-                tokio::time::sleep(NODE_CHECK_POLL).await;
-                nodes.check_due(clients, Instant::now()).await;
-            }
-        };
-        tokio::join!(clients.announce_host_namespaces(&own_pod), deliver_final_statuses, check_nodes);
+        tokio::spawn(async move {
+            background::run(&session.hooks, &session.clients, &own_pod, keys.custom_selector.as_deref())
+                .await;
+        });
+        // vcluster forwards the probe before authentication. So the answer is a constant, and names nothing of the host.
+        let probe = Router::new().route(PROBE_PATH, get(Json::of(&info).text().to_owned()));
+        TcpListener::bind((Ipv4Addr::LOCALHOST, port))
+            .and_then(|listener| serve_behind_proxy(listener, probe))
+            .map_err(|error| {
+                Status::internal(format!("pod-status-syncer: cannot listen on port {port}: {error}"))
+            })
     }
 
     async fn mutate(self: Arc<Self>, request: MutateRequest) -> Result<MutateResponse, Status> {
-        let ("v1", Ok(kind), Ok(hook)) =
-            (&*request.api_version, request.kind.parse::<Kind>(), request.hook.parse::<Hook>())
-        else {
+        let ("v1", Ok(kind), Ok(hook), Some(session)) = (
+            &*request.api_version,
+            request.kind.parse::<Kind>(),
+            request.hook.parse::<Hook>(),
+            self.session.get(),
+        ) else {
             return Ok(MutateResponse::default());
         };
-        let uninitialized = Clients::default();
-        let clients = self.clients.get().unwrap_or(&uninitialized);
-        let (json, side, now) = (&request.object, hook.side(), Instant::now());
-        let reply = match (kind, hook, self.hooks.nodes.get()) {
-            (Kind::Pod, GetVirtual | GetPhysical, _) => self.read(side, json).await,
+        let json = times::repair(&request.object);
+        let is_repaired = matches!(json, Cow::Owned(_));
+        let form = ReplyForm::for_object(&json, session.is_only_plugin && !is_repaired);
+        let (Session { hooks, clients, .. }, side) = (&**session, hook.side());
+        let reply = match (kind, hook, &hooks.nodes) {
+            (Kind::Pod, GetVirtual | GetPhysical, _) => {
+                let reply = session.read(side, &json, form).await;
+                reply.or_else(|| (form == ReplyForm::Short).then(|| format!("{{{NO_MANAGED_FIELDS}}}")))
+            }
             // An update of the status or of the rest of the pod: vcluster does not say which.
             (Kind::Pod, UpdateVirtual | UpdatePhysical, _) => {
-                self.hooks.update(side, json, clients).await.map_err(|error| match error {
+                hooks.update(side, &json, clients).await.map_err(|error| match error {
                     HookError::Malformed => Status::invalid_argument(error.to_string()),
                     HookError::Forgotten => Status::aborted(error.to_string()),
                 })?
             }
             (Kind::Pod, DeleteVirtual | DeletePhysical, _) => {
-                if side == Side::Virtual {
-                    let verdict = self.hooks.delete_virtual(json, clients, now).await;
-                    verdict.map_err(|hold| Status::aborted(hold.to_string()))?;
-                }
-                self.hooks.before_deletion(side, json, now);
-                times::repair(json)
+                let (session, json) = (session.clone(), json.to_string());
+                wait_for_write(async move { session.hooks.delete(side, &json, &session.clients).await })
+                    .await;
+                None
             }
-            (Kind::Node, GetVirtual | GetPhysical, Some(nodes)) => {
-                let repaired = times::repair(json);
-                let may_omit_unchanged = repaired.is_none() && self.hooks.is_alone;
-                let json = repaired.as_deref().unwrap_or(json);
-                nodes.read(side, json, may_omit_unchanged, clients, now).await.or(repaired)
-            }
+            (Kind::Node, GetVirtual, Some(nodes)) => nodes.read(&json, form, Instant::now()),
             (Kind::Node, UpdateVirtual, Some(nodes)) => {
-                nodes.update(json);
-                times::repair(json)
+                nodes.update(&json);
+                None
             }
-            (Kind::Node, ..) => return Ok(MutateResponse::default()),
+            (Kind::Node, ..) => None,
         };
-        // vcluster decodes the reply over its pod. With no reply it decodes the whole pod again, which costs far more.
-        let reply = reply.or_else(|| self.hooks.is_alone.then(|| "{}".to_owned()));
+        let unchanged =
+            if form == ReplyForm::Short { Some("{}".into()) } else { is_repaired.then_some(json) };
+        let reply = reply.or(unchanged.map(Cow::into_owned));
         Ok(MutateResponse { mutated: reply.is_some(), object: reply.unwrap_or_default() })
-    }
-
-    async fn read(&self, side: Side, json: &str) -> Option<String> {
-        if side == Side::Virtual
-            && let Some(version) = PodVersion::of_virtual_pod(json)
-        {
-            self.turns.take(&version).await;
-        }
-        let shown = self.hooks.read(side, json, Instant::now());
-        if let Some(virtual_pod) = shown.virtual_pod {
-            self.turns.close(&virtual_pod.uid);
-        }
-        shown.reply.or_else(|| self.hooks.is_alone.then(|| format!("{{{NO_MANAGED_FIELDS}}}")))
     }
 
     /// vcluster asks for this after `Initialize`.
@@ -263,15 +259,34 @@ impl Plugin {
         let on = |kind: Kind, types: &[Hook]| json!({"apiVersion": "v1", "kind": kind, "types": types});
         let mut hooks =
             vec![on(Kind::Pod, &[GetVirtual, GetPhysical, UpdateVirtual, UpdatePhysical, DeleteVirtual])];
-        if let Some(nodes) = self.hooks.nodes.get() {
-            hooks.push(on(Kind::Pod, &[DeletePhysical]));
-            hooks.push(match nodes.labelled_side {
-                Side::Virtual => on(Kind::Node, &[GetVirtual, UpdateVirtual]),
-                Side::Host => on(Kind::Node, &[GetVirtual, UpdateVirtual, GetPhysical]),
-            });
+        if self.session.get().is_some_and(|session| session.hooks.nodes.is_some()) {
+            hooks.extend([on(Kind::Pod, &[DeletePhysical]), on(Kind::Node, &[GetVirtual, UpdateVirtual])]);
         }
         let interceptors =
             json!({"pod-status-syncer": [{"nonResourceURLs": [PROBE_PATH], "verbs": ["get"]}]});
         JsonMessage { json: json!({"clientHooks": hooks, "interceptors": interceptors}).to_string() }
     }
+}
+
+impl Session {
+    async fn read(self: &Arc<Self>, side: Side, json: &str, form: ReplyForm) -> Option<String> {
+        if side == Side::Virtual {
+            let version = PodVersion::of(side, &RawObject::new(json.as_bytes()).ok()?)?;
+            self.turns.take(&version).await;
+            self.hooks.read_virtual(version, json);
+            return None;
+        }
+        let outcome = self.hooks.read_host(json, form, now())?;
+        self.turns.close(&outcome.virtual_pod.uid);
+        if let Some(pair) = outcome.in_step {
+            let session = self.clone();
+            wait_for_write(async move { session.hooks.writer.in_step(pair, &session.clients).await }).await;
+        }
+        outcome.reply
+    }
+}
+
+/// A write that outlasts the hook goes on, since a server gives up a request whose client has gone.
+async fn wait_for_write(write: impl Future<Output = ()> + Send + 'static) {
+    tokio::time::timeout(WRITE_PATIENCE, tokio::spawn(write)).await.ok();
 }

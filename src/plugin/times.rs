@@ -3,7 +3,7 @@
 //! An API server stores a time whose year, in UTC, is outside 0 to 9999, and vcluster gets the time as protobuf. In a
 //! hook's reply that time would fail every reconcile of the pod, its deletion too.
 
-use std::collections::BTreeMap;
+use std::{borrow::Cow, collections::BTreeMap};
 
 use serde_json::{
     Value,
@@ -16,8 +16,12 @@ const AFTER_THE_YEAR: &str = "-01-01T00:00:00Z";
 
 type Members = BTreeMap<String, Box<RawValue>>;
 
-/// The pod with each time that is out of range moved into range. `None` if there is no such time.
-pub fn repair(pod: &str) -> Option<String> {
+/// The object with each time that is out of range moved into range. Borrowed if there is no such time.
+pub fn repair(object: &str) -> Cow<'_, str> {
+    repaired(object).map_or(Cow::Borrowed(object), Cow::Owned)
+}
+
+fn repaired(pod: &str) -> Option<String> {
     let ends = memchr::memmem::find_iter(pod.as_bytes(), b"Z\"");
     let mut texts = ends.filter_map(|end| pod[..=end].rsplit('"').next());
     texts.find(|text| nearest_in_range(text).is_some())?;
@@ -93,10 +97,10 @@ mod tests {
             ("292277026596-12-04T15:30:07Z", LATEST),
             ("-0001-12-31T23:00:00Z", EARLIEST),
         ] {
-            let repaired = repair(&pod(time, time).to_string()).unwrap();
-            assert_eq!(repaired.parse::<Value>().unwrap(), pod(expected, time));
-            assert_eq!(repair(&repaired), None);
+            let json = repaired(&pod(time, time).to_string()).unwrap();
+            assert_eq!(json.parse::<Value>().unwrap(), pod(expected, time));
+            assert_eq!(repaired(&json), None);
         }
-        assert_eq!(repair(&pod("2026-01-02T03:04:05Z", "€€€€€€Z").to_string()), None);
+        assert_eq!(repaired(&pod("2026-01-02T03:04:05Z", "€€€€€€Z").to_string()), None);
     }
 }

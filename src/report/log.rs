@@ -10,26 +10,17 @@ use super::{
     logging::{self, LogLevel},
 };
 use crate::{
-    leadership::{HandoverFault, LOG_LEVEL, Role, command_to_remove_rules},
-    sync::{
-        ApiError,
-        health::Mode,
-        plan::Rules,
-        pod::{Json, Side},
-        text::printable,
-        watch::PodWatch,
-    },
+    leadership::{HandoverFault, LOG_LEVEL},
+    sync::{health::Mode, pod::Json, text::printable, watch::PodWatch},
 };
 
 pub const NAMESPACES_MISSING: &str = "vcluster's sync.toHost.namespaces puts pods in host namespaces that this \
     daemon does not watch; add them with --host-namespace or --all-host-namespaces (in the chart, \
     extraHostNamespaces or allHostNamespaces)";
-const FALLBACK_RIGHTS: &str = "the fallback lacks rights, so only a daemon can sync pod status; \
-    upgrade vcluster with the output of `pod-status-syncer plugin values -n NAMESPACE`";
 
 impl Reporter<'_> {
     pub(super) fn log(&self, report: &Report) {
-        let Self { subjects, repeats, .. } = self;
+        let (subjects, repeats) = (&self.subjects, &self.pod_log.repeats);
         match report {
             Report::Pod(report) => self.log_pod(report),
             Report::Connected(watch, earlier_error) => {
@@ -44,20 +35,16 @@ impl Reporter<'_> {
                 info!(cluster = side.name(), server = subjects.api[side].server, namespace, "connected");
             }
             Report::PodWatchInterrupted(_, Some(error)) | Report::WatchFailed(error) => {
-                self.log_failure(error, "cannot watch; retrying");
+                repeats.warn(error, "cannot watch; retrying");
             }
             Report::PodWatchInterrupted(_, None) => {}
             Report::UndecodableObject(side) => {
                 warn!(cluster = side.name(), resource = "pods", "skipping an object that cannot be decoded");
             }
             Report::Standing { before, now } => self.log_standing(before.as_ref(), now),
-            Report::WarmingUp { rules, are_recorded, differ_from_config } => {
-                self.log_warm_up(rules.as_ref(), *are_recorded, *differ_from_config);
-            }
-            Report::StandingDown(cause) => info!(cause = <&str>::from(cause), "the fallback stands down"),
             Report::ProbeFailed(error) => repeats.warn(error, "cannot confirm the hand-over; retrying"),
-            Report::TookLease => info!(identity = subjects.identity.text, "took the Lease"),
-            Report::LeaseFailed(error) => self.log_failure(error, "cannot take or renew the Lease; retrying"),
+            Report::TookLease => info!(identity = subjects.identity.0, "took the Lease"),
+            Report::LeaseFailed(error) => repeats.warn(error, "cannot take or renew the Lease; retrying"),
             Report::LeaseNotReleased => {
                 warn!("could not release the Lease; a standby takes over when it runs out")
             }
@@ -65,12 +52,6 @@ impl Reporter<'_> {
             Report::Relisting => info!("relisting and syncing all pods, as requested"),
             Report::Refreshed(refresh) => self.log_summary(refresh),
         }
-    }
-
-    fn log_failure(&self, error: &ApiError, message: &'static str) {
-        let is_forbidden_on_host = error.side == Side::Host && error.code() == Some(403);
-        let is_fallback = self.subjects.identity.role == Role::Fallback;
-        self.repeats.warn(error, if is_fallback && is_forbidden_on_host { FALLBACK_RIGHTS } else { message });
     }
 
     /// Logs each part of the standing that is new.
@@ -103,29 +84,8 @@ impl Reporter<'_> {
 
     fn log_rules(&self) {
         self.has_logged_rules.set(true);
-        let (rules, from) = (Json::of(&*self.rules.borrow()), self.rules_from.get());
+        let (rules, from) = (Json::of(self.subjects.rules), "this daemon's flags");
         info!(event = "rules", rules = %rules.text(), from, "these rules are in force");
-    }
-
-    fn log_warm_up(&self, rules: Option<&Rules>, are_recorded: bool, differ_from_config: bool) {
-        let from = if are_recorded { "the last daemon" } else { "plugins.pod-status-syncer.config" };
-        self.rules_from.set(from);
-        match rules {
-            Some(rules) => {
-                info!(rules = %Json::of(rules).text(), from, "no daemon leads; the fallback starts")
-            }
-            None => warn!(
-                cause = format!("the rules from {from} cannot be read"),
-                "no daemon leads; the fallback starts, but cannot know the rules, and copies no custom condition"
-            ),
-        }
-        if differ_from_config {
-            warn!(
-                command = command_to_remove_rules(self.subjects.namespace, self.subjects.vcluster),
-                "the last daemon's rules stay in force, and plugins.pod-status-syncer.config has others; \
-                 if the daemon is gone for good, remove its rules with this command"
-            );
-        }
     }
 
     fn log_summary(&self, Refresh { result, mode, .. }: &Refresh) {
@@ -133,8 +93,8 @@ impl Reporter<'_> {
         let not_ready = summary.not_ready_pods.first().map(|pod| format!("{}: {}", pod.pod, pod.reason));
         let drifted =
             summary.drifted_pods.first().map(|pod| format!("{}: {}", pod.pod, pod.fields.join(", ")));
-        let repeated_errors = self.repeats.sweep();
-        let left_out = self.stories.sweep();
+        let repeated_errors = self.pod_log.repeats.sweep();
+        let left_out = self.pod_log.stories.sweep();
         info!(
             mode = <&str>::from(mode),
             state = <&str>::from(result.state),
@@ -164,7 +124,8 @@ impl Reporter<'_> {
     }
 }
 
-fn set_level(text: Option<&str>) {
+/// `text` is the value of the Lease's annotation.
+pub fn set_level(text: Option<&str>) {
     let level = text.map(|text| LogLevel::from_str(text.trim(), true));
     logging::set_level(level.clone().and_then(Result::ok));
     match (text, level) {
@@ -188,6 +149,5 @@ fn describe(mode: Mode) -> &'static str {
         Mode::Observing => "observing only: no pod is written",
         Mode::Standby => "standing by with warm caches",
         Mode::DryRun => "dry run: writes are only logged",
-        Mode::Cold => "the fallback is cold: it follows the Lease, and holds no pods",
     }
 }

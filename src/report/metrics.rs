@@ -136,9 +136,8 @@ impl Metrics {
     }
 
     /// Once the clusters are known. The admin port is served before that.
-    pub(super) fn attach(&self, Subjects { api, vcluster, namespace, identity, .. }: &Subjects) {
-        let labels =
-            [("name", *vcluster), ("control_plane_namespace", namespace), ("role", identity.role.into())];
+    pub(super) fn attach(&self, Subjects { api, vcluster, namespace, .. }: &Subjects) {
+        let labels = [("name", *vcluster), ("control_plane_namespace", namespace), ("role", "daemon")];
         self.vcluster.get_or_create(&labels.map(|(name, value)| (name, value.to_owned()))).set(1);
         self.contacts.get_or_init(|| PerSide::new(|side| api[side].last_contact.clone()));
     }

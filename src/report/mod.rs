@@ -22,9 +22,9 @@ pub mod serve;
 mod story_log;
 
 pub use admin::HEARTBEAT;
-pub use log::NAMESPACES_MISSING;
+pub use log::{NAMESPACES_MISSING, set_level};
 pub use metrics::Metrics;
-pub use pod_log::skipped;
+pub use pod_log::{PodLog, skipped};
 pub use reporter::{Reporter, Subjects};
 pub use story_log::HostPod;
 pub(crate) use story_log::about_pod;
@@ -35,7 +35,6 @@ use crate::{
         ApiError,
         engine::{PodReport, cache::Key},
         health::{Mode, RefreshResult, State, TenantEvent},
-        plan::Rules,
         pod::Side,
         watch::PodWatch,
     },
@@ -47,20 +46,13 @@ pub enum Report {
     /// With the error that this connection ends.
     Connected(PodWatch, Option<ApiError>),
     PodWatchInterrupted(Side, Option<ApiError>),
-    /// The watch of the Lease, or of vcluster's own pods.
+    /// The watch of vcluster's own pods.
     WatchFailed(ApiError),
     UndecodableObject(Side),
     Standing {
         before: Option<Standing>,
         now: Standing,
     },
-    /// The fallback starts to list pods. `are_recorded` says that the rules are a daemon's, from the Lease.
-    WarmingUp {
-        rules: Option<Rules>,
-        are_recorded: bool,
-        differ_from_config: bool,
-    },
-    StandingDown(StandDown),
     ProbeFailed(ApiError),
     TookLease,
     LeaseFailed(ApiError),
@@ -80,17 +72,6 @@ pub struct Standing {
     pub misses_namespaces: bool,
     /// The plugin answers, but no pod matches the control plane's selector.
     pub sees_no_control_plane: bool,
-}
-
-/// Why the fallback exits, so as to start anew and cold.
-#[derive(Clone, Copy, Debug, PartialEq, strum::IntoStaticStr)]
-pub enum StandDown {
-    #[strum(to_string = "a daemon asks for the Lease")]
-    LeaseWanted,
-    #[strum(to_string = "the Lease has changed hands")]
-    LeaseChanged,
-    #[strum(to_string = "other rules are in force now")]
-    RulesChanged,
 }
 
 pub struct Refresh {

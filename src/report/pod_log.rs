@@ -12,7 +12,7 @@ use super::{
 use crate::sync::{
     ApiError,
     engine::{PodReport, Write, cache::Skip},
-    plan::{MAX_CONDITIONS, MAX_TEXT_BYTES, Owner, Pair, Refusal, Subject, Update},
+    plan::{MAX_CONDITIONS, MAX_TEXT_BYTES, Owner, Pair, Refusal, Rules, Subject, Update},
     pod::{PodId, Side},
     text::printable,
 };
@@ -22,24 +22,24 @@ const LINES_PER_WRITE: usize = 2 * MAX_CONDITIONS;
 
 impl Reporter<'_> {
     pub(super) fn log_pod(&self, report: &PodReport) {
-        let repeats = &self.repeats;
+        let log @ PodLog { repeats, stories } = &self.pod_log;
         match report {
             PodReport::Wrote { write, lag, recovered } => {
                 if let Some(error) = recovered {
                     repeats.recovered(error);
                 }
                 if let Some(pair) = write.work.pair() {
-                    self.log_write(write.side, pair, &write.update, *lag);
+                    log.wrote(write.side, pair, &write.update, Some(self.subjects.rules), *lag);
                 }
             }
             // A standby sees the same, and each line of a story is to stand once.
             PodReport::Reached { .. } if !self.leads.get() => {}
             PodReport::Reached { key, host_pod, milestone } => {
-                self.stories.reached(key, host_pod.as_ref(), milestone)
+                stories.reached(key, host_pod.as_ref(), milestone)
             }
-            PodReport::WouldWrite(write) => would_write(write, &self.stories),
+            PodReport::WouldWrite(write) => would_write(write, stories),
             PodReport::WriteRejected { side, key, host_pod, error, lasting: true } => {
-                write_failed(*side, key, host_pod.as_ref(), error, repeats);
+                log.write_failed(*side, key, host_pod.as_ref(), error);
             }
             PodReport::WriteRejected { .. } => {}
             PodReport::FieldRefused { key, host_pod, error } => {
@@ -63,14 +63,7 @@ impl Reporter<'_> {
                 );
             }
             PodReport::Rival(write) => rival(write, repeats),
-            PodReport::StrandedPodEnded(pod) => {
-                about_pod!(
-                    warn,
-                    pod,
-                    None,
-                    "ended a stranded pod: it is being deleted, and its host pod is gone"
-                );
-            }
+            PodReport::StrandedPodEnded(pod) => log.ended_stranded_pod(pod),
             PodReport::OverLimits { key, host_pod, withheld } => about_pod!(
                 warn,
                 key,
@@ -80,13 +73,7 @@ impl Reporter<'_> {
                 "this pod is over the limit of {MAX_CONDITIONS} conditions, \
              or of {MAX_TEXT_BYTES} bytes for a reason or message"
             ),
-            PodReport::ConditionsRefused { key, host_pod, refusals } => {
-                for refusal in refusals {
-                    if self.stories.admits(key, Some(host_pod), true) {
-                        refused(key, host_pod, refusal);
-                    }
-                }
-            }
+            PodReport::ConditionsRefused { key, host_pod, refusals } => log.refused(key, host_pod, refusals),
             PodReport::Untraced { key, host_pod, type_ } => {
                 if repeats.is_first(format!("untraced {}", printable(type_))) {
                     about_pod!(
@@ -117,8 +104,24 @@ impl Reporter<'_> {
             }
         }
     }
+}
 
-    fn log_write(&self, side: Side, pair: &Pair, update: &Update, lag: Option<Duration>) {
+/// The lines that both the daemon and the plugin log, and the limits on them.
+#[derive(Default)]
+pub struct PodLog {
+    pub repeats: Repeats,
+    pub stories: StoryLog,
+}
+
+impl PodLog {
+    pub fn wrote(
+        &self,
+        side: Side,
+        pair: &Pair,
+        update: &Update,
+        rules: Option<&Rules>,
+        lag: Option<Duration>,
+    ) {
         if side == Side::Host {
             return conditions(update).for_each(|type_| self.stories.went_down(pair, update, type_, lag));
         }
@@ -129,11 +132,40 @@ impl Reporter<'_> {
             fields = update.describe(),
             "copied status up"
         );
-        let owners = std::cell::LazyCell::new(|| pair.owners(self.rules.borrow().as_ref()));
+        let owners = std::cell::LazyCell::new(|| pair.owners(rules));
         let removed = conditions(update).filter(|type_| update.wanted.condition(type_).is_none());
         for type_ in removed.filter(|type_| owners.get(type_) == Some(&Owner::Leaked)) {
             condition_line(&self.stories, side, pair, update, type_, "removed a leaked host condition");
         }
+    }
+
+    pub fn refused(&self, pod: &PodId, host_pod: &PodId, refusals: &[Refusal]) {
+        for refusal in refusals.iter().filter(|_| self.stories.admits(pod, Some(host_pod), true)) {
+            about_pod!(
+                info,
+                pod,
+                Some(host_pod),
+                event = "condition_refused",
+                "type" = printable(&refusal.type_),
+                writer = printable(refusal.writer.as_deref().unwrap_or("<unknown>")),
+                rule = <&str>::from(refusal.owner),
+                "refused a tenant's condition: the type is the host's"
+            );
+        }
+    }
+
+    pub fn write_failed(&self, side: Side, pod: &PodId, host_pod: Option<&PodId>, error: &ApiError) {
+        // Any error but a refusal of this one pod is a single problem, however many pods it stops.
+        let pod_specific = error.is_refusal() && !error.is_denied();
+        if self.repeats.is_first(if pod_specific { format!("{} {pod}", error.kind()) } else { error.kind() })
+        {
+            let message = "cannot write pod status; retrying";
+            about_pod!(warn, pod, host_pod, cluster = side.name(), error = error.to_string(), "{message}");
+        }
+    }
+
+    pub fn ended_stranded_pod(&self, pod: &PodId) {
+        about_pod!(warn, pod, None, "ended a stranded pod: it is being deleted, and its host pod is gone");
     }
 }
 
@@ -143,28 +175,6 @@ pub fn skipped(side: Side, pod: &PodId, why: Skip) {
         Skip::NoRoom(_) => "skipping a pod with a huge status: the memory for such pods is used up",
     };
     about_pod!(warn, pod, (side == Side::Host).then_some(pod), cluster = side.name(), "{message}");
-}
-
-fn refused(pod: &PodId, host_pod: &PodId, refusal: &Refusal) {
-    about_pod!(
-        info,
-        pod,
-        Some(host_pod),
-        event = "condition_refused",
-        "type" = printable(&refusal.type_),
-        writer = printable(refusal.writer.as_deref().unwrap_or("<unknown>")),
-        rule = <&str>::from(refusal.owner),
-        "refused a tenant's condition: the type is the host's"
-    );
-}
-
-fn write_failed(side: Side, pod: &PodId, host_pod: Option<&PodId>, error: &ApiError, repeats: &Repeats) {
-    // Any error but a refusal of this one pod is a single problem, however many pods it stops.
-    let pod_specific = error.is_refusal() && !error.is_denied();
-    if repeats.is_first(if pod_specific { format!("{} {pod}", error.kind()) } else { error.kind() }) {
-        let message = "cannot write pod status; retrying";
-        about_pod!(warn, pod, host_pod, cluster = side.name(), error = error.to_string(), "{message}");
-    }
 }
 
 fn conditions(update: &Update) -> impl Iterator<Item = &str> {

@@ -1,16 +1,13 @@
 //! Passes each report on to the log, the metrics, the Events and the PodStatusSync.
 
-use std::{
-    cell::{Cell, RefCell},
-    sync::Arc,
-};
+use std::{cell::Cell, sync::Arc};
 
-use tokio::sync::{Notify, watch};
+use tokio::sync::watch;
 
-use super::{Metrics, Report, events::Recorder, publisher::Publisher, repeats::Repeats, story_log::StoryLog};
+use super::{Metrics, Report, events::Recorder, pod_log::PodLog, publisher::Publisher};
 use crate::{
     client::Cluster,
-    leadership::{Identity, Role},
+    leadership::Identity,
     sync::{
         Now, Scope,
         engine::PodReport,
@@ -27,21 +24,16 @@ pub struct Subjects<'a> {
     pub namespace: &'a str,
     pub host_scopes: &'a [Scope],
     pub identity: &'a Identity,
+    pub rules: &'a Rules,
     pub control_plane_selector: String,
 }
 
 pub struct Reporter<'a> {
     pub(super) subjects: Subjects<'a>,
-    /// The fallback learns its rules only when it warms up.
-    pub(super) rules: RefCell<Option<Rules>>,
     pub(super) metrics: Arc<Metrics>,
-    /// Where the rules come from, for the log.
-    pub(super) rules_from: Cell<&'static str>,
     /// Since this replica last stood by.
     pub(super) has_logged_rules: Cell<bool>,
-    pub(super) repeats: Repeats,
-    pub(super) stories: StoryLog,
-    warming_up: Notify,
+    pub(super) pod_log: PodLog,
     events: Recorder,
     results: watch::Sender<Option<RefreshResult>>,
     requests: watch::Sender<ReconcileRequest>,
@@ -49,17 +41,13 @@ pub struct Reporter<'a> {
 }
 
 impl<'a> Reporter<'a> {
-    pub fn new(subjects: Subjects<'a>, rules: Option<Rules>, metrics: Arc<Metrics>) -> Self {
+    pub fn new(subjects: Subjects<'a>, metrics: Arc<Metrics>) -> Self {
         metrics.attach(&subjects);
         Self {
             subjects,
-            rules: rules.into(),
             metrics,
-            rules_from: Cell::new("this daemon's flags"),
             has_logged_rules: Cell::new(false),
-            repeats: Repeats::default(),
-            stories: StoryLog::default(),
-            warming_up: Notify::new(),
+            pod_log: PodLog::default(),
             events: Recorder::default(),
             results: watch::Sender::default(),
             requests: watch::Sender::default(),
@@ -86,10 +74,6 @@ impl<'a> Reporter<'a> {
                 let types = refusals.into_iter().map(|refusal| refusal.type_).collect();
                 self.events.once(key, TenantEvent::ConditionsRefused(types));
             }
-            Report::WarmingUp { rules, .. } => {
-                self.rules.replace(rules);
-                self.warming_up.notify_one();
-            }
             Report::Refreshed(refresh) => {
                 self.events.lasting(refresh.tenant_events, refresh.result.interval);
                 // What a replica found as a standby must not be published once it leads.
@@ -105,12 +89,13 @@ impl<'a> Reporter<'a> {
         let Subjects { api, namespace, identity, .. } = self.subjects;
         let publish = async {
             let Some(name) = status_resource else { return };
-            // A cold fallback keeps no watch but the Lease's.
-            if identity.role == Role::Fallback {
-                self.warming_up.notified().await;
-            }
-            let publisher =
-                Publisher { host: &api[Side::Host], namespace, name, identity, repeats: &self.repeats };
+            let publisher = Publisher {
+                host: &api[Side::Host],
+                namespace,
+                name,
+                identity,
+                repeats: &self.pod_log.repeats,
+            };
             publisher.run(&self.requests, self.results.subscribe(), || self.leads.get()).await;
         };
         tokio::join!(self.events.run(&api[Side::Virtual]), publish);

@@ -41,7 +41,7 @@ pub struct SyncSpec {
     pub interval: Option<String>,
 }
 
-/// Written by the daemon or the fallback that leads.
+/// Written by the daemon that leads.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct SyncStatus {
@@ -60,7 +60,7 @@ pub struct SyncStatus {
     /// Whether pod status flows: syncing, fallback, not-adopted, rolling-out, scaled-to-zero or frozen.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub state: Option<String>,
-    /// Who wrote this: daemon/POD or fallback/POD.
+    /// Who wrote this: daemon/POD.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub writer: Option<String>,
     /// When the writer last confirmed it.

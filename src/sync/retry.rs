@@ -16,6 +16,16 @@ pub const WATCH: Backoff = Backoff { first: Duration::from_millis(100), longest:
 pub const POD: Backoff = Backoff { first: Duration::from_millis(250), longest: Duration::from_secs(15) };
 pub const RIVAL: Backoff = Backoff { first: Duration::from_secs(1), longest: Duration::from_secs(30) };
 
+/// The deadline of a write rises with each timeout. A webhook that fails open takes 10 s by default and 30 s at most,
+/// and a server gives up after 60 s. The first deadline is short, to find a dead connection soon.
+pub fn write_deadline(earlier_timeouts: u32) -> Duration {
+    Duration::from_secs(match earlier_timeouts {
+        0 => 15,
+        1 => 40,
+        _ => 65,
+    })
+}
+
 impl Backoff {
     /// The wait after a failure that follows `earlier` failures in a row, within 25% either way. The jitter is added
     /// here, because the crate's jitter cannot be seeded.

@@ -29,6 +29,11 @@ impl Fixture {
         self
     }
 
+    pub fn annotation(mut self, key: &str, value: &str) -> Self {
+        self.0["metadata"]["annotations"][key] = value.into();
+        self
+    }
+
     pub fn spec(mut self, name: &str, value: Value) -> Self {
         self.0["spec"][name] = value;
         self

@@ -3,4 +3,5 @@
 mod differential;
 pub mod fixture;
 mod layers;
+pub mod servers;
 mod simulation;

@@ -5,7 +5,7 @@ use futures::StreamExt;
 
 use crate::{
     scene::*,
-    support::plugin::{Mutate, Mutated, Plugin, Text},
+    support::plugin::{Mutate, Mutated, Plugin, Text, as_go_sends},
 };
 
 async fn plugin(scene: &mut Scene, mut values: Value) -> Plugin {
@@ -18,7 +18,7 @@ async fn plugin(scene: &mut Scene, mut values: Value) -> Plugin {
 }
 
 async fn read(plugin: &Plugin, node: &Value) -> String {
-    let (kind, object, hook) = ("Node".into(), node.to_string(), "GetVirtual".into());
+    let (kind, object, hook) = ("Node".into(), as_go_sends(node), "GetVirtual".into());
     let request = Mutate { api_version: "v1".into(), kind, object, hook };
     let reply: Mutated = plugin.call("/pluginv2.Plugin/Mutate", request).await.unwrap();
     reply.object
@@ -29,16 +29,11 @@ async fn is_spared(plugin: &Plugin, node: &Value) -> bool {
 }
 
 #[tokio::test]
-async fn nodes_are_hooked_only_where_pods_are_listed_for_them_and_the_label_cannot_get_out() {
+async fn only_fake_nodes_are_hooked_and_only_where_the_label_cannot_get_out() {
     let mut scene = Scene::new().await;
-    let real =
-        |key: &str, value: Value| json!({"sync": {"fromHost": {"nodes": {"enabled": true, key: value}}}});
     for (values, expected) in [
         (json!({}), json!(["GetVirtual", "UpdateVirtual"])),
-        (real("selector", json!({"labels": {}})), json!(["GetVirtual", "UpdateVirtual", "GetPhysical"])),
-        (real("selector", json!({"labels": {"a": "b"}})), Value::Null),
-        (real("selector", json!({"all": true})), Value::Null),
-        (real("syncBackChanges", json!(true)), Value::Null),
+        (json!({"sync": {"fromHost": {"nodes": {"enabled": true}}}}), Value::Null),
         (json!({"integrations": {"metricsServer": {"enabled": true}}}), Value::Null),
         (json!({"privateNodes": {"enabled": true}}), Value::Null),
     ] {

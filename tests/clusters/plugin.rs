@@ -7,7 +7,7 @@ use crate::{
     scene::*,
     support::{
         plugin::{Mutate, Mutated, Plugin, Text},
-        process::{plugin_process, signal},
+        process::signal,
     },
 };
 
@@ -39,7 +39,7 @@ async fn it_registers_its_hooks_and_answers_the_probe() {
         "interceptors": {"pod-status-syncer": [{"nonResourceURLs": ["/pod-status-syncer/handover"], "verbs": ["get"]}]}});
     assert_eq!(serde_json::from_str::<Value>(&config).unwrap(), expected);
     let probe = Api::plain(&format!("http://127.0.0.1:{}", plugin.port));
-    assert_eq!(probe.get("/pod-status-syncer/handover?lease=true").await["fallback"], false);
+    assert_eq!(probe.get("/pod-status-syncer/handover").await["fallback"], false);
 }
 
 #[tokio::test]
@@ -193,25 +193,22 @@ async fn malformed_input_fails_only_an_update_and_is_never_quoted() {
 #[tokio::test]
 async fn memory_is_bounded_under_churn_and_what_it_forgot_fails() {
     let plugin = Plugin::start(BINARY).await;
-    let template = json!({"metadata": {"uid": "UID", "resourceVersion": "1"}, "status": {"message": "x".repeat(64 << 10)}});
+    let template = json!({"metadata": {"uid": "UID", "resourceVersion": "1"}, "spec": {}, "status": {"message": "x".repeat(64 << 10)}});
     let template = template.to_string();
     let numbered = |number: u32| template.replacen("UID", &number.to_string(), 1);
-    let resident = || crate::support::process::memory_kib(plugin.pid(), "VmRSS");
+    let child = plugin.child().await;
+    let resident = || crate::support::process::memory_kib(child, "VmRSS");
     let before = resident();
     for number in 0..2000 {
         plugin.mutate("GetVirtual", numbered(number)).await.unwrap();
     }
     assert!(
-        resident() < before + (60 << 10),
+        resident() < before + (20 << 10),
         "from {before} to {} KiB, with 125 MiB of statuses",
         resident()
     );
     assert_eq!(plugin.mutate("UpdateVirtual", numbered(0)).await.unwrap_err().code(), Code::Aborted);
     assert!(plugin.mutate("UpdateVirtual", numbered(1999)).await.unwrap().mutated);
-}
-
-async fn spare_of(plugin: u32) -> u32 {
-    within(60 * SECOND, "a spare", async || plugin_process(plugin, "spare")).await
 }
 
 async fn ended(pid: u32) {
@@ -220,45 +217,66 @@ async fn ended(pid: u32) {
 }
 
 #[tokio::test]
-async fn it_exits_with_vcluster_or_when_asked_and_so_does_its_spare() {
+async fn it_exits_with_vcluster_or_when_asked() {
     let mut orphan = Plugin::start(BINARY).await;
-    let spare = spare_of(orphan.pid()).await;
+    let child = orphan.child().await;
     orphan.parent.signal(Signal::KILL);
     orphan.parent.exited().await;
-    tokio::join!(ended(orphan.pid()), ended(spare));
+    tokio::join!(ended(orphan.pid()), ended(child));
     assert!(!orphan.socket.exists());
 
     let mut asked = Plugin::start(BINARY).await;
-    let spare = spare_of(asked.pid()).await;
+    let child = asked.child().await;
     // Like go-plugin's own servers, it may be gone before it has answered.
     asked.call::<(), ()>("/plugin.GRPCController/Shutdown", ()).await.ok();
     assert!(asked.parent.exited().await.success() && !asked.socket.exists());
-    ended(spare).await;
+    ended(child).await;
 }
 
 #[tokio::test]
-async fn a_plugin_that_is_killed_or_hangs_is_replaced_however_often_and_so_is_its_spare() {
+async fn a_child_that_is_killed_or_hangs_is_replaced_however_often() {
     let plugin = Plugin::start(BINARY).await;
     let probe = Api::plain(&format!("http://127.0.0.1:{}", plugin.port));
-    let mut serving = plugin.pid();
-    let lost_spare = spare_of(serving).await;
-    signal(lost_spare, Signal::KILL);
-    ended(lost_spare).await;
-    for (how, limit) in [(Signal::KILL, 30), (Signal::STOP, 60), (Signal::TERM, 30)] {
-        let spare = spare_of(serving).await;
-        // The spare must have been told where to serve.
-        sleep(SECOND).await;
-        signal(serving, how);
-        let replaced = async {
-            ended(serving).await;
-            eventually("a hook", async || plugin.hook("GetVirtual", &pod("u", 1)).await.is_ok()).await;
-            eventually("the probe", async || {
-                probe.try_get("/pod-status-syncer/handover?lease=true").await.is_ok()
-            })
-            .await;
-        };
-        tokio::time::timeout(limit * SECOND, replaced).await.unwrap();
-        serving = spare;
+    for how in [Signal::KILL, Signal::STOP, Signal::TERM] {
+        let child = plugin.child().await;
+        signal(child, how);
+        ended(child).await;
+        eventually("a hook", async || {
+            plugin.mutate("GetVirtual", pod("u", 1).to_string()).await.is_ok_and(|reply| reply.mutated)
+        })
+        .await;
+        eventually("the probe", async || probe.try_get("/pod-status-syncer/handover").await.is_ok()).await;
     }
-    assert_eq!(plugin.logged("the spare takes the plugin's place").len(), 3);
+    assert_eq!(plugin.logged("the plugin has stopped, and is started again").len(), 3);
+}
+
+#[tokio::test]
+async fn a_pause_of_the_whole_container_kills_nothing_and_the_child_outlives_its_parent() {
+    let plugin = Plugin::start(BINARY).await;
+    let (parent, child) = (plugin.pid(), plugin.child().await);
+    for order in [[parent, child], [child, parent]] {
+        order.into_iter().for_each(|pid| signal(pid, Signal::STOP));
+        sleep(7 * SECOND).await;
+        order.into_iter().for_each(|pid| signal(pid, Signal::CONT));
+        sleep(2 * SECOND).await;
+        assert_eq!(plugin.child().await, child);
+    }
+    signal(parent, Signal::KILL);
+    sleep(2 * SECOND).await;
+    plugin.hook("GetVirtual", &pod("u", 1)).await.unwrap();
+}
+
+/// vcluster's own manifests are applied through the hooks. Go replaces a map with the reply, where it merges into a struct.
+#[tokio::test]
+async fn an_unstructured_object_is_never_answered_with_a_part_of_it() {
+    let plugin = Plugin::start(BINARY).await;
+    let mut pod = pod("u", 1);
+    (pod["apiVersion"], pod["kind"]) = ("v1".into(), "Pod".into());
+    let only_a_name =
+        json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "old", "namespace": "a"}});
+    for object in [pod, only_a_name] {
+        for hook in ["GetVirtual", "GetPhysical", "DeleteVirtual"] {
+            assert!(!plugin.mutate(hook, object.to_string()).await.unwrap().mutated, "{hook} of {object}");
+        }
+    }
 }

@@ -57,6 +57,8 @@ pub struct Pod {
     pub runs: Option<(String, String)>,
     pub status: Status,
     pub has_fallback: bool,
+    /// The value of an annotation that vcluster copies, or 0 for none.
+    pub note: u64,
     pub records: Records,
 }
 
@@ -70,7 +72,7 @@ impl Pod {
         self.with(records, status)
     }
 
-    fn with(&self, records: Records, status: Status) -> Self {
+    pub fn with(&self, records: Records, status: Status) -> Self {
         let Self { name, uid, runs, .. } = self;
         Self { name: name.clone(), uid: uid.clone(), runs: runs.clone(), records, status, ..*self }
     }
@@ -93,13 +95,15 @@ impl Pod {
             let (time, grace) = (time(second), self.grace);
             write!(json, r#""deletionTimestamp":"{time}","deletionGracePeriodSeconds":{grace},"#)?;
         }
+        json.push_str(r#""annotations":{"#);
+        if self.note > 0 {
+            write!(json, r#""note":"{}","#, self.note)?;
+        }
         if let Some((name, uid)) = &self.runs {
             const KEY: &str = "vcluster.loft.sh/object";
-            write!(
-                json,
-                r#""annotations":{{"{KEY}-name":"{name}","{KEY}-namespace":"ns","{KEY}-uid":"{uid}"}},"#
-            )?;
+            write!(json, r#""{KEY}-name":"{name}","{KEY}-namespace":"ns","{KEY}-uid":"{uid}""#)?;
         }
+        close(json, "},");
         json.push_str(r#""managedFields":["#);
         self.records.write_json(json)?;
         close(json, r#"]},"spec":{"restartPolicy":"Never","#);

@@ -51,8 +51,19 @@ pub struct Plugin {
     pub parent: Process,
     pub socket: PathBuf,
     pub port: u16,
-    channel: Channel,
+    client: PluginClient,
     directory: tempfile::TempDir,
+}
+
+#[derive(Clone)]
+pub struct PluginClient(Channel);
+
+impl std::ops::Deref for Plugin {
+    type Target = PluginClient;
+
+    fn deref(&self) -> &PluginClient {
+        &self.client
+    }
 }
 
 impl Plugin {
@@ -112,7 +123,13 @@ impl Plugin {
             .connect()
             .await
             .unwrap();
-        let plugin = Self { socket: Path::new(socket).into(), parent, port: free_port(), channel, directory };
+        let plugin = Self {
+            socket: Path::new(socket).into(),
+            parent,
+            port: free_port(),
+            client: PluginClient(channel),
+            directory,
+        };
         let mut config = init;
         (config["port"], config["syncerConfig"]) = (plugin.port.into(), "aHVudGVyMg==".into());
         for (key, kubeconfig) in
@@ -128,9 +145,9 @@ impl Plugin {
         std::fs::read_to_string(self.directory.path().join("pid")).unwrap().trim().parse().unwrap()
     }
 
-    /// The fallback's process, while there is one.
-    pub fn child(&self) -> Option<u32> {
-        plugin_process(self.pid(), "fallback")
+    /// The process that serves the hooks.
+    pub async fn child(&self) -> u32 {
+        within(60 * SECOND, "the plugin's child", async || plugin_process(self.pid())).await
     }
 
     /// The lines that vcluster would pass on, and that hold `part`.
@@ -146,13 +163,15 @@ impl Plugin {
         within(60 * SECOND, &format!("the plugin's log line {part:?}"), async || self.logged(part).pop())
             .await
     }
+}
 
+impl PluginClient {
     pub async fn call<In, Out>(&self, method: &'static str, request: In) -> Result<Out, Status>
     where
         In: Message + 'static,
         Out: Message + Default + 'static,
     {
-        let mut grpc = tonic::client::Grpc::new(self.channel.clone()).max_decoding_message_size(usize::MAX);
+        let mut grpc = tonic::client::Grpc::new(self.0.clone()).max_decoding_message_size(usize::MAX);
         grpc.ready().await.map_err(|error| Status::unavailable(error.to_string()))?;
         let codec = tonic_prost::ProstCodec::default();
         grpc.unary(tonic::Request::new(request), method.parse().unwrap(), codec)
@@ -167,11 +186,18 @@ impl Plugin {
 
     /// The pod as vcluster holds it after a hook.
     pub async fn hook(&self, hook: &str, pod: &Value) -> Result<Value, Status> {
-        let (reply, mut pod) = (self.mutate(hook, pod.to_string()).await?, pod.clone());
+        let (reply, mut pod) = (self.mutate(hook, as_go_sends(pod)).await?, pod.clone());
         let reply = if reply.mutated { reply.object } else { pod.to_string() };
         decode_over(&mut pod, "", serde_json::from_str(&reply).unwrap());
         Ok(pod)
     }
+}
+
+/// A typed object has `kind` first. Any other is a map, whose keys Go sorts.
+pub fn as_go_sends(object: &Value) -> String {
+    let mut members = object.as_object().unwrap().clone();
+    let type_meta = ["kind", "apiVersion"].map(|key| Some(format!("{:?}:{},", key, members.remove(key)?)));
+    format!("{{{}{}", String::from_iter(type_meta.into_iter().flatten()), &json!(members).to_string()[1..])
 }
 
 impl Drop for Plugin {

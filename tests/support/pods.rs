@@ -16,8 +16,7 @@ pub const TIME: &str = "2026-01-02T03:04:05Z";
 
 /// All that the daemon needs, on either side.
 pub const POD_RIGHTS: &[(&str, &str, &str)] = &[("", "pods", "get list watch"), ("", "pods/status", "patch")];
-pub const LEASE_RIGHTS: (&str, &str, &str) =
-    ("coordination.k8s.io", "leases", "get create update list watch");
+pub const LEASE_RIGHTS: (&str, &str, &str) = ("coordination.k8s.io", "leases", "get create update");
 
 /// A typical web server. As a host pod with its status, it is about 8 KB of JSON.
 pub fn virtual_pod(name: &str) -> Value {
@@ -224,7 +223,7 @@ impl PodRef {
         self.until(&format!("{kind} to go"), |pod| find(pod, kind).is_none()).await
     }
 
-    /// As vcluster does once it has seen the host pod. Until then a virtual pod gets no `startTime`.
+    /// As vcluster does once it has seen the host pod. Until then a virtual pod gets no status.
     pub async fn bind(&self) {
         let binding = json!({"metadata": {"name": self.name}, "target": {"name": "n1"}});
         self.api.create(&format!("{}/binding", self.path()), binding).await;
@@ -270,12 +269,26 @@ impl Site {
         PodRef::try_create(&self.host, &self.host_namespace, "vcluster", pod).await.unwrap().0
     }
 
-    /// A pair with no status yet.
-    pub async fn custom_pair(&self, pod: &Value, edit_host: impl FnOnce(&mut Value)) -> Pair {
+    /// A pair with no status yet, whose virtual pod vcluster has yet to bind.
+    pub async fn unbound_pair(&self, pod: &Value, edit_host: impl FnOnce(&mut Value)) -> Pair {
         let (v, stored) = self.virtual_only(pod).await;
         let mut host = host_pod(&stored);
         edit_host(&mut host);
         Pair { v, h: self.host_only(&host).await }
+    }
+
+    /// A pair with no status yet. If the host pod is bound, so is the virtual pod.
+    pub async fn custom_pair(&self, pod: &Value, edit_host: impl FnOnce(&mut Value)) -> Pair {
+        let mut is_bound = false;
+        let edit = |host: &mut Value| {
+            edit_host(host);
+            is_bound = host["spec"]["nodeName"].is_string();
+        };
+        let pair = self.unbound_pair(pod, edit).await;
+        if is_bound && pod["spec"]["nodeName"].is_null() {
+            pair.v.bind().await;
+        }
+        pair
     }
 
     /// A running pair that waits for its gate.

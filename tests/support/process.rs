@@ -133,15 +133,13 @@ pub fn proportional_kib(pid: u32) -> u64 {
         .unwrap()
 }
 
-/// The child that runs `plugin SUBCOMMAND`, or with "" the plugin that vcluster has started. Linux only.
-pub fn plugin_process(parent: u32, subcommand: &str) -> Option<u32> {
-    let ending =
-        if subcommand.is_empty() { "/plugin\0".to_owned() } else { format!("\0plugin\0{subcommand}\0") };
+/// The child of `parent` that runs the plugin's file. Linux only.
+pub fn plugin_process(parent: u32) -> Option<u32> {
     let threads = fs::read_dir(format!("/proc/{parent}/task")).ok()?.flatten();
     let children: String =
         threads.filter_map(|thread| fs::read_to_string(thread.path().join("children")).ok()).collect();
     let runs_it = |pid: &u32| {
-        fs::read_to_string(format!("/proc/{pid}/cmdline")).is_ok_and(|line| line.ends_with(&ending))
+        fs::read_to_string(format!("/proc/{pid}/cmdline")).is_ok_and(|line| line.contains("/plugin\0"))
     };
     children.split_whitespace().map(|pid| pid.parse().unwrap()).find(runs_it)
 }

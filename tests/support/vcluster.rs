@@ -145,7 +145,7 @@ impl Vcluster {
     }
 
     pub fn plugin_pid(&self) -> u32 {
-        plugin_process(self.process.as_ref().unwrap().id(), "").unwrap()
+        plugin_process(self.process.as_ref().unwrap().id()).unwrap()
     }
 
     pub fn command(&self, syncer: &Path, subcommand: &str) -> Command {

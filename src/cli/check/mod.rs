@@ -86,7 +86,7 @@ impl Check {
         let daemon = Daemon::find(&host, &installation).await.map_err(|error| error.to_string());
         let rules_in_force = rules_in_force(&installation, &daemon);
         let config = self.common.config_for(&installation, rules_in_force.clone().unwrap_or_default());
-        let rules = config.rules.clone().unwrap_or_default();
+        let rules = config.rules.clone();
         let (rights, quota, network, rollout, daemons_pods) = tokio::join!(
             rights::check(&host, &installation, &daemon, rules.upward_only),
             quota::check(&host, &installation, &daemon),

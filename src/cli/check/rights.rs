@@ -1,4 +1,4 @@
-//! Checks the rights of the daemon and the fallback on the host.
+//! Checks the rights of the daemon and the plugin on the host.
 
 use super::{Checked, Daemon, Finding, Installation, Readable};
 use crate::{
@@ -11,8 +11,8 @@ use crate::{
 enum Subject {
     #[strum(to_string = "the daemon")]
     Daemon,
-    #[strum(to_string = "the fallback")]
-    Fallback,
+    #[strum(to_string = "the plugin")]
+    Plugin,
     #[strum(to_string = "your user, which would install the chart,")]
     Installer,
 }
@@ -22,7 +22,7 @@ impl Subject {
         let message = format!("{self} may not {rights}");
         match self {
             Self::Daemon => Finding::attention(message, "upgrade the release with rbac.create=true, or grant that"),
-            Self::Fallback => Finding::outdated_values(message).extend_hint(&format!(
+            Self::Plugin => Finding::outdated_values(message).extend_hint(&format!(
                 "the present ones lack the rights on the Lease {}, or name another vcluster's Lease, as after a \
                  restore under another name",
                 lease_name(&installation.vcluster)
@@ -55,8 +55,9 @@ pub async fn check(
         let needed = to_sync(flags.iter().all(|flags| flags.config.uses_lease()));
         subjects.push((Subject::Daemon, Some(workload.service_account()), needed));
     }
-    if workload.handover() == Handover::WithFallback {
-        subjects.push((Subject::Fallback, Some(workload.service_account()), to_sync(true)));
+    if workload.handover() != Handover::None {
+        let needed = [to_sync(false), access::to_read_rules(installation)].concat();
+        subjects.push((Subject::Plugin, Some(workload.service_account()), needed));
     }
     if subjects.is_empty() {
         subjects.push((Subject::Installer, None, to_sync(true)));

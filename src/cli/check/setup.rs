@@ -2,9 +2,11 @@
 
 use std::ops::RangeInclusive;
 
+use k8s_openapi::jiff::Timestamp;
+
 use super::{Checked, Daemon, Finding, Installation, Readable};
 use crate::{
-    cli::lookup::{handovers, is_sole_writer},
+    cli::lookup::{control_planes, is_sole_writer},
     client::Cluster,
     leadership::{Handover, PLUGIN_NAME, command_to_remove_rules},
     plugin::PluginKeys,
@@ -95,7 +97,7 @@ pub fn plugin(
         )]);
     }
     let keys = installation.plugin_keys()?;
-    let configured = keys.as_ref().map_or(Some(Rules::default()), |keys| keys.config.rules.clone());
+    let configured = keys.as_ref().map_or(Some(Rules::default()), |keys| keys.rules.clone());
     let finding = match (handover, keys) {
         (Handover::None, None) => Finding::ok("vcluster has no plugin yet, and syncs status itself"),
         (Handover::None, Some(_)) => Finding::outdated_values(
@@ -134,11 +136,13 @@ pub fn lacks_settings_of_chart(installation: &Installation, daemon: &Readable<Op
 
 /// Has a finding only while a rollout is under way.
 pub async fn rollout(host: &Cluster, Installation { namespace, vcluster, .. }: &Installation) -> Checked {
-    let handovers =
-        handovers(host, &Scope::Namespace(namespace.clone())).await.map_err(|error| error.to_string())?;
-    if handovers.get(&(namespace.clone(), vcluster.clone())) != Some(&Handover::Partial) {
+    let all = control_planes(host, &Scope::Namespace(namespace.clone()))
+        .await
+        .map_err(|error| error.to_string())?;
+    let pods = all.get(&(namespace.clone(), vcluster.clone()));
+    if pods.and_then(|pods| pods.handover(Timestamp::now())) != Some(Handover::Partial) {
         return Ok(Vec::new());
     }
-    let message = "vcluster runs pods with the plugin and without, so status may stand still";
+    let message = "vcluster runs pods with the plugin and without, so tenants see the host's conditions, and no rule is sure to hold";
     Ok(vec![Finding::attention(message, "finish its rollout, or roll it back")])
 }

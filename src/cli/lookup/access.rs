@@ -13,6 +13,8 @@ use crate::{
     sync::Scope,
 };
 
+const GROUP: &str = "coordination.k8s.io";
+
 pub fn to_sync(installation: &Installation, upward_only: bool) -> Vec<ResourceAttributes> {
     let mut needed = Vec::new();
     for scope in installation.host_scopes() {
@@ -25,12 +27,16 @@ pub fn to_sync(installation: &Installation, upward_only: bool) -> Vec<ResourceAt
 }
 
 pub fn to_lead(installation: &Installation) -> Vec<ResourceAttributes> {
-    const GROUP: &str = "coordination.k8s.io";
     let (home, lease) =
         (Scope::Namespace(installation.namespace.clone()), lease_name(&installation.vcluster));
     let mut needed = needs(&home, GROUP, "leases", None, &["create"]);
-    needed.extend(needs(&home, GROUP, "leases", Some(&lease), &["get", "update", "list", "watch"]));
+    needed.extend(needs(&home, GROUP, "leases", Some(&lease), &["get", "update"]));
     needed
+}
+
+pub fn to_read_rules(installation: &Installation) -> Vec<ResourceAttributes> {
+    let home = Scope::Namespace(installation.namespace.clone());
+    needs(&home, GROUP, "leases", Some(&lease_name(&installation.vcluster)), &["list", "watch"])
 }
 
 fn needs(

@@ -72,7 +72,7 @@ impl Installation {
         Ok(plugins.get(PLUGIN_NAME).map(|plugin| PluginKeys::parse(&plugin.config.to_string())))
     }
 
-    /// The rules in force, as the fallback chooses them.
+    /// The rules in force, as the plugin chooses them.
     pub fn rules(&self) -> Readable<Rules> {
         let recorded = self.recorded_rules.as_ref()?;
         if *recorded != RecordedRules::NoDaemon {
@@ -80,8 +80,8 @@ impl Installation {
                 .or(None)
                 .ok_or_else(|| "this release cannot read the rules on the Lease".to_owned());
         }
-        let PluginKeys { config, problems, .. } = self.plugin_keys()?.unwrap_or_default();
-        config.rules.ok_or_else(|| format!("the plugin's config is bad: {}", problems.join("; ")))
+        let PluginKeys { rules, problems, .. } = self.plugin_keys()?.unwrap_or_else(|| PluginKeys::parse(""));
+        rules.ok_or_else(|| format!("the plugin's config is bad: {}", problems.join("; ")))
     }
 }
 

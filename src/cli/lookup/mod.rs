@@ -14,7 +14,7 @@ use tracing::warn;
 pub use daemon::{Daemon, is_sole_writer};
 pub use image_version::ImageVersion;
 pub use installation::{Installation, Readable};
-pub use workload::{WorkloadObject, handovers, label};
+pub use workload::{ControlPlane, WorkloadObject, control_planes, label};
 
 use super::{Fatal, flags::CommonFlags};
 use crate::{
@@ -81,8 +81,8 @@ impl IfAbsent {
 
 /// Who writes pod status, or why nothing does.
 pub async fn writer(Clusters { api, config }: &Clusters) -> Result<String, LookupError> {
-    match api[Side::Virtual].probe().await {
-        Ok(Some(_)) => {}
+    let plugin = match api[Side::Virtual].probe().await {
+        Ok(Some(plugin)) => plugin,
         Ok(None) => return Ok("vcluster, which has not handed over".to_owned()),
         Err(error) if error.code() >= Some(500) => {
             return Err(LookupError::Retryable(format!(
@@ -91,16 +91,22 @@ pub async fn writer(Clusters { api, config }: &Clusters) -> Result<String, Looku
             )));
         }
         Err(error) => return Err(error.into()),
-    }
+    };
     let (host, Config { namespace, vcluster, .. }) = (&api[Side::Host], config);
     let (lease, now) = tokio::try_join!(host.lease(namespace, vcluster, LeaseRequest::Get), host.time())?;
-    lease.unwrap_or_default().writer(now).map(ToString::to_string).ok_or_else(|| {
-        LookupError::Retryable(format!(
-            "vcluster has handed pod status over, and nothing writes it: no replica that can write all pods renews \
-             the Lease {namespace}/{}; see the daemon's log, and vcluster's for the fallback",
-            lease_name(vcluster)
-        ))
-    })
+    if let Some(daemon) = lease.unwrap_or_default().writer(now) {
+        return Ok(daemon.to_string());
+    }
+    if plugin.fallback {
+        let pods = control_planes(host, &Scope::Namespace(namespace.clone())).await?;
+        let pods = pods.get(&(namespace.clone(), vcluster.clone()));
+        return Ok(pods.and_then(ControlPlane::fallback).unwrap_or_else(|| "fallback".to_owned()));
+    }
+    Err(LookupError::Retryable(format!(
+        "vcluster has handed pod status over, and nothing writes it: the fallback is off, and no daemon that can write \
+         all pods renews the Lease {namespace}/{}; see the daemon's log",
+        lease_name(vcluster)
+    )))
 }
 
 /// One failed probe proves nothing, so this takes several.
@@ -135,7 +141,7 @@ impl CommonFlags {
         config.namespace = self.first_host_namespace().unwrap_or_else(|| host.namespace.clone());
         config.host_scopes =
             self.host_scopes().unwrap_or_else(|| vec![Scope::Namespace(config.namespace.clone())]);
-        config.rules = Some(self.rules.over(Rules::default()));
+        config.rules = self.rules.over(Rules::default());
         self.with_virtual_cluster(host, config, false, if_absent).await
     }
 
@@ -176,7 +182,7 @@ impl CommonFlags {
             vcluster: installation.vcluster.clone(),
             namespace: installation.namespace.clone(),
             host_scopes: self.host_scopes().unwrap_or_else(|| installation.host_scopes()),
-            rules: Some(self.rules.over(rules)),
+            rules: self.rules.over(rules),
             ..Config::default()
         }
     }

@@ -8,6 +8,7 @@ use k8s_openapi::{
         core::v1::{Container, PersistentVolumeClaim, Pod, PodSpec, PodTemplateSpec},
     },
     apimachinery::pkg::apis::meta::v1::{LabelSelector, ObjectMeta},
+    jiff::Timestamp,
 };
 use kube::core::{PartialObjectMeta, Selector};
 use serde::Deserialize;
@@ -131,18 +132,36 @@ impl WorkloadObject {
     }
 }
 
-/// The hand-over of each vcluster that has a pod which can run, by the vcluster's namespace and name.
-pub async fn handovers(
+/// One vcluster's own pods, by name.
+#[derive(Default)]
+pub struct ControlPlane(BTreeMap<String, ControlPlanePod>);
+
+impl ControlPlane {
+    /// `None` if none of the pods can run.
+    pub fn handover(&self, now: Timestamp) -> Option<Handover> {
+        Handover::of_pods(self.0.values(), now)
+    }
+
+    /// `fallback/POD`. Of several replicas, which are all named, the one that leads writes.
+    pub fn fallback(&self) -> Option<String> {
+        let pods: Vec<_> =
+            self.0.iter().filter(|(_, pod)| pod.runs_fallback()).map(|(name, _)| &**name).collect();
+        (!pods.is_empty()).then(|| format!("fallback/{}", pods.join(",")))
+    }
+}
+
+/// By the vcluster's namespace and name.
+pub async fn control_planes(
     host: &Cluster,
     scope: &Scope,
-) -> Result<BTreeMap<(String, String), Handover>, ApiError> {
+) -> Result<BTreeMap<(String, String), ControlPlane>, ApiError> {
     let collection = Collection::of::<Pod>(scope).labels(format!("app=vcluster,release,!{MANAGED_BY}"));
-    let mut pods = BTreeMap::<_, Vec<_>>::new();
+    let mut all = BTreeMap::<_, ControlPlane>::new();
     for json in host.items::<Box<RawValue>>(&collection).await? {
         let Ok(raw) = RawObject::new(json.get().as_bytes()) else { continue };
         let Ok(pod) = serde_json::from_slice::<PartialObjectMeta>(raw.json) else { continue };
         let vcluster = (raw.id.namespace.clone(), label(&pod.metadata, "release").to_owned());
-        pods.entry(vcluster).or_default().push(ControlPlanePod::of(&raw, &[]));
+        all.entry(vcluster).or_default().0.insert(raw.id.name.clone(), ControlPlanePod::of(&raw, &[]));
     }
-    Ok(pods.into_iter().filter_map(|(vcluster, pods)| Some((vcluster, Handover::of_pods(&pods)?))).collect())
+    Ok(all)
 }

@@ -134,22 +134,20 @@ impl Target<'_> {
             })?,
         };
         plugin.set_rules(&flags.over(rules));
-        if !has_fallback {
-            return self.require_writing_daemon();
+        if has_fallback {
+            plugin.switch_fallback_on();
+        } else {
+            self.require_writing_daemon()?;
         }
         let keys = plugin.keys();
-        if keys.config.rules.is_none() {
+        if keys.rules.is_none() {
             let cause = format!("the plugin's config is bad: {}", keys.problems.join("; "));
             return Err(FitError::unfit(cause, "correct it in vcluster's values"));
         }
         // With namespace sync, vcluster's chart puts these rights into a ClusterRole. Otherwise they reach vcluster's
         // own namespace only, and name no Lease, so that they still hold after a restore under another name.
         let vcluster = self.installation.vcluster.as_str();
-        plugin.switch_fallback_on(if vcluster_values.has_cluster_wide_role() {
-            Some(vcluster)
-        } else {
-            None
-        });
+        plugin.grant_lease(if vcluster_values.has_cluster_wide_role() { Some(vcluster) } else { None });
         self.require_lease_rights().await
     }
 
@@ -171,12 +169,13 @@ impl Target<'_> {
         if self.values()?.grants_rights_of_plugins() {
             return Ok(());
         }
-        let (account, needed) = (self.workload()?.service_account(), access::to_lead(self.installation));
+        let (account, needed) =
+            (self.workload()?.service_account(), access::to_read_rules(self.installation));
         match access::lacking(self.host, Some(&account), needed).await? {
             None => Ok(()),
             Some(lacking) => Err(FitError::unfit(
                 format!(
-                    "with this `rbac.role`, vcluster's chart grants a plugin nothing, and the fallback may not {lacking}"
+                    "with this `rbac.role`, vcluster's chart grants a plugin nothing, and the plugin may not {lacking}"
                 ),
                 format!("grant that to {account}"),
             )),

@@ -19,8 +19,9 @@ use self::{fit::FitError, image::ImageFlags, values::HelmValues};
 use super::{
     Fatal, block_on,
     flags::{HostFlags, RuleFlags},
+    log_flags_in_vcluster,
     lookup::{Daemon, Installation},
-    print, serve_in_vcluster,
+    print,
 };
 use crate::{controller::parse, plugin, sync::plan::Rules};
 
@@ -30,18 +31,15 @@ pub enum Plugin {
     Install {
         dir: PathBuf,
 
-        /// Have the plugin sync pod status itself while no daemon does
+        /// Have the plugin write any status that no daemon has written within 2 s
         #[arg(long)]
         fallback: bool,
     },
     /// Print the Helm values that put the plugin into a vcluster. Exits 0, 1 if none would start there, 2 on error
     Values(Box<Values>),
-    /// Run the fallback; only the plugin starts this
+    /// Serve the vcluster that has this process ID; only the plugin starts this
     #[command(hide = true)]
-    Fallback,
-    /// Run the spare; only the plugin starts this
-    #[command(hide = true)]
-    Spare,
+    Serve { vcluster: i32 },
 }
 
 #[derive(Args)]
@@ -75,8 +73,10 @@ impl Plugin {
                 Ok(ExitCode::SUCCESS)
             }
             Self::Values(values) => block_on(values.execute()),
-            Self::Fallback => block_on(async { plugin::fallback::run().await.map(|()| ExitCode::SUCCESS) }),
-            Self::Spare => serve_in_vcluster(plugin::serve_as_spare()),
+            Self::Serve { vcluster } => {
+                log_flags_in_vcluster().start_without_blocking();
+                block_on(async { plugin::process::run_child(vcluster).await.map(|()| ExitCode::SUCCESS) })
+            }
         }
     }
 }
@@ -108,7 +108,8 @@ impl Values {
             self.image.image.as_ref().ok_or("give --image, or -n to take it from a release of the chart")?;
         let mut values = HelmValues::new(image);
         values.plugin.set_rules(&self.rules.over(Rules::default()));
-        values.plugin.switch_fallback_on(self.vcluster_name.as_deref());
+        values.plugin.switch_fallback_on();
+        values.plugin.grant_lease(self.vcluster_name.as_deref());
         if self.vcluster_name.is_none() {
             let warning = "with vcluster's namespace sync, these rights would reach every Lease of the host; \
                            for such a vcluster, give --vcluster-name";

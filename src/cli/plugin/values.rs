@@ -56,16 +56,6 @@ struct Role {
     extra_rules: Vec<PolicyRule>,
 }
 
-fn rule(group: &str, resource: &str, name: Option<&str>, verbs: &[&str]) -> PolicyRule {
-    PolicyRule {
-        api_groups: Some(vec![group.to_owned()]),
-        resources: Some(vec![resource.to_owned()]),
-        resource_names: name.map(|name| vec![name.to_owned()]),
-        verbs: verbs.iter().map(|verb| (*verb).to_owned()).collect(),
-        ..PolicyRule::default()
-    }
-}
-
 /// Those of vcluster's own init container by default, so that a LimitRange which admits that one admits ours.
 fn default_resources() -> ResourceRequirements {
     let amounts = |cpu: &str, memory: &str| {
@@ -109,22 +99,19 @@ impl PluginValues {
         PluginKeys::parse(&json!(self.config).to_string())
     }
 
-    /// Call this once `config` is complete. With `only_for`, the rights are on that vcluster's Lease alone.
-    pub fn switch_fallback_on(&mut self, only_for: Option<&str>) {
-        const LEASES: &str = "coordination.k8s.io";
-        const OURS: &str = "pod-status-syncer.dev";
+    pub fn switch_fallback_on(&mut self) {
         self.args.push(FALLBACK_FLAG.to_owned());
-        let lease = only_for.map(lease_name);
-        // RBAC cannot limit `create` to a name.
-        let mut rules = vec![
-            rule(LEASES, "leases", None, &["create"]),
-            rule(LEASES, "leases", lease.as_deref(), &["get", "list", "watch", "update"]),
-        ];
-        if let Some(name) = self.keys().config.status_resource {
-            rules.push(rule(OURS, "podstatussyncs", Some(&name), &["list", "watch"]));
-            rules.push(rule(OURS, "podstatussyncs/status", Some(&name), &["patch"]));
-        }
-        self.rbac.role.extra_rules = rules;
+    }
+
+    /// The plugin reads the rules in force from the Lease. With `only_for`, the rights are on that vcluster's Lease alone.
+    pub fn grant_lease(&mut self, only_for: Option<&str>) {
+        self.rbac.role.extra_rules = vec![PolicyRule {
+            api_groups: Some(vec!["coordination.k8s.io".to_owned()]),
+            resources: Some(vec!["leases".to_owned()]),
+            resource_names: only_for.map(|vcluster| vec![lease_name(vcluster)]),
+            verbs: vec!["list".to_owned(), "watch".to_owned()],
+            ..PolicyRule::default()
+        }];
     }
 
     /// The init container that vcluster's chart makes of these values. `image` is what the node will pull.

@@ -89,7 +89,7 @@ impl PodView {
     pub async fn of(found: &Found, clusters: &Clusters, mismatch: Option<String>) -> Self {
         let (in_sync, mut reason) = match &found.pairing {
             Pairing::Pair(pair, differing) => {
-                return Self::of_pair(pair, differing, clusters.config.rules.as_ref());
+                return Self::of_pair(pair, differing, Some(&clusters.config.rules));
             }
             Pairing::HostPodMissing => {
                 (false, why_no_host_pod(&clusters.api[Side::Virtual], &found.key).await)

@@ -5,9 +5,10 @@ use serde_json::{Value, json};
 
 use super::{SECOND, error};
 use crate::{
-    leadership::{ControlPlanePod, Evidence, Guard, Handover, HandoverFault, PluginInfo, ProbeReply, Role},
+    leadership::{ControlPlanePod, Evidence, Guard, Handover, HandoverFault, ProbeReply},
     sync::{
         Scope,
+        engine::PluginInfo,
         pod::RawObject,
         watch::{Frame, Watcher},
     },
@@ -27,7 +28,7 @@ fn first_frames() -> [Frame; 2] {
 impl Lab {
     fn handed_over() -> Self {
         let (rng, now) = (&mut Rng::with_seed(1), Instant::now());
-        let guard = Guard::new(Role::Daemon, vec![Scope::All], rng);
+        let guard = Guard::new(vec![Scope::All], rng);
         let mut lab = Self { guard, virtual_pods: Watcher::new(rng.fork()), now };
         lab.connect();
         first_frames().into_iter().for_each(|frame| lab.control_plane(frame));
@@ -129,6 +130,7 @@ fn a_pod_without_the_plugin_counts_unless_it_cannot_run() {
         (with(waiting("ImagePullBackOff"), waiting("PodInitializing")), false),
         (with(Value::Null, waiting("CreateContainerConfigError")), false),
         (Fixture::new(), false),
+        (bound().deleted(30).metadata("deletionTimestamp", json!("2029-12-31T23:59:59Z")), false),
         (bound().phase("Failed", "kubelet"), false),
         (bound().spec("initContainers", json!([{"name": "pod-status-syncer"}])), false),
     ]
@@ -136,7 +138,8 @@ fn a_pod_without_the_plugin_counts_unless_it_cannot_run() {
     .enumerate()
     {
         assert_eq!(
-            control_plane_pod(&pod.json(), &[]).handover == Some(Handover::None),
+            control_plane_pod(&pod.json(), &[]).handover("2030-01-01T00:00:30Z".parse().unwrap())
+                == Some(Handover::None),
             counts,
             "case {index}"
         );

@@ -35,7 +35,6 @@ fn a_daemons_rules_hold_for_as_long_as_they_are_recorded() {
     ] {
         let lease = with_record(record);
         assert_eq!(lease.record.rules.or(Some(&reserving("config"))), expected.map(reserving), "{record}");
-        // A fallback passes them on as they are.
         let again: Lease = serde_json::from_value(json!(lease)).unwrap();
         assert_eq!((&again.record.rules, &again.metadata), (&lease.record.rules, &lease.metadata));
     }

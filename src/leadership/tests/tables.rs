@@ -1,48 +1,46 @@
 use crate::{
-    leadership::{Caches::*, Evidence::*, Handover, Role::*, Writer::*, tables},
+    leadership::{Evidence::*, Handover, Writer::*, tables},
     sync::health::{Mode, State},
 };
 
 #[test]
 fn only_a_synced_leader_with_a_confirmed_hand_over_writes() {
     let rows = [
-        // Caches, dry run, leads, evidence. `None` stands for any value.
-        (Cold, None, None, None, Mode::Cold),
-        (Listing, None, None, None, Mode::Starting),
-        (Synced, Some(true), None, None, Mode::DryRun),
-        (Synced, Some(false), Some(false), None, Mode::Standby),
-        (Synced, Some(false), Some(true), Some(Refuted), Mode::Observing),
-        (Synced, Some(false), Some(true), Some(Unconfirmed), Mode::Paused),
-        (Synced, Some(false), Some(true), Some(Confirmed), Mode::Writing),
+        // Has synced, dry run, leads, evidence. `None` stands for any value.
+        (false, None, None, None, Mode::Starting),
+        (true, Some(true), None, None, Mode::DryRun),
+        (true, Some(false), Some(false), None, Mode::Standby),
+        (true, Some(false), Some(true), Some(Refuted), Mode::Observing),
+        (true, Some(false), Some(true), Some(Unconfirmed), Mode::Paused),
+        (true, Some(false), Some(true), Some(Confirmed), Mode::Writing),
     ];
     let mut cases = 0;
-    for (caches, dry_run, leads, evidence, expected) in rows {
+    for (has_synced, dry_run, leads, evidence, expected) in rows {
         for dry_run in any(dry_run, &[false, true]) {
             for leads in any(leads, &[false, true]) {
                 for evidence in any(evidence, &[Confirmed, Unconfirmed, Refuted]) {
-                    let case = (caches, dry_run, leads, evidence);
-                    assert_eq!(tables::mode(caches, dry_run, leads, evidence), expected, "{case:?}");
+                    let case = (has_synced, dry_run, leads, evidence);
+                    assert_eq!(tables::mode(has_synced, dry_run, leads, evidence), expected, "{case:?}");
                     cases += 1;
                 }
             }
         }
     }
-    assert_eq!(cases, 3 * 2 * 2 * 3);
+    assert_eq!(cases, 2 * 2 * 2 * 3);
 }
 
 #[test]
 fn status_is_frozen_only_after_a_hand_over_and_with_no_writer() {
     let handed_over = [Handover::Plugin, Handover::WithFallback];
     let all = [Handover::None, Handover::Partial, Handover::Plugin, Handover::WithFallback];
-    let writers = [Nobody, Known(Daemon), Known(Fallback), Rival(Daemon), Rival(Fallback)];
+    let writers = [Nobody, Daemon, Fallback, Rival];
     let rows = [
         (true, &all[..], None, State::ScaledToZero),
         (false, &[Handover::None], None, State::NotAdopted),
         (false, &[Handover::Partial], None, State::RollingOut),
-        (false, &handed_over, Some(Known(Daemon)), State::Syncing),
-        (false, &handed_over, Some(Known(Fallback)), State::Fallback),
-        (false, &handed_over, Some(Rival(Fallback)), State::Fallback),
-        (false, &handed_over, Some(Rival(Daemon)), State::Standby),
+        (false, &handed_over, Some(Daemon), State::Syncing),
+        (false, &handed_over, Some(Fallback), State::Fallback),
+        (false, &handed_over, Some(Rival), State::Standby),
         (false, &handed_over, Some(Nobody), State::Frozen),
     ];
     let mut cases = 0;
@@ -58,7 +56,7 @@ fn status_is_frozen_only_after_a_hand_over_and_with_no_writer() {
             }
         }
     }
-    assert_eq!(cases, 2 * 4 * 5);
+    assert_eq!(cases, 2 * 4 * 4);
 }
 
 fn any<T: Copy>(one: Option<T>, all: &[T]) -> Vec<T> {

@@ -1,21 +1,16 @@
-use std::cell::{Cell, RefCell};
-
-use bytes::Bytes;
 use futures::FutureExt;
 
 use super::*;
-use crate::{plugin::hooks::Hooks, sync::plan::Patch};
+use crate::{
+    plugin::hooks::Hooks,
+    testing::servers::{OnePod, hooks},
+};
 
-/// A Node that has had the resident `a` for a while.
+/// A Node on which the pod `a` has run for a while.
 struct Lab {
     hooks: Hooks,
-    nodes: PerSide<Value>,
-    has_virtual_node: bool,
-    now: Instant,
-    /// The UID that the virtual server has under each name.
-    stored_uid: &'static str,
-    is_down: Cell<bool>,
-    touched: RefCell<Vec<String>>,
+    node: Value,
+    servers: OnePod,
 }
 
 fn host_pod(name: &str) -> Value {
@@ -24,188 +19,129 @@ fn host_pod(name: &str) -> Value {
     json!({"metadata": {"name": name, "uid": "h", "resourceVersion": "1", "annotations": annotations}, "spec": {"nodeName": "n1"}})
 }
 
-fn virtual_pod(name: &str, uid: &str) -> String {
-    json!({"metadata": {"namespace": "ns", "name": name, "uid": uid, "resourceVersion": "1"}, "spec": {}})
-        .to_string()
+fn virtual_pod(uid: &str) -> Value {
+    json!({"metadata": {"namespace": "ns", "name": "a", "uid": uid, "resourceVersion": "1"}, "spec": {}})
 }
 
 impl Lab {
-    fn new(labelled_side: Side) -> Self {
-        let hooks = Hooks::new(true);
-        hooks.nodes.get_or_init(|| Nodes::new(labelled_side));
+    fn new() -> Self {
         let node = json!({"metadata": {"name": "n1", "uid": "n", "resourceVersion": "1", "labels": {"a": "b"}},
             "status": {"addresses": [{"type": "InternalIP", "address": "192.0.2.1"}]}});
-        let mut lab = Self {
-            hooks,
-            nodes: PerSide::new(|_| node.clone()),
-            has_virtual_node: true,
-            now: Instant::now(),
-            stored_uid: "a",
-            is_down: false.into(),
-            touched: RefCell::default(),
-        };
+        let mut lab = Self { hooks: hooks(), node, servers: OnePod::new(Some(&virtual_pod("a"))) };
         lab.read_host_pod(&host_pod("a"));
-        assert!(!lab.is_spared());
+        assert!(!lab.is_labelled());
         lab.wait(2);
-        assert!(lab.is_spared());
+        assert!(lab.is_labelled());
         lab
     }
 
     fn nodes(&self) -> &Nodes {
-        self.hooks.nodes.get().unwrap()
+        self.hooks.nodes.as_ref().unwrap()
     }
 
     fn wait(&mut self, seconds: u64) {
-        self.now += Duration::from_secs(seconds);
-        self.nodes().check_due(self, self.now).now_or_never().unwrap();
+        self.servers.now.instant += Duration::from_secs(seconds);
+        if seconds >= 60 {
+            self.nodes().check_all(&self.servers).now_or_never().unwrap();
+        }
     }
 
-    fn next_version(&mut self, side: Side) -> &mut Value {
-        self.nodes[side]["metadata"]["resourceVersion"] = "2".into();
-        &mut self.nodes[side]
+    fn next_version(&mut self) -> &mut Value {
+        self.node["metadata"]["resourceVersion"] = "2".into();
+        &mut self.node
     }
 
     fn read_host_pod(&self, pod: &Value) {
-        self.hooks.read(Side::Host, &pod.to_string(), self.now);
+        self.hooks.read_host(&pod.to_string(), ReplyForm::Short, self.servers.now);
     }
 
-    fn read_a_with(&self, path: [&str; 2], value: Value) {
+    fn read_a_with(&self, edit: impl FnOnce(&mut Value)) {
         let mut pod = host_pod("a");
-        match &mut pod[path[0]][path[1]] {
-            Value::Object(members) => members.extend(value.as_object().unwrap().clone()),
-            other => *other = value,
-        }
+        edit(&mut pod["metadata"]);
         self.read_host_pod(&pod);
     }
 
-    fn read_node(&self, side: Side, is_alone: bool) -> Option<String> {
-        self.nodes()
-            .read(side, &self.nodes[side].to_string(), is_alone, self, self.now)
-            .now_or_never()
-            .unwrap()
+    fn delete(&self, side: Side, pod: &Value) {
+        self.hooks.delete(side, &pod.to_string(), &self.servers).now_or_never().unwrap();
     }
 
-    /// Reads as a reconcile does.
-    fn is_spared(&self) -> bool {
-        let ends_at_virtual_node = self.has_virtual_node && self.read_node(Side::Virtual, true).is_some();
-        if self.nodes().labelled_side == Side::Virtual {
-            return ends_at_virtual_node;
-        }
-        assert!(!ends_at_virtual_node);
-        self.read_node(Side::Host, true).is_some()
+    fn read_node(&self, form: ReplyForm) -> Option<String> {
+        self.nodes().read(&self.node.to_string(), form, self.servers.now.instant)
     }
 
-    fn answer<T>(&self, answer: T) -> Result<T, ServerError> {
-        if self.is_down.get() { Err(ServerError::NoCredentials) } else { Ok(answer) }
-    }
-}
-
-impl Servers for Lab {
-    async fn get_pod(&self, _: Side, pod: &PodId) -> Result<Option<Bytes>, ServerError> {
-        self.answer(Some(virtual_pod(&pod.name, self.stored_uid).into()))
-    }
-
-    async fn patch_virtual_status(&self, _: &PodId, patch: Patch) -> Result<(), ServerError> {
-        panic!("a write: {}", patch.body)
-    }
-
-    fn host_pod_names(&self, _: &PodId) -> Vec<PodId> {
-        Vec::new()
-    }
-}
-
-impl VirtualNodes for Lab {
-    async fn has_node(&self, _: &str) -> Result<bool, ServerError> {
-        self.answer(self.has_virtual_node)
-    }
-
-    async fn touch_node(&self, node: &NodeMetadata) -> Result<(), ServerError> {
-        self.answer(()).map(|()| self.touched.borrow_mut().push(node.name.clone()))
+    fn is_labelled(&self) -> bool {
+        self.read_node(ReplyForm::Short).is_some()
     }
 }
 
 #[test]
-fn a_reconcile_is_spared_only_while_it_could_change_nothing() {
+fn a_node_is_labelled_only_while_its_reconcile_could_change_nothing() {
     type Change = fn(&mut Lab);
-    // Whether the reconcile is spared at once, and whether it is 2 s later.
-    let cases: [(Change, [bool; 2]); 12] = [
+    // Whether the Node is labelled at once, and whether it is 2 s later.
+    let cases: [(Change, [bool; 2]); 8] = [
         (|lab| lab.read_host_pod(&host_pod("b")), [true, true]),
         (|lab| (lab.wait(300), lab.read_host_pod(&host_pod("a"))).1, [true, true]),
         (|lab| (lab.wait(300), lab.read_host_pod(&host_pod("b"))).1, [false, true]),
-        (|lab| _ = lab.next_version(Side::Virtual), [false, true]),
-        (|lab| _ = lab.next_version(lab.nodes().labelled_side), [false, true]),
-        (|lab| lab.has_virtual_node = false, [false, false]),
-        (|lab| lab.next_version(Side::Virtual)["status"] = json!({}), [false, false]),
-        (
-            |lab| lab.next_version(Side::Virtual)["status"]["addresses"][0]["address"] = "".into(),
-            [false, false],
-        ),
-        (|lab| lab.nodes().update(&lab.nodes[Side::Virtual].to_string()), [false, false]),
-        (|lab| lab.read_a_with(["metadata", "labels"], json!({CONTROLLED_BY: "other"})), [false, false]),
-        (|lab| lab.read_a_with(["spec", "nodeName"], json!("n2")), [false, false]),
+        (|lab| _ = lab.next_version(), [false, true]),
+        (|lab| lab.next_version()["status"] = json!({}), [false, false]),
+        (|lab| lab.next_version()["status"]["addresses"][0]["address"] = "".into(), [false, false]),
+        (|lab| lab.nodes().update(&lab.node.to_string()), [false, false]),
         (
             |lab| {
-                lab.read_a_with(
-                    ["metadata", "annotations"],
-                    json!({"vcluster.loft.sh/owner-set-kind": "DaemonSet"}),
-                )
+                lab.read_a_with(|a| a["annotations"]["vcluster.loft.sh/owner-set-kind"] = "DaemonSet".into())
             },
             [false, false],
         ),
     ];
     for (index, (change, expected)) in cases.into_iter().enumerate() {
-        for side in Side::BOTH {
-            let mut lab = Lab::new(side);
-            change(&mut lab);
-            assert_eq!(
-                [lab.is_spared(), (lab.wait(2), lab.is_spared()).1],
-                expected,
-                "case {index}, {side:?}"
-            );
-        }
+        let mut lab = Lab::new();
+        change(&mut lab);
+        assert_eq!([lab.is_labelled(), (lab.wait(2), lab.is_labelled()).1], expected, "case {index}");
     }
 }
 
 #[test]
-fn a_late_read_does_not_bring_a_deleted_resident_back() {
+fn a_late_read_does_not_bring_a_deleted_pod_back() {
     let deletions: [fn(&Lab); 3] = [
-        |lab| lab.hooks.before_deletion(Side::Host, &host_pod("a").to_string(), lab.now),
-        |lab| lab.hooks.before_deletion(Side::Virtual, &virtual_pod("a", "a"), lab.now),
-        |lab| lab.read_a_with(["metadata", "deletionTimestamp"], json!("2030-01-01T00:00:00Z")),
+        |lab| lab.delete(Side::Host, &host_pod("a")),
+        |lab| lab.delete(Side::Virtual, &virtual_pod("a")),
+        |lab| lab.read_a_with(|a| a["deletionTimestamp"] = "2030-01-01T00:00:00Z".into()),
     ];
     for delete in deletions {
-        let mut lab = Lab::new(Side::Virtual);
+        let mut lab = Lab::new();
         delete(&lab);
-        assert!(!lab.is_spared());
+        assert!(!lab.is_labelled());
         lab.wait(1);
         lab.read_host_pod(&host_pod("a"));
-        assert!(!lab.is_spared());
+        assert!(!lab.is_labelled());
         lab.wait(60);
-        assert!(lab.nodes().table.lock().deleted.is_empty());
+        assert!(lab.nodes().dropped.lock().is_empty());
     }
 }
 
 #[test]
 fn the_next_plugin_in_the_chain_gets_the_whole_node() {
-    let lab = Lab::new(Side::Virtual);
-    let mut expected = lab.nodes[Side::Virtual].clone();
-    expected["metadata"]["labels"][CONTROLLED_BY] = "pod-status-syncer".into();
-    assert_eq!(lab.read_node(Side::Virtual, false).unwrap().parse::<Value>().unwrap(), expected);
+    let lab = Lab::new();
+    let mut expected = lab.node.clone();
+    expected["metadata"]["labels"]["vcluster.loft.sh/controlled-by"] = "pod-status-syncer".into();
+    assert_eq!(lab.read_node(ReplyForm::Whole).unwrap().parse::<Value>().unwrap(), expected);
 }
 
 #[test]
-fn a_node_whose_residents_have_vanished_unseen_is_touched_once() {
-    let mut lab = Lab::new(Side::Virtual);
+fn a_node_whose_pods_have_vanished_unseen_is_touched_once() {
+    let mut lab = Lab::new();
     lab.wait(60);
-    assert!(lab.is_spared() && lab.touched.borrow().is_empty());
+    assert!(lab.is_labelled() && lab.servers.touched_nodes.borrow().is_empty());
 
-    (lab.stored_uid, lab.is_down) = ("another", true.into());
+    (lab.servers.pod, lab.servers.is_down) = (Some(virtual_pod("another")), true.into());
     lab.wait(60);
-    lab.is_down.set(false);
+    lab.servers.is_down.set(false);
     for _ in 0..3 {
         lab.wait(60);
-        assert_eq!((lab.is_spared(), &*lab.touched.borrow()), (false, &vec!["n1".to_owned()]));
+        assert_eq!(
+            (lab.is_labelled(), &*lab.servers.touched_nodes.borrow()),
+            (false, &vec!["n1".to_owned()])
+        );
     }
-    let table = lab.nodes().table.lock();
-    assert!(table.nodes.is_empty() && table.homes.is_empty());
+    assert!(lab.nodes().nodes.lock().is_empty());
 }

@@ -37,13 +37,7 @@ pub fn report_refusals(
     if !matches!(context.permit, Permit::Granted { .. }) {
         return;
     }
-    let mut refusals = Vec::new();
-    for refusal in pair.refusals(context.rules) {
-        if history.should_report_refusal(&refusal.type_) {
-            history.refusal_reported(&refusal.type_);
-            refusals.push(refusal);
-        }
-    }
+    let refusals = history.new_refusals(pair, context.rules);
     if !refusals.is_empty() {
         let (key, host_pod) = (key.clone(), pair.host_pod.id.clone());
         actions.push(Action::Report(PodReport::ConditionsRefused { key, host_pod, refusals }));

@@ -1,6 +1,6 @@
 //! Decides the next step for one pod in one direction. Nothing is changed here: the caller takes the step.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::{
     Context, Permit,
@@ -12,13 +12,16 @@ use super::{
 };
 use crate::sync::{
     ApiError,
-    plan::{Storable, Update},
-    pod::{Digest, Side},
+    plan::{Pair, Storable, Update},
+    pod::Side,
 };
+
+/// Both writers would send each final status, and one would get a conflict.
+const PLUGINS_HEAD_START: Duration = Duration::from_secs(1);
 
 pub enum Step {
     InSync,
-    /// A write is due, and known to change nothing.
+    /// A write is due, and it is the plugin's to make, or known to change nothing.
     NoOp,
     /// Wait until the permit or a watch changes.
     Park,
@@ -79,6 +82,7 @@ impl Case<'_> {
         let leading_since = match (&clearance, context.permit) {
             (Clearance::NoOp, _) => return Step::NoOp,
             (_, Permit::LogOnly) => return Step::LogOnly(planned(update)),
+            _ if self.is_left_to_plugin() && !target.has_started() => return Step::NoOp,
             (_, Permit::Granted { misses_namespaces: true, .. }) if work.pair().is_none() => {
                 return Step::Park;
             }
@@ -95,7 +99,7 @@ impl Case<'_> {
             Clearance::Retry(at) => return Step::Retry(at),
             Clearance::Rival(at) => return Step::BackOffFromRival(at, planned(update)),
             Clearance::Reread => return self.read(side, Purpose::Conflict),
-            Clearance::Write => match self.record.yields_to_vcluster_until(side, context.now.instant) {
+            Clearance::Write => match self.yields_until() {
                 Some(until) => return Step::Wait(until),
                 None => planned(update),
             },
@@ -110,6 +114,24 @@ impl Case<'_> {
             .unwrap_or_else(|| Step::Write(self.class_of_write(&planned.update), planned))
     }
 
+    /// The plugin writes what vcluster acts on, for as long as vcluster can read the host pod.
+    fn is_left_to_plugin(&self) -> bool {
+        let is_plugins = |pair: &Pair| !pair.host_gone && pair.needs_first_or_final_status();
+        self.side == Side::Virtual
+            && self.context.plugin.writes_in_step
+            && self.work.pair().is_some_and(is_plugins)
+    }
+
+    /// Until when the plugin or vcluster is about to write the same pod.
+    fn yields_until(&self) -> Option<Instant> {
+        let now = self.context.now.instant;
+        if self.is_left_to_plugin() {
+            return Some(self.state.drifted_since? + PLUGINS_HEAD_START).filter(|until| now < *until);
+        }
+        let patience = self.context.patience_for_metadata();
+        self.record.metadata_copy.awaited_until(self.work.pair()?, self.side, patience, now)
+    }
+
     /// The target pod is guarded by its resource version, but the source pod may be outdated. Where an outdated source
     /// could do harm, returns the step that has to come before the write.
     fn prove_source(&self, leading_since: Option<Instant>, attempt: Attempt) -> Option<Step> {
@@ -119,18 +141,20 @@ impl Case<'_> {
             let since = self.state.stranded_since.max(leading_since)?;
             return (!watchers.are_caught_up(Side::Host, since)).then_some(Step::AwaitHost(since));
         };
-        // The previous leader may have copied something newer than our watch has brought.
-        let (since, source) = (leading_since?, self.side.other());
-        let uid = Digest::of(&pair.pod(source).id.uid);
-        // A host pod that is terminating or gone may have a successor, which a read of the old pod would not show.
-        let is_leaving = source == Side::Host && (pair.host_gone || pair.host_pod.is_terminating());
-        let was_read = self.state.source_read.is_some_and(|(read, at)| read == uid && at >= since);
-        if watchers.are_caught_up(source, since) {
+        // The plugin or a previous leader may have copied something newer than our watch has brought. Nothing is newer
+        // than the last version of a host pod that has gone.
+        let source = self.side.other();
+        let has_caught_up = self.state.target_seen.is_some_and(|(_, at)| watchers.are_caught_up(source, at));
+        // Two pods can agree by chance, if a watch from before this term has missed a change and its reversal.
+        let is_proven = !self.record.may_be_ahead(self.side, attempt.version)
+            && (self.state.source_read_for == Some(attempt.version)
+                || leading_since.is_none_or(|since| watchers.are_caught_up(source, since)));
+        if is_proven || pair.host_gone || has_caught_up {
             None
-        } else if is_leaving || !self.is_live(source) {
-            Some(Step::Park)
+        } else if self.is_live(source) {
+            Some(self.read(source, Purpose::Source(attempt)))
         } else {
-            (!was_read).then(|| self.read(source, Purpose::Source(attempt)))
+            Some(Step::Park)
         }
     }
 

@@ -20,9 +20,10 @@ mod work;
 mod write_state;
 mod writer;
 
-use std::{collections::BTreeSet, time::Instant};
+use std::time::{Duration, Instant};
 
 use fastrand::Rng;
+use serde::{Deserialize, Serialize};
 
 pub use action::{Action, ClaimRead, PodReport, Read, Write};
 
@@ -35,7 +36,7 @@ use self::{
 use crate::sync::{
     Now,
     health::story::Story,
-    plan::Rules,
+    plan::{Rules, USUAL_COPY},
     pod::{PerSide, Pod, PodId, Side},
     rate_limit::{Limiter, Rate},
     watch::{PodWatch, PodWatchers},
@@ -57,17 +58,34 @@ pub enum Permit {
     },
 }
 
+/// What the plugin says of itself. Anyone who can reach vcluster can ask, so this says nothing of the host.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct PluginInfo {
+    /// The plugin writes each pod's first and final status. If not, the daemon does.
+    pub writes_in_step: bool,
+    pub fallback: bool,
+    /// With a virtual scheduler, vcluster creates a host pod only for a virtual pod that has a node.
+    pub virtual_scheduler: bool,
+}
+
 /// What the engine reads but does not own.
 pub struct Context<'a> {
-    /// `None` if the fallback cannot know the rules. Then only what no rule affects is copied.
     pub rules: Option<&'a Rules>,
     pub watchers: &'a PodWatchers,
     /// Whether vcluster syncs the same pods. False for a sole writer.
     pub beside_vcluster: bool,
-    /// With a virtual scheduler, vcluster creates a host pod only for a virtual pod that has a node.
-    pub virtual_scheduler: bool,
+    pub plugin: PluginInfo,
     pub permit: Permit,
     pub now: Now,
+}
+
+impl Context<'_> {
+    /// How long a status waits for vcluster to copy metadata. The fallback times that from vcluster's own reconcile, so
+    /// beside one the daemon can wait for as long as vcluster is busy.
+    fn patience_for_metadata(&self) -> Duration {
+        if self.plugin.writes_in_step && self.plugin.fallback { Duration::from_secs(30) } else { USUAL_COPY }
+    }
 }
 
 pub struct Engine {
@@ -80,8 +98,6 @@ pub struct Engine {
     not_found: Vec<(PodWatch, PodId, Instant)>,
     /// The status paths that each server could not store when the last scan began.
     dropped_paths: PerSide<Vec<String>>,
-    /// The virtual pods that may yet need the final status of a host pod that finished by itself.
-    final_statuses_due: BTreeSet<Key>,
     actions: Vec<Action>,
 }
 
@@ -94,7 +110,6 @@ impl Engine {
             rechecks: Rechecks::default(),
             not_found: Vec::new(),
             dropped_paths: Default::default(),
-            final_statuses_due: BTreeSet::new(),
             actions: Vec::new(),
         }
     }
@@ -107,14 +122,9 @@ impl Engine {
         self.writers[side].queue.depth()
     }
 
-    /// Since when a server has let no write through, for lack of rights.
-    pub fn denied_since(&self, now: Instant) -> Option<Instant> {
-        Side::BOTH.into_iter().filter_map(|side| self.writers[side].denied_since(now)).min()
-    }
-
-    /// Whether a successor would have to replay the host's history from before now, to see how a pod ended.
-    pub fn has_undelivered_ends(&self) -> bool {
-        self.cache.has_final_statuses() || !self.final_statuses_due.is_empty()
+    /// Whether a server lets no write through, for lack of rights.
+    pub fn writes_lack_rights(&self, now: Instant) -> bool {
+        Side::BOTH.into_iter().any(|side| self.writers[side].lacks_rights(now))
     }
 
     fn put(&mut self, version: &PodVersion, context: &Context) -> Key {
@@ -142,7 +152,6 @@ impl Engine {
 
     /// Plans both directions after a change. `fresh` saves unpacking a pod that has just been put.
     fn review(&mut self, key: &Key, fresh: Option<(Side, Pod)>, context: &Context) {
-        self.final_statuses_due.remove(key);
         let Some(record) = self.cache.record_mut(key) else {
             return Side::BOTH.into_iter().for_each(|side| self.writers[side].remove(key));
         };
@@ -150,6 +159,7 @@ impl Engine {
         report_milestones(key, &state, &mut record.story, context, &mut self.actions);
         if let RecordState::Pair(pair) = &state {
             record.history.pair_changed(pair);
+            record.metadata_copy.observe(pair, context.patience_for_metadata(), context.now.instant);
             authors::report_untraced(key, pair, context, &mut self.actions);
             authors::report_refusals(key, pair, &mut record.history, context, &mut self.actions);
             if !record.over_limits && pair.may_exceed_limits() {
@@ -170,11 +180,15 @@ impl Engine {
             self.actions.push(Action::Report(PodReport::StrandedPodEnded(key.clone())));
         }
         let is_skipped = matches!(state, RecordState::Skipped);
-        let work = Work::of(state, context.now);
+        let work = Work::of(state, record, context.now);
         let [needs_up, needs_down] =
             Side::BOTH.map(|side| self.writers[side].review(key, work.as_ref(), context));
-        if record.has_finished_host_pod() && (needs_up || record.awaits_virtual_pod()) {
-            self.final_statuses_due.insert(key.clone());
+        if let Some(pair) = work.as_ref().and_then(Work::pair) {
+            for (side, needs_write) in [(Side::Virtual, needs_up), (Side::Host, needs_down)] {
+                if !needs_write && (side == Side::Host || !pair.is_held_back()) {
+                    record.mark_not_ahead(side, pair.pod(side).resource_version);
+                }
+            }
         }
         let is_stranded = matches!(work, Some(Work::Stranded { .. }));
         if !needs_up && work.as_ref().is_some_and(Work::is_final_status) {
@@ -222,7 +236,7 @@ impl Engine {
         }
         let Some(key) = writer.queue.next(may_ask_host, now.instant) else { return false };
         let found = self.cache.record_mut(&key).and_then(|record| {
-            let work = Work::of(record.state(None, context.beside_vcluster), now)?;
+            let work = Work::of(record.state(None, context.beside_vcluster), record, now)?;
             Some((record, work))
         });
         let Some((record, work)) = found else {

@@ -19,13 +19,13 @@ impl Engine {
 
     /// Takes one stride, and returns the findings after the last.
     pub fn step_scan(&mut self, scan: &mut Scan, context: &Context) -> Option<Findings> {
-        let Context { rules, beside_vcluster, virtual_scheduler, now, .. } = *context;
+        let Context { rules, beside_vcluster, plugin, now, .. } = *context;
         let view = View {
             cache: &self.cache,
             writers: Some(&self.writers),
             rules,
             beside_vcluster,
-            virtual_scheduler,
+            virtual_scheduler: plugin.virtual_scheduler,
             now,
         };
         let findings = scan.step(&view);

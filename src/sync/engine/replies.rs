@@ -20,6 +20,11 @@ enum Absorbed {
 impl Engine {
     pub fn written(&mut self, write: Box<Write>, result: Result<Pod, ApiError>, context: &Context) {
         let (key, origin) = (write.key.clone(), write.origin);
+        if let (Ok(stored), Some(record)) = (&result, self.cache.record_mut(&key))
+            && write.work.pair().is_some()
+        {
+            record.mark_not_ahead(write.side, stored.resource_version);
+        }
         let writer = &mut self.writers[write.side];
         match result {
             Ok(stored) => {
@@ -56,7 +61,12 @@ impl Engine {
         });
         match read.purpose {
             Purpose::Conflict | Purpose::Unlisted(_) => self.writers[read.side].read_done(read, taken, now),
-            Purpose::Source(_) => self.writers[read.side.other()].read_done(read, taken, now),
+            Purpose::Source(attempt) => {
+                if let (Ok(true), Some(record)) = (&taken, self.cache.record_mut(&read.key)) {
+                    record.mark_not_ahead(read.side.other(), attempt.version);
+                }
+                self.writers[read.side.other()].read_done(read, taken, now);
+            }
             Purpose::Readmit => self.rechecks.read_done(),
             Purpose::Recheck => {
                 self.rechecks.read_done();

@@ -1,9 +1,9 @@
 //! The two things that can call for a write.
 
-use super::cache::RecordState;
+use super::cache::{Record, RecordState};
 use crate::sync::{
     Now,
-    plan::{Pair, Rules, Storable, Update, stranded},
+    plan::{History, Pair, Rules, Storable, Update, stranded},
     pod::{Pod, Side},
 };
 
@@ -12,19 +12,23 @@ pub enum Work {
     /// A virtual pod without a host pod, which is stranded from the second `from` on.
     Stranded {
         pod: Box<Pod>,
+        history: History,
         from: i64,
         now: i64,
     },
 }
 
 impl Work {
-    pub fn of(state: RecordState, now: Now) -> Option<Self> {
+    pub fn of(state: RecordState, record: &Record, now: Now) -> Option<Self> {
         let now = now.wall.as_second();
         match state {
             RecordState::Pair(pair) => Some(Self::Pair(pair)),
-            RecordState::VirtualOnly(pod) => {
-                stranded::from(&pod).map(|from| Self::Stranded { pod, from, now })
-            }
+            RecordState::VirtualOnly(pod) => stranded::from(&pod).map(|from| Self::Stranded {
+                pod,
+                history: record.history.clone(),
+                from,
+                now,
+            }),
             _ => None,
         }
     }
@@ -36,9 +40,9 @@ impl Work {
         }
     }
 
-    /// Whether the host pod is deleted, and kept only for its final status.
+    /// Whether the host pod is deleted, and kept only until the write that is due now has been made.
     pub fn is_final_status(&self) -> bool {
-        self.pair().is_some_and(|pair| pair.host_gone)
+        self.pair().is_some_and(|pair| pair.host_gone && !pair.awaits_deletion())
     }
 
     pub fn target(&self, side: Side) -> &Pod {
@@ -58,10 +62,10 @@ impl Work {
     pub fn plan(&self, side: Side, rules: Option<&Rules>, storable: &Storable) -> Option<Update> {
         match self {
             Self::Pair(pair) => pair.plan(side, rules, storable),
-            Self::Stranded { pod, from, now }
+            Self::Stranded { pod, history, from, now }
                 if side == Side::Virtual && from <= now && !pod.status.is_finished() =>
             {
-                stranded::plan(pod, storable)
+                stranded::plan(pod, history, storable)
             }
             Self::Stranded { .. } => None,
         }

@@ -7,7 +7,6 @@ use fastrand::Rng;
 use crate::sync::{
     ApiError, Failure,
     plan::Sent,
-    pod::Digest,
     rate_limit::{Rate, TokenBucket},
     retry,
 };
@@ -20,9 +19,6 @@ const WATCH_TIMEOUT: Duration = Duration::from_secs(1);
 const UNDOS_TOLERATED: u32 = 2;
 const SLOW_FAILURE: Duration = Duration::from_secs(2);
 const RIVAL_MEMORY: Duration = Duration::from_secs(30);
-/// The deadline of a write, which rises with each timeout. A webhook that fails open takes 10 s by default and 30 s at
-/// most, and a server gives up after 60 s. The first deadline is short, to find a dead connection soon.
-const DEADLINE_SECONDS: [u64; 3] = [15, 40, 65];
 
 /// A write that is due: what it sets, and the version of the pod that it was planned against.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -52,8 +48,10 @@ pub struct WriteState {
     pub drifted_since: Option<Instant>,
     /// The last write failed, and kept a worker for seconds.
     pub failed_slowly: bool,
-    /// Which source pod was read from its server, by the digest of its UID, and when.
-    pub source_read: Option<(Digest, Instant)>,
+    /// The version of the pod that needs a write, and when that version was first seen to need one.
+    pub target_seen: Option<(u64, Instant)>,
+    /// The version of the pod after which its source was last read from the server.
+    pub source_read_for: Option<u64>,
     /// When the pod was first found stranded.
     pub stranded_since: Option<Instant>,
     /// A write that ends the stranded pod has been sent.
@@ -61,7 +59,8 @@ pub struct WriteState {
     pub sent: Sent,
     /// Failed reads of claims in a row, and when to try again.
     pub claims_retry: Option<(u32, Instant)>,
-    deadline_step: usize,
+    /// Timeouts since the last quick write.
+    timeouts: u32,
     pub failure: Option<Failed>,
     pace: TokenBucket,
     last: Option<Written>,
@@ -144,7 +143,7 @@ impl WriteState {
     }
 
     pub fn deadline(&self) -> Duration {
-        Duration::from_secs(DEADLINE_SECONDS[self.deadline_step])
+        retry::write_deadline(self.timeouts)
     }
 
     pub fn begin(&mut self, attempt: Attempt, now: Instant) {
@@ -163,8 +162,8 @@ impl WriteState {
         self.reset_backoff();
         self.failed_slowly = false;
         self.drifted_since = self.drifted_since.map(|_| began);
-        if (now - began).as_secs() < DEADLINE_SECONDS[0] {
-            self.deadline_step = 0;
+        if now - began < retry::write_deadline(0) {
+            self.timeouts = 0;
         }
     }
 
@@ -206,7 +205,7 @@ impl WriteState {
     ) -> &Failed {
         self.failed_slowly = now - began >= SLOW_FAILURE;
         if error.failure == Failure::TimedOut && error.is_write() {
-            self.deadline_step = (self.deadline_step + 1).min(DEADLINE_SECONDS.len() - 1);
+            self.timeouts = self.timeouts.saturating_add(1);
         }
         let earlier = self.failure.as_ref().map_or(0, |failed| failed.count);
         let retry_at = now + retry::POD.delay(earlier, rng).max(error.retry_after().unwrap_or_default());

@@ -19,7 +19,7 @@ use super::{
 use crate::sync::{
     ApiError, Failure,
     plan::{History, Rules, Sent, Storable, Update},
-    pod::{Digest, Pod, Side},
+    pod::{Pod, Side},
 };
 
 /// A healthy server takes milliseconds.
@@ -28,8 +28,7 @@ pub const SLOW_WRITE: Duration = Duration::from_secs(5);
 pub const LASTING_FAILURES: u32 = 3;
 /// How long one slow write marks the server as slow, if no other write follows.
 const SLOW_WRITE_MEMORY: Duration = Duration::from_secs(120);
-/// How long a denial counts while the write is not tried again. A fallback that has taken over may never make that
-/// write, because the fallback lacks this replica's history of the pod.
+/// How long a denial counts while the write is not tried again, as in a replica that has lost the Lease.
 const DENIAL_MEMORY: Duration = Duration::from_secs(60);
 
 pub struct Writer {
@@ -42,8 +41,8 @@ pub struct Writer {
     in_flight: BTreeMap<Key, Instant>,
     /// When the last write ended, if it was slow.
     slow_write: Option<Instant>,
-    /// The latest pod whose writes keep failing for lack of rights, and when the first pod like it was found.
-    denied: Option<(Key, Instant)>,
+    /// The latest pod whose writes keep failing for lack of rights.
+    denied: Option<Key>,
     rng: Rng,
 }
 
@@ -79,12 +78,10 @@ impl Writer {
             || self.in_flight.values().any(|sent| now - *sent >= SLOW_WRITE)
     }
 
-    /// Since when writes have lacked rights. A denial ends when a write succeeds, or the denied write is no longer
-    /// needed.
-    pub fn denied_since(&self, now: Instant) -> Option<Instant> {
-        let (key, since) = self.denied.as_ref()?;
-        let failed = self.state(key)?.failure.as_ref()?;
-        (failed.error.lacks_rights() && now < failed.retry_at + DENIAL_MEMORY).then_some(*since)
+    /// A denial ends when a write succeeds, or the denied write is no longer needed.
+    pub fn lacks_rights(&self, now: Instant) -> bool {
+        let failure = self.denied.as_ref().and_then(|key| self.state(key)?.failure.as_ref());
+        failure.is_some_and(|failed| failed.error.lacks_rights() && now < failed.retry_at + DENIAL_MEMORY)
     }
 
     /// Plans one pod after a change. Queues the pod and returns true if it needs a write or a read of a claim.
@@ -104,6 +101,11 @@ impl Writer {
             return false;
         }
         let state = self.states.entry(key.clone()).or_default();
+        if let Some(version) = work.map(|work| work.target(self.side).resource_version)
+            && state.target_seen.is_none_or(|(seen, _)| seen != version)
+        {
+            state.target_seen = Some((version, context.now.instant));
+        }
         match update {
             Some(update) => state.mark_drift(!update.subjects.is_empty(), context.now.instant),
             None => state.in_sync(),
@@ -114,7 +116,7 @@ impl Writer {
 
     fn in_sync(&mut self, key: &Key, work: Option<&Work>, context: &Context) {
         self.states.entry(key.clone()).and_modify(WriteState::in_sync);
-        self.denied.take_if(|(denied, _)| denied == key);
+        self.denied.take_if(|denied| denied == key);
         self.queue.forget(key);
         if let Some(second) = work.and_then(|work| work.changes_at(self.side)) {
             self.queue.add_at(key, context.now.at_second(second));
@@ -127,7 +129,7 @@ impl Writer {
     }
 
     pub fn remove(&mut self, key: &Key) {
-        self.denied.take_if(|(denied, _)| denied == key);
+        self.denied.take_if(|denied| denied == key);
         self.states.remove(key);
         self.queue.forget(key);
     }
@@ -261,23 +263,14 @@ impl Writer {
         if write.update.is_pin() {
             // Admission control may wipe the pinned managedFields record again.
             state.mark_no_op(Attempt { version: stored.resource_version, ..write.attempt });
-        } else if let Some(lost) = lost {
-            if !lost_values {
-                self.learn_fields(&write.update, lost, actions);
+        } else if lost.is_some() {
+            for path in write.update.learn_fields(&stored.status, &mut self.storable) {
+                actions.push(Action::Report(PodReport::Unstorable { side: self.side, path }));
             }
             self.avoid_no_op_repeat(&mut write, stored, context.rules, actions);
         }
         let lag = write.drifted_since.map(|since| now - since);
         actions.push(Action::Report(PodReport::Wrote { write, lag, recovered }));
-    }
-
-    /// An older server drops the fields that it does not know, and answers 200.
-    fn learn_fields(&mut self, sent: &Update, lost: Option<Update>, actions: &mut Vec<Action>) {
-        sent.unconfirmed.iter().for_each(|path| self.storable.record(path, true));
-        for path in lost.into_iter().flat_map(|lost| lost.unconfirmed) {
-            self.storable.record(&path, false);
-            actions.push(Action::Report(PodReport::Unstorable { side: self.side, path }));
-        }
     }
 
     /// Admission control may rewrite a value, and would do so again.
@@ -332,10 +325,9 @@ impl Writer {
             state.partly_invalid(attempt, error.clone());
         } else {
             lasting = true;
-            let since = self.denied_since(now).unwrap_or(now);
             let failures = self.failed(key, attempt, error.clone(), origin.sent, now);
             if error.lacks_rights() && failures >= LASTING_FAILURES {
-                self.denied = Some((key.clone(), since));
+                self.denied = Some(key.clone());
             }
         }
         if !lasting {
@@ -372,9 +364,7 @@ impl Writer {
                 return;
             }
             (Purpose::Source(_) | Purpose::Unlisted(_), Ok(false)) => return self.queue.park(&read.key),
-            (Purpose::Source(_), Ok(true)) => {
-                state.source_read = Some((Digest::of(&read.pod.uid), read.origin.sent))
-            }
+            (Purpose::Source(attempt), Ok(true)) => state.source_read_for = Some(attempt.version),
             _ => state.read_again(),
         }
         self.queue.add(&read.key);
@@ -402,8 +392,8 @@ mod tests {
             (Writer::new(Side::Host, 1, Rng::with_seed(1)), Key::default(), Instant::now());
         let error = ApiError::new(Side::Host, "", Verb::JsonPatch, "", Failure::from_status(403, None, b""));
         writer.failed(&key, Attempt { intent: 1, version: 1 }, error, now, now);
-        writer.denied = Some((key, now));
-        let denied_after = |time| writer.denied_since(now + time);
-        assert_eq!([DENIAL_MEMORY, 2 * DENIAL_MEMORY].map(denied_after), [Some(now), None]);
+        writer.denied = Some(key);
+        let denied_after = |time| writer.lacks_rights(now + time);
+        assert_eq!([DENIAL_MEMORY, 2 * DENIAL_MEMORY].map(denied_after), [true, false]);
     }
 }

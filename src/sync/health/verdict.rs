@@ -18,8 +18,6 @@ pub enum Mode {
     Observing,
     Standby,
     DryRun,
-    /// The fallback, while it only follows the Lease.
-    Cold,
 }
 
 /// Whether the vcluster's pod status flows, as far as one replica can tell.
@@ -29,7 +27,7 @@ pub enum Mode {
 pub enum State {
     /// This daemon writes.
     Syncing,
-    /// A fallback writes.
+    /// No daemon writes, so the plugin does.
     Fallback,
     /// Another replica leads, and it is that one's to tell.
     Standby,

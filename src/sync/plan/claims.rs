@@ -51,7 +51,11 @@ pub(super) fn translate(pair: &Pair, status: &mut Status) {
             .retain(|name| v.declared.containers.contains(name) || v.declared.init_containers.contains(name));
         Some(claim)
     });
-    status.set_field(NODE_CLAIMS, list(&node_claims.collect::<Vec<_>>()));
+    // Another writer may have known a name that this one has yet to read.
+    let lacks_a_name =
+        pair.node_claims().iter().any(|claim| !pair.claims.contains_key(&claim.resource_claim_name));
+    let current = v.status.fields.get(NODE_CLAIMS).filter(|_| lacks_a_name).cloned();
+    status.set_field(NODE_CLAIMS, current.or_else(|| list(&node_claims.collect::<Vec<_>>())));
 }
 
 impl Pair {

@@ -47,8 +47,7 @@ fn entries<'a>(status: &'a Status, field: &str) -> Vec<&'a RawValue> {
 
 pub(super) fn translate(pair: &Pair, status: &mut Status) {
     let declared = &pair.virtual_pod.declared;
-    let names = [&declared.init_containers, &declared.containers, &declared.ephemeral_containers];
-    for (field, names) in LISTS.into_iter().zip(names) {
+    for (field, names) in lists(declared) {
         let translated = entries(&pair.host_pod.status, field).into_iter().filter_map(|raw| {
             let entry: ListEntry = serde_json::from_str(raw.get()).ok()?;
             names.contains(&entry.name).then(|| translate_entry(pair, field, raw, &entry))
@@ -58,6 +57,20 @@ pub(super) fn translate(pair: &Pair, status: &mut Status) {
     let mut volumes = entries(&pair.host_pod.status, VOLUME_HEALTH);
     volumes.retain(|volume| declared.volumes.contains(&name(volume)));
     status.set_field(VOLUME_HEALTH, list(&volumes));
+}
+
+/// Leaves each of the virtual pod's own containers as the host reports it.
+pub(super) fn drop_injected(declared: &Declared, status: &mut Status) {
+    for (field, names) in lists(declared) {
+        let mut own = entries(status, field);
+        own.retain(|container| names.contains(&name(container)));
+        status.set_field(field, list(&own));
+    }
+}
+
+/// Each list of container statuses, with the names that belong in it.
+fn lists(declared: &Declared) -> impl Iterator<Item = (&'static str, &Vec<String>)> {
+    LISTS.into_iter().zip([&declared.init_containers, &declared.containers, &declared.ephemeral_containers])
 }
 
 /// `device` is a resource's name, or `claim:<claim>` with an optional `/<request>`.

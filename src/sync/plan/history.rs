@@ -1,6 +1,6 @@
 //! What the two pods' current versions do not show. A restart loses the history, and each use is safe without it.
 
-use super::{MAX_CONDITIONS, Pair, containers::InvalidValue, generation::Edits, ownership};
+use super::{MAX_CONDITIONS, Pair, Refusal, Rules, containers::InvalidValue, generation::Edits, ownership};
 use crate::sync::pod::{Author, Digest, Pod, Side, Status};
 
 #[derive(Clone, Debug, Default)]
@@ -12,6 +12,8 @@ pub struct History {
     finished_by_itself: Option<Digest>,
     /// The virtual pod's deletion began with a grace period. vcluster gives none to a pod without a host pod.
     deleted_with_grace: bool,
+    /// The virtual pod was deleted first, and vcluster then deleted the host pod.
+    pub(super) deleted_by_tenant: bool,
     /// Boxed, since few pods need one.
     rare: Option<Box<RareHistory>>,
 }
@@ -58,13 +60,21 @@ impl History {
         if h.has_finished_by_itself() {
             self.finished_by_itself = Some(Digest::of(uid));
         }
-        if self.ran_as.is_none() && v().is_some_and(|v| v.status.fields.contains_key("startTime")) {
+        if self.ran_as.is_none() && v().is_some_and(|v| v.has_started()) {
             self.ran_as = Some(Digest::of(uid));
         }
     }
 
     /// For each new version of either pod.
-    pub fn pair_changed(&mut self, Pair { virtual_pod: v, host_pod: h, .. }: &Pair) {
+    pub fn pair_changed(&mut self, Pair { virtual_pod: v, host_pod: h, host_gone, .. }: &Pair) {
+        match (v.deletion, h.deletion) {
+            (Some(_), None) if !host_gone => self.deleted_by_tenant = true,
+            // One watch can lag behind the other. The two servers' clocks decide where they are clearly apart.
+            (Some(v), Some(h)) if v.requested.abs_diff(h.requested) > 1 => {
+                self.deleted_by_tenant = v.requested < h.requested;
+            }
+            _ => {}
+        }
         if let Some(rare) = &mut self.rare {
             rare.copies.retain(|(type_, copy)| value_digest(v, type_) == Some(*copy));
         }
@@ -98,12 +108,17 @@ impl History {
         reported.len() < MAX_CONDITIONS && !reported.contains(&Digest::of(type_))
     }
 
-    pub fn refusal_reported(&mut self, type_: &str) {
-        self.rare.get_or_insert_default().reported.push(Digest::of(type_));
-    }
-
-    pub fn has_finished_by_itself(&self, host_uid: &str) -> bool {
-        self.finished_by_itself.is_some_and(|uid| uid == Digest::of(host_uid))
+    /// The refusals that have not been reported. They count as reported from now on.
+    pub fn new_refusals(&mut self, pair: &Pair, rules: Option<&Rules>) -> Vec<Refusal> {
+        let mut refusals = pair.refusals(rules);
+        refusals.retain(|refusal| {
+            let is_new = self.should_report_refusal(&refusal.type_);
+            if is_new {
+                self.rare.get_or_insert_default().reported.push(Digest::of(&refusal.type_));
+            }
+            is_new
+        });
+        refusals
     }
 
     /// Leaves the containers' sub-fields among the `invalid` paths of `sent` out of later plans, for as long as they
@@ -128,17 +143,22 @@ impl History {
 }
 
 impl Pair {
-    /// A host pod that is deleted while it runs may exit with 0, its work undone. Its final status goes up only once
-    /// the virtual pod is being deleted in step. Otherwise the virtual pod is left to end as stranded.
+    /// A host pod that is deleted while it runs may exit with 0, its work undone. Its end counts as the pod's own only
+    /// if the virtual pod is being deleted in step with it.
     ///
     /// A deleted pod's last version does not show whether it had finished first, so only the history can tell.
-    pub(super) fn end_is_a_disruption(&self) -> bool {
-        let (v, h) = (&self.virtual_pod, &self.host_pod);
-        if !h.is_terminating() || !h.status.is_finished() || self.history.deleted_with_grace {
-            return false;
-        }
-        let has_arrived = !self.host_gone && v.status.fields.get("phase") == h.status.fields.get("phase");
-        !has_arrived && !self.history.has_finished_by_itself(&h.id.uid)
+    pub(super) fn was_cut_short(&self) -> bool {
+        let (h, history) = (&self.host_pod, &self.history);
+        h.is_terminating()
+            && h.status.is_finished()
+            && !history.deleted_with_grace
+            && history.finished_by_itself != Some(Digest::of(h.id.uid.as_str()))
+    }
+
+    /// The host pod has ended and gone, and its end goes up once vcluster has deleted the virtual pod.
+    pub fn awaits_deletion(&self) -> bool {
+        let v = &self.virtual_pod;
+        self.host_gone && self.was_cut_short() && !v.is_terminating() && !v.status.is_finished()
     }
 
     /// vcluster deletes a virtual pod that shows a start time and has no host pod, so a restored pod must not get the

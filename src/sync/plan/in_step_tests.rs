@@ -1,9 +1,9 @@
-//! What goes up only at the right moment: see docs/reference/in-step.md.
+//! What goes up only at the right moment: see docs/reference/plugin.md.
 
 use serde_json::json;
 
 use super::{
-    Pair, Storable, final_status,
+    Pair, Storable,
     tests::{pair, wanted},
 };
 use crate::{
@@ -12,16 +12,62 @@ use crate::{
 };
 
 #[test]
-fn the_start_time_waits_for_vclusters_binding_or_for_the_end() {
-    for case @ (beside_vcluster, node, phase, is_shown) in [
-        (true, "", "Running", false),
-        (true, "n1", "Running", true),
-        (true, "", "Failed", true),
-        (false, "", "Running", true),
+fn nothing_goes_up_while_the_host_pod_is_bound_and_the_virtual_pod_is_not() {
+    for case @ (beside_vcluster, nodes, phase, host_gone, goes_up) in [
+        (true, ["", "n1"], "Running", false, false),
+        (true, ["", "n1"], "Failed", false, false),
+        (true, ["n1", "n1"], "Running", false, true),
+        (true, ["", ""], "Pending", false, true),
+        (false, ["", "n1"], "Running", false, true),
+        // vcluster must not run a finished pod again, and must be free to run an unfinished one.
+        (true, ["", "n1"], "Failed", true, true),
+        (true, ["n1", "n1"], "Running", true, false),
     ] {
-        let h = Fixture::new().field("startTime", json!("2030-01-01T00:00:00Z")).phase(phase, "kubelet");
-        let pair = Pair { beside_vcluster, ..pair(&Fixture::new().spec("nodeName", json!(node)), &h) };
-        assert_eq!(wanted(&pair, Side::Virtual).fields.contains_key("startTime"), is_shown, "{case:?}");
+        let [v, h] = nodes.map(|node| Fixture::new().spec("nodeName", json!(node)));
+        let h = h.field("message", json!("news")).phase(phase, "kubelet");
+        let pair = Pair { beside_vcluster, host_gone, ..pair(&v, &h) };
+        assert_eq!(wanted(&pair, Side::Virtual).fields.contains_key("message"), goes_up, "{case:?}");
+    }
+}
+
+#[test]
+fn a_host_pod_that_was_cut_short_keeps_its_exit_code_and_only_the_hosts_deletion_is_a_disruption() {
+    let running = Fixture::new().spec("nodeName", json!("n1")).phase("Running", US);
+    let at = |pod: Fixture, second: u32| {
+        pod.deleted(0).metadata("deletionTimestamp", json!(format!("2030-01-01T00:00:0{second}Z")))
+    };
+    // H's phase and exit code, the seconds in which V and H were deleted, and which deletion was seen first.
+    for case @ (phase, code, seconds, seen_first, is_disrupted) in [
+        ("Failed", 143, [1, 1], Side::Host, true),
+        ("Succeeded", 0, [1, 1], Side::Host, true),
+        ("Failed", 143, [1, 1], Side::Virtual, false),
+        ("Failed", 143, [5, 1], Side::Virtual, true),
+        ("Failed", 143, [1, 5], Side::Host, false),
+    ] {
+        let containers =
+            json!([{"name": "app", "ready": false, "state": {"terminated": {"exitCode": code}}}]);
+        let ended = at(
+            Fixture::host("h").phase(phase, "kubelet").field("containerStatuses", containers.clone()),
+            seconds[1],
+        );
+        let deleted = at(running.clone(), seconds[0]);
+        let first = if seen_first == Side::Host {
+            pair(&running, &ended)
+        } else {
+            pair(&deleted, &Fixture::host("h"))
+        };
+        assert!(seen_first == Side::Virtual || Pair { host_gone: true, ..first.clone() }.awaits_deletion());
+        let mut last = Pair { host_gone: true, ..pair(&deleted, &ended) };
+        for seen in [first, last.clone()] {
+            last.history.pair_changed(&seen);
+        }
+        let status = wanted(&last, Side::Virtual);
+        assert_eq!(
+            (status.field("phase"), status.field("containerStatuses")),
+            (Some("Failed"), Some(containers)),
+            "{case:?}"
+        );
+        assert_eq!(status.condition("DisruptionTarget").is_some(), is_disrupted, "{case:?}");
     }
 }
 
@@ -110,16 +156,33 @@ fn without_the_rules_only_a_gate_that_the_tenant_set_holds_ready_back() {
 }
 
 #[test]
-fn the_plugins_final_status_touches_no_custom_condition_and_no_claim() {
-    let claims = json!([{"resourceClaimName": "mine"}]);
-    let v = Fixture::new().condition("leaked", "v", US).condition("own", "v", "tenant");
-    let v = v.field("nodeAllocatableResourceClaimStatuses", claims.clone());
-    let h = Fixture::new().phase("Failed", "kubelet").condition("DisruptionTarget", "True", "kubelet");
-    let h = final_status::essentials(h.condition("own", "h", US).condition("secret", "h", "lb").pod());
-    let status = final_status::plan(&v.pod(), h.clone()).unwrap().wanted;
+fn without_the_rules_the_message_of_ready_stays_as_a_daemon_wrote_it() {
+    let message = r#"corresponding condition of pod readiness gate "shared" does not exist."#;
+    let ready =
+        json!({"type": "Ready", "status": "False", "reason": "ReadinessGatesNotReady", "message": message});
+    let (v, h) =
+        (Fixture::new().raw_condition(ready.clone()), Fixture::new().gate("shared").raw_condition(ready));
+    assert!(pair(&v, &h).plan(Side::Virtual, None, &Storable::default()).is_none());
+    let first = pair(&Fixture::new(), &h).plan(Side::Virtual, None, &Storable::default()).unwrap();
+    assert!(!first.wanted.condition("Ready").unwrap().message.contains("shared"));
+}
+
+#[test]
+fn beside_a_stock_replica_the_virtual_pod_gets_what_that_would_give_it() {
+    let v = Fixture::new().condition("own", "new", "tenant").field("qosClass", json!("BestEffort"));
+    let container = |name| json!({"name": name, "volumeMounts": [{"name": "injected"}]});
+    let h = Fixture::new()
+        .condition("secret", "h", "lb")
+        .condition("own", "old", US)
+        .field("qosClass", json!("Burstable"));
+    let mut pair = pair(&v, &h.field("containerStatuses", json!([container("app"), container("mesh")])));
+    let plan =
+        |pair: &Pair| pair.plan_beside_stock(Side::Virtual, Some(&Default::default()), &Storable::default());
+    let status = plan(&pair).unwrap().wanted;
     let conditions: Vec<_> = status.conditions.iter().map(|c| format!("{}={}", c.type_, c.status)).collect();
-    assert_eq!(conditions, ["DisruptionTarget=True", "leaked=v", "own=v"]);
-    assert_eq!(status.field("nodeAllocatableResourceClaimStatuses"), Some(claims));
-    assert_eq!(status.field("phase"), Some("Failed"));
-    assert!(final_status::plan(&v.phase("Succeeded", US).pod(), h).is_none());
+    assert_eq!(conditions, ["secret=h", "own=new"]);
+    assert_eq!(status.field("containerStatuses"), Some(json!([container("app")])));
+    assert_eq!(status.field("qosClass"), Some("BestEffort"));
+    pair.virtual_pod.status = status;
+    assert!(plan(&pair).is_none());
 }

@@ -5,14 +5,15 @@
 //! ```
 
 mod apply;
+mod beside_stock;
 mod claims;
 mod containers;
 mod down;
-pub mod final_status;
 mod generation;
 mod history;
 #[cfg(test)]
 mod in_step_tests;
+mod metadata_copy;
 mod ownership;
 #[cfg(test)]
 mod ownership_tests;
@@ -35,6 +36,7 @@ use serde::Serialize;
 
 pub use down::{MAX_CONDITIONS, MAX_TEXT_BYTES, Withheld};
 pub use history::History;
+pub use metadata_copy::{MetadataCopy, USUAL_COPY};
 pub use ownership::Owner;
 pub use recall::{Sent, recall_authors};
 pub use refusals::Refusal;
@@ -56,7 +58,7 @@ pub struct Pair {
     pub host_gone: bool,
     pub claims: ClaimNames,
     pub history: History,
-    /// vcluster binds the virtual pod once its own cache has the host pod. False under `--sole-writer`.
+    /// vcluster creates the host pod and binds the virtual pod. False under `--sole-writer`.
     pub beside_vcluster: bool,
 }
 
@@ -78,11 +80,52 @@ impl Pair {
     /// The write that `target` needs, if any.
     pub fn plan(&self, target: Side, rules: Option<&Rules>, storable: &Storable) -> Option<Update> {
         match target {
-            Side::Virtual if self.end_is_a_disruption() => None,
-            Side::Virtual => Update::between(&self.virtual_pod.status, up::status(self, rules), storable),
+            Side::Virtual => Update::between(&self.virtual_pod.status, self.wanted_up(rules)?, storable),
             Side::Host if self.host_gone || rules.is_some_and(|rules| rules.upward_only) => None,
             Side::Host => down::update(self, rules, storable),
         }
+    }
+
+    /// `None` while the virtual pod is to keep the status that it has.
+    fn wanted_up(&self, rules: Option<&Rules>) -> Option<Status> {
+        let v = &self.virtual_pod;
+        if self.awaits_binding() || self.is_outdated_run() {
+            return None;
+        }
+        if !self.was_cut_short() {
+            return Some(up::status(self, rules));
+        }
+        // While the host pod exists, vcluster may yet delete the virtual pod in step with it.
+        if !self.host_gone || v.status.is_finished() {
+            return None;
+        }
+        stranded::fail(up::status(self, rules), v, &self.history)
+    }
+
+    /// Stock vcluster binds the virtual pod before it copies any status of a bound host pod. Controllers rely on that:
+    /// an endpoint that is made for a pod without a node never gets one.
+    fn awaits_binding(&self) -> bool {
+        let (v, h) = (&self.virtual_pod, &self.host_pod);
+        self.beside_vcluster && h.bound && !v.bound && !v.is_terminating() && !self.host_gone
+    }
+
+    /// vcluster may have made another host pod in place of one that has gone, and the virtual pod follows that one.
+    fn is_outdated_run(&self) -> bool {
+        let (v, h) = (&self.virtual_pod, &self.host_pod);
+        let may_get_another = !v.has_started() && !v.is_terminating() && !h.status.is_finished();
+        self.host_gone && self.beside_vcluster && (may_get_another || up::is_another_run(self))
+    }
+
+    /// The virtual pod may need no write although its status is not from this version of the host pod.
+    pub fn is_held_back(&self) -> bool {
+        let progress = |pod: &Pod| (pod.has_started(), pod.status.is_ready(), pod.status.is_finished());
+        self.host_gone || progress(&self.virtual_pod) != progress(&self.host_pod)
+    }
+
+    /// The virtual pod has yet to get its start time or its end. vcluster acts on both, so the plugin writes them.
+    pub fn needs_first_or_final_status(&self) -> bool {
+        let (v, h) = (&self.virtual_pod, &self.host_pod);
+        !v.status.is_finished() && (!v.has_started() || h.status.is_finished())
     }
 }
 

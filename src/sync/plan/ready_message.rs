@@ -2,7 +2,7 @@
 
 use crate::sync::pod::Condition;
 
-const GATES_NOT_READY: &str = "ReadinessGatesNotReady";
+pub(super) const GATES_NOT_READY: &str = "ReadinessGatesNotReady";
 /// The kubelet begins its clause about each unmet gate with one of these, and then quotes the gate's type.
 const OPENINGS: [&str; 2] =
     ["corresponding condition of pod readiness gate \"", "the status of pod readiness gate \""];

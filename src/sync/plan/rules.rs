@@ -53,7 +53,6 @@ impl FromStr for Pattern {
 pub struct Rules {
     pub host_conditions: Vec<Pattern>,
     pub reserved_conditions: Vec<Pattern>,
-    /// Omitted when empty, so that a fallback of 0.2.0 can read the other rules.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub tenant_conditions: Vec<Pattern>,
     pub upward_only: bool,

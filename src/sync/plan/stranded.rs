@@ -5,7 +5,7 @@ use k8s_openapi::jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
-use super::{Storable, Update, containers, list};
+use super::{History, Storable, Update, containers, list};
 use crate::sync::pod::{Condition, Deletion, Json, Pod, Status};
 
 pub const REASON: &str = "HostPodDeleted";
@@ -42,14 +42,18 @@ struct Running {
 
 /// The Unix time from which `v` is stranded if it has no host pod. `None` if `v` cannot be stranded.
 pub fn from(v: &Pod) -> Option<i64> {
-    let Deletion { deadline, forced } = v.deletion?;
+    let Deletion { deadline, forced, .. } = v.deletion?;
     (!v.status.is_finished() && !v.controlled_by_another).then_some(if forced { 0 } else { deadline })
 }
 
-/// Dated by the deletion, so that every replica and every retry plans the same write.
-pub fn plan(v: &Pod, storable: &Storable) -> Option<Update> {
+pub fn plan(v: &Pod, history: &History, storable: &Storable) -> Option<Update> {
+    Update::between(&v.status, fail(v.status.clone(), v, history)?, storable)
+}
+
+/// Makes a failure of the last `status` that is known of `v`. Containers that have ended keep their exit codes.
+/// Dated by the deletion, so that every writer and every retry plans the same write. `None` if `v` is not deleted.
+pub(super) fn fail(mut status: Status, v: &Pod, history: &History) -> Option<Status> {
     let time = Timestamp::from_second(v.deletion?.deadline).ok()?.to_string();
-    let mut status = v.status.clone();
     status.set_field("phase", Some(Json::of(&"Failed")));
     if status.condition("PodReadyToStartContainers").is_some() {
         set_condition(&mut status, "PodReadyToStartContainers", "False", "", "", &time);
@@ -57,8 +61,10 @@ pub fn plan(v: &Pod, storable: &Storable) -> Option<Update> {
     for type_ in ["Ready", "ContainersReady"] {
         set_condition(&mut status, type_, "False", "PodFailed", "", &time);
     }
+    // A Job may be set to fail on a disruption. A pod that had no node was not disturbed in any work.
+    let is_disrupted = v.bound && !history.deleted_by_tenant;
     // An eviction's own reason says more than ours, so it stays.
-    if !status.condition("DisruptionTarget").is_some_and(Condition::is_true) {
+    if is_disrupted && !status.condition("DisruptionTarget").is_some_and(Condition::is_true) {
         set_condition(&mut status, "DisruptionTarget", "True", REASON, MESSAGE, &time);
     }
     for field in containers::LISTS {
@@ -68,7 +74,7 @@ pub fn plan(v: &Pod, storable: &Storable) -> Option<Update> {
         }
         status.set_field(field, list(&containers));
     }
-    Update::between(&v.status, status, storable)
+    Some(status)
 }
 
 fn set_condition(pod: &mut Status, type_: &str, status: &str, reason: &str, message: &str, time: &str) {

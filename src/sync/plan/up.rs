@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
     Owner, Pair, Rules, claims, containers, distinct, generation::Generations, ownership::Owners,
-    ready_message,
+    ready_message, stranded,
 };
 use crate::sync::pod::{Author, Condition, Json, Side, Status};
 
@@ -34,11 +34,6 @@ pub(super) fn status(pair: &Pair, rules: Option<&Rules>) -> Status {
     if ended && v.is_terminating() {
         keep("phase");
     }
-    // vcluster deletes a started pod that has no host pod in its cache, and that cache may lag behind ours.
-    // A finished pod gets its start time all the same, or vcluster could run it again.
-    if pair.beside_vcluster && !v.bound && !h.status.is_finished() {
-        keep(START_TIME);
-    }
     if status.is_ready() && !v.status.is_ready() && waits_for_a_gate(pair, &owners, &status) {
         hold_ready(&mut status, &v.status);
     }
@@ -54,7 +49,7 @@ pub(super) fn status(pair: &Pair, rules: Option<&Rules>) -> Status {
 }
 
 /// Whether the virtual pod's status is from another host pod. vcluster makes a second if its cache missed the first.
-fn is_another_run(pair: &Pair) -> bool {
+pub(super) fn is_another_run(pair: &Pair) -> bool {
     let [v, h] = Side::BOTH.map(|side| pair.pod(side).status.fields.get(START_TIME));
     v.is_some() && v != h
 }
@@ -80,7 +75,7 @@ fn waits_for_a_gate(pair: &Pair, owners: &Owners, wanted: &Status) -> bool {
     })
 }
 
-fn hold_ready(wanted: &mut Status, current: &Status) {
+pub(super) fn hold_ready(wanted: &mut Status, current: &Status) {
     let Some(index) = wanted.conditions.iter().position(|condition| condition.type_ == READY) else { return };
     wanted.conditions.splice(index..=index, current.condition(READY).cloned());
 }
@@ -99,6 +94,7 @@ fn conditions(pair: &Pair, owners: &Owners, generations: &Generations) -> Vec<Co
         }
         if source.type_ == READY && !source.is_true() {
             hide_host_gates(&mut copy, pair, owners);
+            keep_message_without_rules(&mut copy, pair, owners);
         }
         copy
     };
@@ -108,13 +104,26 @@ fn conditions(pair: &Pair, owners: &Owners, generations: &Generations) -> Vec<Co
     let own = v.status.conditions.iter().filter(|condition| match owner(condition) {
         // A copy of the host pod's `DisruptionTarget` is not the virtual pod's own.
         Some(Owner::Disruption) => {
-            !copied.contains(&condition.type_)
-                && v.authors.of(&condition.type_, Side::Virtual) != Author::Syncer
+            let is_copy = condition.reason != stranded::REASON
+                && v.authors.of(&condition.type_, Side::Virtual) == Author::Syncer;
+            !copied.contains(&condition.type_) && !is_copy
         }
         Some(Owner::BuiltIn | Owner::HostShared | Owner::HostGate | Owner::Leaked) => false,
         _ => true,
     });
     sources.iter().copied().map(copy).chain(own.cloned()).collect()
+}
+
+/// A writer that knows the rules may name more gates in the message, and the two writers must not undo each other.
+fn keep_message_without_rules(ready: &mut Condition, pair: &Pair, owners: &Owners) {
+    let v = &pair.virtual_pod;
+    if owners.values().any(|owner| *owner == Owner::Undecided)
+        && ready.reason == ready_message::GATES_NOT_READY
+        && let Some(current) = v.status.condition(READY)
+        && (&current.reason, &current.last_transition_time) == (&ready.reason, &ready.last_transition_time)
+    {
+        ready.message.clone_from(&current.message);
+    }
 }
 
 fn hide_host_gates(ready: &mut Condition, pair: &Pair, owners: &Owners) {

@@ -159,6 +159,20 @@ impl Update {
             .filter(|rest| !rest.subjects.is_empty() && rest.intent != self.intent)
     }
 
+    /// An older server drops the fields that it does not know, and answers 200. Learns from the status that a server
+    /// has `stored` for this update, and returns the paths that it has dropped.
+    pub fn learn_fields(&self, stored: &Status, storable: &mut Storable) -> BTreeSet<String> {
+        let dropped = match Self::between(stored, self.wanted.clone(), storable) {
+            // Admission control has changed values, and may have removed fields too.
+            Some(lost) if !lost.subjects.is_empty() => return BTreeSet::new(),
+            Some(lost) => lost.unconfirmed,
+            None => BTreeSet::new(),
+        };
+        self.unconfirmed.iter().for_each(|path| storable.record(path, true));
+        dropped.iter().for_each(|path| storable.record(path, false));
+        dropped
+    }
+
     pub fn describe(&self) -> String {
         let subjects = self.subjects.iter().map(Subject::to_string);
         printable(&subjects.chain(self.unconfirmed.iter().cloned()).collect::<Vec<_>>().join(", "))

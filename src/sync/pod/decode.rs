@@ -1,6 +1,9 @@
 //! Server JSON to [`Pod`], in one pass. The echo of our own write is not even read to its end.
 
-use std::borrow::Cow;
+use std::{
+    borrow::Cow,
+    hash::{DefaultHasher, Hash, Hasher},
+};
 
 use k8s_openapi::jiff::Timestamp;
 use serde::{
@@ -10,7 +13,7 @@ use serde::{
 use serde_json::value::RawValue;
 
 use super::{
-    Authors, Deletion, Digest, Pod, PodId, Status,
+    Authors, Deletion, Pod, PodId, Status,
     authorship::ManagedFieldsEntry,
     members::{ByMember, Members},
     spec::Spec,
@@ -101,10 +104,12 @@ pub struct Marks {
     namespace: Option<String>,
     name: Option<String>,
     uid: Option<String>,
+    host_namespace: Option<String>,
+    host_name: Option<String>,
     controlled_by: Option<String>,
     owner_kind: Option<String>,
-    /// A digest of all other keys and their values, in the order in which servers sort them.
-    others: Digest,
+    /// The sum of the hashes of all other keys with their values.
+    others: u32,
 }
 
 impl<'de> Members<'de> for Marks {
@@ -113,14 +118,20 @@ impl<'de> Members<'de> for Marks {
             Some("object-namespace") => self.namespace = map.next_value()?,
             Some("object-name") => self.name = map.next_value()?,
             Some("object-uid") => self.uid = map.next_value()?,
+            Some("object-host-namespace") => self.host_namespace = map.next_value()?,
+            Some("object-host-name") => self.host_name = map.next_value()?,
             Some("controlled-by") => self.controlled_by = map.next_value()?,
             Some("owner-set-kind") => self.owner_kind = map.next_value()?,
             Some(_) => drop(map.next_value::<IgnoredAny>()?),
-            // vcluster sets the autoscaler's keys on host pods, and never copies them.
-            None if key.starts_with("cluster-autoscaler.kubernetes.io/") => {
+            // vcluster renames the key `release` on host pods. It sets the autoscaler's keys there, and never copies them.
+            None if key == "release" || key.starts_with("cluster-autoscaler.kubernetes.io/") => {
                 map.next_value::<IgnoredAny>()?;
             }
-            None => self.others = Digest::of((self.others, key, map.next_value::<&RawValue>()?.get())),
+            None => {
+                let mut hasher = DefaultHasher::new();
+                (key, map.next_value::<&RawValue>()?.get()).hash(&mut hasher);
+                self.others = self.others.wrapping_add(hasher.finish() as u32);
+            }
         }
         Ok(())
     }
@@ -133,8 +144,14 @@ impl<'de> Deserialize<'de> for Marks {
 }
 
 impl Marks {
-    /// The virtual pod that a host pod with these annotations runs.
-    pub fn virtual_pod(self) -> Option<PodId> {
+    /// The virtual pod that `host_pod` runs, if these are its annotations. A copy of a host pod has the annotations of the
+    /// original, which name the original.
+    pub fn virtual_pod(self, host_pod: &PodId) -> Option<PodId> {
+        if self.host_name.is_some_and(|name| name != host_pod.name)
+            || self.host_namespace.is_some_and(|namespace| namespace != host_pod.namespace)
+        {
+            return None;
+        }
         Some(PodId { namespace: self.namespace?, name: self.name?, uid: self.uid? })
     }
 
@@ -159,17 +176,23 @@ impl<M: Default> WirePod<'_, M> {
     fn into_pod(self, authors: impl FnOnce(M) -> Authors) -> serde_json::Result<Pod> {
         let Self { metadata, spec, status: ByMember(status) } = self;
         let [labels, annotations] = [metadata.labels, metadata.annotations].map(Option::unwrap_or_default);
-        let forced = metadata.deletion_grace_period_seconds.is_none_or(|grace| grace <= 0);
+        let grace = metadata.deletion_grace_period_seconds.unwrap_or(0);
+        let deletion = metadata.deletion_timestamp.map(seconds).map(|deadline| Deletion {
+            requested: deadline.saturating_sub(grace),
+            deadline,
+            forced: grace <= 0,
+        });
+        let id = PodId { namespace: metadata.namespace, name: metadata.name, uid: metadata.uid };
         Ok(Pod {
-            id: PodId { namespace: metadata.namespace, name: metadata.name, uid: metadata.uid },
             resource_version: metadata.resource_version.parse().map_err(serde_json::Error::custom)?,
             generation: metadata.generation,
             created: metadata.creation_timestamp.map_or(0, seconds),
-            deletion: metadata.deletion_timestamp.map(|time| Deletion { deadline: seconds(time), forced }),
+            deletion,
             bound: !spec.node_name.is_empty(),
             controlled_by_another: Marks::name_another_controller(&labels, &annotations),
-            metadata: Digest::of([labels.others, annotations.others]),
-            belongs_to: annotations.virtual_pod(),
+            metadata: labels.others.wrapping_add(annotations.others),
+            belongs_to: annotations.virtual_pod(&id),
+            id,
             declared: spec.into(),
             status,
             authors: authors(metadata.managed_fields),
@@ -216,6 +239,19 @@ mod tests {
         };
         assert_eq!(annotated("object-").unwrap().to_string(), "namespace/name");
         assert_eq!(annotated(""), None);
+    }
+
+    #[test]
+    fn a_copy_of_a_host_pod_belongs_to_no_virtual_pod() {
+        for (key, value, is_paired) in [
+            ("name", "web", true),
+            ("name", "other", false),
+            ("namespace", "ns", true),
+            ("namespace", "other", false),
+        ] {
+            let pod = Fixture::host("h").annotation(&format!("vcluster.loft.sh/object-host-{key}"), value);
+            assert_eq!(pod.pod().belongs_to.is_some(), is_paired, "{key}: {value}");
+        }
     }
 
     #[test]

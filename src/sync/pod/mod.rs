@@ -16,6 +16,7 @@ mod status;
 
 use std::fmt;
 
+use k8s_openapi::jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 pub use authorship::{Author, Authors, FIELD_MANAGER};
@@ -29,7 +30,7 @@ pub use status::{Condition, Json, Status};
 /// The label that marks a host pod as a given vcluster's.
 pub const MANAGED_BY: &str = "vcluster.loft.sh/managed-by";
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, strum::Display, strum::IntoStaticStr)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, strum::Display, strum::IntoStaticStr)]
 #[strum(serialize_all = "lowercase")]
 pub enum Side {
     Virtual,
@@ -103,10 +104,19 @@ impl fmt::Display for PodId {
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Deletion {
+    /// When the pod was first deleted, in seconds since the Unix epoch.
+    pub requested: i64,
     /// When the grace period ends, in seconds since the Unix epoch.
     pub deadline: i64,
     /// There is no grace period at all.
     pub forced: bool,
+}
+
+impl Deletion {
+    /// A kubelet that runs kills a pod's containers when the grace period ends, and reports that within seconds.
+    pub fn is_overdue(self, now: Timestamp) -> bool {
+        now.as_second() > self.deadline.saturating_add(30)
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -122,8 +132,8 @@ pub struct Pod {
     pub belongs_to: Option<PodId>,
     /// Marked as another controller's, so that vcluster does not sync it.
     pub controlled_by_another: bool,
-    /// A digest of the labels and annotations that vcluster copies.
-    pub metadata: Digest,
+    /// A sum over the labels and annotations that vcluster copies. A copied change adds the same to both pods' sums.
+    pub metadata: u32,
     pub declared: Declared,
     pub status: Status,
     pub authors: Authors,
@@ -132,6 +142,11 @@ pub struct Pod {
 impl Pod {
     pub fn is_terminating(&self) -> bool {
         self.deletion.is_some()
+    }
+
+    /// A kubelet has accepted the pod. vcluster deletes a started virtual pod for which it sees no host pod.
+    pub fn has_started(&self) -> bool {
+        self.status.fields.contains_key("startTime")
     }
 
     pub fn has_finished_by_itself(&self) -> bool {

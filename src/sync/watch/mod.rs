@@ -21,7 +21,7 @@ use std::{
 use bytes::Bytes;
 use fastrand::Rng;
 
-pub use informer::Informer;
+pub use informer::{Informer, Mirror};
 pub use watcher::Watcher;
 
 use crate::sync::{
@@ -114,11 +114,10 @@ pub struct PodWatchers {
 }
 
 impl PodWatchers {
-    /// `replay_from` is the host's resource version after which deletions are replayed.
-    pub fn new(host_scopes: usize, replay_from: Option<u64>, rng: &mut Rng) -> Self {
+    pub fn new(host_scopes: usize, rng: &mut Rng) -> Self {
         Self {
             virtual_pods: Watcher::new(rng.fork()),
-            host_pods: (0..host_scopes).map(|_| Watcher::of_host_pods(rng.fork(), replay_from)).collect(),
+            host_pods: (0..host_scopes).map(|_| Watcher::of_host_pods(rng.fork())).collect(),
         }
     }
 
@@ -154,10 +153,6 @@ impl PodWatchers {
 
     pub fn all_live(&self) -> bool {
         self.virtual_pods.is_live() && self.on_host().all(Watcher::is_live)
-    }
-
-    pub fn host_position(&self) -> Option<u64> {
-        self.host_pods.iter().map(Watcher::position).min()?
     }
 
     /// Whether everything that happened in that cluster before `time` has been delivered.

@@ -26,7 +26,7 @@ fn watch(from: u64, seconds: u64) -> Request {
 
 impl Driver {
     fn new() -> Self {
-        Self(Watcher::of_host_pods(Rng::with_seed(1), None), Instant::now())
+        Self(Watcher::of_host_pods(Rng::with_seed(1)), Instant::now())
     }
 
     fn watching_from(version: u64) -> Self {

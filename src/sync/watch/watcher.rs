@@ -139,9 +139,9 @@ impl Watcher {
 
     /// A list cannot give the final status of a deleted host pod. So after a list, this watcher resumes where its
     /// previous watch stood, and replays what happened up to the list's version.
-    pub fn of_host_pods(rng: Rng, position: Option<u64>) -> Self {
+    pub fn of_host_pods(rng: Rng) -> Self {
         let mut watcher = Self::new(rng);
-        watcher.cursor = Cursor { listed: 0, position, replays_deletions: true };
+        watcher.cursor.replays_deletions = true;
         watcher.backoff.spreads_lists = true;
         watcher
     }
@@ -170,11 +170,6 @@ impl Watcher {
 
     pub fn is_caught_up(&self, time: Instant) -> bool {
         self.catch_up.as_of >= Some(time)
-    }
-
-    /// All deletions up to this version have been delivered.
-    pub fn position(&self) -> Option<u64> {
-        self.cursor.position
     }
 
     /// Changes whenever work that waits for this watcher may be able to go on.

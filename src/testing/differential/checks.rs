@@ -142,8 +142,8 @@ pub fn hooks(bytes: &[u8]) -> bool {
     times::repair(pod.get());
     let Ok(Some(object)) = HookPod::parse(pod.get()) else { return false };
     let replies = [&*object.resource_version, "other"]
-        .map(|version| object.reply(status.get(), &object.resources, version));
-    let digest = object.digest_without_status();
+        .map(|version| object.reply(status.get(), &object.resources(), version));
+    let rest = object.without_status();
     let Some((mut expected, status @ Value::Object(_))) =
         parse_strictly(bytes).map(|mut both| (both[0].take(), both[1].take()))
     else {
@@ -157,7 +157,7 @@ pub fn hooks(bytes: &[u8]) -> bool {
     );
     for reply in replies {
         let reply = reply.unwrap();
-        assert_eq!(HookPod::parse(&reply).unwrap().unwrap().digest_without_status(), digest);
+        assert_eq!(HookPod::parse(&reply).unwrap().unwrap().without_status(), rest);
         let mut reply = parse(reply.as_bytes()).unwrap();
         // What the new status lacks must be cleared, since Go decodes the reply over the old pod.
         for name in before

@@ -3,7 +3,7 @@
 //! Each value that they write is `<virtual pod's UID>.<serial>`, so that a copy shows its origin and age.
 
 use super::{
-    checker::Verdict,
+    checker::{Verdict, virtual_uid},
     contest::{self, CONTESTED_GATE},
     faults::Target,
     model::{Condition, Pod, Status},
@@ -11,10 +11,7 @@ use super::{
     workloads,
     world::{BUSY_UNTIL, Step, World},
 };
-use crate::{
-    leadership::Identity,
-    sync::{plan::Rules, pod::Side},
-};
+use crate::sync::{plan::Rules, pod::Side};
 
 pub const SLOTS: usize = 3;
 pub const NAMES: [&str; SLOTS] = ["a", "b", "c"];
@@ -26,8 +23,11 @@ pub const READY: &str = "Ready";
 /// A gate that the tenant declares and the host sets.
 pub const HOST_GATE: &str = "lb";
 pub const HOST_ONLY: &str = "audit";
+/// The host's, which the rules of every other daemon show to the tenant.
+pub const SHARED: &str = "zone";
 pub const RESERVED: &str = "reserved";
 
+pub const STOCK: &str = "vcluster-stock";
 const PLUGIN: &str = "pod-status-syncer";
 /// From a control-plane pod's binding until vcluster runs in it.
 const VCLUSTER_STARTS_IN: u64 = 3000;
@@ -41,6 +41,8 @@ pub enum Act {
     Tend(Side, usize),
     /// The host removes the pod with this UID, which has succeeded.
     CleanUp(usize, String),
+    /// The kubelet reports on the pod, if it runs.
+    Report(usize),
     ExpectFinalStatus(usize, String),
     ExpectCopied {
         side: Side,
@@ -59,6 +61,8 @@ pub struct Actors {
     pub serial: u64,
     pub plugin_answers: bool,
     pub stock_vcluster_syncs: bool,
+    /// Until when the plugin may not know that the stock replica has gone.
+    pub stock_noticed_until: u64,
     rolling_out: bool,
 }
 
@@ -67,9 +71,9 @@ pub fn configured_rules() -> Rules {
     Rules { reserved_conditions: vec![RESERVED.parse().unwrap()], ..Rules::default() }
 }
 
-/// Each start of a daemon has rules of its own, as after an upgrade.
-pub fn rules_of(daemon: &Identity) -> Rules {
-    Rules { host_conditions: vec![daemon.text.parse().unwrap()], ..configured_rules() }
+/// A daemon can start with other rules than the last, as after an upgrade.
+pub fn rules_of_daemon(shares: bool) -> Rules {
+    Rules { host_conditions: Vec::from_iter(shares.then(|| SHARED.parse().unwrap())), ..configured_rules() }
 }
 
 pub fn is_control_plane(pod: &Pod) -> bool {
@@ -107,7 +111,7 @@ pub fn set_condition(status: &mut Status, type_: &str, is_true: bool, reason: St
 
 pub fn plan(world: &mut World) {
     world.actors.plugin_answers = true;
-    world.create_control_plane_pod("vcluster", PLUGIN);
+    world.create_control_plane_pod(super::plugin::OWN_POD, PLUGIN);
     contest::plan(world);
     // Half of the acts follow another closely, while its copy is still under way.
     let mut at = 1000;
@@ -132,6 +136,9 @@ impl World {
                 .copied()
                 .collect();
             watches.into_iter().for_each(|watch| self.send_changes(slot, watch));
+        }
+        if side == Side::Host {
+            self.inform_plugin();
         }
         if let Some(slot) = NAMES.iter().position(|known| *known == name) {
             self.inform_vcluster(side, slot);
@@ -164,9 +171,18 @@ impl World {
             Act::Tend(side, slot) => return self.tend(side, slot),
             Act::ExpectFinalStatus(slot, uid) => return self.check_final_status_is_prompt(slot, &uid),
             Act::ExpectCopied { side, slot, type_, serial } => {
-                return self.check_promptness(side, slot, type_, serial);
+                return self.check_nothing_stays_behind(side, slot, type_, serial);
             }
             on_host if !self.is_up(Side::Host) => self.after(1000, Step::Act(on_host)),
+            Act::Report(slot) => {
+                let h = self.servers[Side::Host].pod(NAMES[slot]).filter(|h| !h.status.is_finished());
+                if let Some(uid) = h.map(|h| virtual_uid(h).to_owned()) {
+                    self.actors.serial += 1;
+                    let report = |status: &mut Status| workloads::report(status, &uid, self.actors.serial);
+                    self.servers[Side::Host].update_status(NAMES[slot], "host", report).unwrap();
+                    self.acted("kubelet", Side::Host, NAMES[slot]);
+                }
+            }
             Act::CleanUp(slot, uid) => {
                 let h = Pod { name: NAMES[slot].to_owned(), uid, ..Pod::default() };
                 self.delete_pod("cleaner", Side::Host, &h, GRACE);
@@ -206,7 +222,7 @@ impl World {
         let pod = pod.clone();
         let who = if side == Side::Virtual { "tenant" } else { "host" };
         let server = &mut self.servers[side];
-        let type_ = match (side, self.rng.u8(..16)) {
+        let type_ = match (side, self.rng.u8(..18)) {
             (_, 0) => {
                 let grace = self.rng.choice([0, GRACE, GRACE]).unwrap();
                 return self.delete_pod(who, side, &pod, grace);
@@ -224,12 +240,21 @@ impl World {
                     status.phase = Some("Succeeded".to_owned());
                 };
                 server.update_status(name, who, succeed).unwrap();
-                self.checker.succeeded(&uid);
+                self.checker.succeeded.entry(uid).or_insert(self.now);
                 self.acted(who, side, name);
                 let stays = self.rng.choice([0, 0, 300, 3000, 8000]).unwrap();
                 self.lasts_for(stays);
                 return self.after(stays, Step::Act(Act::CleanUp(slot, pod.uid)));
             }
+            // As a network plugin does, just before the kubelet reports.
+            (Side::Host, 16) if pod.deleted_at.is_none() => {
+                server.store(Pod { note: serial, ..pod }, false);
+                self.checker.annotated_at.insert(uid, self.now);
+                let delay = self.rng.u64(..1000);
+                self.after(delay, Step::Act(Act::Report(slot)));
+                return self.acted(who, side, name);
+            }
+            (Side::Host, 17) => SHARED,
             (Side::Virtual, 3) => READY,
             (_, 4) => RESERVED,
             (Side::Virtual, 5..=7) => EXTRA,
@@ -253,12 +278,10 @@ impl World {
         };
         server.update_status(name, who, set).unwrap();
         self.acted(who, side, name);
-        if self.checker.expects_promptness
-            && slot > 0
-            && [(Side::Virtual, GATE), (Side::Host, READY)].contains(&(side, type_))
-        {
-            self.after(2500, Step::Act(Act::ExpectCopied { side: side.other(), slot, type_, serial }));
+        if side == Side::Host {
+            self.checker.host_wrote_at.entry((uid, type_)).or_insert(self.now);
         }
+        self.expect_copy(side.other(), slot, type_, serial);
     }
 
     /// `vcluster pause` deletes every host pod once vcluster has stopped.
@@ -272,7 +295,8 @@ impl World {
 
     /// Half of the virtual cluster's restores are `vcluster restore`, which also starts every pod anew.
     pub fn restored(&mut self, side: Side) {
-        self.checker.restored(self.actors.serial);
+        self.checker.note_restore(self.actors.serial);
+        self.mark_pods_as_restored();
         let starts_anew = side == Side::Virtual && self.is_up(Side::Host) && self.rng.bool();
         for (slot, name) in NAMES.into_iter().enumerate() {
             if starts_anew {
@@ -281,16 +305,21 @@ impl World {
             self.tend_soon(side, slot);
         }
         match side {
-            Side::Virtual => self.restart_vcluster(500),
+            Side::Virtual => self.restart_vcluster(0, 500),
             Side::Host => self.freeze_cache(side, 500),
         }
         if side == Side::Host {
-            self.checker.rules_before_restores.extend(self.checker.rules_in_force.take());
-            self.checker.rules_in_force = self.rules_on_lease();
+            self.rules_recorded(self.lease().and_then(|lease| lease.record.rules.or(None)));
             self.actors.stock_vcluster_syncs = false;
             self.after(1, Step::Act(Act::RollBack));
         }
         self.lasts_for(3000);
+    }
+
+    pub fn mark_pods_as_restored(&mut self) {
+        for (side, name) in Side::BOTH.into_iter().flat_map(|side| NAMES.map(|name| (side, name))) {
+            self.checker.restored.extend(self.servers[side].pod(name).map(|pod| virtual_uid(pod).to_owned()));
+        }
     }
 
     fn restart_pod(&mut self, name: &str) {
@@ -315,7 +344,7 @@ impl World {
             uid,
             bound,
             init_container: Some(init_container),
-            has_fallback: self.has_fallback(),
+            has_fallback: self.plugin.has_fallback,
             status: pending(),
             ..Pod::default()
         };
@@ -325,7 +354,6 @@ impl World {
 
     /// Someone takes the plugin out of vcluster's values, and later puts it back.
     fn roll_out(&mut self, act: Act) {
-        const STOCK: &str = "vcluster-stock";
         self.log(|| format!("{act:?}"));
         let stock = self.servers[Side::Host].pod(STOCK).cloned();
         let (delay, next) = match (act, stock) {
@@ -340,6 +368,7 @@ impl World {
             }
             (Act::BindStockReplica, Some(stock)) => {
                 self.servers[Side::Host].store(Pod { bound: true, ..stock }, false);
+                self.checker.policy_changed_at = self.now;
                 self.acted("rollout", Side::Host, STOCK);
                 (VCLUSTER_STARTS_IN, Act::StockReplicaLeads)
             }
@@ -355,6 +384,9 @@ impl World {
             }
             (Act::RollBack, stock) => {
                 (self.actors.stock_vcluster_syncs, self.actors.plugin_answers) = (false, true);
+                self.checker.policy_changed_at = self.now;
+                let plugin_is_back_at = self.checker.plugin_hindered_until.into_iter().max().unwrap();
+                self.actors.stock_noticed_until = self.now.max(plugin_is_back_at) + 100;
                 if stock.is_some() {
                     let second = self.second();
                     self.servers[Side::Host].delete(STOCK, second).unwrap();

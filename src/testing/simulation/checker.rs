@@ -3,29 +3,30 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
-    actors::{EXTRA, GATE, HOST_GATE, HOST_ONLY, NAMES, READY, RESERVED, SLOTS, configured_rules, describe},
+    actors::{EXTRA, GATE, HOST_GATE, HOST_ONLY, NAMES, READY, RESERVED, SHARED, SLOTS, describe},
     contest,
     model::Pod,
+    two_writers::LastWrite,
     workloads::gates_are_met,
     world::{Time, World},
 };
-use crate::{
-    controller::WatchId,
-    sync::{
-        engine::Write,
-        plan::{Rules, stranded},
-        pod::Side,
-    },
-};
+use crate::sync::{engine::Write, plan::Rules, pod::Side};
 
 pub type Verdict = Result<(), String>;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Writer {
+    /// With its slot.
+    Daemon(usize),
+    Plugin,
+}
 
 /// How often each thing happened that the checks are about.
 #[derive(Debug, Default)]
 pub struct Counts(pub BTreeMap<&'static str, u64>);
 
 impl Counts {
-    pub const KINDS: usize = 20;
+    pub const KINDS: usize = 27;
 
     pub fn note(&mut self, what: &'static str) {
         *self.0.entry(what).or_default() += 1;
@@ -40,29 +41,58 @@ impl Counts {
 pub struct Checker {
     pub counts: Counts,
     pub writes_sent: u64,
-    /// The rules of the last daemon that took the Lease.
-    pub rules_in_force: Option<Rules>,
-    /// A fallback that leads through a restore of the host keeps the rules of the last daemon, which the Lease forgets.
-    pub rules_before_restores: Vec<Rules>,
-    pub expects_final_statuses: bool,
+    pub rules_in_force: Rules,
+    /// The write that is being checked was planned without the rules.
+    pub write_lacks_rules: bool,
+    /// When the tenant last set each pod's gate.
+    pub gate_set_at: [Time; SLOTS],
+    /// When the rules in force last changed, or a stock replica came or went.
+    pub policy_changed_at: Time,
     /// Nothing is wrong but for the first pod.
-    pub expects_promptness: bool,
+    pub only_first_pod_fails: bool,
+    /// Until when a fault may keep the plugin, or vcluster's reconciles, from each pod. Each exemption that rests on a
+    /// fault ends with these.
+    pub plugin_hindered_until: [Time; SLOTS],
+    pub daemons_hindered_until: Time,
+    /// When a daemon or the plugin last started, and so had no history.
+    pub last_start: Time,
+    plugin_started: Time,
+    /// The virtual pods that vcluster has read through the plugin that runs now.
+    pub plugin_knows: BTreeSet<String>,
+    pub last_writes: BTreeMap<(Side, String), LastWrite>,
     /// The serial of the newest value that was copied, by virtual pod and condition.
-    copied: BTreeMap<(String, &'static str), u64>,
+    pub copied: BTreeMap<(String, &'static str), u64>,
     /// When the tenant removed its extra condition.
     removals: BTreeSet<(String, u64)>,
-    /// The virtual pods whose host pod succeeded by itself.
-    pub succeeded: BTreeSet<String>,
+    /// The virtual pods whose host pod succeeded by itself, and when.
+    pub succeeded: BTreeMap<String, Time>,
     /// The pods of `succeeded` whose host pod vcluster has read as finished, through the plugin that runs now, and when.
     pub read_finished: BTreeMap<String, Time>,
+    /// The same, by that plugin's own watch.
+    pub watched_finished: BTreeSet<String>,
+    /// When the deletion hook was called for a pod whose end the plugin knew.
+    pub final_status_due_since: [Option<Time>; SLOTS],
+    /// When that hook was last called for each virtual pod.
+    pub deleted_at: BTreeMap<String, Time>,
+    /// When each host pod got its latest annotation, and when vcluster first read each annotation that it has to copy.
+    pub annotated_at: BTreeMap<String, Time>,
+    pub note_read_at: BTreeMap<(String, u64), Time>,
+    /// The annotation of each virtual pod, as vcluster last read it.
+    pub note_in_cache: BTreeMap<String, u64>,
+    /// When the host first wrote each type.
+    pub host_wrote_at: BTreeMap<(String, &'static str), Time>,
+    /// The virtual pods that existed while a stock replica could run, and so may have got all of the host's conditions.
+    pub beside_stock: BTreeSet<String>,
+    /// The virtual pods of which either half existed before or after a restore.
+    pub restored: BTreeSet<String>,
     pub deleted_without_host_pod: BTreeSet<String>,
     /// The virtual pods for which vcluster, from a cache that lagged, made a host pod after their end or deletion.
     pub run_needlessly: BTreeSet<String>,
     /// The virtual pods whose host pod's records ceased to show who wrote the gate.
     pub lost_records: BTreeSet<String>,
-    pub plugin_was_cut_off: bool,
     /// The serial at which each virtual pod got its latest host pod, which has none of the values from before.
     host_pod_since: BTreeMap<String, u64>,
+    run_twice: BTreeSet<String>,
     /// A restore may take back any value up to this serial.
     restored_at: u64,
 }
@@ -72,32 +102,38 @@ impl Checker {
         self.removals.insert((uid.to_owned(), serial));
     }
 
-    pub fn succeeded(&mut self, uid: &str) {
-        self.succeeded.insert(uid.to_owned());
+    pub fn plugin_forgot(&mut self, now: Time) {
+        self.read_finished.clear();
+        self.watched_finished.clear();
+        self.plugin_knows.clear();
+        (self.last_start, self.plugin_started) = (now, now);
     }
 
     pub fn host_pod_created(&mut self, uid: &str, serial: u64, is_deleted: bool) {
-        if is_deleted || self.succeeded.contains(uid) {
+        if is_deleted || self.succeeded.contains_key(uid) {
             self.run_needlessly.insert(uid.to_owned());
         }
-        self.host_pod_since.insert(uid.to_owned(), serial);
+        if self.host_pod_since.insert(uid.to_owned(), serial).is_some() {
+            self.run_twice.insert(uid.to_owned());
+        }
+    }
+
+    fn host_pod_was_replaced(&self, uid: &str) -> bool {
+        self.restored.contains(uid) || self.run_twice.contains(uid)
     }
 
     /// The serial up to which a restore, or a new host pod, may have taken values away.
-    fn forgotten_until(&self, uid: &str) -> u64 {
-        self.restored_at.max(self.host_pod_since.get(uid).copied().unwrap_or(0))
+    pub fn forgotten_until(&self, uid: &str) -> u64 {
+        let restored_at = if self.restored.contains(uid) { self.restored_at } else { 0 };
+        restored_at.max(self.host_pod_since.get(uid).copied().unwrap_or(0))
     }
 
     /// Whether a virtual pod may have got a host pod after its end, from a restore or from vcluster.
-    fn may_have_run_again(&self, uid: &str) -> bool {
-        self.has_restored() || self.run_needlessly.contains(uid)
+    pub fn may_have_run_again(&self, uid: &str) -> bool {
+        self.restored.contains(uid) || self.run_needlessly.contains(uid)
     }
 
-    pub fn has_restored(&self) -> bool {
-        self.restored_at > 0
-    }
-
-    pub fn restored(&mut self, serial: u64) {
+    pub fn note_restore(&mut self, serial: u64) {
         self.counts.note("restores");
         self.restored_at = serial;
     }
@@ -115,11 +151,11 @@ fn kinds(side: Side) -> [&'static [&'static str]; 2] {
     }
 }
 
-fn value<'a>(pod: &'a Pod, type_: &str) -> Option<&'a str> {
+pub fn value<'a>(pod: &'a Pod, type_: &str) -> Option<&'a str> {
     pod.status.find(type_).map(|condition| condition.reason.as_str())
 }
 
-fn origin(value: &str) -> Option<(&str, u64)> {
+pub fn origin(value: &str) -> Option<(&str, u64)> {
     value.split_once('.').and_then(|(uid, serial)| Some((uid, serial.parse().ok()?)))
 }
 
@@ -128,7 +164,7 @@ pub fn virtual_uid(pod: &Pod) -> &str {
 }
 
 fn is_ended_as_stranded(pod: &Pod) -> bool {
-    value(pod, "DisruptionTarget") == Some(stranded::REASON)
+    value(pod, READY) == Some("PodFailed")
 }
 
 impl World {
@@ -151,15 +187,6 @@ impl World {
         })?;
         let leads = process.replica.as_ref().is_some_and(|replica| replica.leads(self.instant()));
         require(leads, || format!("7: r{slot} writes without leading"))?;
-        if process.is_fallback {
-            self.checker.counts.note("writes of a fallback");
-            let rules = self.checker.rules_in_force.clone().unwrap_or_else(configured_rules);
-            let is_in_force =
-                |used: &Rules| *used == rules || self.checker.rules_before_restores.contains(used);
-            require(process.rules.as_ref().is_some_and(is_in_force), || {
-                format!("10: r{slot} writes by {:?} after {rules:?}", process.rules)
-            })?;
-        }
         let may_not_know = self.now < process.unaware_until;
         require(!self.actors.stock_vcluster_syncs || may_not_know, || {
             format!("7: r{slot} writes beside stock vcluster")
@@ -171,8 +198,17 @@ impl World {
     fn may_change_hands(&self, side: Side, target: &Pod, type_: &str) -> bool {
         let (checker, uid) = (&self.checker, virtual_uid(target));
         match (side, type_) {
-            (Side::Virtual, GATE) => checker.has_restored() && checker.lost_records.contains(uid),
-            (Side::Host, HOST_GATE) if target.status.find(type_).is_none() => {
+            // Beside a stock replica, the virtual pod gets each condition that may be the host's.
+            (Side::Virtual, GATE | EXTRA) if checker.beside_stock.contains(uid) => {
+                let h = self.servers[Side::Host].pod(&target.name);
+                h.is_none_or(|h| h.records.have_lost_track_of(type_)) || checker.may_have_run_again(uid)
+            }
+            (Side::Virtual, GATE) => checker.restored.contains(uid) && checker.lost_records.contains(uid),
+            (Side::Virtual, RESERVED | HOST_ONLY) => checker.beside_stock.contains(uid),
+            (Side::Host, _)
+                if target.status.find(type_).is_none()
+                    && (type_ == HOST_GATE || checker.beside_stock.contains(uid)) =>
+            {
                 let Some(v) = self.servers[Side::Virtual].pod(&target.name) else { return false };
                 let Some((_, serial)) = value(v, type_).and_then(origin) else { return false };
                 serial <= checker.forgotten_until(uid) && v.records.have_lost_track_of(type_)
@@ -181,25 +217,46 @@ impl World {
         }
     }
 
-    pub fn check_write(&mut self, side: Side, before: &Pod, after: &Pod) -> Verdict {
-        self.checker.counts.note("writes");
+    pub fn stock_replica_may_run(&self) -> bool {
+        self.servers[Side::Host].pod(super::actors::STOCK).is_some_and(|stock| stock.bound)
+            || self.now < self.actors.stock_noticed_until
+    }
+
+    pub fn check_write(&mut self, writer: Writer, side: Side, before: &Pod, after: &Pod) -> Verdict {
+        self.checker.counts.note(if writer == Writer::Plugin {
+            "writes of the plugin"
+        } else {
+            "writes of a daemon"
+        });
+        if self.stock_replica_may_run() {
+            self.checker.beside_stock.insert(virtual_uid(after).to_owned());
+        }
+        self.check_no_fight(writer, side, before, after)?;
+        if (writer, side) == (Writer::Plugin, Side::Virtual) {
+            self.check_beside_stock(after)?;
+        }
         let change = || format!("{side} {} became {}", describe(before), describe(after));
         require(before.version != after.version, || format!("3: a write changed nothing: {}", change()))?;
         let ([copied, own], uid) = (kinds(side), virtual_uid(after));
         let own = own.iter().filter(|type_| !self.may_change_hands(side, before, type_));
         let mut lost = own.filter(|type_| before.status.find(type_) != after.status.find(type_));
         require(lost.next().is_none(), || format!("1: a write touched what is not ours: {}", change()))?;
-        let may_change_phase =
-            side == Side::Virtual && (!before.status.is_finished() || after.status.is_finished());
+        let progress = |pod: &Pod| (pod.status.is_finished(), pod.status.start_time.is_some());
+        let may_change_phase = side == Side::Virtual
+            && (progress(before) <= progress(after)
+                || (!before.status.is_finished() && self.checker.host_pod_was_replaced(uid)));
         require(before.status.phase == after.status.phase || may_change_phase, || {
             format!("1: a phase was lost: {}", change())
         })?;
 
         if is_ended_as_stranded(after) && !is_ended_as_stranded(before) {
             self.checker.counts.note("stranded pods");
-            let has_host = self.servers[Side::Host].pod(&after.name).is_some_and(|h| virtual_uid(h) == uid);
-            let came_later = self.checker.may_have_run_again(uid);
-            let is_stranded = before.deleted_at.is_some() && (!has_host || came_later);
+            let h = self.servers[Side::Host].pod(&after.name);
+            let still_runs = h.is_some_and(|h| virtual_uid(h) == uid && !h.status.is_finished());
+            // vcluster will delete a second host pod that it has yet to see, since the virtual pod is force-deleted.
+            let came_later = self.checker.may_have_run_again(uid)
+                || (self.checker.run_twice.contains(uid) && before.grace == 0);
+            let is_stranded = before.deleted_at.is_some() && (!still_runs || came_later);
             return require(is_stranded, || format!("4: a pod was ended that is not stranded: {}", change()));
         }
         match side {
@@ -207,7 +264,7 @@ impl World {
             Side::Host => self.check_hosts_conditions(before, after)?,
         }
         if before.status.phase.is_none() && before.deleted_at.is_none() {
-            let from_before = after.status.is_finished() && !self.checker.succeeded.contains(uid);
+            let from_before = after.status.is_finished() && !self.checker.succeeded.contains_key(uid);
             require(!from_before, || format!("a restored pod got its former host pod's end: {}", change()))?;
         }
         for type_ in copied.iter().filter(|type_| value(before, type_) != value(after, type_)) {
@@ -233,36 +290,6 @@ impl World {
         Ok(())
     }
 
-    pub fn check_promptness(&mut self, side: Side, slot: usize, type_: &'static str, serial: u64) -> Verdict {
-        let [Some(source), Some(target)] =
-            [side.other(), side].map(|side| self.servers[side].pod(NAMES[slot]))
-        else {
-            return Ok(());
-        };
-        let is_due = value(source, type_).and_then(origin) == Some((virtual_uid(target), serial));
-        let verdict = require(
-            !is_due || self.checker.copied.get(&(virtual_uid(target).to_owned(), type_)) >= Some(&serial),
-            || format!("5: one failing pod delays {}", describe(target)),
-        );
-        self.checker.counts.note("prompt copies");
-        verdict
-    }
-
-    /// What a restore has put back.
-    pub fn rules_on_lease(&self) -> Option<Rules> {
-        self.lease()?.record.rules.or(None)
-    }
-
-    /// In the end a daemon leads if there is one, and every fallback that does not lead is cold.
-    pub fn fallback_unrest(&self) -> Option<String> {
-        let has_daemon = self.processes.iter().any(|process| !process.is_fallback);
-        self.processes.iter().filter(|process| process.is_fallback).find_map(|process| {
-            let leads = process.replica.as_ref().is_some_and(|replica| replica.leads(self.instant()));
-            let is_warm = process.connections.keys().any(|watch| matches!(watch, WatchId::Pods(_)));
-            (is_warm && (has_daemon || !leads)).then(|| format!("r{} stays warm", process.id.0))
-        })
-    }
-
     /// What is still to be done, by anyone.
     pub fn unrest(&self) -> Option<String> {
         (0..SLOTS).find_map(|slot| match Side::BOTH.map(|side| self.servers[side].pod(NAMES[slot])) {
@@ -285,15 +312,31 @@ impl World {
                     READY => !holds_ready,
                     type_ => !is_untraced(type_),
                 });
+                let is_shared = self.checker.rules_in_force.rule_for(SHARED).is_some();
+                let has_lost_track = |type_| v.records.have_lost_track_of(type_);
                 let agree = (&v.status.phase, &v.status.start_time)
                     == (&h.status.phase, &h.status.start_time)
                     && copied.all(|type_| v.status.find(type_) == h.status.find(type_))
-                    && contest::unsettled(v, h).is_none();
+                    && (v.status.find(SHARED) == h.status.find(SHARED).filter(|_| is_shared)
+                        || has_lost_track(SHARED))
+                    && (v.status.find(HOST_ONLY).is_none() || has_lost_track(HOST_ONLY))
+                    && contest::unsettled(v, h, self.checker.beside_stock.contains(&v.uid)).is_none();
                 // A host that is restored brings pods back whose end is final on the virtual side.
                 let ran_again = self.checker.may_have_run_again(&v.uid);
                 let is_another_run = ran_again && v.status.start_time != h.status.start_time;
                 let keeps_its_end = v.status.is_finished() && (!h.status.is_finished() || is_another_run);
                 (!agree && !keeps_its_end).then(|| format!("{} against {}", describe(v), describe(h)))
+            }
+            // vcluster shows the plugin a stranded pod only once, and leaves such a pod hanging itself.
+            [Some(v), None]
+                if self.processes.is_empty()
+                    && self
+                        .checker
+                        .deleted_at
+                        .get(&v.uid)
+                        .is_some_and(|at| *at <= self.checker.plugin_started && v.deleted_at.is_some()) =>
+            {
+                None
             }
             [Some(pod), None] | [None, Some(pod)] => Some(format!("{} hangs", describe(pod))),
             [None, None] => None,

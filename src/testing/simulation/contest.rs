@@ -68,12 +68,16 @@ impl World {
 }
 
 /// A contested condition that has not come to rest where it should.
-pub fn unsettled(v: &Pod, h: &Pod) -> Option<&'static str> {
+pub fn unsettled(v: &Pod, h: &Pod, was_beside_stock: bool) -> Option<&'static str> {
     CONTESTED.into_iter().find(|type_| {
         let [on_virtual, on_host] = [v, h].map(|pod| pod.status.find(type_));
         let is_the_hosts = h.records.was_ever_changed_by(type_, HOST);
         if is_the_hosts && *type_ != CONTESTED_GATE {
+            // Beside a stock replica the host's value also goes into a tenant's own entry, as it does on stock.
+            let is_tenants =
+                ["tenant", HOST, "vcluster"].iter().any(|pose| v.records.was_ever_changed_by(type_, pose));
             on_virtual == on_host
+                && !(was_beside_stock && (is_tenants || v.records.have_lost_track_of(type_)))
         } else {
             on_virtual != on_host && !h.records.have_lost_track_of(type_)
         }

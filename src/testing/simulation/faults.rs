@@ -1,5 +1,7 @@
 //! What goes wrong, and when.
 
+use fastrand::Rng;
+
 use super::{
     actors::{Act, SLOTS},
     model::Server,
@@ -16,6 +18,8 @@ use crate::{
 const RESTORE_TAKES: Time = 30_000;
 /// Less than the time by which a watch may be overdue.
 const LONGEST_LAG: Time = 2000;
+/// A silent watch, or a Lease that runs out and a relist.
+const DAEMONS_RECOVER_IN: Time = 30_000;
 const NEVER: Time = 3_600_000;
 
 /// Whom a fault strikes.
@@ -55,13 +59,13 @@ pub enum Fault {
     /// The host's API server is away for so long, and vcluster's cache for longer.
     HostOutage(Time, Time),
     CacheLag(Side, Time),
-    /// With its API and the fallbacks. A pause also deletes the host pods.
+    /// With its API and the plugin. A pause also deletes the host pods.
     VclusterDown {
         lasts: Time,
         pause: bool,
     },
     PluginKilled(Time),
-    PluginCutOff(Side, Time),
+    PluginLink(Side, Trouble, Time),
     Compact(Side),
     BackUp(Side, Time),
     Restore(Side, Backup),
@@ -76,7 +80,7 @@ impl std::fmt::Debug for Backup {
     }
 }
 
-/// The path from one replica to one server.
+/// The path from one daemon, or the plugin, to one server.
 #[derive(Default)]
 pub struct Link {
     troubles: Vec<(Trouble, Time)>,
@@ -96,10 +100,8 @@ pub struct Fate {
 
 pub fn plan(world: &mut World) {
     let mut rng = world.rng.fork();
-    // A final status can be lost with the replicas' memory or the host's history, so some worlds keep both.
-    let (only_webhooks, forgetful) = (rng.u8(..12) == 0, rng.bool());
-    world.checker.expects_final_statuses = only_webhooks || !forgetful;
-    world.checker.expects_promptness = only_webhooks;
+    let only_webhooks = rng.u8(..12) == 0;
+    world.checker.only_first_pod_fails = only_webhooks;
     let mut at = 0;
     for _ in 0..rng.u8(2..=7) {
         // Faults come in clusters, since it is their overlaps that are hard.
@@ -107,18 +109,23 @@ pub fn plan(world: &mut World) {
             .min(BUSY_UNTIL);
         let target = rng.choice([Target::Leader, Target::Standby, Target::All]).unwrap();
         let (side, lasts) = (rng.choice(Side::BOTH).unwrap(), rng.u64(500..14_000));
-        let link = |trouble| Fault::Link(target, side, trouble, lasts);
-        let fault = match rng.u8(..if forgetful { 25 } else { 16 }) {
-            _ if only_webhooks => Fault::Link(Target::All, side, Trouble::Webhook(0), lasts),
-            0 => link(Trouble::Lag),
-            1 | 2 => link(Trouble::Refusals(
+        let trouble = match rng.u8(..7) {
+            0 => Trouble::Lag,
+            1 | 2 => Trouble::Refusals(
                 rng.choice([403, 429, 429, 500, 503]).unwrap(),
                 rng.choice([2, 5, 10]).unwrap(),
-            )),
-            3 => link(Trouble::LostReplies),
-            4 => link(Trouble::Partition),
-            5 => link(Trouble::SlowWrites),
-            6 => link(Trouble::Webhook(rng.usize(..SLOTS))),
+            ),
+            3 => Trouble::LostReplies,
+            4 => Trouble::Partition,
+            5 => Trouble::SlowWrites,
+            _ => Trouble::Webhook(rng.usize(..SLOTS)),
+        };
+        let fault = match rng.u8(..27) {
+            _ if only_webhooks => {
+                world.after(at, Step::Fault(Fault::PluginLink(side, Trouble::Webhook(0), lasts)));
+                Fault::Link(Target::All, side, Trouble::Webhook(0), lasts)
+            }
+            0..=6 => Fault::Link(target, side, trouble, lasts),
             7 | 8 => Fault::Silence(target, side),
             9 => Fault::Cut(target, side),
             10 => Fault::Pause(target, 2 * lasts),
@@ -129,10 +136,10 @@ pub fn plan(world: &mut World) {
             12 => Fault::HostOutage(lasts / 2, rng.u64(..20_000)),
             13 => Fault::CacheLag(rng.choice([side, Side::Host]).unwrap(), lasts),
             14 => Fault::PluginKilled(lasts / 2),
-            15 => Fault::PluginCutOff(side, lasts / 2),
+            15 | 25 | 26 => Fault::PluginLink(side, trouble, lasts / 2),
             16 | 17 => Fault::Crash(target, lasts),
-            18 | 19 if world.has_fallback() => Fault::ScaleDown { lasts: 2 * lasts, uninstall: rng.bool() },
-            18..=20 => Fault::Sigterm(rng.choice([Target::Leader, target]).unwrap()),
+            18 | 19 => Fault::ScaleDown { lasts: 2 * lasts, uninstall: rng.bool() },
+            20 => Fault::Sigterm(rng.choice([Target::Leader, target]).unwrap()),
             21 | 22 => Fault::VclusterDown { lasts, pause: rng.bool() },
             23 => Fault::Compact(side),
             _ => Fault::BackUp(side, lasts),
@@ -144,7 +151,7 @@ pub fn plan(world: &mut World) {
 fn watches(side: Side) -> &'static [WatchId] {
     match side {
         Side::Virtual => &[WatchId::Pods(PodWatch::Virtual)],
-        Side::Host => &[WatchId::Pods(PodWatch::Host(0)), WatchId::ControlPlane, WatchId::Lease],
+        Side::Host => &[WatchId::Pods(PodWatch::Host(0)), WatchId::ControlPlane],
     }
 }
 
@@ -174,6 +181,19 @@ impl World {
     pub fn cause(&mut self, fault: Fault) {
         self.log(|| format!("FAULT {fault:?}"));
         let now = self.now;
+        let lasts = match fault {
+            Fault::Link(.., lasts) | Fault::Pause(_, lasts) | Fault::Crash(_, lasts) => Some(lasts),
+            Fault::ScaleDown { lasts, .. }
+            | Fault::VclusterDown { lasts, .. }
+            | Fault::HostOutage(lasts, _) => Some(lasts),
+            Fault::Restore(..) => Some(RESTORE_TAKES),
+            Fault::Silence(..) | Fault::Cut(..) | Fault::Sigterm(_) | Fault::Compact(_) => Some(0),
+            _ => None,
+        };
+        if let Some(lasts) = lasts {
+            self.checker.daemons_hindered_until =
+                self.checker.daemons_hindered_until.max(now + lasts + DAEMONS_RECOVER_IN);
+        }
         match fault {
             Fault::Link(target, side, trouble, lasts) => {
                 self.lasts_for(lasts + if trouble == Trouble::SlowWrites { 30_000 } else { 0 });
@@ -224,12 +244,9 @@ impl World {
                 self.lasts_for(lasts + 7000);
                 self.scaled_down_until = now + lasts;
                 for slot in 0..self.processes.len() {
-                    let process = &mut self.processes[slot];
-                    if !process.is_fallback {
-                        let no_rights = (Trouble::Refusals(403, 10), now + lasts);
-                        process.links[Side::Host].troubles.extend(uninstall.then_some(no_rights));
-                        self.after(300, Step::Deliver(self.processes[slot].id, Box::new(Input::Stop), None));
-                    }
+                    let no_rights = (Trouble::Refusals(403, 10), now + lasts);
+                    self.processes[slot].links[Side::Host].troubles.extend(uninstall.then_some(no_rights));
+                    self.after(300, Step::Deliver(self.processes[slot].id, Box::new(Input::Stop), None));
                 }
             }
             Fault::HostOutage(..) if !self.is_up(Side::Host) => {}
@@ -242,21 +259,16 @@ impl World {
             Fault::VclusterDown { lasts, pause } => {
                 self.take_down(Side::Virtual, lasts);
                 let controllers_start_in = lasts + self.rng.u64(..8000);
-                self.restart_vcluster(controllers_start_in);
-                for slot in 0..self.processes.len() {
-                    if self.processes[slot].is_fallback {
-                        self.kill(slot);
-                        self.after(lasts, Step::Start(slot));
-                    }
-                }
+                self.restart_vcluster(lasts, controllers_start_in);
                 if pause && self.is_up(Side::Host) {
                     self.delete_host_pods();
                 }
             }
             Fault::PluginKilled(lasts) => self.replace_plugin(lasts),
-            Fault::PluginCutOff(side, lasts) => {
-                self.lasts_for(lasts);
-                self.vcluster.plugin_cut_off_until[side] = now + lasts;
+            Fault::PluginLink(side, trouble, lasts) => {
+                self.lasts_for(lasts + if trouble == Trouble::SlowWrites { 30_000 } else { 0 });
+                self.plugin.links[side].troubles.push((trouble, now + lasts));
+                self.inform_plugin();
             }
             Fault::Compact(side) => {
                 self.servers[side].compact();
@@ -275,6 +287,7 @@ impl World {
                 self.after(RESTORE_TAKES - 1, Step::Fault(Fault::Restored(side, backup)));
             }
             Fault::Restored(side, Backup(server)) => {
+                self.mark_pods_as_restored();
                 self.servers[side] = *server;
                 self.restored(side);
             }
@@ -285,20 +298,27 @@ impl World {
         self.down_until[side] = self.now + lasts;
         self.lasts_for(lasts);
         self.cut(Target::All, side);
+        self.hinder_plugin(None, lasts);
+        self.inform_plugin();
     }
 
     fn unaware(&mut self, slot: usize, lasts: Time) {
         let until = &mut self.processes[slot].unaware_until;
         *until = (self.now + lasts).max(*until);
     }
+}
+
+impl Link {
+    pub fn is_partitioned(&self, now: Time) -> bool {
+        self.troubles.iter().any(|(trouble, until)| *trouble == Trouble::Partition && now < *until)
+    }
 
     /// `written` names the pod, if the request is a write.
-    pub fn fate(&mut self, slot: usize, side: Side, written: Option<&str>) -> Fate {
-        let (rng, link) = (&mut self.rng, &mut self.processes[slot].links[side]);
+    pub fn fate(&mut self, written: Option<&str>, now: Time, rng: &mut Rng) -> Fate {
         let mut fate =
             Fate { there: rng.u64(1..8), back: rng.u64(1..8), pace: 0, failure: None, reaches_server: true };
-        link.troubles.retain(|(_, until)| self.now < *until);
-        for (trouble, _) in &link.troubles {
+        self.troubles.retain(|(_, until)| now < *until);
+        for (trouble, _) in &self.troubles {
             let refusal = match *trouble {
                 Trouble::Refusals(code, of_ten) if rng.u8(..10) < of_ten => status(code, false),
                 Trouble::Webhook(pod) if written == Some(super::actors::NAMES[pod]) => status(429, true),
@@ -320,9 +340,9 @@ impl World {
             };
             (fate.failure, fate.reaches_server) = (Some(refusal), false);
         }
-        if let Some(left) = link.silent_connections.checked_sub(1) {
+        if let Some(left) = self.silent_connections.checked_sub(1) {
             // A timeout has all connections replaced.
-            link.silent_connections = if rng.bool() { left } else { 0 };
+            self.silent_connections = if rng.bool() { left } else { 0 };
             (fate.there, fate.reaches_server) = (NEVER, false);
         }
         fate

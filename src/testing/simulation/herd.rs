@@ -114,7 +114,7 @@ fn run(seed: u64, watcher: fn(Rng) -> Watcher, pods_each: usize, outage: Outage)
 
 /// Ours, and for comparison watchers that only back off, as that of the virtual cluster does.
 fn compare(seed: u64, pods_each: usize, outage: Outage) -> [Load; 2] {
-    let watchers: [fn(Rng) -> Watcher; 2] = [|rng| Watcher::of_host_pods(rng, None), Watcher::new];
+    let watchers: [fn(Rng) -> Watcher; 2] = [Watcher::of_host_pods, Watcher::new];
     let loads = watchers.map(|watcher| run(seed, watcher, pods_each, outage));
     println!("{outage:?}, {pods_each} pods each, seed {seed}: {loads:.1?}");
     loads

@@ -1,8 +1,8 @@
-//! The real replicas against modelled API servers, in a world that a seed fixes. See docs/contributing/testing.md.
+//! The real daemons and the real plugin against modelled API servers, in a world that a seed fixes. See docs/contributing/testing.md.
 //!
 //! ```text
-//! actors, workloads ─▶ servers ◀─▶ network (faults) ◀─▶ replicas
-//! vcluster, hooks ◀────▶ │ └──────────▶ checker ◀──────────┘
+//! actors, workloads ─▶ servers ◀─▶ network (faults) ◀─▶ daemons
+//! vcluster ◀─▶ plugin ◀──▶ │ └─────────▶ checker ◀─────────┘
 //! ```
 
 mod actors;
@@ -15,6 +15,10 @@ mod leases;
 #[path = "../../../tests/model/mod.rs"]
 mod model;
 mod network;
+mod plugin;
+mod plugin_watches;
+mod replies;
+mod two_writers;
 mod vcluster;
 mod workloads;
 mod world;

@@ -4,15 +4,16 @@ use std::{rc::Rc, time::Duration};
 
 use super::{
     actors::is_control_plane,
-    checker::Verdict,
+    checker::{Verdict, Writer},
     model::{Pod, Refusal, Stored},
     world::{ProcessId, Step, Time, World},
 };
 use crate::{
     controller::{Effect, Input, WatchId},
-    leadership::{LeaseRequest, PROBE_TIMEOUT, PluginInfo},
+    leadership::{LeaseRequest, PROBE_TIMEOUT},
     sync::{
         ApiError, Failure, Verb,
+        engine::PluginInfo,
         plan::Patch,
         pod::{self, FIELD_MANAGER, Side},
         watch::{self, Frame},
@@ -53,7 +54,6 @@ pub struct Connection {
     last_delivery: Time,
     /// What a watch has been sent, and when the server ends it.
     watching: Option<(u64, Time)>,
-    last_lease: u64,
 }
 
 pub fn error(side: Side, verb: Verb, failure: Failure) -> ApiError {
@@ -81,7 +81,6 @@ fn selects(watch: WatchId, pod: &Pod) -> bool {
     match watch {
         WatchId::Pods(_) => !is_control_plane(pod),
         WatchId::ControlPlane => is_control_plane(pod),
-        WatchId::Lease => false,
     }
 }
 
@@ -99,7 +98,6 @@ fn failed(effect: Effect, side: Side, failure: Failure) -> Input {
             error => Input::Probed(probe, Err(error)),
         },
         Effect::Lease(_) => Input::Lease(Err(error(side, Verb::Update, failure))),
-        Effect::ReadHolderPod(holder) => Input::HolderPodRead(holder, Err(error(side, Verb::Get, failure))),
         Effect::ReadScale => Input::ScaleRead(None),
         _ => unreachable!("the simulated pods have no claims"),
     }
@@ -121,7 +119,7 @@ impl World {
             Effect::Write(write) => Some(write.key.name.as_str()),
             _ => None,
         };
-        let fate = self.fate(from.0, side, written);
+        let fate = self.processes[from.0].links[side].fate(written, self.now, &mut self.rng);
         let sent = self.now;
         let (failure, delay, acts) = match fate.failure {
             _ if fate.there + fate.back > deadline => (Failure::TimedOut, deadline, fate.reaches_server),
@@ -142,7 +140,7 @@ impl World {
         if let Some(what) = unanswered.filter(|_| acts) {
             self.after(fate.there, Step::Arrive(Box::new(Request { from, side, sent, what })));
         }
-        if !matches!(effect, Effect::Lease(_) | Effect::ReadHolderPod(_)) {
+        if !matches!(effect, Effect::Lease(_)) {
             self.log(|| {
                 format!(
                     "r{}'s request to {side} will fail: {}",
@@ -167,7 +165,7 @@ impl World {
             What::Answered(effect, back) => (self.answer(from.0, side, effect)?, back),
             _ if is_down => return Ok(()),
             What::UnansweredWrite { pod, patch } => {
-                return self.patch(Some(from.0), side, &pod, &patch).map(drop);
+                return self.patch(Writer::Daemon(from.0), side, &pod, &patch).map(drop);
             }
             What::UnansweredLease(request) => {
                 return self.answer(from.0, side, Effect::Lease(request)).map(drop);
@@ -181,7 +179,7 @@ impl World {
         let server = &mut self.servers[side];
         Ok(match effect {
             Effect::Write(write) => {
-                match self.patch(Some(slot), side, &write.target().id.name, &write.patch())? {
+                match self.patch(Writer::Daemon(slot), side, &write.target().id.name, &write.patch())? {
                     Ok(stored) => Input::Written(write, Ok(decode(&stored))),
                     Err(refusal) => failed(Effect::Write(write), side, refused(refusal)),
                 }
@@ -204,12 +202,12 @@ impl World {
             Effect::Probe(_) if !self.actors.plugin_answers => failed(effect, side, status(404, false)),
             Effect::Probe(probe) => Input::Probed(
                 probe,
-                Ok(Some(PluginInfo { fallback: self.has_fallback(), ..PluginInfo::default() })),
+                Ok(Some(PluginInfo {
+                    writes_in_step: true,
+                    fallback: self.plugin.has_fallback,
+                    virtual_scheduler: false,
+                })),
             ),
-            Effect::ReadHolderPod(holder) => {
-                let pod = self.pod_of(&holder);
-                Input::HolderPodRead(holder, Ok(pod))
-            }
             Effect::ReadScale => Input::ScaleRead(Some(1)),
             Effect::Lease(request) => Input::Lease(
                 self.request_lease(request).map_err(|refusal| error(side, Verb::Update, refused(refusal))),
@@ -218,15 +216,13 @@ impl World {
         })
     }
 
-    /// By the replica in that slot, or else by the plugin.
     pub fn patch(
         &mut self,
-        slot: Option<usize>,
+        writer: Writer,
         side: Side,
         name: &str,
         patch: &Patch,
     ) -> Result<Result<Rc<Stored>, Refusal>, String> {
-        let writer = || slot.map_or("the plugin".to_owned(), |slot| format!("r{slot}"));
         let before = self.servers[side].get(name).cloned();
         let result = match patch.verb {
             Verb::Apply => self.servers[side].apply_status(name, FIELD_MANAGER, &patch.body),
@@ -234,14 +230,14 @@ impl World {
         };
         match (&result, before) {
             (Ok(after), Some(before)) => {
-                self.log(|| format!("{} writes {side} {}", writer(), super::actors::describe(&after.pod)));
-                self.check_write(side, &before.pod, &after.pod)?;
+                self.log(|| format!("{writer:?} writes {side} {}", super::actors::describe(&after.pod)));
+                self.check_write(writer, side, &before.pod, &after.pod)?;
                 self.changed(side, name);
             }
             (result, _) => {
                 self.checker.counts.note("conflicts");
                 self.log(|| {
-                    format!("{}'s write to {side} {name} is refused: {:?}", writer(), result.as_ref().err())
+                    format!("{writer:?}'s write to {side} {name} is refused: {:?}", result.as_ref().err())
                 });
             }
         }
@@ -251,7 +247,7 @@ impl World {
     fn connect(&mut self, from: ProcessId, watch: WatchId, request: watch::Request) -> Verdict {
         let (side, number, sent) = (watch.side(), self.steps, self.now);
         let (header_limit, silence_limit) = request.timeouts();
-        let fate = self.fate(from.0, side, None);
+        let fate = self.processes[from.0].links[side].fate(None, self.now, &mut self.rng);
         let connection = Connection {
             number,
             silence_limit: silence_limit.as_millis() as Time,
@@ -261,7 +257,6 @@ impl World {
             last_sent: 0,
             last_delivery: sent,
             watching: None,
-            last_lease: 0,
         };
         self.log(|| format!("r{} asks {watch:?} for {request:?}", from.0));
         self.processes[from.0].connections.insert(watch, connection);
@@ -309,9 +304,6 @@ impl World {
                 match server.list(|pod| selects(watch, pod), PAGE_SIZE.min(limit as usize), &token) {
                     Ok(page) => {
                         self.push(slot, watch, Frame::Opened);
-                        if let (WatchId::Lease, Some(lease)) = (watch, self.lease_after(0)) {
-                            self.push(slot, watch, lease);
-                        }
                         page.items
                             .iter()
                             .for_each(|item| self.push(slot, watch, Frame::Object(item.json.clone())));
@@ -323,8 +315,7 @@ impl World {
             }
             watch::Request::Watch { from: version, seconds } => {
                 let expired = server.changes_after(version).err();
-                (connection.watching, connection.last_lease) =
-                    (Some((version, now + seconds * 1000)), version);
+                connection.watching = Some((version, now + seconds * 1000));
                 self.push(slot, watch, Frame::Opened);
                 if let Some(refusal) = expired {
                     self.checker.counts.note("expired watches");
@@ -353,11 +344,6 @@ impl World {
                 frames.push((open.last_sent - self.now, frame(stored.json.clone())));
             }
             *version = stored.pod.version;
-        }
-        if watch == WatchId::Lease {
-            // Of a backlog, only the last version is sent.
-            let sent = std::mem::replace(&mut open.last_lease, self.servers[Side::Host].revision);
-            frames.extend(self.lease_after(sent).map(|lease| (0, lease)));
         }
         frames.into_iter().for_each(|(delay, frame)| self.push_after(slot, watch, frame, delay));
     }

@@ -1,35 +1,30 @@
-//! vcluster's pod syncer: its own caches, which lag, its rules for creating, binding and deleting,
-//! and the plugin's real hooks in between.
+//! vcluster's pod syncer: its own caches, which lag, its rules for creating, binding, updating and deleting,
+//! and the plugin's real hooks in between. It acts on the pods as the hooks' replies leave them.
 
-use std::{cell::RefCell, rc::Rc};
-
-use bytes::Bytes;
-use futures::FutureExt;
+use std::rc::Rc;
 
 use super::{
-    actors::{GATE, HOST_GATE, NAMES, SLOTS, pending},
-    checker::Verdict,
+    actors::{GATE, HOST_GATE, NAMES, SLOTS, describe, pending},
+    checker::{Verdict, require},
     model::{Pod, Stored},
-    network::{error, refused, unreachable},
+    plugin::HookResult,
+    replies::decode_over,
     world::{Step, Time, World},
 };
 use crate::{
-    plugin::{
-        hooks::Hooks,
-        servers::{ServerError, Servers},
-    },
+    plugin::{memory::PodVersion, object::ReplyForm},
     sync::{
-        Verb,
-        plan::Patch,
-        pod::{PerSide, PodId, Side},
+        plan::Pair,
+        pod::{PerSide, RawObject, Side},
     },
 };
 
 pub const GRACE: i64 = 30;
 /// The longest that a change normally takes to reach a cache.
-const USUAL_LAG: Time = 400;
+pub const USUAL_LAG: Time = 400;
 /// vcluster's backoff goes on doubling, which would only make the seeds longer.
 const LONGEST_BACKOFF: Time = 5000;
+pub const ROUND: Time = 60_000;
 
 pub enum Event {
     /// A cache gets a pod as it was, unless it has relisted since.
@@ -43,7 +38,17 @@ pub enum Event {
     Reconcile(usize),
     /// After so many failures in a row.
     Retry(usize, u32),
-    DeliverFinalStatuses,
+    /// vcluster reads both halves of every pod that it remembers.
+    Round,
+}
+
+/// How a reconcile goes on once a hook has returned. Each has the pod's slot.
+pub enum AfterHook {
+    Sync(usize, Box<[Pod; 2]>),
+    /// With the grace period, and whether the start time is the only reason.
+    Delete(usize, Box<Pod>, i64, bool),
+    /// With the host pod whose annotation is being copied.
+    Update(usize, Box<[Pod; 2]>),
 }
 
 #[derive(Default)]
@@ -59,63 +64,16 @@ struct Cache {
 #[derive(Default)]
 pub struct Vcluster {
     caches: PerSide<Cache>,
-    /// vcluster has read a host pod of that name, and not deleted the virtual pod since.
-    had_host: [bool; SLOTS],
+    /// The annotation of the last host pod of that name that vcluster reconciled. It stays until a deletion by vcluster
+    /// itself succeeds, or a round finds both pods gone.
+    old_host_pod: [Option<u64>; SLOTS],
     is_queued: [bool; SLOTS],
+    /// A reconcile waits for a hook.
+    is_busy: [bool; SLOTS],
     failures: [u32; SLOTS],
     /// vcluster's controllers start after its API does.
     starts_at: Time,
-    hooks: Rc<Hooks>,
-    plugin_down_until: Time,
-    /// Until when the plugin's own requests fail.
-    pub plugin_cut_off_until: PerSide<Time>,
 }
-
-/// The servers as the hooks reach them. A request takes no time.
-struct Direct<'a> {
-    world: RefCell<&'a mut World>,
-    verdict: RefCell<Verdict>,
-}
-
-impl Direct<'_> {
-    fn reach(&self, side: Side) -> Result<(), ServerError> {
-        let mut world = self.world.borrow_mut();
-        if world.is_up(side) && world.now >= world.vcluster.plugin_cut_off_until[side] {
-            return Ok(());
-        }
-        world.checker.plugin_was_cut_off = true;
-        Err(error(side, Verb::Get, unreachable()).into())
-    }
-}
-
-impl Servers for Direct<'_> {
-    async fn get_pod(&self, side: Side, pod: &PodId) -> Result<Option<Bytes>, ServerError> {
-        self.reach(side)?;
-        Ok(self.world.borrow().servers[side].get(&pod.name).map(|stored| stored.json.clone()))
-    }
-
-    async fn patch_virtual_status(&self, pod: &PodId, patch: Patch) -> Result<(), ServerError> {
-        self.reach(Side::Virtual)?;
-        let mut world = self.world.borrow_mut();
-        world.checker.counts.note("final statuses from the plugin");
-        match world.patch(None, Side::Virtual, &pod.name, &patch) {
-            Ok(reply) => reply
-                .map(drop)
-                .map_err(|refusal| error(Side::Virtual, Verb::JsonPatch, refused(refusal)).into()),
-            Err(broken) => {
-                *self.verdict.borrow_mut() = Err(broken);
-                Ok(())
-            }
-        }
-    }
-
-    fn host_pod_names(&self, virtual_pod: &PodId) -> Vec<PodId> {
-        vec![virtual_pod.clone()]
-    }
-}
-
-/// Whether a reconcile got through. If not, it is tried again.
-type Done = Result<bool, String>;
 
 impl World {
     pub fn inform_vcluster(&mut self, side: Side, slot: usize) {
@@ -129,27 +87,22 @@ impl World {
     pub fn freeze_cache(&mut self, side: Side, lasts: Time) {
         let cache = &mut self.vcluster.caches[side];
         cache.frozen_until = cache.frozen_until.max(self.now + lasts);
+        self.hinder_plugin(None, lasts);
         self.lasts_for(lasts);
         self.after(lasts, Step::Vcluster(Event::Relist(side)));
     }
 
-    /// vcluster's controllers start anew after `delay`, with fresh caches and a fresh plugin.
-    pub fn restart_vcluster(&mut self, delay: Time) {
+    /// vcluster starts anew after `away`, with a fresh plugin. Its controllers start after `delay`, with fresh caches.
+    pub fn restart_vcluster(&mut self, away: Time, delay: Time) {
         let vcluster = &mut self.vcluster;
-        (vcluster.had_host, vcluster.starts_at) = ([false; SLOTS], vcluster.starts_at.max(self.now + delay));
-        self.replace_plugin(0);
+        (vcluster.old_host_pod, vcluster.starts_at) =
+            ([None; SLOTS], vcluster.starts_at.max(self.now + delay));
+        self.replace_plugin(away);
         for side in Side::BOTH {
             self.vcluster.caches[side].pods = Default::default();
             self.vcluster.caches[side].frozen_until = 0;
             self.freeze_cache(side, self.vcluster.starts_at - self.now);
         }
-    }
-
-    pub fn replace_plugin(&mut self, takes: Time) {
-        self.vcluster.hooks = Rc::new(Hooks::new(true));
-        self.vcluster.plugin_down_until = self.now + takes;
-        self.checker.read_finished.clear();
-        self.lasts_for(takes);
     }
 
     pub fn run_vcluster(&mut self, event: Event) -> Verdict {
@@ -170,27 +123,19 @@ impl World {
                 self.list_into_cache(side);
                 (0..SLOTS).for_each(|slot| self.enqueue(slot));
             }
+            Event::Reconcile(slot) if self.vcluster.is_busy[slot] => {}
             Event::Reconcile(slot) => {
-                self.vcluster.is_queued[slot] = false;
-                let earlier = self.vcluster.failures[slot];
-                self.vcluster.failures[slot] = 0;
-                if !self.reconcile(slot)? {
-                    self.vcluster.failures[slot] = earlier + 1;
-                    let backoff = (100 << earlier.min(10)).min(LONGEST_BACKOFF);
-                    self.after(backoff, Step::Vcluster(Event::Retry(slot, earlier + 1)));
-                }
+                (self.vcluster.is_queued[slot], self.vcluster.is_busy[slot]) = (false, true);
+                self.reconcile(slot)?;
             }
             Event::Retry(slot, failures) if failures == self.vcluster.failures[slot] => self.enqueue(slot),
             Event::Retry(..) => {}
-            Event::DeliverFinalStatuses => {
-                let (now, mut rng) = (self.instant(), self.rng.fork());
-                self.through_plugin(async |hooks, servers| {
-                    hooks.final_statuses.deliver_due(servers, now, &mut rng).await
-                })?;
-                self.await_final_statuses();
+            Event::Round => {
+                self.after(ROUND, Step::Vcluster(Event::Round));
+                self.round()?;
             }
         }
-        Ok(())
+        self.take_due_turns()
     }
 
     fn list_into_cache(&mut self, side: Side) {
@@ -213,95 +158,180 @@ impl World {
         }
     }
 
-    fn await_final_statuses(&mut self) {
-        if let Some(due) = self.vcluster.hooks.final_statuses.next_due() {
-            let delay = due.saturating_duration_since(self.instant()).as_millis() as Time;
-            self.after(delay + 1, Step::Vcluster(Event::DeliverFinalStatuses));
+    /// Ends a reconcile. One that did not get through is tried again.
+    fn done(&mut self, slot: usize, got_through: bool) -> Verdict {
+        let vcluster = &mut self.vcluster;
+        let earlier = vcluster.failures[slot];
+        (vcluster.is_busy[slot], vcluster.failures[slot]) =
+            (false, if got_through { 0 } else { earlier + 1 });
+        if std::mem::take(&mut vcluster.is_queued[slot]) {
+            self.enqueue(slot);
         }
+        if !got_through {
+            let backoff = (100 << earlier.min(10)).min(LONGEST_BACKOFF);
+            self.hinder_plugin(Some(slot), backoff);
+            self.after(backoff, Step::Vcluster(Event::Retry(slot, earlier + 1)));
+        }
+        Ok(())
     }
 
-    fn through_plugin<T>(&mut self, call: impl AsyncFnOnce(&Hooks, &Direct) -> T) -> Result<T, String> {
-        let hooks = self.vcluster.hooks.clone();
-        let servers = Direct { world: RefCell::new(self), verdict: RefCell::new(Ok(())) };
-        let mut call = std::pin::pin!(call(&hooks, &servers));
-        // A set of concurrent futures may yield although all of them are ready.
-        let outcome = std::iter::repeat_with(|| call.as_mut().now_or_never()).flatten().next().unwrap();
-        servers.verdict.replace(Ok(())).map(|()| outcome)
+    /// vcluster copies only what has changed since it first read the host pod.
+    pub fn never_copies_annotation(&self, h: &Pod) -> bool {
+        let slot = NAMES.iter().position(|name| *name == h.name).unwrap();
+        self.vcluster.old_host_pod[slot].is_none_or(|first| first == h.note)
     }
 
-    fn reconcile(&mut self, slot: usize) -> Done {
-        let Vcluster { caches, starts_at, plugin_down_until, hooks, .. } = &self.vcluster;
-        if Side::BOTH.into_iter().any(|side| caches[side].listed_at < *starts_at) {
-            return Ok(true);
-        }
-        if self.now < *plugin_down_until {
-            return Ok(false);
-        }
-        let [v, h] = Side::BOTH.map(|side| caches[side].pods[slot].clone());
-        let due = hooks.final_statuses.next_due();
-        for (side, pod) in [(Side::Virtual, &v), (Side::Host, &h)] {
-            if let Some(pod) = pod {
-                hooks.read(side, str::from_utf8(&pod.json).unwrap(), self.instant());
-            }
-        }
-        if hooks.final_statuses.next_due() != due {
-            self.await_final_statuses();
-        }
-
-        match (v, h) {
-            (None, None) => {
-                self.vcluster.had_host[slot] = false;
-                Ok(true)
-            }
-            (Some(v), Some(h)) if h.pod.runs.as_ref().is_some_and(|(_, uid)| *uid == v.pod.uid) => {
-                self.sync(slot, &v, &h.pod)
-            }
-            (_, Some(h)) => Ok(self.delete_host_pod(slot, &h.pod, GRACE)),
-            (Some(v), None) => self.sync_to_host(slot, &v),
-        }
+    fn controllers_run(&self) -> bool {
+        Side::BOTH.into_iter().all(|side| self.vcluster.caches[side].listed_at >= self.vcluster.starts_at)
     }
 
-    fn sync(&mut self, slot: usize, stored: &Stored, h: &Pod) -> Done {
-        let v = &stored.pod;
-        self.vcluster.had_host[slot] |= h.deleted_at.is_none();
-        if h.deleted_at.is_none() && h.status.is_finished() {
-            self.vcluster_read_final_status(slot, &v.uid);
+    /// Returns the pod as vcluster then holds it, and what the hook has to write before it returns.
+    fn read(&mut self, side: Side, slot: usize) -> Option<(Pod, Option<Pair>)> {
+        let (stored, hooks) = (self.vcluster.caches[side].pods[slot].as_ref()?, self.plugin.hooks.as_ref()?);
+        let json = str::from_utf8(&stored.json).unwrap();
+        if side == Side::Virtual {
+            hooks.read_virtual(PodVersion::of(side, &RawObject::new(&stored.json).unwrap()).unwrap(), json);
+            return Some((decode_over(&stored.pod, None), None));
         }
-        match (v.deleted_at, h.deleted_at) {
-            (None, Some(_)) => self.delete_virtual_pod(slot, stored, GRACE),
-            (Some(_), Some(_)) if v.grace != h.grace => self.delete_virtual_pod(slot, stored, h.grace),
-            (Some(_), None) => Ok(self.delete_host_pod(slot, h, v.grace)),
-            (None, None) if !v.bound => {
-                if !self.is_up(Side::Virtual) {
-                    return Ok(false);
+        let outcome = hooks.read_host(json, ReplyForm::for_object(json, true), self.clock()).unwrap();
+        Some((decode_over(&stored.pod, outcome.reply.as_deref()), outcome.in_step))
+    }
+
+    fn write_in_step(&mut self, pair: Pair, after: Option<AfterHook>) -> Verdict {
+        self.checker.counts.note("writes inside a read");
+        self.start_task(after, async |hooks, line| {
+            hooks.writer.in_step(pair, line).await;
+            Ok(None)
+        })
+    }
+
+    fn round(&mut self) -> Verdict {
+        let remembered: Vec<_> =
+            (0..SLOTS).filter(|slot| self.vcluster.old_host_pod[*slot].is_some()).collect();
+        for side in [Side::Host, Side::Virtual] {
+            for &slot in &remembered {
+                if let Some((_, Some(pair))) = self.read(side, slot) {
+                    self.write_in_step(pair, None)?;
                 }
-                if let Some(v) = self.current(Side::Virtual, v).filter(|v| !v.bound && v.deleted_at.is_none())
-                {
+                if Side::BOTH.into_iter().all(|side| self.vcluster.caches[side].pods[slot].is_none()) {
+                    self.vcluster.old_host_pod[slot] = None;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn reconcile(&mut self, slot: usize) -> Verdict {
+        if !self.controllers_run() || self.plugin.hooks.is_none() {
+            return self.done(slot, !self.controllers_run());
+        }
+        let [v, h] = Side::BOTH.map(|side| self.read(side, slot));
+        let (v, (h, in_step)) = (v.map(|(v, _)| v), h.unzip());
+        if let Some(h) = h.as_ref().filter(|h| h.deleted_at.is_none()) {
+            self.vcluster.old_host_pod[slot].get_or_insert(h.note);
+        }
+        match (v, h, in_step.flatten()) {
+            (Some(v), Some(h), in_step) if h.runs.as_ref().is_some_and(|(_, uid)| *uid == v.uid) => {
+                let stored = self.vcluster.caches[Side::Host].pods[slot].clone().unwrap();
+                self.vcluster_read(slot, &v, &stored.pod);
+                match in_step {
+                    Some(pair) => self.write_in_step(pair, Some(AfterHook::Sync(slot, Box::new([v, h])))),
+                    None => self.sync(slot, v, h),
+                }
+            }
+            (_, Some(h), in_step) => {
+                in_step.map_or(Ok(()), |pair| self.write_in_step(pair, None))?;
+                self.delete_host_pod(slot, &h, GRACE)
+            }
+            (Some(v), None, _) => self.sync_to_host(slot, v),
+            (None, None, _) => self.done(slot, true),
+        }
+    }
+
+    pub fn hook_failed(&mut self, after: &AfterHook) {
+        let (AfterHook::Sync(slot, _) | AfterHook::Delete(slot, ..) | AfterHook::Update(slot, _)) = after;
+        self.done(*slot, false).unwrap();
+    }
+
+    pub fn hook_returned(&mut self, after: AfterHook, result: HookResult) -> Verdict {
+        let Ok(reply) = result else {
+            self.hook_failed(&after);
+            return Ok(());
+        };
+        match after {
+            AfterHook::Sync(slot, pods) => {
+                let [v, h] = *pods;
+                self.sync(slot, v, h)
+            }
+            AfterHook::Delete(slot, ..) | AfterHook::Update(slot, _) if !self.is_up(Side::Virtual) => {
+                self.done(slot, false)
+            }
+            AfterHook::Delete(slot, v, grace, is_for_the_start_time) => {
+                self.check_before_deletion(slot, &v, grace, is_for_the_start_time)?;
+                self.vcluster.old_host_pod[slot] = None;
+                self.delete_pod("vcluster", Side::Virtual, &v, grace);
+                self.done(slot, true)
+            }
+            AfterHook::Update(slot, pods) => {
+                let (sent, h) = (decode_over(&pods[0], reply.as_deref()), &pods[1]);
+                let Some(v) = self.current(Side::Virtual, &sent).filter(|v| v.version == sent.version) else {
+                    return self.done(slot, false);
+                };
+                // The hook cannot tell this update from one of the status.
+                require(sent.status == v.status, || {
+                    format!("1: an update has a false status: {}", describe(&sent))
+                })?;
+                self.checker.counts.note("updates by vcluster");
+                self.vcluster.old_host_pod[slot] = Some(h.note);
+                self.servers[Side::Virtual].store(Pod { note: sent.note, ..v }, false);
+                self.acted("vcluster", Side::Virtual, NAMES[slot]);
+                self.done(slot, true)
+            }
+        }
+    }
+
+    fn sync(&mut self, slot: usize, v: Pod, h: Pod) -> Verdict {
+        require(v.status == h.status, || {
+            format!("19: vcluster would copy {} to {}", describe(&h), describe(&v))
+        })?;
+        match (v.deleted_at, h.deleted_at) {
+            (None, Some(_)) => self.delete_virtual_pod(slot, v, GRACE, false),
+            (Some(_), Some(_)) if v.grace != h.grace => self.delete_virtual_pod(slot, v, h.grace, false),
+            (Some(_), None) => self.delete_host_pod(slot, &h, v.grace),
+            (None, None) if !v.bound => {
+                let current = self.current(Side::Virtual, &v).filter(|_| self.is_up(Side::Virtual));
+                if let Some(v) = current.filter(|v| !v.bound && v.deleted_at.is_none()) {
                     self.servers[Side::Virtual].store(Pod { bound: true, ..v }, false);
                     self.acted("vcluster", Side::Virtual, NAMES[slot]);
                 }
-                Ok(true)
+                self.done(slot, self.is_up(Side::Virtual))
             }
-            _ => Ok(true),
+            (None, None)
+                if self.vcluster.old_host_pod[slot].is_some_and(|old| old != h.note) && v.note != h.note =>
+            {
+                let v = Pod { note: h.note, ..v };
+                let json = v.json();
+                let after = Some(AfterHook::Update(slot, Box::new([v, h])));
+                self.start_task(after, async move |hooks, line| {
+                    hooks.update(Side::Virtual, &json, line).await
+                })
+            }
+            _ => self.done(slot, true),
         }
     }
 
-    fn sync_to_host(&mut self, slot: usize, stored: &Stored) -> Done {
-        let v = &stored.pod;
-        let is_for_the_start_time = !self.vcluster.had_host[slot] && v.deleted_at.is_none();
+    fn sync_to_host(&mut self, slot: usize, v: Pod) -> Verdict {
+        let is_for_the_start_time = self.vcluster.old_host_pod[slot].is_none() && v.deleted_at.is_none();
         if !is_for_the_start_time || v.status.start_time.is_some() {
-            let was_alive = self.current(Side::Virtual, v).is_some_and(|v| v.deleted_at.is_none());
-            let is_deleted = self.delete_virtual_pod(slot, stored, 0)?;
-            if is_deleted && was_alive {
-                self.check_deletion_without_host_pod(v, is_for_the_start_time)?;
-            }
-            return Ok(is_deleted);
+            let alive = self.current(Side::Virtual, &v).filter(|v| v.deleted_at.is_none());
+            self.checker.deleted_without_host_pod.extend(alive.map(|v| v.uid));
+            return self.delete_virtual_pod(slot, v, 0, is_for_the_start_time);
         }
         if !self.is_up(Side::Host) || self.servers[Side::Host].pod(&v.name).is_some() {
-            return Ok(false);
+            return self.done(slot, false);
         }
         self.actors.serial += 1;
-        let is_deleted = self.current(Side::Virtual, v).is_none_or(|v| v.deleted_at.is_some());
+        let is_deleted = self.current(Side::Virtual, &v).is_none_or(|v| v.deleted_at.is_some());
         self.checker.host_pod_created(&v.uid, self.actors.serial, is_deleted);
         let h = Pod {
             name: v.name.clone(),
@@ -311,6 +341,7 @@ impl World {
             gates: &[GATE, HOST_GATE],
             runs: Some((v.name.clone(), v.uid.clone())),
             status: pending(),
+            note: v.note,
             ..Pod::default()
         };
         self.servers[Side::Host].store(h, false);
@@ -319,40 +350,39 @@ impl World {
         let shows_in_time = self.vcluster.caches[Side::Host].frozen_until == 0;
         if shows_in_time {
             self.list_into_cache(Side::Host);
-            self.vcluster.had_host[slot] = true;
+            self.vcluster.old_host_pod[slot] = Some(v.note);
         }
-        Ok(shows_in_time)
+        self.done(slot, shows_in_time)
     }
 
     /// `pod` as its server has it now.
-    fn current(&self, side: Side, pod: &Pod) -> Option<Pod> {
+    pub fn current(&self, side: Side, pod: &Pod) -> Option<Pod> {
         self.servers[side].pod(&pod.name).filter(|current| current.uid == pod.uid).cloned()
     }
 
-    fn delete_host_pod(&mut self, slot: usize, h: &Pod, grace: i64) -> bool {
-        if !self.is_up(Side::Host) {
-            return false;
+    fn delete_host_pod(&mut self, slot: usize, h: &Pod, grace: i64) -> Verdict {
+        if self.is_up(Side::Host) {
+            self.vcluster.old_host_pod[slot] = None;
+            self.delete_pod("vcluster", Side::Host, h, grace);
         }
-        self.vcluster.had_host[slot] = false;
-        self.delete_pod("vcluster", Side::Host, h, grace);
-        true
+        self.done(slot, self.is_up(Side::Host))
     }
 
-    fn delete_virtual_pod(&mut self, slot: usize, stored: &Stored, grace: i64) -> Done {
-        let (json, now) = (str::from_utf8(&stored.json).unwrap(), self.instant());
-        let verdict =
-            self.through_plugin(async |hooks, servers| hooks.delete_virtual(json, servers, now).await)?;
-        if let Err(hold) = verdict {
-            self.log(|| format!("the plugin holds the deletion of {}: {hold:?}", stored.pod.name));
-            self.checker.counts.note("held deletions");
-            return Ok(false);
-        }
-        if !self.is_up(Side::Virtual) {
-            return Ok(false);
-        }
-        self.check_final_status(slot, &stored.pod.uid, "before vcluster deleted it")?;
-        self.vcluster.had_host[slot] = false;
-        self.delete_pod("vcluster", Side::Virtual, &stored.pod, grace);
-        Ok(true)
+    fn delete_virtual_pod(
+        &mut self,
+        slot: usize,
+        v: Pod,
+        grace: i64,
+        is_for_the_start_time: bool,
+    ) -> Verdict {
+        let json = v.json();
+        self.deletion_hook_called(slot, &v.uid);
+        self.start_task(
+            Some(AfterHook::Delete(slot, Box::new(v), grace, is_for_the_start_time)),
+            async move |hooks, line| {
+                hooks.delete(Side::Virtual, &json, line).await;
+                Ok(None)
+            },
+        )
     }
 }

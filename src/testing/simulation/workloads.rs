@@ -70,7 +70,7 @@ impl World {
             self.run_kubelet(&pod);
             return Ok(());
         }
-        self.check_count(&pod)?;
+        self.check_count(slot, &pod)?;
         self.servers[side].remove_finalizer(&pod.name);
         self.acted("the Job", side, &pod.name);
         Ok(())

@@ -1,4 +1,4 @@
-//! The clock, the agenda, and the replicas as processes that can crash and pause.
+//! The clock, the agenda, and the daemons as processes that can crash and pause.
 
 use std::{
     collections::BTreeMap,
@@ -14,13 +14,14 @@ use super::{
     faults::{self, Fault, Link},
     model::Server,
     network::{Connection, Request},
+    plugin::{self, Plugin},
     vcluster::{self, Vcluster},
 };
 use crate::{
     controller::{Config, Controller, Effect, Input, WatchId},
-    leadership::{Identity, Role},
+    leadership::Identity,
     report::Report,
-    sync::{Now, Scope, health::Mode, plan::Rules, pod::PerSide},
+    sync::{Now, Scope, health::Mode, pod::PerSide},
 };
 
 /// Milliseconds since the start.
@@ -42,6 +43,7 @@ pub enum Step {
     Start(usize),
     Act(actors::Act),
     Vcluster(vcluster::Event),
+    Plugin(plugin::Event),
     Fault(Fault),
     CheckConvergence,
 }
@@ -54,12 +56,6 @@ pub struct Process {
     pub id: ProcessId,
     /// `None` while it is not running.
     pub replica: Option<Box<Controller>>,
-    pub is_fallback: bool,
-    pub identity: Identity,
-    /// The second in which a daemon's process last ended.
-    pub container_ended: Option<i64>,
-    /// The rules that a fallback writes by.
-    pub rules: Option<Rules>,
     wake_at: Time,
     pub paused_until: Time,
     pub connections: BTreeMap<WatchId, Connection>,
@@ -76,12 +72,11 @@ pub struct World {
     /// Until when each server is down.
     pub down_until: PerSide<Time>,
     pub processes: Vec<Process>,
-    /// In another namespace, where no other replica can see their pods.
-    pub daemons_run_elsewhere: bool,
     /// Until when no daemon starts.
     pub scaled_down_until: Time,
     pub actors: Actors,
     pub vcluster: Vcluster,
+    pub plugin: Plugin,
     pub checker: Checker,
     /// When the last fault will be over.
     pub calm_from: Time,
@@ -96,13 +91,9 @@ pub struct World {
 impl World {
     pub fn new(seed: u64, tracing: bool) -> Self {
         let mut rng = Rng::with_seed(seed);
-        let (daemons, fallbacks) =
-            rng.choice([(2, 0), (3, 0), (2, 1), (1, 1), (1, 1), (1, 2), (0, 2)]).unwrap();
+        let (daemons, has_fallback) =
+            rng.choice([(0, true), (1, true), (1, true), (1, true), (2, true), (2, false)]).unwrap();
         let process = |slot| Process {
-            is_fallback: slot >= daemons,
-            identity: Identity::new(Role::Fallback, &format!("r{slot}"), 0),
-            container_ended: None,
-            rules: None,
             id: ProcessId(slot, 0),
             replica: None,
             wake_at: 0,
@@ -114,14 +105,14 @@ impl World {
         };
         let mut world = Self {
             now: 0,
-            processes: (0..daemons + fallbacks).map(process).collect(),
-            daemons_run_elsewhere: rng.u8(..3) == 0,
+            processes: (0..daemons).map(process).collect(),
             scaled_down_until: 0,
             rng,
             servers: PerSide::default(),
             down_until: PerSide::default(),
             actors: Actors::default(),
             vcluster: Vcluster::default(),
+            plugin: Plugin::default(),
             checker: Checker::default(),
             calm_from: BUSY_UNTIL,
             trace: tracing.then(Vec::new),
@@ -131,7 +122,11 @@ impl World {
             effects: Vec::new(),
         };
         (0..world.processes.len()).for_each(|slot| world.after(slot as Time * 100, Step::Start(slot)));
+        world.plugin.has_fallback = has_fallback;
+        world.checker.rules_in_force = actors::configured_rules();
         world.replace_plugin(0);
+        let first_round = world.rng.u64(..vcluster::ROUND);
+        world.after(first_round, Step::Vcluster(vcluster::Event::Round));
         faults::plan(&mut world);
         actors::plan(&mut world);
         world.after(BUSY_UNTIL, Step::CheckConvergence);
@@ -149,16 +144,16 @@ impl World {
         }
     }
 
-    pub fn has_fallback(&self) -> bool {
-        self.processes.iter().any(|process| process.is_fallback)
-    }
-
     pub fn second(&self) -> i64 {
         START_SECOND + (self.now / 1000) as i64
     }
 
     pub fn instant(&self) -> Instant {
         self.start + Duration::from_millis(self.now)
+    }
+
+    pub fn clock(&self) -> Now {
+        Now { instant: self.instant(), wall: Timestamp::from_second(self.second()).unwrap() }
     }
 
     pub fn run(&mut self) -> Verdict {
@@ -177,16 +172,16 @@ impl World {
                 Step::Start(slot) => self.start(slot)?,
                 Step::Act(act) => self.act(act)?,
                 Step::Vcluster(event) => self.run_vcluster(event)?,
+                Step::Plugin(event) => self.run_plugin(event)?,
                 Step::Fault(fault) => self.cause(fault),
                 Step::CheckConvergence => {
-                    let unrest = self.unrest().or_else(|| self.fallback_unrest()).or_else(|| {
+                    let unrest = self.unrest().or_else(|| {
                         resting
                             .is_some_and(|(_, sent)| sent != self.checker.writes_sent)
                             .then(|| "writes go on".to_owned())
                     });
-                    let probation = if self.unrest().is_none() { self.longest_probation() } else { 0 };
                     match (unrest, resting) {
-                        (Some(why), _) if time > self.calm_from + CONVERGENCE_LIMIT + probation => {
+                        (Some(why), _) if time > self.calm_from + CONVERGENCE_LIMIT => {
                             return Err(format!("no convergence: {why}"));
                         }
                         (None, Some((since, _))) if time > since + REFRESH_INTERVAL => return Ok(()),
@@ -206,29 +201,19 @@ impl World {
         Err("the world ran out of steps".to_owned())
     }
 
-    /// How long a daemon may leave the Lease to the fallback, after others have died with it.
-    fn longest_probation(&self) -> Time {
-        self.lease().map_or(0, |lease| 15_000 << lease.record.unreleased_terms.min(6))
-    }
-
     fn start(&mut self, slot: usize) -> Verdict {
         self.kill(slot);
-        let (id, is_fallback, instant) =
-            (self.processes[slot].id, self.processes[slot].is_fallback, self.instant());
-        if !is_fallback && self.now < self.scaled_down_until {
+        let (id, instant) = (self.processes[slot].id, self.instant());
+        if self.now < self.scaled_down_until {
             self.after(self.scaled_down_until - self.now, Step::Start(slot));
             return Ok(());
         }
         let process = &mut self.processes[slot];
-        if !is_fallback {
-            process.identity = Identity::new(Role::Daemon, &format!("r{slot}"), id.1.into());
-        }
-        let rules =
-            if is_fallback { actors::configured_rules() } else { actors::rules_of(&process.identity) };
+        self.checker.last_start = self.now;
         let config = Config {
-            identity: process.identity.clone(),
+            identity: Identity(format!("r{slot}_{}", id.1)),
             host_scopes: vec![Scope::All],
-            rules: Some(rules),
+            rules: actors::rules_of_daemon(self.rng.bool()),
             refresh_interval: Duration::from_millis(REFRESH_INTERVAL),
             workers: 4,
             host_qps: 20,
@@ -242,11 +227,7 @@ impl World {
 
     /// What the process has sent still arrives.
     pub fn kill(&mut self, slot: usize) {
-        let second = self.second();
         let process = &mut self.processes[slot];
-        if process.replica.is_some() && !process.is_fallback {
-            process.container_ended = Some(second);
-        }
         process.id.1 += 1;
         process.connections.clear();
         process.wake_at = 0;
@@ -254,7 +235,7 @@ impl World {
     }
 
     fn deliver(&mut self, id: ProcessId, input: Box<Input>, connection: Option<u64>) -> Verdict {
-        let (time, instant, second) = (self.now, self.instant(), self.second());
+        let (time, instant, now) = (self.now, self.instant(), self.clock());
         let process = &mut self.processes[id.0];
         if process.id != id {
             return Ok(());
@@ -273,11 +254,7 @@ impl World {
 
         let Some(replica) = &mut self.processes[id.0].replica else { return Ok(()) };
         let mut effects = std::mem::take(&mut self.effects);
-        let wake = replica.handle(
-            *input,
-            Now { instant, wall: Timestamp::from_second(second).unwrap() },
-            &mut effects,
-        );
+        let wake = replica.handle(*input, now, &mut effects);
         let wake = wake.unwrap_or(instant + Duration::from_secs(60));
         let wake_at = ((wake - self.start).as_nanos() as Time).div_ceil(1_000_000).max(time);
         let process = &mut self.processes[id.0];
@@ -292,7 +269,7 @@ impl World {
                 Effect::Exit => {
                     self.log(|| format!("r{} exits", id.0));
                     self.kill(id.0);
-                    let delay = if self.processes[id.0].is_fallback { 100 } else { self.rng.u64(..3000) };
+                    let delay = self.rng.u64(..3000);
                     self.after(delay, Step::Start(id.0));
                 }
                 request => self.send(id, request)?,
@@ -310,11 +287,6 @@ impl World {
                     return self.check_one_leader(slot);
                 }
             }
-            Report::WarmingUp { rules, are_recorded, .. } => {
-                self.log(|| format!("r{slot} warms up; a daemon's rules: {are_recorded}"));
-                self.processes[slot].rules.clone_from(rules);
-            }
-            Report::StandingDown(cause) => self.log(|| format!("r{slot} stands down: {cause:?}")),
             Report::TookLease => {
                 self.checker.counts.note("terms");
                 return self.check_one_leader(slot);

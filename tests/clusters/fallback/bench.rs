@@ -1,9 +1,10 @@
-//! The plugin with its fallback as processes, beside a scene's daemons.
+//! The plugin as a process, beside a scene's daemons.
 
 use std::time::{Duration, Instant};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 
+use super::reconciler::Reconciler;
 use crate::{
     scene::*,
     support::{
@@ -12,19 +13,15 @@ use crate::{
     },
 };
 
-const STATUS: &str = "pod-status-syncer.dev";
-/// What vcluster's own role has of all that the fallback needs.
+/// What vcluster's own role has of all that the plugin needs.
 pub const VCLUSTERS_RIGHTS: &[(&str, &str, &str)] =
     &[("", "pods", "get list watch patch"), ("", "pods/status", "patch")];
-const PRINTED_RIGHTS: &[(&str, &str, &str)] = &[
-    ("coordination.k8s.io", "leases", "create get list watch update"),
-    (STATUS, "podstatussyncs", "list watch"),
-    (STATUS, "podstatussyncs/status", "patch"),
-];
+const PRINTED_RIGHTS: &[(&str, &str, &str)] = &[("coordination.k8s.io", "leases", "list watch")];
 
 pub struct Bench {
+    reconciler: Option<Reconciler>,
     pub plugin: Plugin,
-    /// The fallback's own, to the virtual cluster and to the host.
+    /// The plugin's own, to the virtual cluster and to the host.
     pub proxies: [Proxy; 2],
     pub scene: Scene,
 }
@@ -47,6 +44,15 @@ pub async fn scene() -> Scene {
     scene
 }
 
+/// Daemons and commands see on vcluster's pod that it has a fallback.
+async fn show_fallback(scene: &Scene) {
+    let mut pod = crate::guard::control_plane_pod("demo-0", "pod-status-syncer");
+    pod["spec"]["initContainers"][0]["args"] =
+        json!(["plugin", "install", "/plugins/pod-status-syncer", "--fallback"]);
+    scene.host.try_delete(&format!("{}/demo-0", scene.host_pods()), 0).await.ok();
+    scene.host_only(&pod).await.set("kubelet", "Ready", "True").await;
+}
+
 /// Returns how long a change took to go both ways.
 pub async fn time_round_trip(pair: &Pair, status: &str, since: Instant) -> Duration {
     round_trip(pair, status).await;
@@ -57,10 +63,15 @@ pub async fn time_round_trip(pair: &Pair, status: &str, since: Instant) -> Durat
 
 impl Bench {
     pub async fn start(scene: Scene, config: &str) -> Self {
-        Self::with(scene, "--fallback", json!({}), config).await
+        Self::with(scene, "--fallback", json!({}), config).await.reconciling()
     }
 
-    /// `values` are vcluster's.
+    pub fn reconciling(mut self) -> Self {
+        self.reconciler = Some(Reconciler::start(&self.plugin, &self.scene));
+        self
+    }
+
+    /// `values` are vcluster's. No hook is called but by the test.
     pub async fn with(mut scene: Scene, flag: &str, mut values: Value, config: &str) -> Self {
         let proxies =
             [Proxy::start(&scene.lab().virt.url()).await, Proxy::start(&scene.lab().host.url()).await];
@@ -69,8 +80,11 @@ impl Bench {
         values["name"] = VCLUSTER.into();
         let values = BASE64_STANDARD.encode(values.to_string());
         let init = json!({"currentNamespace": scene.host_namespace, "config": values});
+        if flag == "--fallback" {
+            show_fallback(&scene).await;
+        }
         let plugin = Plugin::launch(&under_test(), flag, Some(kubeconfigs), init, config).await;
-        let bench = Self { plugin, proxies, scene };
+        let bench = Self { reconciler: None, plugin, proxies, scene };
         bench.forward_probes();
         bench
     }
@@ -96,15 +110,20 @@ impl Bench {
         text(&lease.unwrap_or_default()["spec"]["holderIdentity"]).to_owned()
     }
 
-    pub async fn fallback_leads(&self) {
-        eventually("the fallback to lead", async || self.holder().await.starts_with("demo-0_fallback_"))
-            .await;
-    }
-
     pub async fn leading_daemon(&self, flags: &[&str]) -> Daemon {
         let daemon = self.spawn(flags);
         daemon.in_mode("writing").await;
         daemon
+    }
+
+    /// Waits until the plugin has seen that a daemon leads, and so leaves it the next write.
+    pub async fn until_daemon_writes(&self, pair: &Pair) {
+        eventually("the plugin to stand back", async || {
+            let before = self.proxies[1].pod_writes();
+            round_trip(pair, &format!("Value{}", fastrand::u32(..))).await;
+            self.proxies[1].pod_writes() == before
+        })
+        .await;
     }
 
     /// Who wrote pods, in order, with each run of writes given once.

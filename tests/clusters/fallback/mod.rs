@@ -1,14 +1,15 @@
-//! The fallback as a process, started by the plugin. The limits here are the promised ones.
+//! The plugin with `--fallback`, as a process. The limits here are the promised ones.
 
 pub mod bench;
+pub mod daemon_faults;
 mod probe;
+mod reconciler;
 mod stale_leases;
-pub mod takeover;
 
 use self::bench::*;
 use crate::{
     scene::*,
-    support::process::{free_port, plugin_process, proportional_kib, signal},
+    support::{plugin::as_go_sends, process::proportional_kib},
 };
 
 const RESERVED: &str = "platform.example.com/approved";
@@ -22,118 +23,97 @@ async fn goes_down(pair: &Pair, kind: &str) -> bool {
 }
 
 #[tokio::test]
-async fn with_no_chart_it_is_the_whole_product() {
-    let (scene, port) = (scene().await, free_port());
-    let path = crate::resource::install(&scene).await;
-    let config = format!(
-        "reservedConditions: [{RESERVED}]\nadminPort: {port}\nlogLevel: trace\nstatusResource: {{enabled: true, name: main}}"
-    );
-    let bench = Bench::start(scene, &config).await;
+async fn with_no_chart_it_syncs_by_its_own_rules_and_takes_no_lease() {
+    let config = format!("reservedConditions: [{RESERVED}]\nlogLevel: trace");
+    let bench = Bench::start(scene().await, &config).await;
     let pair = bench.synced("web").await;
     assert!(!goes_down(&pair, RESERVED).await && goes_down(&pair, "example.com/other").await);
-    let line = bench.plugin.logs_once("the fallback starts").await;
+    let line = bench.plugin.logs_once("these rules are in force").await;
     assert!(line.contains(RESERVED) && line.contains("plugins.pod-status-syncer.config"), "{line}");
+    assert!(bench.plugin.logged("example.com/other").iter().any(|line| line.starts_with("[INFO]")));
+    assert!(bench.plugin.logged(RESERVED).iter().any(|line| line.contains(&pair.v.name)));
+    assert!(bench.host.try_get(&lease_path(&bench)).await.is_err());
 
-    let status = within(60 * SECOND, "a report", async || {
-        Some(bench.host.get(&path).await).filter(|object| status_of(object, "Ready") == Some("True"))
-    });
-    let status = status.await["status"].take();
-    assert_eq!([&status["writer"], &status["state"]], ["fallback/demo-0", "fallback"]);
-    let metrics = Api::plain(&format!("http://127.0.0.1:{port}")).get("/metrics").await;
-    let info = format!(
-        r#"vcluster_info{{name="demo",control_plane_namespace="{}",role="fallback"}} 1"#,
-        bench.host_namespace
-    );
-    assert!(
-        text(&metrics).contains(r#"state{state="fallback"} 1"#) && text(&metrics).contains(&info),
-        "{metrics}"
-    );
-
-    let child = bench.plugin.child().unwrap();
+    let child = bench.plugin.child().await;
     let read =
         |file| String::from_utf8_lossy(&std::fs::read(format!("/proc/{child}/{file}")).unwrap()).into_owned();
-    assert!(read("cmdline").ends_with("/plugin\0plugin\0fallback\0"));
-    let visible = read("environ") + &bench.plugin.logged("").concat();
+    let visible = read("environ") + &read("cmdline") + &bench.plugin.logged("").concat();
     // The last is how each kubeconfig starts in base64.
-    assert_eq!(
-        ["admin-token", "other-token", SECRET, "eyJhcGlWZXJzaW9u"]
-            .iter()
-            .find(|secret| visible.contains(**secret)),
-        None
+    let secrets = ["admin-token", "other-token", SECRET, "eyJhcGlWZXJzaW9u"];
+    assert_eq!(secrets.iter().find(|secret| visible.contains(**secret)), None);
+}
+
+#[tokio::test]
+async fn a_config_that_an_earlier_release_printed_starts_it_without_a_message() {
+    let config = format!(
+        "reservedConditions: [{RESERVED}]\nadminPort: 9091\nworkers: 2\nrefreshInterval: 1m\n\
+         statusResource: {{enabled: true, name: main}}\nresources: {{limits: {{memory: 512Mi}}}}"
     );
-
-    // It goes with its plugin, and the spare's fallback takes over.
-    let first = bench.holder().await;
-    signal(bench.plugin.pid(), Signal::KILL);
-    eventually("another fallback to lead", async || ![&*first, ""].contains(&&*bench.holder().await)).await;
-    round_trip(&bench.pair("later").await, "True").await;
-    assert!(std::fs::read(format!("/proc/{child}/cmdline")).unwrap_or_default().is_empty());
+    let bench = Bench::start(scene().await, &config).await;
+    assert!(!goes_down(&bench.synced("web").await, RESERVED).await);
+    assert_eq!([bench.plugin.logged("[WARN]"), bench.plugin.logged("[ERROR]")].concat(), [""; 0]);
 }
 
 #[tokio::test]
-async fn without_its_argument_there_is_none() {
-    let bench = Bench::with(scene().await, "", json!({}), "workers: 2").await;
-    assert_eq!(bench.probe("?lease=true").await.unwrap()["fallback"], false);
-    let daemon = bench.leading_daemon(&[]).await;
-    round_trip(&bench.pair("web").await, "True").await;
-    assert_eq!(bench.plugin.child(), None);
-    assert_eq!(daemon.logs_once("took the Lease").await["identity"], bench.holder().await);
-    assert_eq!(bench.proxies[1].all_seen(|_| true).len(), 0);
+async fn without_its_argument_it_writes_the_first_status_and_no_other() {
+    let bench = Bench::with(scene().await, "", json!({}), "").await.reconciling();
+    assert_eq!(bench.probe("").await.unwrap()["fallback"], false);
+    let pair = bench.synced("web").await;
+    tokio::join!(pair.v.set("tenant", GATE, "True"), pair.h.set("kubelet", "Ready", "True"));
+    sleep(3 * SECOND).await;
+    assert_eq!(bench.proxies.each_ref().map(Proxy::pod_writes), [1, 0]);
+    let _daemon = bench.leading_daemon(&[]).await;
+    tokio::join!(pair.h.shows(GATE, "True"), pair.v.shows("Ready", "True"));
 }
 
 #[tokio::test]
-async fn while_a_daemon_leads_it_is_cold() {
-    let scene = scene().await;
-    let daemon = scene.spawn(&["--leader-elect"]);
-    daemon.in_mode("writing").await;
-    let bench = Bench::start(scene, "").await;
-    bench.pairs(50).await;
-    bench.all_virtual("Ready", "False").await;
-    sleep(5 * SECOND).await;
-    let reads = || bench.proxies[1].all_seen(|request| request.verb == "get").len();
-    let before = reads();
-    sleep(11 * SECOND).await;
-    // It polls only while a renewal is overdue.
-    assert!(reads() - before <= 4, "{}", reads() - before);
-    let others = |request: &Seen| !request.path.contains("/leases") && request.verb != "get";
-    let writes = |request: &Seen| !["get", "list", "watch"].contains(&request.verb);
-    assert_eq!(bench.proxies[1].all_seen(|request| others(request) || writes(request)).len(), 0);
-    assert_eq!(bench.proxies[0].all_seen(|_| true).len(), 0);
+async fn while_a_daemon_leads_it_writes_first_statuses_and_asks_for_nothing_else() {
+    let bench = Bench::start(scene().await, "").await;
+    let _daemon = bench.leading_daemon(&[]).await;
+    let pair = bench.synced("web").await;
+    bench.until_daemon_writes(&pair).await;
+    let requests =
+        || bench.proxies.each_ref().map(|proxy| proxy.all_seen(|request| request.verb != "watch").len());
+    let before = requests();
+    for status in ["True", "False", "True"] {
+        round_trip(&pair, status).await;
+    }
+    sleep(3 * SECOND).await;
+    assert_eq!(requests(), before);
+
+    let by_daemon = bench.writes();
+    bench.synced("later").await;
+    assert_eq!(bench.at_rest().await, by_daemon);
 }
 
 #[tokio::test]
 #[ignore = "needs the optimised image's binary in SYNCER_UNDER_TEST"]
-async fn image_the_plugin_and_a_cold_fallback_take_25_mib_at_most() {
+async fn image_the_plugins_processes_take_under_30_mib_with_10_000_pods() {
     let bench = Bench::start(scene().await, "").await;
-    bench.pairs(50).await;
-    bench.all_virtual("Ready", "False").await;
-    let (warm, _daemon) = (bench.plugin.child(), bench.leading_daemon(&["--leader-elect"]).await);
-    eventually("a cold fallback", async || bench.plugin.child().is_some_and(|child| Some(child) != warm))
-        .await;
-    // Enough to fill all that the plugin remembers.
-    let mut pod = bench.virt.items(&bench.virtual_pods()).await.remove(0);
-    for version in 0..8000 {
-        (pod["metadata"]["uid"], pod["metadata"]["resourceVersion"]) =
-            (version.to_string().into(), "1".into());
-        bench.plugin.mutate("GetVirtual", pod.to_string()).await.unwrap();
+    let pair = bench.synced("web").await;
+    let pods = [("GetVirtual", pair.v.get().await), ("GetPhysical", pair.h.get().await)];
+    let pods = pods.map(|(hook, pod)| (hook, as_go_sends(&pod)));
+    for number in 0..10_000 {
+        for (hook, pod) in &pods {
+            let pod = pod
+                .replace(&pair.v.uid, &format!("{number:036}"))
+                .replace(&pair.h.uid, &format!("h{number:035}"));
+            bench.plugin.mutate(hook, pod).await.unwrap();
+        }
     }
-    // The three run the same file, whose pages are in memory once.
-    let spare = plugin_process(bench.plugin.pid(), "spare").unwrap();
-    let [plugin, spare, fallback] =
-        [bench.plugin.pid(), spare, bench.plugin.child().unwrap()].map(proportional_kib);
-    println!("the plugin takes {plugin} KiB, the spare {spare} KiB, and the cold fallback {fallback} KiB");
-    assert!(plugin + spare + fallback <= 25 << 10);
+    // The two run the same file, whose pages are in memory once.
+    let [parent, child] = [bench.plugin.pid(), bench.plugin.child().await].map(proportional_kib);
+    println!("the parent takes {parent} KiB, and the child {child} KiB");
+    assert!(parent + child < 30 << 10);
 }
 
 #[tokio::test]
-async fn a_daemon_with_too_few_namespaces_leads_if_no_fallback_does() {
+async fn a_daemon_with_too_few_namespaces_leads_if_there_is_no_fallback() {
     let scene = scene().await;
-    scene.host.grant("other", Some(&scene.host_namespace), VCLUSTERS_RIGHTS).await;
     let namespaces = json!({"namespaces": {"enabled": true, "mappings": {"byName": {"*": "team-*"}}}});
-    let bench = Bench::with(scene, "--fallback", json!({"sync": {"toHost": namespaces}}), "").await;
+    let bench = Bench::with(scene, "", json!({"sync": {"toHost": namespaces}}), "").await.reconciling();
     let daemon = bench.spawn(&["--leader-elect"]);
     daemon.logs_once("does not watch").await;
-    eventually("the daemon to stand aside", async || daemon.is_in_mode("standby").await).await;
     // Its host pod may still run, in a namespace that the daemon does not see.
     let mut pod = virtual_pod("unseen");
     pod["metadata"]["finalizers"] = json!(["example.com/hold"]);
@@ -148,12 +128,8 @@ async fn a_daemon_with_too_few_namespaces_leads_if_no_fallback_does() {
 #[tokio::test]
 async fn with_a_virtual_scheduler_no_pod_without_a_node_is_missing() {
     let values = json!({"controlPlane": {"distro": {"k8s": {"scheduler": {"enabled": true}}}}});
-    let bench = Bench::with(scene().await, "--fallback", values, "refreshInterval: 200ms").await;
+    let bench = Bench::with(scene().await, "--fallback", values, "").await;
     let (waiting, _) = bench.virtual_only(&virtual_pod("waiting")).await;
-    eventually("the fallback's summary", async || {
-        bench.plugin.logged("summary").iter().any(|line| line.contains("unscheduled=1"))
-    })
-    .await;
     let daemon = bench.leading_daemon(&["--leader-elect"]).await;
     daemon.summary(|summary| summary["unscheduled"] == 1).await;
     let Output { code, stdout, .. } = bench.run("status", &[&waiting.id()]).await;
@@ -177,14 +153,14 @@ async fn a_bad_config_gets_one_message_and_stops_custom_conditions_alone() {
 #[tokio::test]
 async fn the_config_takes_what_the_flags_take_and_a_bad_tuning_key_costs_only_that_key() {
     let config = "reservedConditions: '*'\ntenantConditions: [example.com/*]\nlogLevel: DEBUG\n\
-        resources: {limits: {memory: 1G}}\nworkers: many\nhostQSP: 5";
+        resources: {limits: {memory: 1G}}\nhostBurst: many\nhostQSP: 5";
     let bench = Bench::start(scene().await, config).await;
     let pair = bench.synced("web").await;
     assert!(!goes_down(&pair, RESERVED).await && goes_down(&pair, "example.com/other").await);
     bench.plugin.logs_once("copied status up").await;
     let errors = bench.plugin.logged("[ERROR]");
     assert!(
-        errors.len() == 2 && errors[0].contains("hostQSP") && errors[1].contains("workers"),
+        errors.len() == 2 && errors[0].contains("hostBurst") && errors[1].contains("hostQSP"),
         "{errors:?}"
     );
 }
@@ -194,7 +170,7 @@ async fn missing_rights_get_one_message_and_keep_no_daemon_from_writing() {
     let scene = scene().await;
     scene.host.grant("other", Some(&scene.host_namespace), VCLUSTERS_RIGHTS).await;
     let bench = Bench::start(scene, "").await;
-    assert!(bench.plugin.logs_once("the fallback lacks rights").await.contains("get leases"));
+    assert!(bench.plugin.logs_once("cannot watch the Lease").await.contains("leases"));
     let mut daemon = bench.leading_daemon(&[]).await;
     let pair = bench.synced("web").await;
     sleep(3 * SECOND).await;
@@ -220,7 +196,8 @@ async fn it_covers_vclusters_namespaces_and_a_daemon_that_does_not_is_not_ready(
         json!({"sync": {"toHost": {"namespaces": {"enabled": true, "mappings": {"byName": mapping}}}}}),
         "",
     )
-    .await;
+    .await
+    .reconciling();
     let pairs = [bench.synced("here").await, there.pair("there").await];
 
     let daemon = bench.spawn(&["--leader-elect"]);
@@ -236,8 +213,7 @@ async fn it_covers_vclusters_namespaces_and_a_daemon_that_does_not_is_not_ready(
 
     let both = format!("--host-namespace={},{more}", bench.host_namespace);
     let _daemon = bench.leading_daemon(&["--leader-elect", &both]).await;
-    round_trip(&pairs[1], "False").await;
-    assert_eq!(bench.writers(), ["fallback", "daemon"]);
+    bench.until_daemon_writes(&pairs[1]).await;
     pairs[1].v.delete().await;
 }
 
@@ -247,9 +223,8 @@ async fn nothing_of_ours_keeps_a_vcluster_from_its_auto_sleep() {
     let pair = bench.pair("web").await;
     round_trip(&pair, "True").await;
     let _daemon = bench.leading_daemon(&[]).await;
-    round_trip(&pair, "False").await;
+    bench.until_daemon_writes(&pair).await;
     bench.run("status", &[]).await;
-    assert_eq!(bench.writers(), ["fallback", "daemon"]);
     for proxy in bench.proxies.iter().chain([&bench.virt_proxy, &bench.host_proxy]) {
         let activity = proxy.all_seen(|request| request.counts_as_activity);
         assert!(activity.is_empty(), "{activity:?}");

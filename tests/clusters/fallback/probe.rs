@@ -2,7 +2,7 @@
 
 use futures::future::join_all;
 
-use super::{bench::*, takeover::while_counting};
+use super::{bench::*, daemon_faults::while_counting};
 use crate::scene::*;
 
 #[tokio::test]
@@ -19,14 +19,17 @@ async fn it_tells_nothing_about_the_host_and_calls_no_server() {
     eventually("the annotation that only the host's side can read", async || annotated().await == expected)
         .await;
 
-    let requests = || bench.proxies.iter().map(|proxy| proxy.all_seen(|_| true).len()).sum::<usize>();
+    let requests =
+        || bench.proxies.iter().map(|proxy| proxy.seen(|request| request.verb == "get").len()).sum::<usize>();
     let before = requests();
     let right = format!("namespace={own}&namespace=secret-name");
-    for guess in ["", "namespace=wrong", &format!("namespace={own}"), &right, "namespace=*", "release=s_0"] {
-        let answer = bench.probe(&format!("?lease=true&{guess}")).await;
-        assert_eq!(answer, Ok(json!({"fallback": false, "virtualScheduler": false})), "{guess}");
-        // A daemon of 0.2.0 that does not use the Lease yet.
-        assert_eq!(bench.probe(&format!("?{guess}")).await, Err(409), "{guess}");
+    for guess in ["", "namespace=wrong", &format!("namespace={own}"), &right, "namespace=*", "lease=true"] {
+        let answer = bench.probe(&format!("?{guess}")).await;
+        assert_eq!(
+            answer,
+            Ok(json!({"writesInStep": true, "fallback": false, "virtualScheduler": false})),
+            "{guess}"
+        );
     }
     assert_eq!(requests(), before);
 }

@@ -1,10 +1,6 @@
-//! The plugin's part, with no writer at all.
+//! The plugin's part, with no daemon.
 
-use std::time::Instant;
-
-use tonic::Code;
-
-use super::{job_pod, phase, running_job, success};
+use super::{exit_code, job_pod, phase, running_job, success, terminated};
 use crate::{
     fallback::bench::{Bench, scene},
     scene::*,
@@ -12,7 +8,17 @@ use crate::{
 };
 
 async fn plugin_alone() -> Bench {
-    Bench::with(scene().await, "", json!({}), "").await
+    ready(Bench::with(scene().await, "--fallback", json!({}), "").await).await
+}
+
+/// vcluster's controllers start seconds after the plugin does.
+async fn ready(bench: Bench) -> Bench {
+    bench.plugin.logs_once("these rules are in force").await;
+    eventually("the plugin's watches", async || {
+        bench.proxies[1].all_seen(|request| request.verb == "watch").len() >= 3
+    })
+    .await;
+    bench
 }
 
 /// As a reconcile begins. Returns both pods as vcluster then holds them.
@@ -23,68 +29,170 @@ async fn read(plugin: &Plugin, Pair { v, h }: &Pair) -> [Value; 2] {
     ]
 }
 
-async fn may_delete(plugin: &Plugin, v: &Value) -> bool {
-    let reply = plugin.hook("DeleteVirtual", v).await;
-    assert!(reply.as_ref().err().is_none_or(|error| error.code() == Code::Aborted), "{reply:?}");
-    reply.is_ok()
+/// As vcluster deletes a pod whose host pod has gone.
+async fn delete(plugin: &Plugin, v: &PodRef) {
+    plugin.hook("DeleteVirtual", &plugin.hook("GetVirtual", &v.get().await).await.unwrap()).await.unwrap();
+    v.delete().await;
+}
+
+async fn started_job(bench: &Bench, name: &str) -> Pair {
+    let pair = running_job(bench, name).await;
+    read(&bench.plugin, &pair).await;
+    assert_eq!(phase(&pair.v).await, "Running");
+    pair
 }
 
 #[tokio::test]
-async fn vcluster_cannot_delete_a_pod_whose_host_pod_it_has_yet_to_see() {
+async fn a_first_status_is_written_inside_the_read_that_follows_the_binding() {
     let bench = plugin_alone().await;
-    let mut pod = virtual_pod("web");
-    pod["spec"]["nodeName"] = "n1".into();
-    let pair = bench.custom_pair(&pod, |_| {}).await;
-    let started = pair.v.patch("pod-status-syncer", running("True")).await;
-    assert!(!may_delete(&bench.plugin, &started).await);
-
-    pair.h.delete().await;
-    for code in [503, 401, 403] {
-        bench.proxies[1].inject(move |_| Some(Fault::Answer(code)));
-        assert!(!may_delete(&bench.plugin, &started).await, "the host answers {code}");
-    }
-    bench.proxies[1].heal();
-    assert!(may_delete(&bench.plugin, &started).await);
+    let pair = bench.unbound_pair(&virtual_pod("web"), |_| {}).await;
+    pair.h.patch("kubelet", running("True")).await;
+    read(&bench.plugin, &pair).await;
+    sleep(3 * SECOND).await;
+    assert_eq!(bench.proxies[0].pod_writes(), 0);
+    pair.v.bind().await;
+    read(&bench.plugin, &pair).await;
+    assert_eq!(pair.v.get().await["status"]["podIP"], "198.51.100.7");
 }
 
 #[tokio::test]
-async fn a_final_status_arrives_within_3s_and_brings_no_custom_condition() {
+async fn a_first_status_waits_until_vcluster_has_copied_the_hosts_annotation() {
     let bench = plugin_alone().await;
-    let pair @ Pair { v, h } = &running_job(&bench, "job").await;
+    let _daemon = bench.leading_daemon(&[]).await;
+    let pair @ Pair { v, h } = &bench.custom_pair(&virtual_pod("web"), |_| {}).await;
+    let annotation = json!({"metadata": {"annotations": {"example.com/network": "ready"}}});
+    h.api.merge(&h.path(), annotation.clone()).await;
+    h.patch("kubelet", running("True")).await;
+    // vcluster is busy, and has yet to read the pod.
+    sleep(3 * SECOND).await;
+    read(&bench.plugin, pair).await;
+    assert_eq!(phase(v).await, "Pending");
+    v.api.merge(&v.path(), annotation).await;
+    read(&bench.plugin, pair).await;
+    assert_eq!(phase(v).await, "Running");
+}
+
+#[tokio::test]
+async fn a_final_status_is_written_inside_the_read_and_brings_no_host_condition() {
+    let bench = plugin_alone().await;
+    let pair @ Pair { v, h } = &started_job(&bench, "job").await;
     v.set("tenant", GATE, "True").await;
     h.set("auditor", "host/only", "True").await;
     let on_h = h.patch("kubelet", success()).await;
-    let started = Instant::now();
-    read(&bench.plugin, pair).await;
-    let on_v = v.until("the final status", |pod| pod["status"]["phase"] == "Succeeded").await;
-    assert!((SECOND..3 * SECOND).contains(&started.elapsed()), "{:?}", started.elapsed());
+    // vcluster's cache lags, so the first write conflicts.
+    let outdated = v.get().await;
+    v.set("tenant", "example.com/other", "True").await;
+    bench.plugin.hook("GetVirtual", &outdated).await.unwrap();
+    bench.plugin.hook("GetPhysical", &on_h).await.unwrap();
+    let on_v = pair.v.get().await;
     assert_eq!(on_v["status"]["containerStatuses"], on_h["status"]["containerStatuses"]);
     assert_eq!(
         [GATE, "host/only", "Ready"].map(|kind| status_of(&on_v, kind)),
         [Some("True"), None, Some("False")]
     );
-    assert_eq!(h.get().await, on_h);
 }
 
 #[tokio::test]
-async fn a_final_status_that_a_writer_brings_costs_the_plugin_no_request() {
+async fn a_final_status_outlasts_a_webhook_that_takes_7s() {
     let bench = plugin_alone().await;
-    let pair = running_job(&bench, "job").await;
-    let unfinished = pair.v.get().await;
-    let on_h = pair.h.patch("kubelet", success()).await;
-    let finished = pair.v.patch("pod-status-syncer", success()).await;
-    for (hook, pod) in [("GetVirtual", &unfinished), ("GetPhysical", &on_h), ("GetVirtual", &finished)] {
-        bench.plugin.hook(hook, pod).await.unwrap();
-    }
+    let pair @ Pair { v, h } = &started_job(&bench, "job").await;
+    let (release, released) = tokio::sync::watch::channel(false);
+    bench.proxies[0].on_pod_writes(Fault::HoldUntil(released));
+    h.patch("kubelet", success()).await;
+    let reconcile = async {
+        read(&bench.plugin, pair).await;
+        phase(v).await
+    };
+    let meanwhile = async {
+        sleep(4 * SECOND).await;
+        h.delete().await;
+        sleep(3 * SECOND).await;
+        release.send_replace(true);
+    };
+    assert_eq!(tokio::join!(reconcile, meanwhile).0, "Succeeded");
+}
+
+#[tokio::test]
+async fn no_deletion_is_refused_though_no_status_can_be_written() {
+    let bench = plugin_alone().await;
+    let pair @ Pair { v, h } = &started_job(&bench, "job").await;
+    bench.proxies[0].on_pod_writes(Fault::Answer(500));
+    v.api.try_delete(&v.path(), 30).await.unwrap();
+    h.api.try_delete(&h.path(), 30).await.unwrap();
+    h.patch("kubelet", success()).await;
+    read(&bench.plugin, pair).await;
+    h.delete().await;
+    bench.proxies[1].inject(|_| Some(Fault::Answer(503)));
+    delete(&bench.plugin, v).await;
+    assert_eq!(v.get().await["metadata"]["deletionGracePeriodSeconds"], 0);
+}
+
+#[tokio::test]
+async fn a_final_status_that_vcluster_never_read_is_written_before_the_deletion() {
+    let bench = plugin_alone().await;
+    let (done, cut_short) = (started_job(&bench, "done").await, started_job(&bench, "cut-short").await);
+    done.h.patch("kubelet", success()).await;
+    cut_short.h.api.try_delete(&cut_short.h.path(), 30).await.unwrap();
+    cut_short.h.patch("kubelet", terminated()).await;
+    tokio::join!(done.h.delete(), cut_short.h.delete());
+    sleep(SECOND).await;
+
+    bench.plugin.hook("DeleteVirtual", &done.v.get().await).await.unwrap();
+    assert_eq!(phase(&done.v).await, "Succeeded");
+    delete(&bench.plugin, &cut_short.v).await;
+    let ended = cut_short.v.shows("DisruptionTarget", "True").await;
+    assert_eq!([&ended["status"]["phase"], exit_code(&ended)], [&json!("Failed"), &json!(143)]);
+}
+
+#[tokio::test]
+async fn a_stranded_pod_is_ended_after_its_deletion() {
+    let bench = plugin_alone().await;
+    let Pair { v, h } = started_job(&bench, "job").await;
+    h.delete().await;
+    delete(&bench.plugin, &v).await;
+    assert_eq!(v.shows("DisruptionTarget", "True").await["status"]["phase"], "Failed");
+}
+
+#[tokio::test]
+async fn a_pod_that_is_made_again_under_its_name_gets_nothing_of_the_first_ones() {
+    let bench = plugin_alone().await;
+    let first = bench.pair("web").await;
+    read(&bench.plugin, &first).await;
+    first.h.patch("kubelet", success()).await;
+    tokio::join!(first.h.delete(), first.v.delete());
+    let (v, stored) = bench.virtual_only(&virtual_pod("web")).await;
+    bench.plugin.hook("DeleteVirtual", &stored).await.unwrap();
     sleep(2 * SECOND).await;
-    assert_eq!(bench.proxies.each_ref().map(|proxy| proxy.seen(|_| true).len()), [0, 0]);
+    assert_eq!(v.get().await, stored);
+}
+
+#[tokio::test]
+async fn a_copy_of_the_host_pod_for_debugging_is_not_followed() {
+    let bench = plugin_alone().await;
+    let _daemon = bench.leading_daemon(&[]).await;
+    let name_itself = |h: &mut Value| {
+        h["metadata"]["annotations"]["vcluster.loft.sh/object-host-name"] = h["metadata"]["name"].clone();
+    };
+    let pair = bench.custom_pair(&job_pod("job"), name_itself).await;
+    let h = pair.h.patch("kubelet", running("True")).await;
+    read(&bench.plugin, &pair).await;
+    sleep(SECOND).await;
+
+    let metadata = json!({"name": "debug", "labels": h["metadata"]["labels"], "annotations": h["metadata"]["annotations"]});
+    let copy = bench.host_only(&json!({"metadata": metadata, "spec": h["spec"]})).await;
+    let finished = copy.patch("kubelet", success()).await;
+    assert_eq!(bench.plugin.hook("GetPhysical", &finished).await.unwrap()["status"], finished["status"]);
+    copy.delete().await;
+    round_trip(&pair, "False").await;
+    sleep(2 * SECOND).await;
+    assert_eq!(phase(&pair.v).await, "Running");
 }
 
 #[tokio::test]
 async fn a_job_completes_though_its_host_pod_is_removed_and_the_first_writes_fail() {
     let mut scene = scene().await;
     let _controllers = scene.spoil().virt.start_controller_manager("job").unwrap();
-    let bench = Bench::with(scene, "", json!({}), "").await;
+    let bench = ready(Bench::with(scene, "", json!({}), "").await).await;
     let mut template = job_pod("");
     template["metadata"] = json!({});
     let jobs = format!("/apis/batch/v1/namespaces/{}/jobs", bench.namespace);
@@ -105,9 +213,8 @@ async fn a_job_completes_though_its_host_pod_is_removed_and_the_first_writes_fai
     pair.h.patch("kubelet", success()).await;
     let [held, _] = read(&bench.plugin, &pair).await;
     pair.h.delete().await;
-    assert!(!may_delete(&bench.plugin, &held).await);
     bench.proxies[0].heal();
-    assert!(may_delete(&bench.plugin, &held).await);
+    bench.plugin.hook("DeleteVirtual", &held).await.unwrap();
     assert_eq!(phase(&pair.v).await, "Succeeded");
     pair.v.delete().await;
     let job = format!("{jobs}/job");
@@ -120,12 +227,12 @@ async fn a_job_completes_though_its_host_pod_is_removed_and_the_first_writes_fai
 #[tokio::test]
 async fn the_end_of_a_deleted_host_pod_waits_until_vcluster_has_deleted_the_virtual_pod() {
     let bench = plugin_alone().await;
-    let pair @ Pair { v, h } = &running_job(&bench, "job").await;
+    let pair @ Pair { v, h } = &started_job(&bench, "job").await;
     h.api.try_delete(&h.path(), 600).await.unwrap();
     h.patch("kubelet", success()).await;
     let [held, _] = read(&bench.plugin, pair).await;
-    eventually("the deletion to pass", async || may_delete(&bench.plugin, &held).await).await;
-    assert_eq!(phase(v).await, "Pending");
+    bench.plugin.hook("DeleteVirtual", &held).await.unwrap();
+    assert_eq!(phase(v).await, "Running");
 
     v.api.try_delete(&v.path(), 600).await.unwrap();
     read(&bench.plugin, pair).await;

@@ -4,7 +4,7 @@ mod hooks;
 
 use futures::StreamExt;
 
-use crate::{guard::answer_probe, scene::*};
+use crate::scene::*;
 
 fn job_pod(name: &str) -> Value {
     let mut pod = virtual_pod(name);
@@ -37,24 +37,57 @@ async fn take_watch_down(proxy: &Proxy) {
     eventually("a relist to fail", async || lists() > before).await;
 }
 
-#[tokio::test]
-async fn a_pod_gets_its_start_time_once_vcluster_has_bound_it_or_it_has_finished() {
-    let scene = Scene::new().await;
-    answer_probe(&scene, 200);
-    let daemon = scene.spawn(&[]);
-    daemon.in_mode("writing").await;
-    let (bound, finished) = (scene.synced("bound").await, scene.synced("finished").await);
-    for Pair { v, .. } in [&bound, &finished] {
-        let status = v.get().await["status"].take();
-        assert_eq!([&status["phase"], &status["startTime"]], [&json!("Running"), &Value::Null]);
-    }
-    assert_eq!(scene.run("status", &[]).await.code, 0);
+/// The kubelet's last report on a pod whose container ended on SIGTERM.
+fn terminated() -> Value {
+    let mut status = success();
+    status["phase"] = "Failed".into();
+    status["containerStatuses"][0]["state"]["terminated"]["exitCode"] = 143.into();
+    status
+}
 
-    bound.v.bind().await;
-    finished.h.patch("kubelet", success()).await;
-    for Pair { v, .. } in [&bound, &finished] {
-        v.until("the start time", |pod| pod["status"]["startTime"] == TIME).await;
-    }
+fn exit_code(pod: &Value) -> &Value {
+    &pod["status"]["containerStatuses"][0]["state"]["terminated"]["exitCode"]
+}
+
+#[tokio::test]
+async fn a_pod_gets_no_status_before_vcluster_has_bound_it() {
+    let scene = Scene::new().await;
+    let _daemon = scene.daemon(&[]).await;
+    let Pair { v, h } = scene.unbound_pair(&virtual_pod("web"), |_| {}).await;
+    h.patch("kubelet", running("True")).await;
+    scene.synced("later").await;
+    assert_eq!(scene.at_rest().await, [1, 0]);
+    v.bind().await;
+    v.until("the start time", |pod| pod["status"]["startTime"] == TIME).await;
+}
+
+#[tokio::test]
+async fn a_true_exit_code_is_kept_where_vcluster_never_saw_the_host_pod_terminate() {
+    let scene = Scene::new().await;
+    let _daemon = scene.daemon(&[]).await;
+    let Pair { v, h } = running_job(&scene, "job").await;
+    v.shows("Ready", "True").await;
+    h.api.try_delete(&h.path(), 30).await.unwrap();
+    h.patch("kubelet", terminated()).await;
+    h.delete().await;
+    v.delete().await;
+    let ended = v.shows("DisruptionTarget", "True").await;
+    assert_eq!([&ended["status"]["phase"], exit_code(&ended)], [&json!("Failed"), &json!(143)]);
+}
+
+#[tokio::test]
+async fn a_tenants_deletion_of_an_unschedulable_pod_is_no_disruption() {
+    let scene = Scene::new().await;
+    let _daemon = scene.daemon(&[]).await;
+    let mut pod = job_pod("job");
+    pod["spec"]["nodeName"] = Value::Null;
+    let Pair { v, h } = scene.custom_pair(&pod, |h| h["spec"]["nodeName"] = Value::Null).await;
+    h.set("scheduler", "PodScheduled", "False").await;
+    v.shows("PodScheduled", "False").await;
+    v.delete().await;
+    h.delete().await;
+    let ended = v.until("the end", |pod| pod["status"]["phase"] == "Failed").await;
+    assert_eq!(find(&ended, "DisruptionTarget"), None);
 }
 
 #[tokio::test]

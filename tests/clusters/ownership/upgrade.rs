@@ -205,5 +205,5 @@ async fn a_failover_to_the_last_release_and_back_loses_no_write() {
             leader = standby;
         }
     };
-    crate::fallback::takeover::while_counting(&busy, failovers).await;
+    crate::fallback::daemon_faults::while_counting(&busy, failovers).await;
 }

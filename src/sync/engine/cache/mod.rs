@@ -47,8 +47,6 @@ pub struct Cache {
     records: BTreeMap<Key, Box<Record>>,
     keys_by_host_uid: BTreeMap<Arc<str>, Key>,
     budget: Budget,
-    /// How many deleted host pods are kept for their final status.
-    final_statuses: usize,
     ledger: Ledger,
 }
 
@@ -138,13 +136,9 @@ impl Cache {
             self.ledger.unsettled.insert(key.clone());
             Box::new(Record::new(now.instant + GRACE.saturating_sub(age)))
         });
-        let placement = self.record(&key).map(Record::placement);
         self.change(&key, |record| {
             if deleted || pod.is_some_and(Pod::is_restored) {
                 record.alone_from = now.instant + GRACE;
-            }
-            if let Some(pod) = pod {
-                record.track_metadata(watch.side(), pod, now.instant);
             }
             if watch == PodWatch::Virtual {
                 let before = record.virtual_pod.replace(cached);
@@ -170,11 +164,6 @@ impl Cache {
                 record.history.host_pod_changed(pod, || record.virtual_pod.as_ref()?.pod());
             }
         });
-        if let Some(record) = self.records.get_mut(&key)
-            && Some(record.placement()) != placement
-        {
-            record.expect_first_copy(now.instant);
-        }
         if has_changed {
             self.invite_if_skipped(&key);
         }
@@ -212,10 +201,6 @@ impl Cache {
         });
     }
 
-    pub fn has_final_statuses(&self) -> bool {
-        self.final_statuses > 0
-    }
-
     pub fn forget_final_status(&mut self, key: &Key) {
         self.change(key, |record| record.hosts.retain(|host| !host.gone));
     }
@@ -224,12 +209,10 @@ impl Cache {
     fn change(&mut self, key: &Key, change: impl FnOnce(&mut Record)) {
         let Some(record) = self.records.get_mut(key) else { return };
         self.ledger.set(key, record, None);
-        self.final_statuses -= record.hosts.len() - record.live_hosts();
         self.budget.refund(key, record);
         let before: Vec<_> = record.hosts.iter().map(|host| host.uid.clone()).collect();
         change(record);
         record.order_hosts();
-        self.final_statuses += record.hosts.len() - record.live_hosts();
         self.budget.charge(key, record);
         for uid in before.iter().filter(|uid| !record.hosts.iter().any(|host| host.uid == **uid)) {
             self.keys_by_host_uid.remove(uid);

@@ -1,16 +1,12 @@
 //! One virtual pod, whether or not it exists, with the host pods that name it.
 
-use std::{
-    cmp::Reverse,
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{cmp::Reverse, sync::Arc, time::Instant};
 
 use super::Settled;
 use crate::sync::{
     health::story::Story,
-    plan::{ClaimNames, History, Pair},
-    pod::{Digest, Packed, PerSide, Pod, PodId, Side},
+    plan::{ClaimNames, History, MetadataCopy, Pair},
+    pod::{Packed, PerSide, Pod, PodId, Side},
     watch::PodWatch,
 };
 
@@ -18,8 +14,6 @@ use crate::sync::{
 const ORDINARY_BYTES: usize = 8 << 10;
 const OVERHEAD_BYTES: usize = 1536;
 const HUGE_UNPACKED_BYTES: usize = 128 << 10;
-/// vcluster normally copies a label or an annotation within tens of milliseconds.
-const COPY_TIMEOUT: Duration = Duration::from_millis(250);
 
 /// Why a pod is known, but not held.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -115,9 +109,9 @@ pub struct Record {
     pub story: Story,
     pub over_limits: bool,
     pub(super) settled: Option<Settled>,
-    metadata: PerSide<Option<Digest>>,
-    /// The side that vcluster is about to copy labels or annotations to, and until when that is expected.
-    copy_expected: Option<(Side, Instant)>,
+    pub metadata_copy: MetadataCopy,
+    /// For each pod, the low bits of a version that holds nothing newer than the other cached pod has.
+    not_ahead_at: PerSide<u32>,
 }
 
 /// What a record amounts to.
@@ -148,8 +142,8 @@ impl Record {
             story: Story::default(),
             over_limits: false,
             settled: None,
-            metadata: PerSide::default(),
-            copy_expected: None,
+            metadata_copy: MetadataCopy::default(),
+            not_ahead_at: PerSide::default(),
         }
     }
 
@@ -174,16 +168,8 @@ impl Record {
         OVERHEAD_BYTES + self.all().filter_map(Cached::packed).map(Packed::bytes).sum::<usize>()
     }
 
-    pub fn has_finished_host_pod(&self) -> bool {
-        self.hosts.first().is_some_and(|host| self.history.has_finished_by_itself(&host.uid))
-    }
-
     pub fn follows_terminating_host_pod(&self) -> bool {
         self.hosts.first().is_some_and(|host| host.terminating)
-    }
-
-    pub fn awaits_virtual_pod(&self) -> bool {
-        self.virtual_pod.is_none() && !self.virtual_deleted
     }
 
     pub fn live_hosts(&self) -> usize {
@@ -221,37 +207,14 @@ impl Record {
         }
     }
 
-    /// Our write could make vcluster's update conflict, and the tenant would get a Warning for that.
-    pub fn yields_to_vcluster_until(&self, side: Side, now: Instant) -> Option<Instant> {
-        self.copy_expected.filter(|(to, until)| *to == side && now < *until).map(|(_, until)| until)
+    /// Whether another writer may have copied something to this version that the other cached pod does not have yet.
+    pub fn may_be_ahead(&self, side: Side, version: u64) -> bool {
+        self.not_ahead_at[side] != version as u32
     }
 
-    pub(super) fn track_metadata(&mut self, side: Side, pod: &Pod, now: Instant) {
-        let before = self.metadata[side].replace(pod.metadata);
-        if before.is_none_or(|before| before == pod.metadata) {
-            return;
-        }
-        if self.yields_to_vcluster_until(side, now).is_some() {
-            self.copy_expected = None;
-        } else if self.copy_expected.is_none_or(|(_, until)| now >= until + COPY_TIMEOUT) {
-            // Waits never come back to back, so that a stream of metadata changes cannot hold writes up.
-            self.copy_expected = Some((side.other(), now + COPY_TIMEOUT));
-        }
-    }
-
-    /// vcluster copies what the host's admission added, such as a LimitRange's annotation, as soon as it has made the
-    /// host pod, or else once it has bound the virtual pod. The first status writes are due at the same moments.
-    pub(super) fn expect_first_copy(&mut self, now: Instant) {
-        if let [Some(on_virtual), Some(on_host)] = Side::BOTH.map(|side| self.metadata[side])
-            && on_virtual != on_host
-        {
-            self.copy_expected = Some((Side::Virtual, now + COPY_TIMEOUT));
-        }
-    }
-
-    /// Whether there is a host pod, and whether the virtual pod has a node.
-    pub(super) fn placement(&self) -> (bool, bool) {
-        (!self.hosts.is_empty(), self.scheduling.is_some_and(|(_, bound)| bound))
+    /// For a version that needs no write, that our own write has made, or after which the other pod was read.
+    pub fn mark_not_ahead(&mut self, side: Side, version: u64) {
+        self.not_ahead_at[side] = version as u32;
     }
 
     /// The pods that were skipped for lack of room, each with the bytes that it needs.

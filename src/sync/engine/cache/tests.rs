@@ -153,30 +153,6 @@ fn skipped_pods_that_changed_are_guests_in_turn_and_leave_the_budget_as_it_was()
     assert!(cache.has_pods_to_invite());
 }
 
-#[test]
-fn a_write_up_waits_for_vclusters_first_copy_only_if_the_host_added_something() {
-    for (added, waits) in
-        [("kubernetes.io/limit-ranger", true), ("cluster-autoscaler.kubernetes.io/safe-to-evict", false)]
-    {
-        let labelled = |pod: &Fixture| pod.clone().metadata("labels", json!({added: "x"})).pod();
-        let (cache, start) = (&mut Cache::default(), now());
-        let mut yields_after = |millis, watch, pod: Pod| {
-            let now = Now { instant: start.instant + Duration::from_millis(millis), ..start };
-            let put = cache.put(
-                &PodVersion { watch, id: &pod.id, number: millis, pod: Some(&pod), deleted: false },
-                now,
-            );
-            cache.record(&put.key).unwrap().yields_to_vcluster_until(Side::Virtual, now.instant).is_some()
-        };
-        let (h, bound) = (labelled(&Fixture::host("h")), Fixture::new().spec("nodeName", json!("n1")));
-        assert!(!yields_after(0, VIRTUAL, Fixture::new().pod()));
-        assert_eq!(yields_after(10, HOST, h.clone()), waits, "{added}");
-        assert!(!yields_after(1000, HOST, h), "the wait is over");
-        assert_eq!(yields_after(1010, VIRTUAL, bound.pod()), waits, "{added}");
-        assert!(!yields_after(1020, VIRTUAL, labelled(&bound)), "the copy has come");
-    }
-}
-
 /// The allocator's next size is 320 bytes, which would cost 9 MiB more at 150,000 pairs.
 #[test]
 fn a_record_fits_in_256_bytes() {

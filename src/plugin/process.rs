@@ -1,0 +1,119 @@
+//! The plugin's two processes. vcluster never restarts a plugin, and syncs no pods without it. But it dials the same
+//! socket again. So the process that vcluster starts only holds that socket, and replaces its child when necessary.
+//!
+//! ```text
+//! parent ── the socket, as standard input ──────────────────────────────▶ child
+//!        ── what vcluster told an earlier child, on standard output ────▶
+//!        ◀─ what vcluster tells this child, and an empty line a second ─┘
+//! ```
+
+use std::{
+    env,
+    io::{self, BufRead, BufReader, ErrorKind, Write},
+    os::{
+        fd::{AsFd, OwnedFd},
+        unix::{
+            net::{UnixListener, UnixStream},
+            process::{CommandExt, parent_id},
+        },
+    },
+    process::Command,
+    sync::Arc,
+    time::Duration,
+};
+
+use rustix::process::{Pid, test_kill_process};
+use tokio_stream::wrappers::UnixListenerStream;
+use tracing::error;
+
+use super::service::Plugin;
+
+const PULSE: Duration = Duration::from_secs(1);
+/// Half of the time that vcluster gives a hook. Pulses are counted, and no time is measured: a pause of the whole
+/// container stops the parent too, and so costs one pulse at most.
+const MISSED_PULSES: u32 = 5;
+/// So that a child which cannot start does not spin.
+const RESTART_PAUSE: Duration = Duration::from_millis(250);
+
+type Error = Box<dyn std::error::Error>;
+
+pub fn started_by_vcluster() -> bool {
+    env::args_os().len() == 1 && env::var_os("VCLUSTER_PLUGIN").is_some_and(|value| value == "vcluster")
+}
+
+/// Returns once a child has ended by design: vcluster has gone, or has asked the plugin to shut down.
+pub fn run_parent() -> Result<(), Error> {
+    let directory = tempfile::Builder::new().prefix("pod-status-syncer").tempdir()?;
+    let socket = directory.path().join("plugin.sock");
+    let listener = UnixListener::bind(&socket)?;
+    writeln!(io::stdout(), "1|1|unix|{}|grpc", socket.display())?;
+    let (vcluster, mut init) = (parent_id(), "\n".to_owned());
+    loop {
+        match run_one_child(&listener, vcluster, &mut init) {
+            Ok(()) => return Ok(()),
+            Err(cause) => error!(%cause, "the plugin has stopped, and is started again"),
+        }
+        std::thread::sleep(RESTART_PAUSE);
+    }
+}
+
+/// `init` holds credentials, so it goes through a socket and not through the environment.
+fn run_one_child(listener: &UnixListener, vcluster: u32, init: &mut String) -> Result<(), Error> {
+    let (mut link, childs_end) = UnixStream::pair()?;
+    link.set_read_timeout(Some(PULSE))?;
+    // In a group of its own, since Ctrl-C must not end the plugin before vcluster has shut down.
+    let mut child = Command::new(env::current_exe()?)
+        .args(["plugin", "serve", &vcluster.to_string()])
+        .stdin(OwnedFd::from(listener.try_clone()?))
+        .stdout(OwnedFd::from(childs_end))
+        .process_group(0)
+        .spawn()?;
+    // An error means that the child has ended, and its status says why.
+    link.write_all(init.as_bytes()).ok();
+    let (mut link, mut line, mut missed) = (BufReader::new(link), String::new(), 0);
+    while missed < MISSED_PULSES {
+        match link.read_line(&mut line) {
+            Ok(1..) if line.ends_with("}\n") => *init = std::mem::take(&mut line),
+            Ok(1..) => (line, missed) = (String::new(), 0),
+            Err(error) if error.kind() == ErrorKind::WouldBlock => missed += 1,
+            Ok(0) | Err(_) => {
+                let status = child.wait()?;
+                return if status.success() { Ok(()) } else { Err(format!("it ended with {status}").into()) };
+            }
+        }
+    }
+    child.kill()?;
+    child.wait()?;
+    Err("it did not answer".into())
+}
+
+/// Serves for as long as vcluster runs, even if the parent is killed.
+pub async fn run_child(vcluster: i32) -> Result<(), Error> {
+    let vcluster = Pid::from_raw(vcluster).ok_or("only the plugin starts this command")?;
+    let listener = UnixListener::from(io::stdin().as_fd().try_clone_to_owned()?);
+    listener.set_nonblocking(true)?;
+    let connections = UnixListenerStream::new(tokio::net::UnixListener::from_std(listener)?);
+    let mut init = String::new();
+    BufReader::new(UnixStream::from(io::stdout().as_fd().try_clone_to_owned()?)).read_line(&mut init)?;
+    let plugin = Arc::new(Plugin::default());
+    // Without the probe no daemon writes, but vcluster needs the hooks all the same.
+    if init != "\n"
+        && let Err(error) = plugin.start(&init)
+    {
+        error!(error = error.message(), "the plugin answers no probe; restart vcluster");
+    }
+    // The kernel's parent-death signal would also fire when one of Go's threads ends.
+    let pulse_while_vcluster_runs = async {
+        while test_kill_process(vcluster).is_ok() {
+            writeln!(io::stdout()).ok();
+            tokio::time::sleep(PULSE).await;
+        }
+    };
+    let server = tonic::transport::Server::builder().add_routes(plugin.routes().await);
+    tokio::select! {
+        result = server.serve_with_incoming(connections) => result?,
+        () = pulse_while_vcluster_runs => {}
+        () = plugin.shutdown.notified() => {}
+    }
+    Ok(())
+}

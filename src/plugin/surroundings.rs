@@ -1,0 +1,111 @@
+//! What the plugin's watches show of the rules and of the other writers: a daemon, and replicas without the plugin. No I/O.
+
+use std::{collections::BTreeMap, sync::Arc, time::Instant};
+
+use crate::{
+    leadership::{ControlPlanePod, Handover, Lease, RecordedRules, TERM},
+    sync::{
+        Now,
+        plan::{Pair, Rules, Storable, Update},
+        pod::Side,
+        watch::{Event, Mirror},
+    },
+};
+
+/// All that a plan depends on, other than the two pods.
+#[derive(Default, PartialEq)]
+pub struct Policy {
+    /// `None` while the rules in force cannot be read. Then only what no rule affects is copied.
+    pub rules: Option<Rules>,
+    pub is_beside_stock: bool,
+}
+
+impl Policy {
+    pub fn plan(&self, pair: &Pair, target: Side, storable: &Storable) -> Option<Update> {
+        if self.is_beside_stock {
+            pair.plan_beside_stock(target, self.rules.as_ref(), storable)
+        } else {
+            pair.plan(target, self.rules.as_ref(), storable)
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Surroundings {
+    /// From the plugin's `config`.
+    configured_rules: Option<Rules>,
+    own_pod: String,
+    leases: Mirror<Lease>,
+    lease_changed_at: Option<Instant>,
+    rules: Option<Rules>,
+    control_plane: Mirror<ControlPlanePod>,
+    has_listed_control_plane: bool,
+    /// Since when the watch of each host namespace's finished pods has been connected.
+    finished_pods: BTreeMap<String, Option<Instant>>,
+    policy: Arc<Policy>,
+}
+
+impl Surroundings {
+    pub fn new(configured_rules: Option<Rules>, own_pod: &str) -> Self {
+        Self { configured_rules, own_pod: own_pod.to_owned(), ..Self::default() }
+    }
+
+    pub fn lease(&self) -> Option<&Lease> {
+        self.leases.items.values().next()
+    }
+
+    pub fn lease_watched(&mut self, event: &Event, now: Instant) {
+        self.leases.apply(event, |raw| serde_json::from_slice(raw.json).unwrap_or_default());
+        match event {
+            Event::ListDone | Event::Changed(_) | Event::Deleted(_) => self.lease_changed_at = Some(now),
+            Event::Connected(_) => {}
+            // A daemon may record other rules while the Lease cannot be watched.
+            Event::Interrupted(Some(_)) => return self.rules = None,
+            _ => return,
+        }
+        let recorded = self.lease().map(|lease| lease.record.rules.clone()).unwrap_or_default();
+        self.rules = recorded.or(self.configured_rules.as_ref());
+    }
+
+    /// The rules in force, and where they are from.
+    pub fn rules(&self) -> (Option<&Rules>, &'static str) {
+        let are_recorded = self.lease().is_some_and(|lease| lease.record.rules != RecordedRules::NoDaemon);
+        (
+            self.rules.as_ref(),
+            if are_recorded { "the last daemon" } else { "plugins.pod-status-syncer.config" },
+        )
+    }
+
+    pub fn control_plane_watched(&mut self, event: &Event) {
+        self.control_plane.apply(event, |raw| ControlPlanePod::of(raw, &[]));
+        self.has_listed_control_plane |= matches!(event, Event::ListDone);
+    }
+
+    pub fn finished_pods_watched(&mut self, namespace: &str, event: &Event, now: Instant) {
+        if matches!(event, Event::Connected(_) | Event::Interrupted(_) | Event::ListStarted) {
+            self.finished_pods
+                .insert(namespace.to_owned(), matches!(event, Event::Connected(_)).then_some(now));
+        }
+    }
+
+    /// `None` while a watch of finished host pods is not connected.
+    pub fn sees_finished_pods_since(&self) -> Option<Instant> {
+        self.finished_pods.values().copied().collect::<Option<Vec<_>>>()?.into_iter().max()
+    }
+
+    /// A daemon stops writing one term after its last renewal.
+    pub fn daemon_leads(&self, now: Instant) -> bool {
+        let is_renewed = self.lease_changed_at.is_some_and(|changed| now < changed + TERM);
+        is_renewed && self.lease().and_then(Lease::writing_daemon).is_some()
+    }
+
+    /// `None` until vcluster's pods have been listed.
+    pub fn policy(&mut self, now: Now) -> Option<Arc<Policy>> {
+        let mut others = self.control_plane.items.iter().filter(|(id, _)| id.name != self.own_pod);
+        let is_beside_stock = others.any(|(_, pod)| pod.handover(now.wall) == Some(Handover::None));
+        if self.policy.is_beside_stock != is_beside_stock || self.policy.rules != self.rules {
+            self.policy = Arc::new(Policy { rules: self.rules.clone(), is_beside_stock });
+        }
+        self.has_listed_control_plane.then(|| self.policy.clone())
+    }
+}

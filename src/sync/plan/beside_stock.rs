@@ -1,0 +1,40 @@
+//! The writes that are safe while a replica of vcluster without the plugin may run, as in a rollout.
+//!
+//! When a virtual pod's conditions change, that replica writes them over the host pod's. So a virtual pod that lacked
+//! the host's conditions would cost the host pod those. The virtual pod gets just what stock vcluster would give it,
+//! which also leaves that replica nothing to undo.
+
+use super::{Pair, Rules, Storable, Update, claims, containers, down, up};
+use crate::sync::pod::Side;
+
+impl Pair {
+    /// Takes the place of [`Self::plan`].
+    pub fn plan_beside_stock(
+        &self,
+        target: Side,
+        rules: Option<&Rules>,
+        storable: &Storable,
+    ) -> Option<Update> {
+        if target == Side::Host {
+            return self.plan(target, rules, storable);
+        }
+        let (v, h) = (&self.virtual_pod, &self.host_pod);
+        let filtered = self.wanted_up(rules)?;
+        // A host pod that has gone can lose nothing, and an end that is final stays.
+        if self.host_gone || filtered.fields.get("phase") != h.status.fields.get("phase") {
+            return Update::between(&v.status, filtered, storable).filter(|_| self.host_gone);
+        }
+        // The host pod's conditions, as they are once the tenant's have gone down.
+        // Without the rules, whatever may be the tenant's must stay on the virtual pod.
+        let no_rules = Rules::default();
+        let mut wanted = down::status(self, &self.owners(rules.or(Some(&no_rules))));
+        if wanted.is_ready() && !filtered.is_ready() {
+            up::hold_ready(&mut wanted, &v.status);
+        }
+        for field in claims::FIELDS.into_iter().chain(["qosClass", "nominatedNodeName"]) {
+            wanted.set_field(field, filtered.fields.get(field).cloned());
+        }
+        containers::drop_injected(&v.declared, &mut wanted);
+        Update::between(&v.status, wanted, storable)
+    }
+}
