@@ -1,5 +1,6 @@
 # Alerts for every vcluster on a host. Apply them once, in a namespace that Prometheus takes rules from.
-# They need the labels that the chart's ServiceMonitor and fallback-podmonitor.yaml add.
+# They need the labels that the chart's ServiceMonitor adds. The plugin has no metrics, and kube-state-metrics does not
+# show whether it has the fallback, so no alert covers a vcluster that has no release of the chart.
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
 metadata:
@@ -17,41 +18,30 @@ spec:
             severity: critical
           annotations:
             summary: Nothing writes pod status for {{ $labels.vcluster_namespace }}/{{ $labels.vcluster }}, so it stands still.
-        # From kube-state-metrics, so it fires when there is nothing of ours left to scrape.
-        # The owner keeps a tenant's pod from passing for vcluster's.
+        # Goes by the chart's fallback.enabled. It fires only if kube-state-metrics shows that, which takes
+        # --metric-annotations-allowlist=deployments=[pod-status-syncer.dev/fallback]
         - alert: PodStatusSyncerAbsent
           expr: >-
-            count by (namespace) (
-              kube_pod_init_container_info{container="pod-status-syncer"}
-              and on (namespace, pod) kube_pod_status_ready{condition="true"} == 1
-              and on (namespace, pod) kube_pod_owner{owner_kind=~"StatefulSet|ReplicaSet"})
-            unless on (namespace) (time() - kube_lease_renew_time{lease=~"pod-status-syncer-.+"} < 90)
-            unless on (namespace) (pod_status_syncer_mode{mode="writing"} == 1)
-            unless on (namespace) label_replace(pod_status_syncer_state, "namespace", "$1", "vcluster_namespace", "(.*)")
+            count by (namespace, deployment) (kube_deployment_status_replicas_available == 0)
+            and on (namespace, deployment) kube_deployment_annotations{annotation_pod_status_syncer_dev_fallback=~'.*"enabled":false.*'}
+            unless on (namespace, deployment) label_replace(pod_status_syncer_state, "deployment", "$1", "job", "(.*)")
           for: 2m
           labels:
             severity: critical
           annotations:
-            summary: The vcluster in {{ $labels.namespace }} has handed pod status over, and neither a daemon nor a fallback is there.
+            summary: No daemon of {{ $labels.namespace }}/{{ $labels.deployment }} runs, and the fallback is off. Pod status stands still, if it is handed over.
         - alert: PodStatusSyncerDaemonDown
-          expr: >-
-            max by (vcluster_namespace, vcluster) (
-              pod_status_syncer_state{state="fallback"} and on (job, instance) pod_status_syncer_vcluster_info{role="daemon"}) == 1
+          expr: max by (vcluster_namespace, vcluster) (pod_status_syncer_state{state="fallback"}) == 1
           for: 15m
           labels:
             severity: warning
           annotations:
-            summary: The daemon of {{ $labels.vcluster_namespace }}/{{ $labels.vcluster }} cannot lead. The fallback syncs pod status.
-        # A daemon's Deployment exists, and none of its pods is scraped. Where the Lease is in the same namespace,
-        # the alert also needs a fallback that leads.
+            summary: The daemon of {{ $labels.vcluster_namespace }}/{{ $labels.vcluster }} cannot write. The fallback syncs pod status.
+        # From kube-state-metrics, so it fires when there is no daemon left to scrape.
         - alert: PodStatusSyncerDaemonAbsent
           expr: >-
-            count by (namespace, deployment) (kube_deployment_spec_replicas{deployment=~".*pod-status-syncer.*"})
+            count by (namespace, deployment) (kube_deployment_status_replicas_available{deployment=~".*pod-status-syncer.*"} == 0)
             unless on (namespace, deployment) label_replace(pod_status_syncer_state, "deployment", "$1", "job", "(.*)")
-            unless on (namespace) (
-              kube_lease_owner{lease=~"pod-status-syncer-.+"}
-              unless on (namespace, lease) (
-                kube_lease_owner{lease_holder=~".+_fallback_.+"} and on (namespace, lease) time() - kube_lease_renew_time < 90))
           for: 15m
           labels:
             severity: warning
@@ -63,11 +53,10 @@ spec:
           labels:
             severity: warning
           annotations:
-            summary: '{{ $labels.vcluster_namespace }}/{{ $labels.vcluster }} has replicas with the plugin and without. Pod status may stand still.'
+            summary: '{{ $labels.vcluster_namespace }}/{{ $labels.vcluster }} has replicas with the plugin and without. No rule is sure to hold.'
         - alert: PodStatusSyncerUnhealthy
           expr: >-
-            max by (vcluster_namespace, vcluster, reason) (
-              pod_status_syncer_ready_reason{reason!="InSync"} unless on (job, instance) pod_status_syncer_mode{mode="cold"} == 1) == 1
+            max by (vcluster_namespace, vcluster, reason) (pod_status_syncer_ready_reason{reason!="InSync"}) == 1
             unless on (vcluster_namespace, vcluster) (pod_status_syncer_state{state=~"not-adopted|rolling-out|scaled-to-zero"} == 1)
           for: 5m
           labels:

@@ -27,20 +27,16 @@ image:
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
-replicaCount: 2
+replicaCount: 1
 # Beside the plugin, daemons always use the Lease. With soleWriter, they do so only if this is on.
 leaderElect: true
-# By default one of several replicas stops first, so that an upgrade needs no room in a quota.
+# By default a replica stops first, so that an upgrade needs no room in a quota; but not if it is the only writer.
 updateStrategy: {}
 
 # `pod-status-syncer plugin values -n NAMESPACE` takes these into vcluster's values.
 fallback:
-  # The plugin syncs pod status itself while no daemon does.
+  # The plugin writes any status that no daemon has written within 2 s.
   enabled: true
-  # A port in vcluster's pod for the fallback's metrics, or 0 for none.
-  adminPort: 0
-  # The plugin restarts the fallback above this. It comes out of vcluster's own limit.
-  memoryLimit: 512Mi
 
 # The daemon's flags; see docs/reference/commands.md.
 # Host conditions that tenants may see.
@@ -142,11 +138,6 @@ networkPolicy:
   extraEgress: []
 
 serviceMonitor:
-  enabled: false
-  interval: 30s
-  labels: {}
-# Scrapes the fallback, at fallback.adminPort.
-podMonitor:
   enabled: false
   interval: 30s
   labels: {}

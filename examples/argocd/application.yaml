@@ -42,8 +42,7 @@ spec:
               rbac:
                 role:
                   extraRules:
-                    - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
-                    - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, list, watch, update]}
+                    - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [list, watch]}
     # Your copy of this repository.
     - repoURL: https://git.example.com/platform/pod-status-syncer.git
       targetRevision: v0.3.0

@@ -56,8 +56,7 @@ spec:
         rbac:
           role:
             extraRules:
-              - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
-              - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, list, watch, update]}
+              - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [list, watch]}
 ---
 apiVersion: helm.toolkit.fluxcd.io/v2
 kind: HelmRelease
@@ -66,7 +65,7 @@ metadata:
   namespace: team
 spec:
   interval: 10m
-  # The daemon's pods start only once vcluster has exported its kubeconfig.
+  # The daemon starts only once vcluster has exported its kubeconfig.
   dependsOn:
     - name: demo
   chart:

@@ -29,5 +29,4 @@ vcluster:
       rbac:
         role:
           extraRules:
-            - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
-            - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, list, watch, update]}
+            - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [list, watch]}

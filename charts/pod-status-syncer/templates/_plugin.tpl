@@ -1,23 +1,17 @@
 {{/*
-The fallback's settings, which `plugin values` reads from the Deployment. Every key is there, with "" for no value,
+The plugin's settings, which `plugin values` reads from the Deployment. Every key is there, with "" for no value,
 because `helm upgrade --reuse-values` would keep the old value of a key that is left out.
 */}}
 {{- define "syncer.fallback" -}}
 {{- $v := .Values -}}
-{{- $fallback := default dict $v.fallback -}}
 {{- $config := dict
-  "refreshInterval" $v.refreshInterval
-  "workers" (int $v.workers)
   "hostQps" (int $v.hostQps)
   "hostBurst" (int $v.hostBurst)
   "logLevel" $v.logLevel
   "logFormat" $v.logFormat
-  "adminPort" (default "" (int $fallback.adminPort))
-  "resources" (dict "limits" (dict "memory" (default "" $fallback.memoryLimit)))
   "controlPlane" (dict "selector" $v.controlPlane.selector)
-  "statusResource" (dict "enabled" $v.statusResource.enabled "name" (include "syncer.statusResource" .))
 -}}
-{{- dict "enabled" (dig "enabled" true $fallback) "config" $config | toJson -}}
+{{- dict "enabled" (dig "enabled" true (default dict $v.fallback)) "config" $config | toJson -}}
 {{- end -}}
 
 {{/*

@@ -33,13 +33,4 @@
 {{- end -}}
 {{- end -}}
 {{- end -}}
-
-{{- $fallback := include "syncer.fallback" . | fromJson -}}
-{{- $port := int $fallback.config.adminPort -}}
-{{- if or (has $port (list 1053 2379 2380 2381 6443 8443 9001 9153 10099 10257 10259)) (and (ge $port 13370) (le $port 13379)) -}}
-{{- fail (printf "fallback.adminPort is %d, which vcluster uses in the same pod; choose another port, such as 8089" $port) -}}
-{{- end -}}
-{{- if and ($v.podMonitor).enabled (not (and $port $fallback.enabled)) -}}
-{{- fail "podMonitor scrapes the fallback; switch that on, and set fallback.adminPort, such as to 8089" -}}
-{{- end -}}
 {{- end -}}

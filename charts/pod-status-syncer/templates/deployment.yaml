@@ -1,5 +1,6 @@
 {{- include "syncer.validate" . }}
 {{- $selector := include "syncer.selectorLabels" . | fromYaml }}
+{{- $isSingle := le (int .Values.replicaCount) 1 }}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -11,11 +12,14 @@ spec:
   strategy:
     {{- if .Values.updateStrategy }}
     {{- toYaml .Values.updateStrategy | nindent 4 }}
+    {{- else if and $isSingle (include "syncer.fallback" . | fromJson).enabled (not .Values.soleWriter) }}
+    {{- /* The fallback covers the gap. A rolling update that may stop the only replica counts as available with none. */}}
+    type: Recreate
     {{- else }}
     type: RollingUpdate
     rollingUpdate:
       maxSurge: {{ ternary 1 0 .Values.leaderElect }}
-      maxUnavailable: {{ ternary 0 1 (and .Values.leaderElect (le (int .Values.replicaCount) 1)) }}
+      maxUnavailable: {{ ternary 0 1 (and .Values.leaderElect $isSingle) }}
     {{- end }}
   selector:
     matchLabels:

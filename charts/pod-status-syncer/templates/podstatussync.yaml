@@ -1,6 +1,6 @@
 {{- /*
 helm --wait would wait for this object to be Ready, which it is not before the hand-over or in a dry run. Helm does not
-wait for hooks, so a hook creates the object if it is absent. It outlasts the release, as the fallback reports there too.
+wait for hooks, so a hook creates the object if it is absent. So it outlasts the release.
 An object of format 1 is an ordinary part of its release and must stay so, or Helm would delete it.
 */ -}}
 {{- if and .Values.statusResource.enabled .Values.statusResource.create }}

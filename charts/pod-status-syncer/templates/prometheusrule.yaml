@@ -1,8 +1,7 @@
 {{- if .Values.prometheusRule.enabled }}
 {{- $ours := printf "namespace=%q, job=%q" .Release.Namespace (include "syncer.fullname" .) }}
 {{- $home := include "syncer.home" . }}
-{{- $name := include "syncer.vcluster" . }}
-{{- $vcluster := printf "%s/%s" $home $name }}
+{{- $vcluster := printf "%s/%s" $home (include "syncer.vcluster" .) }}
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
 metadata:
@@ -12,16 +11,18 @@ spec:
     - name: pod-status-syncer
       rules:
         - alert: PodStatusSyncerNotWriting
-          # With no daemon left, the fallback shows in its own metrics or in kube-state-metrics.
-          # That also shows a vcluster that has no pod with the plugin: it is not adopted, or scaled to 0.
+          # No metric shows the plugin's fallback, so with no daemon to scrape this goes by fallback.enabled.
+          # If that is off, kube-state-metrics can still show that no pod has the plugin, so that nothing is handed over.
           expr: >-
             absent(pod_status_syncer_state{ {{- $ours }}, state!~"frozen|standby"} == 1)
-            unless on () (pod_status_syncer_state{vcluster="{{ $name }}", vcluster_namespace="{{ $home }}", state="fallback"} == 1)
-            unless on () (time() - kube_lease_renew_time{namespace="{{ $home }}", lease="pod-status-syncer-{{ $name }}"} < 90
-            and on () absent(pod_status_syncer_state{ {{- $ours -}} }))
+            {{- if .Values.soleWriter }}
+            {{- else if (include "syncer.fallback" . | fromJson).enabled }}
+            and on () pod_status_syncer_state{ {{- $ours -}} }
+            {{- else }}
             unless on () (absent(kube_pod_init_container_info{namespace="{{ $home }}", container="pod-status-syncer"})
             and on () kube_lease_owner{namespace="{{ $home }}"}
             and on () absent(pod_status_syncer_state{ {{- $ours -}} }))
+            {{- end }}
           for: 2m
           labels:
             severity: critical
@@ -35,14 +36,14 @@ spec:
           labels:
             severity: warning
           annotations:
-            summary: No daemon leads for {{ $vcluster }}. The fallback syncs pod status, if it is on.
+            summary: No daemon writes for {{ $vcluster }}. The fallback syncs pod status, if it is on.
         - alert: PodStatusSyncerRolloutStuck
           expr: max by (namespace) (pod_status_syncer_state{ {{- $ours }}, state="rolling-out"}) == 1
           for: 15m
           labels:
             severity: warning
           annotations:
-            summary: '{{ $vcluster }} has replicas with the plugin and without. Pod status may stand still.'
+            summary: '{{ $vcluster }} has replicas with the plugin and without. No rule is sure to hold.'
         - alert: PodStatusSyncerUnhealthy
           expr: >-
             max by (namespace, reason) (pod_status_syncer_ready_reason{ {{- $ours }}, reason!="InSync"}) == 1

@@ -41,7 +41,7 @@
 - apiGroups: [coordination.k8s.io]
   resources: [leases]
   resourceNames: [pod-status-syncer-{{ $vcluster }}]
-  verbs: [get, update, list, watch]
+  verbs: [get, update]
 {{- end }}
 {{- if .Values.statusResource.enabled }}
 - apiGroups: [pod-status-syncer.dev]

@@ -40,7 +40,7 @@ pub struct PluginValues {
     args: Vec<String>,
     pub resources: ResourceRequirements,
     pub security_context: SecurityContext,
-    /// Keys that [`PluginKeys`] reads. Those that vcluster's values have already pass through unchanged.
+    /// Keys that [`PluginKeys`] reads. Those that vcluster's values have already keep their value.
     pub config: Map<String, Value>,
     rbac: Rbac,
 }

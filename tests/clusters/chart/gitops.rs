@@ -118,36 +118,29 @@ async fn tools_the_rendered_chart_applies_again_with_a_changed_value() {
 #[tokio::test]
 #[ignore = "needs helm and kubectl; .ci/run runs it"]
 async fn tools_monitors_and_rules_take_the_labels_that_prometheus_selects_by() {
-    let values = "podMonitor.enabled=true,fallback.adminPort=9100,commonLabels.release=kps,commonLabels.team=a,\
-        prometheusRule.labels.team=b";
+    let values = "commonLabels.release=kps,commonLabels.team=a,prometheusRule.labels.team=b";
     for object in render(&format!("{EVERYTHING},{values}")).await {
         let expected = match text(&object["kind"]) {
             "PrometheusRule" => ["kps", "b"],
-            "ServiceMonitor" | "PodMonitor" | "ConfigMap" => ["kps", "a"],
+            "ServiceMonitor" | "ConfigMap" => ["kps", "a"],
             _ => ["demo-syncer", "a"],
         };
         let labels = &object["metadata"]["labels"];
         assert_eq!([&labels["release"], &labels["team"]], expected, "{}", object["kind"]);
-        assert_eq!(object["kind"] == "PodMonitor", object["spec"].to_string().contains("$1:9100"));
     }
 
     let documented = crate::manual::commands("docs/tasks.md", "Monitor it").remove(1);
     let labelled = shell(ROOT.as_ref(), documented.split_once(" | ").unwrap().0).await;
-    let objects: Vec<Value> =
-        serde_json::Deserializer::from_str(&labelled).into_iter().map(Result::unwrap).collect();
-    let releases: Vec<_> = objects.iter().map(|object| &object["metadata"]["labels"]["release"]).collect();
-    assert_eq!(releases, ["kube-prometheus-stack"; 2]);
+    let rules: Value = serde_json::from_str(&labelled).unwrap();
+    assert_eq!(rules["metadata"]["labels"]["release"], "kube-prometheus-stack");
 }
 
 /// `helm upgrade --reuse-values` gives no default to a value that the last release lacked.
 #[tokio::test]
 #[ignore = "needs helm; .ci/run runs it"]
 async fn tools_it_renders_without_the_values_that_are_new() {
-    let without = format!("{EVERYTHING},global=null,commonLabels=null,podMonitor=null,tenantConditions=null");
+    let without = format!("{EVERYTHING},global=null,commonLabels=null,fallback=null,tenantConditions=null");
     assert_eq!(render(&without).await, render(EVERYTHING).await);
-    let settings = render("fallback=null").await;
-    let settings = &of_kind(&settings, "Deployment").next().unwrap()["metadata"]["annotations"];
-    assert!(text(&settings["pod-status-syncer.dev/fallback"]).ends_with(r#""enabled":true}"#));
 }
 
 #[test]

@@ -64,15 +64,13 @@ async fn tools_the_schema_refuses_typos_and_bad_values() {
         ("resources.limits.memory=1GB", "memory"),
         ("podLabels.app=vcluster", "podLabels"),
         ("podLabels.release=demo", "podLabels"),
-        ("leaderElect=false,soleWriter=true", "replicaCount=1"),
-        ("fallback.memoryLimit=1GB", "memoryLimit"),
+        ("replicaCount=2,leaderElect=false,soleWriter=true", "replicaCount=1"),
+        ("fallback.enable=false", "enable"),
         ("refreshInterval=200h", "from 10ms to 168h"),
         ("refreshInterval=1ms", "from 10ms to 168h"),
         ("test.timeout=167h61m", "from 10ms to 168h"),
         ("reservedConditions={a,Ready}", "only custom types"),
         ("tenantConditions={PodScheduled}", "only custom types"),
-        ("fallback.adminPort=8443", "which vcluster uses"),
-        ("podMonitor.enabled=true", "set fallback.adminPort"),
         ("image.repository=a.io:5000/b:1", "image.tag"),
         ("image.repository=b@sha256:0", "image.digest"),
         ("commonLabels.app=vcluster", "commonLabels"),
@@ -215,6 +213,48 @@ async fn release(scene: &mut Scene, namespace: &str, values: &str) -> Output {
 
 #[tokio::test]
 #[ignore = "needs helm; .ci/run runs it"]
+async fn tools_the_values_of_0_3_0_change_nothing_and_upgrade_to_one_replica() {
+    let ignored = "fallback.adminPort=8089,fallback.memoryLimit=512Mi,podMonitor.enabled=true,\
+        podMonitor.interval=30s,podMonitor.labels.a=b";
+    assert_eq!(render(&format!("{EVERYTHING},{ignored}")).await, render(EVERYTHING).await);
+
+    let mut scene = Scene::new().await;
+    let namespace = scene.host_namespace.clone();
+    let kubeconfig = scene.lab().host.write_kubeconfig("admin", &namespace);
+    let deployment = format!("/apis/apps/v1/namespaces/{namespace}/deployments/s-pod-status-syncer");
+    // A server refuses Recreate while the object still has the fields of a rolling update.
+    for (values, strategy) in
+        [(format!("{ignored},replicaCount=2"), "RollingUpdate"), ("replicaCount=1".into(), "Recreate")]
+    {
+        let mut upgrade = helm("upgrade", &namespace, &values);
+        upgrade.args(["--install", "--reuse-values"]).env("KUBECONFIG", &kubeconfig);
+        let Output { code, stderr, .. } = run(upgrade).await;
+        assert_eq!(code, 0, "{stderr}");
+        assert_eq!(scene.host.get(&deployment).await["spec"]["strategy"]["type"], strategy);
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs helm; .ci/run runs it"]
+async fn tools_an_upgrade_stops_a_replica_first_unless_nothing_else_writes() {
+    let rolling = |surge: u8, unavailable: u8| {
+        let limits = json!({"maxSurge": surge, "maxUnavailable": unavailable});
+        json!({"type": "RollingUpdate", "rollingUpdate": limits})
+    };
+    for (values, strategy) in [
+        ("", json!({"type": "Recreate"})),
+        ("replicaCount=2", rolling(1, 1)),
+        ("fallback.enabled=false", rolling(1, 0)),
+        ("soleWriter=true", rolling(1, 0)),
+        ("soleWriter=true,leaderElect=false", rolling(0, 1)),
+    ] {
+        let objects = render(values).await;
+        assert_eq!(of_kind(&objects, "Deployment").next().unwrap()["spec"]["strategy"], strategy, "{values}");
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs helm; .ci/run runs it"]
 async fn tools_the_notes_fit_the_state_and_plugin_values_take_the_releases_settings() {
     let mut scene = Scene::new().await;
     crate::discovery::install_vcluster(&scene, &scene.virt_proxy.url, None).await;
@@ -222,8 +262,8 @@ async fn tools_the_notes_fit_the_state_and_plugin_values_take_the_releases_setti
     let workload = format!("/apis/apps/v1/namespaces/{namespace}/statefulsets/{VCLUSTER}");
     scene.host.merge(&workload, json!({"metadata": {"labels": {"chart": "vcluster-0.33.2"}}})).await;
     scene.host.grant("other", Some(&namespace), &[("*", "*", "*")]).await;
-    let values = "reservedConditions={a/*},tenantConditions={a/b},fallback.memoryLimit=1Gi,upwardOnly=true,\
-        controlPlane.selector=a=b,logFormat=json,workers=3,image.tag=v7,image.pullPolicy=Never";
+    let values = "reservedConditions={a/*},tenantConditions={a/b},upwardOnly=true,\
+        controlPlane.selector=a=b,logFormat=json,hostQps=3,image.tag=v7,image.pullPolicy=Never";
     let notes = release(&mut scene, &namespace, values).await.stdout;
     assert!(notes.contains("only observes") && notes.contains("--version 0.33.2 "), "{notes}");
     let printed = async |scene: &Scene| {
@@ -233,15 +273,11 @@ async fn tools_the_notes_fit_the_state_and_plugin_values_take_the_releases_setti
         serde_saphyr::from_str::<Value>(&output.stdout).unwrap()["plugins"]["pod-status-syncer"].take()
     };
     let lines = printed(&scene).await;
-    assert_eq!(
-        json!([
-            lines["image"],
-            lines["imagePullPolicy"],
-            lines["config"]["workers"],
-            lines["config"]["resources"]
-        ]),
-        json!(["pod-status-syncer:v7", "Never", 3, {"limits": {"memory": "1Gi"}}])
-    );
+    assert_eq!([&lines["image"], &lines["imagePullPolicy"]], ["pod-status-syncer:v7", "Never"]);
+    let config = json!({"hostConditions": [], "reservedConditions": ["a/*"], "tenantConditions": ["a/b"],
+        "upwardOnly": true, "hostQps": 3, "hostBurst": 1000, "logLevel": "info", "logFormat": "json",
+        "controlPlane": {"selector": "a=b"}});
+    assert_eq!(lines["config"], config);
     for (args, said) in
         [(json!(["plugin"]), "has no fallback yet"), (lines["args"].clone(), "is handed over. If")]
     {
@@ -284,7 +320,7 @@ async fn tools_the_notes_fit_the_state_and_plugin_values_take_the_releases_setti
 
     crate::fallback::bench::grant_printed_rights(&scene, &namespace).await;
     let bench = crate::fallback::bench::Bench::start(scene, &lines["config"].to_string()).await;
-    let started = bench.plugin.logs_once("the fallback starts").await;
+    let started = bench.plugin.logs_once("these rules are in force").await;
     let started: Value = started.split_once("pod-status-syncer: ").unwrap().1.parse().unwrap();
     assert!(
         text(&started["rules"]).contains(r#"["a/*"],"tenantConditions":["a/b"],"upwardOnly":true"#),

@@ -80,14 +80,15 @@ async fn check_prints_the_command_with_vclusters_own_version() {
 }
 
 #[tokio::test]
-async fn it_keeps_the_present_config_and_overwrites_what_helm_would_keep() {
+async fn it_keeps_the_config_that_counts_and_overwrites_what_helm_would_keep() {
     let (scene, _) = vcluster(json!({})).await;
     install_vcluster(&scene, &scene.virt_proxy.url, Some(&["--fallback"])).await;
-    let config = json!({"workers": 4, "reservedConditions": ["a"], "tenantConditions": ["b"]});
+    let config = json!({"hostQps": 4, "reservedConditions": ["a"], "tenantConditions": ["b"],
+        "refreshInterval": "1m", "workers": 4, "adminPort": 8089, "statusResource": {}, "resources": {}});
     put_values(&scene, json!({"plugins": {"pod-status-syncer": {"config": config}}})).await;
     let printed = plugin(&scene, &["--tenant-condition="]).await;
     let expected =
-        json!({"workers": 4, "hostConditions": [], "reservedConditions": ["a"], "tenantConditions": []});
+        json!({"hostQps": 4, "hostConditions": [], "reservedConditions": ["a"], "tenantConditions": []});
     assert_eq!([&printed["image"], &printed["config"]], [&json!("pod-status-syncer:0.3.0"), &expected]);
 
     put_values(&scene, json!({"plugins": {"pod-status-syncer": {"config": {"reserved": ["a"]}}}})).await;
@@ -121,11 +122,8 @@ async fn in_a_cluster_role_the_rights_name_our_lease_and_check_tells_of_a_restor
     let (scene, _) = vcluster(json!({})).await;
     let with_namespace_sync = json!({"sync": {"toHost": {"namespaces": {"enabled": true}}}});
     put_values(&scene, with_namespace_sync).await;
-    let leases =
-        |verbs: Value| json!({"apiGroups": ["coordination.k8s.io"], "resources": ["leases"], "verbs": verbs});
-    let mut ours = leases(json!(["get", "list", "watch", "update"]));
-    ours["resourceNames"] = json!(["pod-status-syncer-demo"]);
-    let expected = json!([leases(json!(["create"])), ours]);
+    let expected = json!([{"apiGroups": ["coordination.k8s.io"], "resources": ["leases"],
+        "resourceNames": ["pod-status-syncer-demo"], "verbs": ["list", "watch"]}]);
     assert_eq!(plugin(&scene, &[IMAGE]).await["rbac"]["role"]["extraRules"], expected);
     let offline = run(command(BINARY, &["plugin", "values", IMAGE, "--vcluster-name=demo"])).await.stdout;
     let offline: Value = serde_saphyr::from_str(&offline).unwrap();
@@ -144,8 +142,8 @@ async fn a_vcluster_in_which_the_plugin_could_not_work_is_refused() {
     for (vclusters_values, cause) in [
         (json!({"privateNodes": {"enabled": true}}), "runs no pods on the host"),
         (json!({"plugin": {"pod-status-syncer": {"version": "v2"}}}), "older key"),
-        (json!({"rbac": {"role": {"overwriteRules": [{}]}}}), "may not create leases"),
-        (json!({"rbac": {"role": {"enabled": false}}}), "may not create leases"),
+        (json!({"rbac": {"role": {"overwriteRules": [{}]}}}), "may not list leases"),
+        (json!({"rbac": {"role": {"enabled": false}}}), "may not list leases"),
     ] {
         put_values(&scene, vclusters_values).await;
         is_refused(&scene, &[IMAGE], &[cause]).await;
