@@ -36,12 +36,12 @@ pub fn server(text: &str) -> Result<http::Uri, &'static str> {
     url.ok_or("write a URL such as https://demo.team:443")
 }
 
-/// `:8080` means every address, as it does for Kubernetes' own components.
 pub fn size(text: &str) -> Result<usize, &'static str> {
     let bytes = quantity::parse(text).filter(|bytes| *bytes >= 65536.0);
     bytes.map(|bytes| bytes as usize).ok_or("write a size of 64Ki or more, such as 32Mi")
 }
 
+/// `:8080` means every address, as it does for Kubernetes' own components.
 pub fn address(text: &str) -> Result<SocketAddr, &'static str> {
     let text = match text.split_once(':') {
         Some(("", port)) => format!("[::]:{port}"),

@@ -39,7 +39,6 @@ use crate::{
 const DRAIN_WITHOUT_LEASE: Duration = Duration::from_secs(10);
 /// A standby or the fallback has the same work to do, and is waiting to do it.
 const DRAIN_WITH_LEASE: Duration = Duration::from_millis(300);
-const LAST_REPLIES: Duration = Duration::from_millis(300);
 const RELEASE_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// Each step of a stop has a deadline.
@@ -47,10 +46,8 @@ const RELEASE_TIMEOUT: Duration = Duration::from_secs(3);
 enum Lifecycle {
     Running,
     Draining(Instant),
-    /// No write starts any more.
-    AwaitingReplies(Instant),
+    /// No write starts any more. One that lands late is harmless, since it names its pod's version.
     Releasing(Instant),
-    Stopped,
 }
 
 pub struct Controller {
@@ -98,8 +95,15 @@ impl Controller {
             guard.now = now.wall;
         }
         self.take(input, now, effects);
-        let stop_at = self.advance_stop(now.instant, effects);
-        if self.lifecycle == Lifecycle::Stopped {
+        let is_due =
+            |controller: &Self| controller.next_stop_step(now.instant).is_some_and(|at| at <= now.instant);
+        if matches!(self.lifecycle, Lifecycle::Draining(_)) && is_due(self) {
+            self.lifecycle = Lifecycle::Releasing(now.instant + RELEASE_TIMEOUT);
+        }
+        if is_due(self) {
+            if !self.leadership.elector.has_no_claim() {
+                effects.push(Effect::Report(Report::LeaseNotReleased));
+            }
             effects.push(Effect::Exit);
             return None;
         }
@@ -110,8 +114,7 @@ impl Controller {
         self.advance_refresh(now, effects);
         let engine_at = self.advance_engine(now, effects);
         let watch_at = self.advance_watchers(now.instant, effects);
-        // What the next step of a stop waits for may have happened only during this call.
-        let stop_at = if self.stop_step_is_done() { Some(now.instant) } else { stop_at };
+        let stop_at = self.next_stop_step(now.instant);
         let refresh_at = Some(self.refresher.wake_at(now.instant));
         [stop_at, elector_at, probe_at, engine_at, watch_at, refresh_at].into_iter().flatten().min()
     }
@@ -232,32 +235,12 @@ impl Controller {
         self.lifecycle = Lifecycle::Draining(now + drain);
     }
 
-    fn stop_step_is_done(&self) -> bool {
+    fn next_stop_step(&self, now: Instant) -> Option<Instant> {
         match self.lifecycle {
-            Lifecycle::Running | Lifecycle::Stopped => false,
-            Lifecycle::Draining(_) | Lifecycle::AwaitingReplies(_) => self.queues_are_empty(),
-            Lifecycle::Releasing(_) => self.leadership.elector.has_no_claim(),
-        }
-    }
-
-    /// Returns the deadline of the step that a stop has reached.
-    fn advance_stop(&mut self, now: Instant, effects: &mut Vec<Effect>) -> Option<Instant> {
-        loop {
-            let (deadline, next) = match self.lifecycle {
-                Lifecycle::Running | Lifecycle::Stopped => return None,
-                Lifecycle::Draining(deadline) => (deadline, Lifecycle::AwaitingReplies(now + LAST_REPLIES)),
-                Lifecycle::AwaitingReplies(deadline) => {
-                    (deadline, Lifecycle::Releasing(now + RELEASE_TIMEOUT))
-                }
-                Lifecycle::Releasing(deadline) => (deadline, Lifecycle::Stopped),
-            };
-            if now < deadline && !self.stop_step_is_done() {
-                return Some(deadline);
-            }
-            if next == Lifecycle::Stopped && !self.leadership.elector.has_no_claim() {
-                effects.push(Effect::Report(Report::LeaseNotReleased));
-            }
-            self.lifecycle = next;
+            Lifecycle::Running => None,
+            Lifecycle::Draining(_) if self.queues_are_empty() => Some(now),
+            Lifecycle::Releasing(_) if self.leadership.elector.has_no_claim() => Some(now),
+            Lifecycle::Draining(deadline) | Lifecycle::Releasing(deadline) => Some(deadline),
         }
     }
 
@@ -265,8 +248,8 @@ impl Controller {
         // A replica that is about to stop must not take a Lease that it would only hold up.
         let may_lead = match self.lifecycle {
             Lifecycle::Running => true,
-            Lifecycle::Draining(_) | Lifecycle::AwaitingReplies(_) => self.leads(now.instant),
-            Lifecycle::Releasing(_) | Lifecycle::Stopped => false,
+            Lifecycle::Draining(_) => self.leads(now.instant),
+            Lifecycle::Releasing(_) => false,
         };
         let goal = if may_lead { self.leadership.goal(&self.situation(now.instant)) } else { Goal::Leave };
         let elector = &mut self.leadership.elector;

@@ -106,9 +106,12 @@ impl Elector {
         if goal.wants_lease() != self.goal.wants_lease() {
             self.end_term();
             self.error = None;
-            if let Step::ReadAt(at) | Step::WriteAt(at, _) = &mut self.step {
-                *at = None;
-            }
+        }
+        // The plugin goes by the Lease, so that shows a new goal at once.
+        if goal != self.goal
+            && let Step::ReadAt(at) | Step::WriteAt(at, _) = &mut self.step
+        {
+            *at = None;
         }
         self.goal = goal;
     }

@@ -52,6 +52,12 @@ pub async fn run(hooks: &Hooks, clients: &Clients, own_pod: &str, custom_selecto
     let control_plane = Collection::inside::<Pod>(&site.namespace)
         .labels(control_plane_selector(&site.vcluster, custom_selector));
     let watch_control_plane = host.follow(&control_plane, |event| {
+        if let Event::Interrupted(Some(error)) = event {
+            writer.log.repeats.warn(
+                error,
+                "cannot watch vcluster's pods, so a replica without the plugin would go unnoticed",
+            );
+        }
         writer.surroundings.lock().control_plane_watched(&event);
         writer.follow_policy(now());
         ControlFlow::<()>::Continue(())

@@ -33,6 +33,8 @@ pub struct Known {
     pub planned: Option<(PerSide<u64>, Arc<Policy>)>,
     /// A write that changes nothing, as admission control rewrites it: a digest of its intent and its target's version.
     pub no_op: PerSide<Option<Digest>>,
+    /// Of writes, in a row.
+    pub timeouts: PerSide<u32>,
     pub history: History,
     pub claims: ClaimNames,
     pub metadata_copy: MetadataCopy,

@@ -74,8 +74,9 @@ impl Servers for Clients {
 
     async fn touch_node(&self, name: &str, uid: &str) -> Result<(), ApiError> {
         // The second apply removes what the first added. The UID keeps either from creating a Node.
-        for annotations in [json!({"pod-status-syncer.dev/reconcile": ""}), json!({})] {
-            let metadata = json!({"name": name, "uid": uid, "annotations": annotations});
+        let annotated =
+            json!({"name": name, "uid": uid, "annotations": {"pod-status-syncer.dev/reconcile": ""}});
+        for metadata in [annotated, json!({"name": name, "uid": uid})] {
             let node = json!({"apiVersion": "v1", "kind": "Node", "metadata": metadata});
             let call = Collection::of::<Node>(&Scope::All).call(Verb::Apply, name).with(&node);
             match self.send(Side::Virtual, &call).await {

@@ -14,8 +14,9 @@ use crate::{
     },
 };
 
-/// Values that 0.3.0 printed have these keys, which no longer do anything.
-const IGNORED: [&str; 5] = ["refreshInterval", "workers", "adminPort", "statusResource", "resources"];
+/// Values that 0.3.0 printed have these keys, which do nothing.
+pub const IGNORED_KEYS: [&str; 5] =
+    ["refreshInterval", "workers", "adminPort", "statusResource", "resources"];
 /// Each rule's key has one of these, and no other key has.
 const MARKS_OF_A_RULE: [&str; 5] = ["condi", "reser", "tenant", "upward", "only"];
 
@@ -92,7 +93,7 @@ impl PluginKeys {
         let rules = self.rules.as_mut().unwrap_or(&mut discarded);
         match key {
             // As in the chart, an empty string is no value.
-            _ if value.is_null() || value == "" || IGNORED.contains(&key) => {}
+            _ if value.is_null() || value == "" || IGNORED_KEYS.contains(&key) => {}
             "hostConditions" => rules.host_conditions = patterns(value)?,
             "reservedConditions" => rules.reserved_conditions = patterns(value)?,
             "tenantConditions" => rules.tenant_conditions = patterns(value)?,

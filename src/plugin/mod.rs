@@ -29,5 +29,5 @@ pub mod times;
 mod turns;
 pub mod writer;
 
-pub use config::PluginKeys;
+pub use config::{IGNORED_KEYS, PluginKeys};
 pub use install::install;

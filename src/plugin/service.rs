@@ -184,8 +184,8 @@ impl Plugin {
         }
         let own_pod = std::env::var("POD_NAME").or_else(|_| std::env::var("HOSTNAME")).unwrap_or_default();
         let info = PluginInfo {
-            writes_in_step: true,
-            fallback: has_fallback(),
+            writes_in_step: clients.site.is_some(),
+            fallback: has_fallback() && clients.site.is_some(),
             virtual_scheduler: site.virtual_scheduler,
         };
         let (surroundings, host_rate) =

@@ -78,7 +78,10 @@ impl Surroundings {
 
     pub fn control_plane_watched(&mut self, event: &Event) {
         self.control_plane.apply(event, |raw| ControlPlanePod::of(raw, &[]));
-        self.has_listed_control_plane |= matches!(event, Event::ListDone);
+        // A selector that the server refuses matches no pod, and must not stop status for good.
+        let is_refused =
+            matches!(event, Event::Interrupted(Some(error)) if matches!(error.code(), Some(400 | 403)));
+        self.has_listed_control_plane |= is_refused || matches!(event, Event::ListDone);
     }
 
     pub fn finished_pods_watched(&mut self, namespace: &str, event: &Event, now: Instant) {

@@ -51,7 +51,9 @@ async fn recreate(site: &Site, name: &str) -> Result<Pair, Refusal> {
     let host_name = format!("{name}-x-{}-x-{VCLUSTER}", site.namespace);
     site.virt.try_delete(&format!("{}/{name}", site.virtual_pods()), 0).await.ok();
     site.host.try_delete(&format!("{}/{host_name}", site.host_pods()), 0).await.ok();
-    let (v, stored) = PodRef::try_create(&site.virt, &site.namespace, "tenant", &virtual_pod(name)).await?;
+    let mut pod = virtual_pod(name);
+    pod["spec"]["nodeName"] = "n1".into();
+    let (v, stored) = PodRef::try_create(&site.virt, &site.namespace, "tenant", &pod).await?;
     let (h, _) = PodRef::try_create(&site.host, &site.host_namespace, "vcluster", &host_pod(&stored)).await?;
     Ok(Pair { v, h })
 }

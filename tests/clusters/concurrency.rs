@@ -188,6 +188,7 @@ async fn a_deployment_becomes_available_only_after_its_gate_is_set() {
     let pod =
         within(60 * SECOND, "the pod", async || scene.virt.items(&scene.virtual_pods()).await.pop()).await;
     let (v, h) = (PodRef::of(&scene.virt, &pod), scene.host_only(&host_pod(&pod)).await);
+    v.bind().await;
     h.patch("kubelet", running("False")).await;
     let kubelet = async {
         h.shows(GATE, "True").await;

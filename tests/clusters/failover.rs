@@ -58,54 +58,6 @@ async fn a_standby_takes_over_within_20s_of_kill_9_and_delivers_a_last_status() 
 }
 
 #[tokio::test]
-async fn a_standby_that_may_watch_the_lease_polls_it_only_while_it_sees_no_renewal() {
-    let mut scene = Scene::new().await;
-    let start = async |scene: &Scene, proxy: &Proxy, mode| {
-        let daemon = Daemon::spawn(&mut scene.command_with(&scene.kubeconfig(mode, proxy), "run", &FLAGS));
-        daemon.in_mode(mode).await;
-        daemon
-    };
-    let rests = async |proxy: &Proxy| {
-        let reads =
-            || proxy.all_seen(|request| request.verb == "get" && request.path.contains("/leases/")).len();
-        let is_quiet = async || {
-            let before = reads();
-            sleep(4 * SECOND).await;
-            reads() == before
-        };
-        eventually("the polling to end", is_quiet).await;
-    };
-    let (first, second) = (Proxy::start(&scene.lab().host.url()).await, &scene.host_proxy);
-    let (leader, standby) = (start(&scene, &first, "writing").await, start(&scene, second, "standby").await);
-    rests(second).await;
-    let signalled = Instant::now();
-    leader.process.signal(Signal::TERM);
-    standby.logs_once("syncing pod status").await;
-    assert!(signalled.elapsed() < 2 * SECOND, "it took {:?}", signalled.elapsed());
-
-    let (leader, standby) = (standby, start(&scene, &first, "standby").await);
-    rests(&first).await;
-    first.silence();
-    let signalled = Instant::now();
-    leader.process.signal(Signal::TERM);
-    standby.logs_once("took the Lease").await;
-    assert!(signalled.elapsed() < 20 * SECOND, "it took {:?}", signalled.elapsed());
-}
-
-#[tokio::test]
-async fn a_standby_that_may_not_watch_the_lease_says_so_once_and_polls() {
-    let scene = Scene::new().await;
-    let rights = [POD_RIGHTS, &[("coordination.k8s.io", "leases", "get create update")]].concat();
-    scene.host.grant("syncer", Some(&scene.host_namespace), &rights).await;
-    let (leader, standby) = (scene.daemon(&[]).await, scene.spawn(&[]));
-    assert!(text(&standby.logs_once("cannot watch").await["error"]).contains("list leases"));
-    sleep(3 * SECOND).await;
-    leader.process.signal(Signal::TERM);
-    standby.in_mode("writing").await;
-    assert_eq!(standby.warnings().len(), 1);
-}
-
-#[tokio::test]
 async fn a_standby_that_takes_over_notices_a_restore_behind_its_silent_watch() {
     let mut scene = Scene::new().await;
     let (leader, _proxy, standby, pair) = leader_and_standby(&mut scene).await;

@@ -7,7 +7,6 @@ async fn the_whole_status_comes_up_with_changes_and_removals() {
     let scene = Scene::new().await;
     let _daemon = scene.daemon(&[]).await;
     let Pair { v, h } = scene.pair("web").await;
-    v.bind().await;
     let changes = [
         json!({"reason": "Why", "message": "text"}),
         json!({"podIP": "198.51.100.9", "podIPs": [{"ip": "198.51.100.9"}, {"ip": "2001:db8::9"}]}),
@@ -58,8 +57,6 @@ async fn injected_containers_and_the_hosts_qos_class_stay_down() {
 async fn conditions_take_the_hosts_order_with_the_next_write_and_not_before() {
     let scene = Scene::new().await;
     let Pair { v, h } = scene.pair("web").await;
-    // vcluster binds the pod, and the server notes that first of all.
-    v.bind().await;
     let _daemon = scene.daemon(&[]).await;
     let on_h = h.get().await;
     v.until("the host's status", |pod| pod["status"] == on_h["status"]).await;
@@ -377,7 +374,6 @@ async fn a_forged_container_exit_is_undone_though_the_server_forbids_that_transi
     let mut pod = virtual_pod("job");
     pod["spec"]["restartPolicy"] = "Never".into();
     let Pair { v, h } = scene.custom_pair(&pod, |_| {}).await;
-    v.bind().await;
     let on_h = h.patch("kubelet", running("True")).await;
     v.shows("Ready", "True").await;
     let mut exited = container_status("app");

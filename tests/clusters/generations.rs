@@ -53,6 +53,7 @@ async fn it_follows_the_specs_and_not_the_numbers() {
     pod["spec"]["schedulingGates"] = json!([{"name": "queue"}]);
     let (v, _) = scene.virtual_only(&pod).await;
     let ungated = v.api.merge(&v.path(), json!({"spec": {"schedulingGates": null}})).await;
+    v.bind().await;
     let early = &Pair { v, h: scene.host_only(&host_pod(&ungated)).await };
     assert_eq!(observe(&scene, early).await, 2);
 

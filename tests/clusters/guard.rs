@@ -196,6 +196,17 @@ async fn a_stock_replica_that_cannot_run_stops_nothing() {
 }
 
 #[tokio::test]
+async fn a_stock_replica_on_a_lost_node_stops_nothing_once_it_is_well_past_its_deletion() {
+    let scene = Scene::new().await;
+    let stock = scene.host_only(&control_plane_pod("demo-1", "kubernetes")).await;
+    stock.api.try_delete(&stock.path(), 1).await.unwrap();
+    let (daemon, pair) = (scene.spawn(&[]), scene.pair("web").await);
+    daemon.in_mode("observing").await;
+    round_trip(&pair, "True").await;
+    assert!(stock.get().await["metadata"]["deletionTimestamp"].is_string());
+}
+
+#[tokio::test]
 async fn a_selector_that_matches_no_pod_is_warned_of_and_shows_in_the_summary() {
     let scene = Scene::bare().await;
     answer_probe(&scene, 200);

@@ -132,6 +132,7 @@ async fn start_container(h: &PodRef, name: &str) {
 async fn play_vcluster_and_kubelet(site: &Site) {
     let v = within(60 * SECOND, "the pod", async || site.virt.items(&site.virtual_pods()).await.pop()).await;
     let h = site.host_only(&host_pod(&v)).await;
+    PodRef::of(&site.virt, &v).bind().await;
     start_container(&h, "web").await;
     h.shows(WARM, "True").await;
     h.set("kubelet", "Ready", "True").await;

@@ -2,14 +2,19 @@
 
 use std::path::Path;
 
+use futures::{StreamExt, future::join_all};
+
 use crate::{
     concurrency::simultaneous_writes,
+    in_step::{success, terminated},
     scene::*,
     support::{
-        process::signal,
-        vcluster::{Vcluster, secret, status_updates},
+        process::{plugin_process, signal},
+        vcluster::{Vcluster, bind_host_pod, secret, status_updates},
     },
 };
+
+const JOBS: &str = "/apis/batch/v1/namespaces/default/jobs";
 
 fn plugin() -> Option<&'static Path> {
     Some(Path::new(BINARY))
@@ -20,6 +25,11 @@ fn documented(start: &str) -> Value {
     let mut blocks =
         include_str!("../../docs/security.md").split("```").filter_map(|block| block.strip_prefix("yaml\n"));
     serde_saphyr::from_str(blocks.find(|block| block.starts_with(start)).unwrap()).unwrap()
+}
+
+async fn plugin_values() -> Value {
+    let lines = run(command(BINARY, &["plugin", "values", "--image=pod-status-syncer"])).await.stdout;
+    serde_saphyr::from_str(&lines).unwrap()
 }
 
 fn daemon(vcluster: &Vcluster) -> Daemon {
@@ -50,8 +60,7 @@ async fn gone(pod: &PodRef) {
 #[tokio::test]
 #[ignore = "needs root, VCLUSTER_BIN and VCLUSTER_CHART"]
 async fn with_the_plugin_nothing_is_lost_and_vcluster_does_the_rest_of_its_work() {
-    let lines = run(command(BINARY, &["plugin", "values", "--image=pod-status-syncer"])).await.stdout;
-    let mut values: Value = serde_saphyr::from_str(&lines).unwrap();
+    let mut values = plugin_values().await;
     values["exportKubeConfig"] = documented("exportKubeConfig:")["exportKubeConfig"].take();
     let mut vcluster = Vcluster::start(plugin(), values).await;
     let Site { virt, host, .. } = &vcluster.site;
@@ -97,9 +106,9 @@ async fn with_the_plugin_nothing_is_lost_and_vcluster_does_the_rest_of_its_work(
     let mut template = virtual_pod("");
     (template["metadata"], template["spec"]["restartPolicy"]) =
         (json!({"labels": {"job": "yes"}}), "Never".into());
-    let (virt, jobs) = (vcluster.site.virt.clone(), "/apis/batch/v1/namespaces/default/jobs");
+    let virt = vcluster.site.virt.clone();
     let spec = json!({"template": template, "backoffLimit": 0, "podReplacementPolicy": "Failed"});
-    virt.create(jobs, json!({"metadata": {"name": "job"}, "spec": spec})).await;
+    virt.create(JOBS, json!({"metadata": {"name": "job"}, "spec": spec})).await;
     let pods = format!("{}?labelSelector=job", vcluster.site.virtual_pods());
     let job = vcluster
         .run(PodRef::of(&virt, &within(60 * SECOND, "its pod", async || virt.items(&pods).await.pop()).await))
@@ -115,7 +124,7 @@ async fn with_the_plugin_nothing_is_lost_and_vcluster_does_the_rest_of_its_work(
     job.h.patch("kubelet", json!({"phase": "Failed"})).await;
     job.h.delete().await;
     eventually("the Job to fail", async || {
-        status_of(&virt.get(&format!("{jobs}/job")).await, "Failed") == Some("True")
+        status_of(&virt.get(&format!("{JOBS}/job")).await, "Failed") == Some("True")
     })
     .await;
     gone(&job.v).await;
@@ -126,8 +135,162 @@ async fn with_the_plugin_nothing_is_lost_and_vcluster_does_the_rest_of_its_work(
     assert_eq!(pairs[1].v.status_of("host/only").await, None);
     assert!(pairs[1].h.status_of("host/only").await.is_some());
 
-    signal(vcluster.plugin_pid(), Signal::KILL);
+    signal(plugin_process(vcluster.plugin_pid()).unwrap(), Signal::KILL);
     round_trip(&vcluster.pair("after-the-plugins-death").await, "True").await;
+}
+
+/// Jobs of one pod, which run. They fail at the first failure, but not on exit code 143.
+async fn running_jobs(vcluster: &Vcluster, name: &str) -> Vec<Pair> {
+    let Site { virt, .. } = &vcluster.site;
+    let mut template = virtual_pod("");
+    (template["metadata"], template["spec"]["restartPolicy"]) =
+        (json!({"labels": {"job": name}}), "Never".into());
+    let ignore_143 =
+        json!({"rules": [{"action": "Ignore", "onExitCodes": {"operator": "In", "values": [143]}}]});
+    for number in 0..10 {
+        let spec = json!({"template": template, "backoffLimit": 0, "podFailurePolicy": ignore_143});
+        virt.create(JOBS, json!({"metadata": {"name": format!("{name}-{number}")}, "spec": spec})).await;
+    }
+    let path = format!("{}?labelSelector=job={name}", vcluster.site.virtual_pods());
+    let pods = within(60 * SECOND, "the pods", async || {
+        Some(virt.items(&path).await).filter(|pods| pods.len() == 10)
+    })
+    .await;
+    let run = async |pod| {
+        let pair = vcluster.run(PodRef::of(virt, pod)).await;
+        pair.v.shows("Ready", "False").await;
+        pair
+    };
+    join_all(pods.iter().map(run)).await
+}
+
+async fn while_stopped(vcluster: &Vcluster, work: impl Future) {
+    let process = vcluster.process.as_ref().unwrap();
+    process.signal(Signal::STOP);
+    tokio::join!(work, sleep(2 * SECOND));
+    process.signal(Signal::CONT);
+}
+
+async fn jobs_end_as_their_host_pods_did(vcluster: &Vcluster) {
+    let end = async |Pair { h, .. }: &Pair, status| {
+        h.patch("kubelet", status).await;
+        h.delete().await;
+    };
+    let (done, cut_short) = (running_jobs(vcluster, "done").await, running_jobs(vcluster, "cut").await);
+    let evict = async |pair: &Pair| {
+        pair.h.api.try_delete(&pair.h.path(), 30).await.unwrap();
+        end(pair, terminated()).await;
+    };
+    let ends = async {
+        tokio::join!(
+            join_all(done.iter().map(|pair| end(pair, success()))),
+            join_all(cut_short.iter().map(evict))
+        )
+    };
+    while_stopped(vcluster, ends).await;
+    join_all(done.iter().chain(&cut_short).map(|pair| gone(&pair.v))).await;
+    let virt = &vcluster.site.virt;
+    eventually("each Job to complete or to run again", async || {
+        let jobs = virt.items(JOBS).await;
+        assert_eq!(jobs.iter().find(|job| job["status"]["failed"].is_number()), None);
+        let count = |field: &str| jobs.iter().filter(|job| job["status"][field] == 1).count();
+        [count("succeeded"), count("active")] == [10, 10]
+    })
+    .await;
+}
+
+/// 150 pods start at once, and the host annotates each just before it runs.
+async fn status_follows_the_node_and_the_annotation(vcluster: &Vcluster) {
+    let site = &vcluster.site;
+    let path = format!("{}?labelSelector=wave&", site.virtual_pods());
+    let mut versions = Box::pin(site.virt.watch(&path, "").await.unwrap());
+    let start = async |number| {
+        let mut pod = virtual_pod(&format!("wave-{number}"));
+        pod["metadata"]["labels"]["wave"] = "yes".into();
+        let h = bind_host_pod(site, &site.virtual_only(&pod).await.0, "n1").await;
+        h.api.merge(&h.path(), json!({"metadata": {"annotations": {"example.com/network": "set"}}})).await;
+        sleep(SECOND).await;
+        h.patch("kubelet", running("True")).await;
+    };
+    let check = async {
+        let mut started = std::collections::BTreeSet::new();
+        while started.len() < 150 {
+            let pod = versions.next().await.unwrap().parse::<Value>().unwrap()["object"].take();
+            if pod["status"]["podIP"].is_string() {
+                assert_eq!(
+                    [&pod["spec"]["nodeName"], &pod["metadata"]["annotations"]["example.com/network"]],
+                    ["n1", "set"]
+                );
+                started.insert(pod["metadata"]["name"].to_string());
+            }
+        }
+    };
+    tokio::join!(futures::stream::iter(0..150).for_each_concurrent(50, start), check);
+}
+
+async fn a_pod_that_is_made_again_runs(vcluster: &Vcluster) {
+    for number in 0..10 {
+        let name = format!("again-{number}");
+        let Pair { v, h } = vcluster.pair(&name).await;
+        v.shows("Ready", "False").await;
+        h.delete().await;
+        sleep(SECOND / 5).await;
+        v.api.try_delete(&v.path(), 0).await.ok();
+        vcluster.pair(&name).await.v.shows("Ready", "False").await;
+    }
+}
+
+async fn is_in_step(with_daemon: bool) {
+    let vcluster = Vcluster::start(plugin(), plugin_values().await).await;
+    let daemon = with_daemon.then(|| daemon(&vcluster));
+    if let Some(daemon) = &daemon {
+        daemon.in_mode("writing").await;
+    }
+    assert_eq!(simultaneous_writes(&bound_pairs(&vcluster, 10).await, 30).await, (0, 0));
+    jobs_end_as_their_host_pods_did(&vcluster).await;
+    a_pod_that_is_made_again_runs(&vcluster).await;
+    status_follows_the_node_and_the_annotation(&vcluster).await;
+    let Site { virt, host, .. } = &vcluster.site;
+    assert_eq!([status_updates(virt).await, status_updates(host).await], [0, 0]);
+    let warnings = virt.items("/api/v1/events?fieldSelector=type=Warning").await;
+    assert_eq!(warnings.iter().find(|event| text(&event["message"]).contains("has been modified")), None);
+}
+
+#[tokio::test]
+#[ignore = "needs root, VCLUSTER_BIN and VCLUSTER_CHART"]
+async fn status_is_in_step_with_the_daemon() {
+    is_in_step(true).await;
+}
+
+#[tokio::test]
+#[ignore = "needs root, VCLUSTER_BIN and VCLUSTER_CHART"]
+async fn status_is_in_step_with_the_plugin_alone() {
+    is_in_step(false).await;
+}
+
+#[tokio::test]
+#[ignore = "needs root, VCLUSTER_BIN and VCLUSTER_CHART"]
+async fn vcluster_starts_after_a_pod_in_its_manifests_is_renamed() {
+    let mut pod = virtual_pod("first-name");
+    (pod["apiVersion"], pod["kind"], pod["metadata"]["namespace"]) =
+        ("v1".into(), "Pod".into(), "kube-system".into());
+    pod["spec"]["serviceAccountName"] = "own".into();
+    let account = json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "own", "namespace": "kube-system"}});
+    let mut values = plugin_values().await;
+    values["experimental"]["deploy"]["vcluster"]["manifests"] = format!("{account}\n---\n{pod}").into();
+    let mut vcluster = Vcluster::start(plugin(), values).await;
+    let virt = vcluster.site.virt.clone();
+    let has_only = async |name: &str| {
+        let pods = virt.try_get("/api/v1/namespaces/kube-system/pods").await.unwrap_or_default();
+        pods["items"][0]["metadata"]["name"] == name && pods["items"][1].is_null()
+    };
+    eventually("the pod", async || has_only("first-name").await).await;
+    let config = vcluster.host.file("vcluster.yaml");
+    std::fs::write(&config, std::fs::read_to_string(&config).unwrap().replace("first-name", "second-name"))
+        .unwrap();
+    vcluster.restart(plugin()).await;
+    eventually("the renamed pod", async || has_only("second-name").await).await;
+    round_trip(&vcluster.pair("web").await, "True").await;
 }
 
 #[tokio::test]

@@ -3,14 +3,14 @@
 use futures::StreamExt;
 
 use crate::{
-    fallback::bench::{Bench, lease_path, scene},
+    fallback::bench::{Bench, lease_path, leases, scene},
     scene::*,
 };
 
 /// What vcluster puts before each of a plugin's lines.
 const VCLUSTERS_PREFIX: &str = "2030-01-01T00:00:00.000Z [INFO]  plugin.plugin: ";
 
-fn fallbacks_log(bench: &Bench) -> Vec<Value> {
+fn plugins_log(bench: &Bench) -> Vec<Value> {
     let entry = |line: &String| line.split_once("pod-status-syncer: ").unwrap().1.parse().expect(line);
     bench.plugin.logged("").iter().map(entry).collect()
 }
@@ -46,18 +46,18 @@ async fn tools_one_query_gives_a_pods_story_across_a_failover() {
 
     assert_eq!(with_event(standby.logs(), "ready"), [] as [Value; 0]);
     drop(standby);
-    daemon.process.signal(Signal::TERM);
-    daemon.process.exited().await;
-    bench.plugin.logs_once("syncing pod status").await;
-    v.unset("warmer", GATE).await;
-    h.loses(GATE).await;
     h.set("kubelet", "Ready", "False").await;
     v.shows("Ready", "False").await;
     let evicted = json!([{"type": "DisruptionTarget", "status": "True", "reason": "EvictionByEvictionAPI"}]);
     h.patch("api", json!({"conditions": evicted})).await;
     v.shows("DisruptionTarget", "True").await;
     h.patch("kubelet", json!({"phase": "Failed", "reason": "Evicted"})).await;
-    bench.plugin.logs_once("the pod has finished").await;
+    daemon.logs_once("the pod has finished").await;
+    daemon.process.signal(Signal::TERM);
+    daemon.process.exited().await;
+    sleep(SECOND).await;
+    v.unset("warmer", GATE).await;
+    bench.plugin.logs_once("condition_removed").await;
 
     let forged = format!(r#"INFO syncer: pod-status-syncer: {{"pod": "{}", "event": "forged"}}"#, v.id());
     let vclusters = bench.plugin.logged("").into_iter().map(|line| VCLUSTERS_PREFIX.to_owned() + &line);
@@ -72,12 +72,12 @@ async fn tools_one_query_gives_a_pods_story_across_a_failover() {
         refused.clone(),
         json!({"event": "condition_pushed", "type": GATE, "new": "True", "reason": r"Warm\n", "writer": "warmer"}),
         json!({"event": "ready", "last": GATE}),
-        // Each leader tells a refusal once.
-        refused,
-        json!({"event": "condition_removed", "type": GATE, "old": "True"}),
-        json!({"event": "not_ready", "cause": format!("readiness gate {GATE} is not set")}),
+        json!({"event": "not_ready"}),
         json!({"event": "disrupted", "reason": "EvictionByEvictionAPI"}),
         json!({"event": "finished", "phase": "Failed", "reason": "Evicted"}),
+        // The plugin goes on, and tells each refusal once too.
+        refused,
+        json!({"event": "condition_removed", "type": GATE, "old": "True"}),
     ];
     assert_eq!(story.len(), expected.len(), "{stdout}{stderr}");
     for (line, mut expected) in story.iter().zip(expected) {
@@ -87,7 +87,7 @@ async fn tools_one_query_gives_a_pods_story_across_a_failover() {
     }
     assert!(story[1]["lag_ms"].is_u64() && story[2]["waited_s"].is_u64(), "{stdout}");
 
-    for (log, from) in [(daemon.logs(), "this daemon's flags"), (fallbacks_log(&bench), "the last daemon")] {
+    for (log, from) in [(daemon.logs(), "this daemon's flags"), (plugins_log(&bench), "the last daemon")] {
         assert!(log.iter().all(|line| line["vcluster"] == VCLUSTER), "{log:#?}");
         let rules = with_event(log, "rules");
         assert!(
@@ -101,21 +101,22 @@ async fn tools_one_query_gives_a_pods_story_across_a_failover() {
 async fn the_lease_sets_the_level_of_daemons_and_of_the_fallback() {
     let bench = Bench::start(scene().await, "logFormat: json").await;
     let pair = bench.synced("web").await;
+    bench.host.create(&leases(&bench), json!({"metadata": {"name": "pod-status-syncer-demo"}})).await;
     let set_level = async |level: Value| {
         let annotations = json!({"pod-status-syncer.dev/log-level": level});
         bench.host.merge(&lease_path(&bench), json!({"metadata": {"annotations": annotations}})).await;
     };
     let debug_lines = |log: Vec<Value>| log.iter().filter(|line| line["level"] == "DEBUG").count();
-    assert_eq!(debug_lines(fallbacks_log(&bench)), 0);
+    assert_eq!(debug_lines(plugins_log(&bench)), 0);
     set_level("Debug".into()).await;
     bench.plugin.logs_once("the Lease sets the log level").await;
     round_trip(&pair, "True").await;
-    eventually("the fallback's line", async || debug_lines(fallbacks_log(&bench)) > 0).await;
+    eventually("the fallback's line", async || debug_lines(plugins_log(&bench)) > 0).await;
 
     let daemon = bench.leading_daemon(&[]).await;
     let standby = bench.spawn(&[]);
     standby.logs_once("the Lease sets the log level").await;
-    round_trip(&pair, "False").await;
+    bench.until_daemon_writes(&pair).await;
     eventually("the daemon's line", async || debug_lines(daemon.logs()) > 0).await;
     drop(standby);
 

@@ -41,6 +41,7 @@ async fn a_job_whose_pod_vanishes_gets_a_new_one_within_30s() {
         scene.virt.create(&jobs, json!({"metadata": {"name": job}, "spec": spec})).await;
         let v = within(60 * SECOND, "its pod", async || pods_of(job).await.pop()).await;
         let pair = Pair { v: PodRef::of(&scene.virt, &v), h: scene.host_only(&host_pod(&v)).await };
+        pair.v.bind().await;
         pair.h.patch("kubelet", running("True")).await;
         pair.v.shows("Ready", "True").await;
         pairs.push((job, pair));
@@ -161,7 +162,6 @@ async fn a_restored_pod_stays_clean_and_follows_its_new_host_pod() {
         assert_eq!(v.get().await, clean);
 
         let on_h = scene.host_only(&host_pod(&clean)).await.patch("kubelet", running("True")).await;
-        v.bind().await;
         v.until("the new host pod's status", |pod| pod["status"] == on_h["status"]).await;
     }
 }

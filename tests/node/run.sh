@@ -50,7 +50,7 @@ helm install s charts/pod-status-syncer -n team --set vcluster.name=demo --wait 
 logs_say() { kubectl logs -l release=demo-syncer --tail -1 | grep -F "$1"; }
 within 30 logs_say 'mode="observing"'
 mapfile -t daemons < <(pgrep -f '^/pod-status-syncer run')
-[ "${#daemons[@]}" = 2 ] || fail "two replicas should run"
+[ "${#daemons[@]}" = 1 ] || fail "one replica should run"
 for pid in "${daemons[@]}"; do
   [ "$(stat -c %u "/proc/$pid")" = 65532 ] || fail "the daemon should run as 65532"
   grep -q '^[^ ]* / [^ ]* ro' "/proc/$pid/mounts" || fail "its root should be read-only"
@@ -77,14 +77,12 @@ virtual wait pod/web --for=condition=Ready --timeout 60s
 set_gate False
 virtual wait pod/web --for=condition=Ready=false --timeout 60s
 
-step "The leader's container is killed, and status flows again within 5 s"
+step "The daemon's container is killed, and its successor takes the Lease"
 holder() { kubectl get lease pod-status-syncer-demo -o jsonpath='{.spec.holderIdentity}'; }
 leader=$(holder)
-for pid in $(pgrep -f '^/pod-status-syncer run'); do
-  if grep -qz "^HOSTNAME=${leader%%_*}$" "/proc/$pid/environ"; then kill -KILL "$pid"; fi
-done
+pkill -KILL -f '^/pod-status-syncer run'
 set_gate True
-kubectl wait pod/web-x-default-x-demo --for=condition=example.com/gate --timeout 5s
+kubectl wait pod/web-x-default-x-demo --for=condition=example.com/gate --timeout 60s
 [ "$(holder)" != "$leader" ] || fail "another process should hold the Lease"
 set_gate False
 virtual wait pod/web --for=condition=Ready=false --timeout 60s

@@ -2,7 +2,7 @@
 # Usage: VCLUSTER_BIN=FILE VCLUSTER_CHART=DIR [LAST_RELEASE_BIN=FILE LAST_RELEASE_CHART=DIR] tests/stack/run.sh [TEST-FILTER]
 # Brings up a whole one-node cluster, and runs tests/clusters/whole_stack on it. See docs/contributing/testing.md.
 # HOST_CALLS_ITSELF=v1.35.0 makes the host report that version, which the filter `resizes` needs.
-# With neither that nor a filter, `resizes` gets a second cluster. FAULT_MINUTES and FAULT_SEED are for `fault_run`.
+# With neither that nor a filter, `resizes` gets a second cluster. FAULT_MINUTES, FAULT_SEED and FAULT_DAEMONS are for `fault_run`.
 set -euo pipefail
 VCLUSTER_BIN=$(realpath -e "${VCLUSTER_BIN:?name a vcluster server binary}")
 VCLUSTER_CHART=$(realpath -e "${VCLUSTER_CHART:?name its chart}")
@@ -64,7 +64,7 @@ syncer=${SYNCER_UNDER_TEST:-${CARGO_TARGET_DIR:-target}/debug/pod-status-syncer}
 servers=("$(command -v kube-apiserver)" "$(command -v kube-controller-manager)" "$(command -v kube-scheduler)")
 build_sleep_image
 pack_syncer syncer "$syncer" "$SYNCER_IMAGE"
-[ -z "$LAST_RELEASE_BIN" ] || pack_syncer last "$LAST_RELEASE_BIN" "${SYNCER_IMAGE%:*}:$("$LAST_RELEASE_BIN" --version | cut -d' ' -f2)"
+[ -z "$LAST_RELEASE_BIN" ] || pack_syncer last "$LAST_RELEASE_BIN" "${SYNCER_IMAGE%:*}:last"
 add_shell kubernetes
 install -D -t "$LAB/kubernetes/root/kubernetes" "${servers[@]}"
 pack_image kubernetes localhost/kubernetes:v1.34.0

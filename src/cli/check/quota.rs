@@ -10,7 +10,7 @@ use crate::{
 };
 
 /// The chart's defaults.
-const REPLICAS: u32 = 2;
+const REPLICAS: u32 = 1;
 const EACH_POD: [(&str, &str); 8] = [
     ("pods", "1"),
     ("count/pods", "1"),

@@ -16,8 +16,6 @@ use crate::{
 
 /// Before this release, vcluster crashes on a plugin that registers the probe.
 const FIRST_WITH_PROBE: (u32, u32) = (0, 21);
-/// The plugin ignores these keys, which vcluster's values and the chart's settings have if they are of 0.3.0.
-const IGNORED: [&str; 5] = ["refreshInterval", "workers", "adminPort", "statusResource", "resources"];
 
 pub enum FitError {
     /// The plugin would not start or not work in this vcluster.
@@ -121,7 +119,7 @@ impl Target<'_> {
         let settings = self.daemon.map(Daemon::fallback_settings).transpose()?.flatten();
         let has_fallback = settings.as_ref().is_none_or(|settings| settings.enabled);
         plugin.config.extend(settings.map(|settings| settings.config).unwrap_or_default());
-        plugin.config.retain(|key, _| !IGNORED.contains(&key.as_str()));
+        plugin.config.retain(|key, _| !crate::plugin::IGNORED_KEYS.contains(&key.as_str()));
 
         // A daemon that has just been given new rules has yet to record them.
         let rules = match self.daemon.map(Daemon::rules) {

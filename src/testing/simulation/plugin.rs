@@ -267,6 +267,12 @@ impl World {
     fn send_for_plugin(&mut self, task: u64, request: Request) -> Verdict {
         let (side, sent, deadline) = (request.side, self.now, request.timeout.as_millis() as Time);
         let lacks_rules = request.patch.is_some() && self.check_plugins_write_start()?;
+        // A write that was planned beside a stock replica may land after that has gone.
+        if request.patch.is_some() && self.stock_replica_may_run() {
+            self.checker
+                .beside_stock
+                .extend(self.servers[Side::Virtual].pod(&request.name).map(|v| v.uid.clone()));
+        }
         let written = request.patch.as_ref().map(|_| request.name.as_str());
         let fate = self.plugin.links[side].fate(written, self.now, &mut self.rng);
         let took = fate.there + fate.back;

@@ -122,11 +122,11 @@ async fn it_adds_a_tenants_gate_to_an_allow_list_and_reads_that_list_from_the_da
     assert_eq!(report["values"], rules);
 
     let mut config = rules.clone();
-    config["workers"] = "many".into();
+    config["hostQps"] = "many".into();
     install_vcluster(&scene, &scene.virt_proxy.url, Some(&["--fallback"])).await;
     put_values(&scene, json!({"plugins": {"pod-status-syncer": {"config": config}}})).await;
     let report = check_as(&scene, "admin", &[]).await;
-    assert!(problems(&report).iter().any(|problem| problem.contains("config is bad: workers")), "{report}");
+    assert!(problems(&report).iter().any(|problem| problem.contains("config is bad: hostQps")), "{report}");
     assert_eq!(report["values"], rules);
 
     install_daemon(&scene, &[("RESERVED_CONDITION", "*"), ("TENANT_CONDITION", "example.com/*")]).await;

@@ -118,10 +118,12 @@ impl Bench {
 
     /// Waits until the plugin has seen that a daemon leads, and so leaves it the next write.
     pub async fn until_daemon_writes(&self, pair: &Pair) {
+        let requests = || self.proxies[1].seen(|request| request.verb != "watch").len();
         eventually("the plugin to stand back", async || {
-            let before = self.proxies[1].pod_writes();
+            let before = requests();
             round_trip(pair, &format!("Value{}", fastrand::u32(..))).await;
-            self.proxies[1].pod_writes() == before
+            sleep(SECOND / 2).await;
+            requests() == before
         })
         .await;
     }

@@ -252,7 +252,7 @@ async fn every_reply_can_be_decoded_whatever_time_a_tenant_has_stored() {
         for plugin in [&bench.plugin, &bench.plugin, &beside_another] {
             let [v, h] = read(plugin, &pair).await;
             assert_eq!(v["status"], h["status"]);
-            plugin.hook("UpdateVirtual", &stored).await.unwrap();
+            plugin.hook("UpdateVirtual", &v).await.unwrap();
         }
         pair.h.delete().await;
         for plugin in [&bench.plugin, &beside_another] {

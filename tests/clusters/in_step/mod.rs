@@ -19,7 +19,7 @@ async fn running_job(scene: &Scene, name: &str) -> Pair {
     pair
 }
 
-fn success() -> Value {
+pub fn success() -> Value {
     let mut container = container_status("app");
     (container["state"], container["ready"]) = (json!({"terminated": {"exitCode": 0}}), false.into());
     json!({"phase": "Succeeded", "conditions": [condition("Ready", "False")], "containerStatuses": [container]})
@@ -38,7 +38,7 @@ async fn take_watch_down(proxy: &Proxy) {
 }
 
 /// The kubelet's last report on a pod whose container ended on SIGTERM.
-fn terminated() -> Value {
+pub fn terminated() -> Value {
     let mut status = success();
     status["phase"] = "Failed".into();
     status["containerStatuses"][0]["state"]["terminated"]["exitCode"] = 143.into();

@@ -84,14 +84,11 @@ async fn the_story_goes_on_in_vclusters_log(stack: &Stack, Pair { v, .. }: &Pair
     eventually("the daemon's line", async || has("event", "ready").await).await;
 
     stack.scale_daemon(0).await;
-    stack.led_by("_fallback_").await;
     type_in(&commands("docs/troubleshooting.md", "A pod or a rollout was slow")[0]).await;
     eventually("the level", async || type_in(&logs).await.contains("the Lease sets the log level")).await;
     v.set("tenant", GATE, "False").await;
-    eventually("the fallback's lines", async || {
-        has("event", "not_ready").await && has("level", "DEBUG").await
-    })
-    .await;
+    eventually("the fallback's lines", async || has("new", "False").await && has("level", "DEBUG").await)
+        .await;
 }
 
 #[tokio::test]

@@ -126,7 +126,7 @@ async fn jobs_whose_pod_vanishes_go_on(stack: &Stack) {
                 stack.scale_daemon(0).await;
                 evict(&h).await;
                 eventually("the host pod to go", async || h.api.try_get(&h.path()).await.is_err()).await;
-                stack.scale_daemon(2).await;
+                stack.scale_daemon(1).await;
             }
         }
         let started = Instant::now();

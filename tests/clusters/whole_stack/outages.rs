@@ -1,21 +1,18 @@
-//! Each way of losing the daemon or the fallback. The limits here are the promised ones.
+//! Each way of losing the daemon. The limits here are the promised ones.
 
 use std::time::Instant;
 
 use super::{
+    faults::signal_daemons,
+    in_step::a_daemon_writes,
+    processes,
     scenario::{evict, pod},
     stack::{CHART, DAEMON, Stack, plugin_values, succeed},
 };
-use crate::{
-    scene::*,
-    support::process::{memory_kib, proportional_kib, signal},
-};
+use crate::{scene::*, support::process::signal};
 
 pub const SHARED: &str = "lb.example.com/zone";
 const RESERVED: &str = "platform.example.com/approved";
-const FALLBACK: &str = "_fallback_";
-const DAEMON_PROCESS: &str = "^/pod-status-syncer run";
-const FALLBACK_PROCESS: &str = "/plugin plugin fallback$";
 
 pub async fn install_crd() {
     succeed(
@@ -53,34 +50,14 @@ pub async fn exchange(Pair { v, h }: &Pair) {
     }
 }
 
-/// From now until `holder` has the Lease and status flows both ways.
-async fn flows_within(
-    seconds: u32,
-    what: &str,
-    (stack, pair): (&Stack, &Pair),
-    holder: &str,
-    event: impl Future,
-) {
-    let started = Instant::now();
-    let flows = async {
-        stack.led_by(holder).await;
-        exchange(pair).await;
-        started.elapsed()
-    };
+/// After `event`, status still crosses both ways within 3 s.
+async fn flows_after(what: &str, pair: &Pair, event: impl Future) {
     event.await;
-    let took = flows.await;
+    let started = Instant::now();
+    exchange(pair).await;
+    let took = started.elapsed();
     println!("  {what}: {took:.1?}");
-    assert!(took < SECOND * seconds, "{what}");
-}
-
-async fn processes(pattern: &str) -> Vec<u32> {
-    run(command("pgrep", &["-f", pattern])).await.stdout.lines().map(|pid| pid.parse().unwrap()).collect()
-}
-
-async fn signal_all(pattern: &str, how: Signal) {
-    let found = processes(pattern).await;
-    assert!(!found.is_empty(), "{pattern}");
-    found.into_iter().for_each(|pid| signal(pid, how));
+    assert!(took < 3 * SECOND, "{what}");
 }
 
 async fn reports(stack: &Stack, state: &str, writer: &str) {
@@ -160,8 +137,7 @@ async fn flood_the_probe(stack: &Stack, pair: &Pair) {
     let ask = async |_| {
         let mut failures = 0;
         while started.elapsed() < 20 * SECOND {
-            failures +=
-                usize::from(stack.virt.try_get("/pod-status-syncer/handover?lease=true").await.is_err());
+            failures += usize::from(stack.virt.try_get("/pod-status-syncer/handover").await.is_err());
             sleep(SECOND).await;
         }
         failures
@@ -205,35 +181,25 @@ async fn status_never_stands_still() {
     install_crd().await;
     let stack = Stack::install("outages", "").await;
     let (namespace, pair) = (&stack.host_namespace, gated_pair(&stack).await);
-    let both = (&stack, &pair);
     adopt(&stack).await;
 
     // The new rule is not in vcluster's values.
     let quota = set_quota(&stack, stack.host.items(&stack.host_pods()).await.len()).await;
     stack.release(CHART, namespace, &format!("reservedConditions={{{RESERVED}}}")).await;
     lift_quota(&stack, &quota).await;
-    stack.scale_daemon(2).await;
+    stack.scale_daemon(1).await;
     assert!(stack.helm_test_passes(namespace).await);
-    let plugin = processes("/pod-status-syncer/plugin$").await;
-    let cold = [plugin[0], processes(FALLBACK_PROCESS).await[0]]
-        .map(|pid| (memory_kib(pid, "VmRSS"), proportional_kib(pid)));
-    println!("  resident and proportional size while cold, the plugin and the fallback: {cold:?} KiB");
 
     from_outside(&stack).await;
     flood_the_probe(&stack, &pair).await;
 
-    flows_within(5, "scaled to 0", both, FALLBACK, stack.set_replicas(DAEMON, 0)).await;
+    flows_after("scaled to 0", &pair, stack.scale_daemon(0)).await;
     pair.v.set("tenant", RESERVED, "True").await;
-    reports(&stack, "fallback", "fallback/").await;
     assert!(stack.helm_test_passes(namespace).await);
-    flows_within(25, "the fallback crashes", both, FALLBACK, signal_all(FALLBACK_PROCESS, Signal::KILL))
-        .await;
-    assert_eq!(
-        (pair.h.status_of(RESERVED).await, processes("/pod-status-syncer/plugin$").await),
-        (None, plugin)
-    );
-    flows_within(10, "a daemon comes back", both, DAEMON, stack.set_replicas(DAEMON, 2)).await;
-    stack.scale_daemon(2).await;
+    signal(processes::serving_plugin(&stack).await, Signal::KILL);
+    exchange(&pair).await;
+    assert_eq!(pair.h.status_of(RESERVED).await, None);
+    flows_after("a daemon comes back", &pair, stack.scale_daemon(1)).await;
 
     let quota = set_quota(&stack, 1).await;
     let drain = async {
@@ -241,23 +207,19 @@ async fn status_never_stands_still() {
             evict(&PodRef::of(&stack.host, &pod)).await;
         }
     };
-    flows_within(5, "evicted, and locked out by the quota", both, FALLBACK, drain).await;
+    flows_after("evicted, and locked out by the quota", &pair, drain).await;
     pair.v.set("tenant", GATE, "True").await;
     pair.v.shows("Ready", "True").await;
-    assert_eq!(stack.daemon_pods().await, [] as [Value; 0]);
+    eventually("the daemon's pod to go", async || stack.daemon_pods().await.is_empty()).await;
     lift_quota(&stack, &quota).await;
-    stack.scale_daemon(2).await;
+    stack.scale_daemon(1).await;
     stack.led_by(DAEMON).await;
 
-    // The standby is killed too, and the restarted daemons are on probation. The kubelet does not notice a stop.
-    sleep(2 * SECOND).await;
-    flows_within(5, "killed", both, FALLBACK, signal_all(DAEMON_PROCESS, Signal::KILL)).await;
-    stack.led_by(DAEMON).await;
-    flows_within(25, "stopped for good", both, FALLBACK, signal_all(DAEMON_PROCESS, Signal::STOP)).await;
-    signal_all(DAEMON_PROCESS, Signal::CONT).await;
-    stack.led_by(DAEMON).await;
-    sleep(5 * SECOND).await;
-    flows_within(25, "cut off", both, FALLBACK, cut_daemons_off(&stack)).await;
+    flows_after("stopped", &pair, signal_daemons(&stack, Signal::STOP)).await;
+    flows_after("woken", &pair, signal_daemons(&stack, Signal::CONT)).await;
+    flows_after("killed", &pair, signal_daemons(&stack, Signal::KILL)).await;
+    a_daemon_writes(&stack).await;
+    flows_after("cut off", &pair, cut_daemons_off(&stack)).await;
     succeed("nft", &["delete table ip cut"]).await;
     stack.led_by(DAEMON).await;
 
@@ -268,9 +230,7 @@ async fn status_never_stands_still() {
     reports(&stack, "syncing", "daemon/").await;
     assert_eq!(pair.h.status_of(RESERVED).await, None);
 
-    flows_within(5, "uninstalled", both, FALLBACK, succeed("helm", &["uninstall", "s", "-n", namespace]))
-        .await;
-    reports(&stack, "fallback", "fallback/").await;
+    flows_after("uninstalled", &pair, succeed("helm", &["uninstall", "s", "-n", namespace])).await;
     exchange(&pair).await;
     assert_eq!(pair.h.status_of(RESERVED).await, None, "an uninstall lifts no rule");
 
@@ -292,24 +252,17 @@ async fn status_never_stands_still() {
 
 #[tokio::test]
 #[ignore = "needs root, VCLUSTER_BIN and VCLUSTER_CHART; run tests/stack/run.sh"]
-async fn two_vcluster_replicas_with_no_chart_have_one_writer() {
+async fn two_vcluster_replicas_with_no_chart_sync_through_the_loss_of_either() {
     let lines = plugin_values(&["--host-condition", SHARED]).await
         + "controlPlane: {statefulSet: {highAvailability: {replicas: 2}}}\n";
     let stack = Stack::install("replicas", &lines).await;
     let pair = gated_pair(&stack).await;
     exchange(&pair).await;
-    let control_plane = stack.control_plane_pods().await;
-    let holder = stack.holder().await;
-    let (leaders, others): (Vec<_>, Vec<_>) = control_plane
-        .iter()
-        .map(|pod| PodRef::of(&stack.host, pod))
-        .partition(|pod| holder.starts_with(&pod.name));
-    assert_eq!((leaders.len(), others.len(), processes(FALLBACK_PROCESS).await.len()), (1, 1, 2));
-    let log = succeed("kubectl", &["logs", "-n", "replicas", &others[0].name, "-c", "syncer"]).await;
-    let last = log.lines().rfind(|line| line.contains("pod-status-syncer: ")).unwrap();
-    assert!(last.contains("the fallback is cold") && !log.contains("syncing pod status"), "{last}");
-
-    let delete = async { leaders[0].api.try_delete(&leaders[0].path(), 15).await.unwrap() };
-    flows_within(25, "the leading replica is deleted", (&stack, &pair), &others[0].name, delete).await;
+    for pod in stack.control_plane_pods().await {
+        stack.host.try_delete(&PodRef::of(&stack.host, &pod).path(), 15).await.unwrap();
+        succeed("kubectl", &["rollout", "status", "-n", "replicas", "deployment/demo", "--timeout=3m"]).await;
+        eventually("the old pod to go", async || stack.control_plane_pods().await.len() == 2).await;
+        exchange(&pair).await;
+    }
     stack.uninstall().await;
 }

@@ -130,7 +130,7 @@ impl Stack {
     /// vcluster with the plugin and these further lines, and our chart, once a daemon leads.
     pub async fn with_syncer(namespace: &str, lines: &str) -> Self {
         let stack = Self::install(namespace, &(plugin_values(&[]).await + lines)).await;
-        stack.release(CHART, namespace, "replicaCount=2").await;
+        stack.release(CHART, namespace, "replicaCount=1").await;
         stack.led_by(DAEMON).await;
         stack
     }

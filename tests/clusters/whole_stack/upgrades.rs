@@ -3,10 +3,14 @@
 use std::cell::Cell;
 
 use super::{
+    faults::briefly,
     outages::{SHARED, exchange, gated_pair, install_crd, status_path},
-    stack::{CHART, DAEMON, Stack, succeed},
+    stack::{CHART, DAEMON, Stack, plugin_values, succeed},
 };
-use crate::{scene::*, support::vcluster::setting};
+use crate::{
+    scene::*,
+    support::{api::STRATEGIC, vcluster::setting},
+};
 
 const HOST_ONLY: &str = "audit.example.com/scanned";
 
@@ -14,13 +18,11 @@ async fn upgrade(namespace: &str, values: &str, chart_first: bool) {
     println!("{namespace}:");
     let last = setting("LAST_RELEASE_CHART").display().to_string();
     let values = format!("{values},hostConditions={{{SHARED}}}");
-    // The last release prints the plugin's values in its notes.
-    let flags = ["--dry-run=client", "-n", namespace, "--set=vcluster.name=demo", "--set", &values];
-    let notes = succeed("helm", &[&["install", "s", &last][..], &flags].concat()).await;
-    let from_plugins = notes.lines().skip_while(|line| *line != "plugins:");
-    let old_lines = from_plugins.take_while(|line| !line.is_empty()).collect::<Vec<_>>().join("\n");
+    let last_program = setting("LAST_RELEASE_BIN").display().to_string();
+    let flags = ["plugin", "values", "--image=pod-status-syncer:last", "--host-condition", SHARED];
+    let old_lines = succeed(&last_program, &flags).await;
     let stack = Stack::install(namespace, &old_lines).await;
-    stack.release(&last, namespace, &values).await;
+    stack.release(&last, namespace, &format!("{values},image.tag=last")).await;
     let pair = gated_pair(&stack).await;
     pair.h.set("auditor", HOST_ONLY, "True").await;
     let stored = stack.host.merge(&status_path(&stack), json!({"spec": {"interval": "20s"}})).await;
@@ -36,7 +38,7 @@ async fn upgrade(namespace: &str, values: &str, chart_first: bool) {
     let steps = async {
         for is_chart in [chart_first, !chart_first] {
             if is_chart {
-                stack.release(CHART, namespace, &values).await;
+                stack.release(CHART, namespace, &format!("{values},image.tag=")).await;
             } else {
                 stack.hand_over(&[concat!("--image=pod-status-syncer:", env!("CARGO_PKG_VERSION"))]).await;
             }
@@ -60,10 +62,14 @@ async fn upgrade(namespace: &str, values: &str, chart_first: bool) {
     exchange(&pair).await;
 
     if chart_first {
+        // The last release's values start this plugin.
+        stack.upgrade_vcluster(&old_lines.replace(":last", concat!(":", env!("CARGO_PKG_VERSION")))).await;
+        exchange(&pair).await;
         // The last release's fallback takes over what this one has stored.
         stack.upgrade_vcluster(&old_lines).await;
         exchange(&pair).await;
         assert!(stack.helm_test_passes(namespace).await);
+        assert_eq!(pair.h.status_of(HOST_ONLY).await.as_deref(), Some("True"));
     }
     stack.uninstall().await;
 }
@@ -74,5 +80,44 @@ async fn the_last_release_upgrades_in_either_order() {
     install_crd().await;
     upgrade("chart-first", "statusResource.enabled=true", true).await;
     upgrade("plugin-first", "statusResource.enabled=true", false).await;
-    upgrade("unelected", "statusResource.enabled=true,leaderElect=false,replicaCount=1", false).await;
+}
+
+/// In each rollout a stock replica runs beside ours, and deletes from a host pod whatever its virtual pod lacks.
+#[tokio::test]
+#[ignore = "needs root, VCLUSTER_BIN and VCLUSTER_CHART; run tests/stack/run.sh"]
+async fn rolling_the_plugin_out_and_back_loses_no_host_condition() {
+    let stack = Stack::install("rollout", "").await;
+    let Pair { v, h } = gated_pair(&stack).await;
+    h.set("auditor", HOST_ONLY, "True").await;
+    v.shows(HOST_ONLY, "True").await;
+    let tenants_writes = async {
+        for status in ["True", "False"].into_iter().cycle() {
+            briefly(v.try_patch("tenant", STRATEGIC, json!({"conditions": [condition(GATE, status)]})))
+                .await
+                .ok();
+            sleep(SECOND).await;
+            assert_eq!(h.status_of(HOST_ONLY).await.as_deref(), Some("True"));
+        }
+    };
+    let is_shown = async |expected: bool| {
+        let holds = async || {
+            Some(briefly(v.api.try_get(&v.path())).await.ok()?)
+                .filter(|v| find(v, HOST_ONLY).is_some() == expected)
+        };
+        within(120 * SECOND, "the virtual pod to follow", holds).await;
+    };
+    let roll_out = async {
+        stack.upgrade_vcluster(&plugin_values(&[]).await).await;
+        stack.wait_for_rollout().await;
+        is_shown(false).await;
+    };
+    tokio::select! {
+        () = tenants_writes => unreachable!(),
+        () = roll_out => {}
+    }
+    stack.upgrade_vcluster("").await;
+    stack.wait_for_rollout().await;
+    is_shown(true).await;
+    assert_eq!(h.status_of(HOST_ONLY).await.as_deref(), Some("True"));
+    stack.uninstall().await;
 }

@@ -1,5 +1,6 @@
 //! Stock vcluster and ours side by side on one host, under the same workloads and the same seeded faults.
 //! `FAULT_SEED` fixes the choices, though not the timing. `FAULT_MINUTES` is how long faults keep coming.
+//! With `FAULT_DAEMONS=0` the plugin is alone.
 
 mod side;
 mod tally;
@@ -117,6 +118,7 @@ impl Run {
             Kind::VclusterDeleted => {
                 self.on_both(async |side| faults::delete_control_plane_pod(&side.stack).await).await;
             }
+            Kind::DaemonsKilled if ours.daemon_pods().await.is_empty() => {}
             Kind::DaemonsKilled => {
                 faults::signal_daemons(ours, Signal::KILL).await;
             }
@@ -229,6 +231,7 @@ async fn under_the_same_faults_we_lose_no_more_work_than_stock() {
         Stack::install("faults-stock", FAKE_NODES),
         Stack::with_syncer("faults-ours", FAKE_NODES)
     );
+    ours.scale_daemon(number_in("FAULT_DAEMONS", 1) as usize).await;
     let run = Run { stock: Side::new(stock).await, ours: Side::new(ours).await, start: Instant::now() };
 
     let controllers = run.on_both(async |side| tokio::join!(side.play_the_tenant(), side.play_the_cleaner()));

@@ -7,11 +7,9 @@ use futures::StreamExt;
 use super::{Stopped, a_daemon_writes};
 use crate::{
     scene::*,
-    support::process::signal,
     whole_stack::{
         faults::{delete_gracefully, is_gone, signal_daemons},
         outages::gated_pair,
-        processes,
         scenario::pod,
         stack::Stack,
     },
@@ -46,9 +44,7 @@ pub async fn an_undecodable_pod_is_deleted(stack: &Stack) {
     a_daemon_writes(stack).await;
     stack.virtual_only(&pod("dated")).await;
     let Pair { v, h } = stack.running("dated", 1).await.remove(0);
-    let fallback = processes::fallback(stack).await;
-    signal(fallback, Signal::STOP);
-    let _stopped = (Stopped(vec![fallback]), Stopped(signal_daemons(stack, Signal::STOP).await));
+    let _stopped = Stopped(signal_daemons(stack, Signal::STOP).await);
 
     let dated = json!({"type": GATE, "status": "True", "lastTransitionTime": "9999-12-31T23:59:59-01:00"});
     v.patch("tenant", json!({"conditions": [dated]})).await;

@@ -48,8 +48,8 @@ impl Drop for Stopped {
 }
 
 /// Waits until a living daemon leads. The Lease can still name one that an earlier case has killed.
-async fn a_daemon_writes(stack: &Stack) {
-    stack.scale_daemon(2).await;
+pub async fn a_daemon_writes(stack: &Stack) {
+    stack.scale_daemon(1).await;
     let before = stack.lease().await;
     within(180 * SECOND, "a daemon to renew the Lease", async || {
         let lease = stack.lease().await;
