@@ -64,7 +64,11 @@ async fn it_tells_each_state_from_the_host_alone_in_a_fixed_number_of_requests()
     impostor["spec"]["template"]["metadata"]["labels"]["vcluster.loft.sh/managed-by"] = VCLUSTER.into();
     add_pod(&stock, "impostor", &impostor).await;
     add(&scene, "b-daemon", Some(&[]), Some(("s-1_0", 1))).await;
-    add(&scene, "c-fallback", FALLBACK, Some(("demo-0_fallback_0", 1))).await;
+    let (alone, _) = add(&scene, "c-fallback", FALLBACK, Some(("s-2_0", 600))).await;
+    add_pod(&alone, "demo-1", &vcluster_workload(VCLUSTER, FALLBACK))
+        .await
+        .set("kubelet", "Ready", "True")
+        .await;
     let (rolling, _) = add(&scene, "d-rolling", FALLBACK, None).await;
     add_pod(&rolling, "demo-1", &vcluster_workload(VCLUSTER, None)).await;
     scene
@@ -77,27 +81,25 @@ async fn it_tells_each_state_from_the_host_alone_in_a_fixed_number_of_requests()
     assert_eq!(list(&["-A"]).await.code, 0);
     let for_five = requests() - before;
     add(&scene, "f-down", FALLBACK, Some(("s-3_0", 300))).await;
-    let (_, restored) = add(&scene, "g-restored", FALLBACK, None).await;
+    let (_, no_fallback) = add(&scene, "g-off", Some(&[]), None).await;
     scene
         .host
-        .merge(&format!("{restored}/status"), json!({"status": {"replicas": 1, "readyReplicas": 1}}))
+        .merge(&format!("{no_fallback}/status"), json!({"status": {"replicas": 1, "readyReplicas": 1}}))
         .await;
     let Output { code, stdout, .. } = list(&["-A"]).await;
     let expected = [
         "NAMESPACE NAME HAND-OVER STATE WRITER SINCE WRITER-VERSION PLUGIN-VERSION",
         "a-stock demo none not-adopted vcluster <none> <none> <none>",
         "b-daemon demo plugin syncing daemon/s-1 10m 0.4.0 0.3.0",
-        "c-fallback demo with-fallback fallback fallback/demo-0 10m 0.4.0 0.3.0",
+        "c-fallback demo with-fallback fallback fallback/demo-1 10m 0.3.0 0.3.0",
         "d-rolling demo partial rolling-out <none> <none> <none> 0.3.0",
         "e-asleep demo with-fallback scaled-to-zero <none> <none> <none> 0.3.0",
         "f-down demo with-fallback frozen <none> 5m <none> 0.3.0",
-        "g-restored demo with-fallback frozen <none> <none> <none> 0.3.0",
+        "g-off demo plugin frozen <none> <none> <none> 0.3.0",
         "",
         "f-down/demo is frozen: vcluster has no pod that is Ready. Run: pod-status-syncer check -n f-down",
         "",
-        "g-restored/demo is frozen: the fallback does not renew the Lease pod-status-syncer-demo; its rights in \
-         vcluster's values may be missing, or name another vcluster's Lease, as after a restore under another name. \
-         Run: pod-status-syncer check -n g-restored",
+        "g-off/demo is frozen: no daemon renews the Lease, and the plugin has no fallback. Run: pod-status-syncer check -n g-off",
     ];
     assert_eq!((code, crate::status::words(&stdout)), (1, expected.map(String::from).to_vec()));
 

@@ -55,7 +55,9 @@ async fn it_compares_both_clusters_with_read_rights_alone() {
 #[tokio::test]
 async fn it_explains_one_pod() {
     let scene = Scene::new().await;
-    let Pair { v, h } = scene.custom_pair(&virtual_pod("web"), |_| {}).await;
+    let mut pod = virtual_pod("web");
+    pod["spec"]["nodeName"] = "n1".into();
+    let Pair { v, h } = scene.custom_pair(&pod, |_| {}).await;
     for pod in [&v, &h] {
         pod.set("kubelet", "Ready", "False").await;
     }
@@ -177,7 +179,7 @@ async fn a_dead_plugin_exits_1_and_a_probe_that_fails_for_a_moment_does_not() {
     let Output { code, stdout, .. } = scene.run("status", &["-o", "json"]).await;
     let report: Value = serde_json::from_str(&stdout).unwrap();
     assert_eq!(json!([code, report["inSync"], report["pluginDead"]]), json!([1, true, true]));
-    let Pair { v, .. } = scene.custom_pair(&virtual_pod("web"), |_| {}).await;
+    let Pair { v, .. } = scene.unbound_pair(&virtual_pod("web"), |_| {}).await;
     let Output { code, stdout, .. } = scene.run("status", &[&v.id()]).await;
     assert!(code == 1 && stdout.contains("plugin has died"), "{stdout}");
 

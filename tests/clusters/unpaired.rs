@@ -41,7 +41,6 @@ async fn a_job_whose_pod_vanishes_gets_a_new_one_within_30s() {
         scene.virt.create(&jobs, json!({"metadata": {"name": job}, "spec": spec})).await;
         let v = within(60 * SECOND, "its pod", async || pods_of(job).await.pop()).await;
         let pair = Pair { v: PodRef::of(&scene.virt, &v), h: scene.host_only(&host_pod(&v)).await };
-        pair.v.bind().await;
         pair.h.patch("kubelet", running("True")).await;
         pair.v.shows("Ready", "True").await;
         pairs.push((job, pair));

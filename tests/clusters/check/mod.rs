@@ -72,7 +72,7 @@ async fn it_lists_each_condition_type_and_warns_of_rules_that_would_leave_pods_u
     for name in ["a", "b", "c"] {
         let mut pod = virtual_pod(name);
         pod["spec"]["readinessGates"] = json!([{"conditionType": WARM}]);
-        let Pair { v, h } = scene.custom_pair(&pod, |_| {}).await;
+        let Pair { v, h } = scene.unbound_pair(&pod, |_| {}).await;
         // As stock vcluster leaves them.
         v.set("warmer", WARM, "True").await;
         h.set("vcluster", WARM, "True").await;
@@ -159,7 +159,7 @@ async fn it_names_what_stands_in_the_way_before_the_install() {
     put_values(&scene, json!({"sync": {"toHost": {"pods": pods}}, "plugins": {"early": {}, "zebra": {}}}))
         .await;
     let [hard, used] =
-        [("10", "2"), ("8", "1500m")].map(|(pods, cpus)| json!({"pods": pods, "limits.cpu": cpus}));
+        [("10", "2"), ("8", "1600m")].map(|(pods, cpus)| json!({"pods": pods, "limits.cpu": cpus}));
     let quota = put(
         &scene,
         "api/v1",
@@ -224,7 +224,13 @@ async fn it_names_what_is_wrong_with_an_install() {
     expect(
         &scene,
         &[],
-        &[too_few, no_rights, ("plugin attention the plugin has no fallback", "plugin values"), frozen],
+        &[
+            too_few,
+            no_rights,
+            ("rights attention the plugin may not", "watch leases"),
+            ("plugin attention the plugin has no fallback", "plugin values"),
+            frozen,
+        ],
     )
     .await;
 
@@ -234,7 +240,7 @@ async fn it_names_what_is_wrong_with_an_install() {
     install_vcluster(&scene, &scene.virt_proxy.url, Some(&["--fallback"])).await;
     put_values(&scene, config(json!({"reservedCondition": ["a"]}))).await;
     let bad = ("plugin attention the plugin's config is bad: reservedCondition", "correct it");
-    let no_lease = ("rights attention the fallback may not", "watch leases");
+    let no_lease = ("rights attention the plugin may not", "watch leases");
     let unfit = ("hand-over attention the plugin's config is bad", "correct it");
     expect(&scene, &[], &[no_rights, no_lease, bad, unfit, frozen]).await;
 
