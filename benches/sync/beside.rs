@@ -1,17 +1,12 @@
 //! A real vcluster: stock, with the plugin alone, and with the chart's daemon.
 
-use std::{
-    ops::Range,
-    path::Path,
-    process::Command,
-    time::{Duration, Instant},
-};
+use std::{ops::Range, path::Path, process::Command, time::Duration};
 
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
 use crate::{
-    BINARY, Flags, PATIENCE,
+    BINARY, Flags,
     audit::{AUDITED, our_users},
     changes::{Bench, Direction},
     densities,
@@ -21,10 +16,9 @@ use crate::{
     support::{
         SECOND,
         daemon::Daemon,
-        pods::{Site, running, virtual_pod},
+        pods::{Site, virtual_pod},
         process::plugin_process,
-        vcluster::{Vcluster, bind_host_pod},
-        within,
+        vcluster::Vcluster,
     },
 };
 
@@ -90,11 +84,8 @@ async fn first_pod_after_restart(vcluster: &mut Vcluster, plugin: Option<&Path>)
     let count = site.virt.items(&site.virtual_pods()).await.len();
     start(&site, 10_000 + count..10_000 + PODS_AT_RESTART, |number| number % NODES).await;
     vcluster.restart(plugin).await;
-    let began = Instant::now();
-    let v = site.virtual_only(&virtual_pod("after-restart")).await.0;
-    bind_host_pod(&site, &v, "node-0").await.patch("kubelet", running("True")).await;
-    within(PATIENCE, "the new pod", async || v.status_of("Ready").await).await;
-    ("the first new pod after a restart, with 2,000 pods".to_owned(), began.elapsed())
+    let new = start(&site, 20_000..20_001, |_| 0).await;
+    ("the first new pod after a restart, with 2,000 pods".to_owned(), new.took)
 }
 
 async fn start_vcluster(plugin: Option<&Path>, mut values: Value, flags: &Flags) -> Vcluster {

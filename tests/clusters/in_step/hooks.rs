@@ -127,6 +127,15 @@ async fn no_deletion_is_refused_though_no_status_can_be_written() {
     assert_eq!(v.get().await["metadata"]["deletionGracePeriodSeconds"], 0);
 }
 
+/// vcluster's migration from k3s deletes such pods as it starts, and ends at any error.
+#[tokio::test]
+async fn no_deletion_is_refused_though_the_host_pod_runs() {
+    let bench = plugin_alone().await;
+    let Pair { v, .. } = running_job(&bench, "job").await;
+    let started = v.patch("vcluster", running("True")).await;
+    assert_eq!(bench.plugin.hook("DeleteVirtual", &started).await.unwrap(), started);
+}
+
 #[tokio::test]
 async fn a_final_status_that_vcluster_never_read_is_written_before_the_deletion() {
     let bench = plugin_alone().await;
