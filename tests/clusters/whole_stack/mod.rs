@@ -117,7 +117,10 @@ fn compare(mut stock: Outcome, ours: &Outcome) {
 /// Stock vcluster hangs in each of these, so they run with the syncer alone.
 async fn jobs_whose_pod_vanishes_go_on(stack: &Stack) {
     for how in ["forced-here", "forced-on-host", "evicted-unseen"] {
-        stack.virt.create(JOBS, job(how, None)).await;
+        let mut job = job(how, None);
+        // A tenant's own deletion is no disruption, so it counts as a failure, as on any cluster.
+        job["spec"]["backoffLimit"] = u8::from(how == "forced-here").into();
+        stack.virt.create(JOBS, job).await;
         let Pair { v, h } = stack.running(how, 1).await.remove(0);
         match how {
             "forced-here" => v.delete().await,
