@@ -29,8 +29,8 @@ pub struct Known {
     pub host_pod: Option<PodId>,
     /// The newest version of the virtual pod that was read or written, and of the host pod that vcluster has read.
     pub newest: PerSide<u64>,
-    /// The versions that were last planned, and the policy of that plan.
-    pub planned: Option<(PerSide<u64>, Arc<Policy>)>,
+    /// The pods that were last planned, and the policy of that plan.
+    pub planned: Option<(PerSide<Digest>, Arc<Policy>)>,
     /// A write that changes nothing, as admission control rewrites it: a digest of its intent and its target's version.
     pub no_op: PerSide<Option<Digest>>,
     /// Of writes, in a row.

@@ -93,10 +93,12 @@ impl Writer {
         let (policy, daemon_leads) = self.situation(now);
         let (mut backlog, now) = (self.backlog.lock(), now.instant);
         let known = backlog.known(id, now);
-        if let Some((versions, under)) = &known.planned
+        // Versions would not do, since a restored server hands them out again.
+        let digests = PerSide::of(Digest::of(v.map(|v| v.json)), Digest::of(h.json));
+        if let Some((planned, under)) = &known.planned
             && policy.as_ref().is_some_and(|policy| Arc::ptr_eq(under, policy))
-            && h.version() == Some(versions[Side::Host])
-            && v.is_none_or(|v| v.version() == Some(versions[Side::Virtual]))
+            && planned[Side::Host] == digests[Side::Host]
+            && (v.is_none() || planned[Side::Virtual] == digests[Side::Virtual])
         {
             return None;
         }
@@ -106,7 +108,7 @@ impl Writer {
         known.newest[Side::Host] = known.newest[Side::Host].max(h.resource_version);
         known.host_pod = Some(h.id.clone());
         if v.is_some() || !daemon_leads {
-            known.planned = policy.clone().map(|policy| (versions, policy));
+            known.planned = policy.clone().map(|policy| (digests, policy));
         }
         if let Some(v) = v.as_ref().filter(|_| !is_outdated) {
             backlog.saw_virtual_pod(v, now);

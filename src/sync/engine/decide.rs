@@ -145,10 +145,11 @@ impl Case<'_> {
         // than the last version of a host pod that has gone.
         let source = self.side.other();
         let has_caught_up = self.state.target_seen.is_some_and(|(_, at)| watchers.are_caught_up(source, at));
-        // Two pods can agree by chance, if a watch from before this term has missed a change and its reversal.
+        // Two pods can agree by chance, while a watch that is catching up has yet to bring a change and its reversal.
+        let is_catching_up =
+            self.record.cached(source).is_some_and(|cached| watchers[cached.watch].is_behind());
         let is_proven = !self.record.may_be_ahead(self.side, attempt.version)
-            && (self.state.source_read_for == Some(attempt.version)
-                || leading_since.is_none_or(|since| watchers.are_caught_up(source, since)));
+            && (!is_catching_up || self.state.source_read_for == Some(attempt.version));
         if is_proven || pair.host_gone || has_caught_up {
             None
         } else if self.is_live(source) {

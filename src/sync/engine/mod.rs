@@ -184,11 +184,8 @@ impl Engine {
         let [needs_up, needs_down] =
             Side::BOTH.map(|side| self.writers[side].review(key, work.as_ref(), context));
         if let Some(pair) = work.as_ref().and_then(Work::pair) {
-            for (side, needs_write) in [(Side::Virtual, needs_up), (Side::Host, needs_down)] {
-                if !needs_write && (side == Side::Host || !pair.is_held_back()) {
-                    record.mark_not_ahead(side, pair.pod(side).resource_version);
-                }
-            }
+            record.compared(pair, Side::Virtual, needs_up);
+            record.compared(pair, Side::Host, needs_down);
         }
         let is_stranded = matches!(work, Some(Work::Stranded { .. }));
         if !needs_up && work.as_ref().is_some_and(Work::is_final_status) {

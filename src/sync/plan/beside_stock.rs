@@ -4,7 +4,7 @@
 //! the host's conditions would cost the host pod those. The virtual pod gets just what stock vcluster would give it,
 //! which also leaves that replica nothing to undo.
 
-use super::{Pair, Rules, Storable, Update, claims, containers, down, up};
+use super::{Owner, Pair, Rules, Storable, Update, claims, containers, down, up};
 use crate::sync::pod::Side;
 
 impl Pair {
@@ -25,9 +25,14 @@ impl Pair {
             return Update::between(&v.status, filtered, storable).filter(|_| self.host_gone);
         }
         // The host pod's conditions, as they are once the tenant's have gone down.
-        // Without the rules, whatever may be the tenant's must stay on the virtual pod.
+        // Whatever may be the tenant's must stay on the virtual pod.
         let no_rules = Rules::default();
-        let mut wanted = down::status(self, &self.owners(rules.or(Some(&no_rules))));
+        let mut owners = self.owners(rules.or(Some(&no_rules)));
+        owners
+            .values_mut()
+            .filter(|owner| **owner == Owner::Untraced)
+            .for_each(|owner| *owner = Owner::Tenant);
+        let mut wanted = down::status(self, &owners);
         if wanted.is_ready() && !filtered.is_ready() {
             up::hold_ready(&mut wanted, &v.status);
         }

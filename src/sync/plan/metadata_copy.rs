@@ -48,7 +48,7 @@ impl MetadataCopy {
 
     /// Whether this version of the host pod has other metadata than the last one that was observed.
     pub fn has_missed(&self, h: &Pod) -> bool {
-        self.in_step.is_some() && self.last_seen[Side::Host] != h.metadata
+        self.last_seen[Side::Host] != h.metadata
     }
 
     /// Until when a write to `target` leaves the pod to vcluster. A final status waits for nothing.

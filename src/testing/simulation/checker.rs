@@ -54,7 +54,7 @@ pub struct Checker {
     /// fault ends with these.
     pub plugin_hindered_until: [Time; SLOTS],
     pub daemons_hindered_until: Time,
-    /// When a daemon or the plugin last started, and so had no history.
+    /// When a daemon or the plugin last listed or first read pods, and so may have had no history of them.
     pub last_start: Time,
     plugin_started: Time,
     /// The virtual pods that vcluster has read through the plugin that runs now.
@@ -282,7 +282,10 @@ impl World {
                     later.next().filter(|_| *type_ == EXTRA).map_or(0, |(_, serial)| *serial)
                 }
             };
-            require(serial >= *newest || *newest <= forgotten, || {
+            // A pod that a restore has brought back may yet get the end that it had before.
+            let is_former_end =
+                checker.restored.contains(uid) && after.status.is_finished() && serial <= forgotten;
+            require(serial >= *newest || *newest <= forgotten || is_former_end, || {
                 format!("8: an older value was put back: {}", change())
             })?;
             *newest = serial;

@@ -397,6 +397,7 @@ impl World {
         match frame {
             Frame::PageEnd { token, .. } if token.is_empty() && matches!(watch, WatchId::Pods(_)) => {
                 self.processes[slot].has_listed[watch.side()] = true;
+                self.checker.last_start = self.now;
             }
             Frame::Failed(error) => self.log(|| format!("r{slot}'s {watch:?} fails: {}", error.kind())),
             _ => {}

@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use super::{
     actors::{GATE, HOST_GATE, NAMES, SLOTS, describe, pending},
-    checker::{Verdict, require},
+    checker::{Verdict, require, virtual_uid},
     model::{Pod, Stored},
     plugin::HookResult,
     replies::decode_over,
@@ -210,6 +210,12 @@ impl World {
             (0..SLOTS).filter(|slot| self.vcluster.old_host_pod[*slot].is_some()).collect();
         for side in [Side::Host, Side::Virtual] {
             for &slot in &remembered {
+                if let Some(h) = self.vcluster.caches[Side::Host].pods[slot].as_ref() {
+                    self.checker
+                        .note_read_at
+                        .entry((virtual_uid(&h.pod).to_owned(), h.pod.note))
+                        .or_insert(self.now);
+                }
                 if let Some((_, Some(pair))) = self.read(side, slot) {
                     self.write_in_step(pair, None)?;
                 }

@@ -209,7 +209,6 @@ impl World {
             return Ok(());
         }
         let process = &mut self.processes[slot];
-        self.checker.last_start = self.now;
         let config = Config {
             identity: Identity(format!("r{slot}_{}", id.1)),
             host_scopes: vec![Scope::All],

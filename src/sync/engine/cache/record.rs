@@ -112,6 +112,8 @@ pub struct Record {
     pub metadata_copy: MetadataCopy,
     /// For each pod, the low bits of a version that holds nothing newer than the other cached pod has.
     not_ahead_at: PerSide<u32>,
+    /// Another writer has left that pod different, and the other pod has not been read since.
+    in_doubt: PerSide<bool>,
 }
 
 /// What a record amounts to.
@@ -144,6 +146,7 @@ impl Record {
             settled: None,
             metadata_copy: MetadataCopy::default(),
             not_ahead_at: PerSide::default(),
+            in_doubt: PerSide::default(),
         }
     }
 
@@ -212,9 +215,22 @@ impl Record {
         self.not_ahead_at[side] != version as u32
     }
 
-    /// For a version that needs no write, that our own write has made, or after which the other pod was read.
+    /// For a version that our own write has made, or after which the other pod was read.
     pub fn mark_not_ahead(&mut self, side: Side, version: u64) {
         self.not_ahead_at[side] = version as u32;
+        self.in_doubt[side] = false;
+    }
+
+    /// A pod that agrees with the other is not ahead of it, unless it has differed before: then a change and its
+    /// reversal may both have been copied, and a watch that lags has yet to bring them.
+    pub fn compared(&mut self, pair: &Pair, side: Side, needs_write: bool) {
+        let version = pair.pod(side).resource_version;
+        if needs_write {
+            let has_a_copy = side == Side::Host || pair.virtual_pod.has_started();
+            self.in_doubt[side] |= has_a_copy && self.may_be_ahead(side, version);
+        } else if !self.in_doubt[side] && (side == Side::Host || !pair.is_held_back()) {
+            self.mark_not_ahead(side, version);
+        }
     }
 
     /// The pods that were skipped for lack of room, each with the bytes that it needs.
