@@ -36,7 +36,8 @@ async fn a_job_whose_pod_vanishes_gets_a_new_one_within_30s() {
         (template["metadata"], template["spec"]["restartPolicy"]) =
             (json!({"labels": {"job": job}}), "Never".into());
         let ignore = json!({"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget"}]});
-        let spec = json!({"template": template, "backoffLimit": 0, "podReplacementPolicy": "Failed",
+        // A tenant's own deletion is no disruption, so it counts as a failure.
+        let spec = json!({"template": template, "backoffLimit": u8::from(job == "virtual"), "podReplacementPolicy": "Failed",
             "podFailurePolicy": {"rules": [ignore]}});
         scene.virt.create(&jobs, json!({"metadata": {"name": job}, "spec": spec})).await;
         let v = within(60 * SECOND, "its pod", async || pods_of(job).await.pop()).await;
@@ -143,7 +144,11 @@ async fn a_restored_pod_stays_clean_and_follows_its_new_host_pod() {
     let scene = Scene::new().await;
     let daemon = scene.daemon(&[]).await;
     for seen_at_once in [false, true] {
-        let Pair { v, h } = running_pair(&scene, &virtual_pod(&format!("web-{seen_at_once}"))).await;
+        // A restore takes the pod's node away too, which no request can do.
+        let Pair { v, h } = scene.unbound_pair(&virtual_pod(&format!("web-{seen_at_once}")), |_| {}).await;
+        h.patch("kubelet", running("True")).await;
+        v.patch("pod-status-syncer", running("True")).await;
+        round_trip(&scene.pair(&format!("first-{seen_at_once}")).await, "True").await;
         if !seen_at_once {
             scene.virt_proxy.inject(|_| Some(Fault::Answer(502)));
             scene.virt_proxy.cut();
@@ -161,6 +166,7 @@ async fn a_restored_pod_stays_clean_and_follows_its_new_host_pod() {
         assert_eq!(v.get().await, clean);
 
         let on_h = scene.host_only(&host_pod(&clean)).await.patch("kubelet", running("True")).await;
+        v.bind().await;
         v.until("the new host pod's status", |pod| pod["status"] == on_h["status"]).await;
     }
 }
