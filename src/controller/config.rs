@@ -11,7 +11,11 @@ use crate::{
     sync::{Scope, duration, plan::Rules},
 };
 
-#[derive(Args, Clone, Debug, PartialEq)]
+pub const DEFAULT_HOST_QPS: u32 = 100;
+pub const DEFAULT_HOST_BURST: u32 = 1000;
+
+// The commands that run no controller leave the flags' fields at zero.
+#[derive(Args, Clone, Debug, Default, PartialEq)]
 pub struct Config {
     /// Write without the hand-over: you state that nothing else copies pod status
     #[arg(long, value_parser = BoolishValueParser::new())]
@@ -30,15 +34,15 @@ pub struct Config {
     pub refresh_interval: Duration,
 
     /// How many writes may be under way at once, in each direction
-    #[arg(long, value_name = "N", default_value_t = Self::default().workers, value_parser = parse::workers)]
+    #[arg(long, value_name = "N", default_value_t = 16, value_parser = parse::workers)]
     pub workers: u16,
 
     /// How many requests about single pods the host may get a second
-    #[arg(long, value_name = "N", default_value_t = Self::default().host_qps, value_parser = parse::requests)]
+    #[arg(long, value_name = "N", default_value_t = DEFAULT_HOST_QPS, value_parser = parse::requests)]
     pub host_qps: u32,
 
     /// How many such requests the host may get at once, after a quiet spell
-    #[arg(long, value_name = "N", default_value_t = Self::default().host_burst, value_parser = parse::requests)]
+    #[arg(long, value_name = "N", default_value_t = DEFAULT_HOST_BURST, value_parser = parse::requests)]
     pub host_burst: u32,
 
     /// A PodStatusSync on the host to report to
@@ -61,28 +65,6 @@ pub struct Config {
     pub custom_selector: Option<String>,
     #[arg(skip)]
     pub custom_workload: Option<Workload>,
-}
-
-impl Default for Config {
-    fn default() -> Self {
-        Self {
-            sole_writer: false,
-            dry_run: false,
-            leader_elect: false,
-            refresh_interval: Duration::from_secs(60),
-            workers: 16,
-            host_qps: 100,
-            host_burst: 1000,
-            status_resource: None,
-            identity: Identity::default(),
-            vcluster: String::new(),
-            namespace: String::new(),
-            host_scopes: Vec::new(),
-            rules: Rules::default(),
-            custom_selector: None,
-            custom_workload: None,
-        }
-    }
 }
 
 impl Config {

@@ -19,7 +19,7 @@ use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 
-pub use config::Config;
+pub use config::{Config, DEFAULT_HOST_BURST, DEFAULT_HOST_QPS};
 pub use io::{Effect, Input, WatchId};
 
 use self::refresher::Refresher;
@@ -60,8 +60,6 @@ pub struct Controller {
     /// The permit that the engine last had, so that parked work is resumed when the permit changes.
     last_permit: Permit,
     reported: Option<Standing>,
-    /// As the Lease last asked for it.
-    log_level: Option<String>,
 }
 
 impl Controller {
@@ -84,7 +82,6 @@ impl Controller {
             refresher: Refresher::new(config.refresh_interval, now),
             last_permit: Permit::Denied,
             reported: None,
-            log_level: None,
             config,
         }
     }
@@ -108,7 +105,6 @@ impl Controller {
             return None;
         }
         let elector_at = self.advance_elector(now, effects);
-        self.report_log_level(effects);
         self.report_standing(now.instant, effects);
         let probe_at = self.advance_guard(now.instant, effects);
         self.advance_refresh(now, effects);

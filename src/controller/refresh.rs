@@ -7,7 +7,7 @@ use super::{
     refresher::{Due, Headline, Progress},
 };
 use crate::{
-    leadership::{Guard, Lease},
+    leadership::Guard,
     report::{NAMESPACES_MISSING, Refresh, Report, Standing},
     sync::{
         Now,
@@ -34,19 +34,6 @@ impl Controller {
             let before = self.reported.replace(standing.clone());
             effects.push(Effect::Report(Report::Standing { before, now: standing }));
         }
-    }
-
-    pub(super) fn report_log_level(&mut self, effects: &mut Vec<Effect>) {
-        let level = self.leadership.elector.lease().and_then(Lease::log_level);
-        if level != self.log_level.as_deref() {
-            self.log_level = level.map(str::to_owned);
-            effects.push(Effect::Report(Report::LogLevel(self.log_level.clone())));
-        }
-    }
-
-    /// How many pods vcluster has, once the plugin has answered.
-    fn control_plane_pods(&self) -> Option<usize> {
-        self.leadership.guard.as_ref()?.pod_count_once_answered()
     }
 
     /// What keeps sync from working, whatever the pods look like.
@@ -116,7 +103,8 @@ impl Controller {
         let (mode, _, state) = headline;
         // Nothing will end the drift that a dry run finds.
         let lasting = if mode == Mode::DryRun { IN_TRANSIT } else { self.refresher.lasting_drift() };
-        findings.summary.control_plane_pods = self.control_plane_pods().and_then(|pods| pods.try_into().ok());
+        let control_plane_pods = self.leadership.guard.as_ref().and_then(Guard::pod_count_once_answered);
+        findings.summary.control_plane_pods = control_plane_pods.and_then(|pods| pods.try_into().ok());
         let verdict = self.obstacle().unwrap_or_else(|| findings.verdict(lasting));
         let (engine, context) = self.engine(now);
         engine.heal(&mut findings, mode != Mode::Standby, &context);

@@ -14,7 +14,7 @@ use tracing::info;
 use super::{Config, Controller, Effect, Input, WatchId};
 use crate::{
     client::{Call, Cluster, Collection},
-    report::{HEARTBEAT, Metrics, Reporter, Subjects},
+    report::{HEARTBEAT, Metrics, Reporter, Subjects, follow_log_level},
     sync::{
         Now, Scope,
         pod::{PerSide, Side},
@@ -81,7 +81,13 @@ impl Clusters {
             Effect::ReadScale => Input::ScaleRead(
                 host.replicas(namespace, &config.control_plane_workload()).await.unwrap_or_default(),
             ),
-            Effect::Lease(request) => Input::Lease(host.lease(namespace, &config.vcluster, request).await),
+            Effect::Lease(request) => {
+                let reply = host.lease(namespace, &config.vcluster, request).await;
+                if let Ok(Some(lease)) = &reply {
+                    follow_log_level(lease.log_level());
+                }
+                Input::Lease(reply)
+            }
             Effect::Connect(..) | Effect::Report(_) | Effect::Exit => return None,
         })
     }

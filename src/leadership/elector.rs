@@ -79,10 +79,6 @@ impl Elector {
         Self { identity, rules, goal, step, tenure, last_seen: None, error: None }
     }
 
-    pub fn lease(&self) -> Option<&Lease> {
-        self.last_seen.as_ref().map(|(lease, _)| lease)
-    }
-
     /// Whether another daemon holds the Lease, and may not be replaced yet.
     pub fn has_rival(&self, now: Instant) -> bool {
         let Some((lease, since)) = &self.last_seen else { return false };
@@ -208,7 +204,8 @@ impl Elector {
         };
         self.error = None;
         // The whole Lease is compared, since a restored server hands out the same resource version again.
-        if let Some(changed) = lease.as_deref().filter(|lease| self.lease() != Some(lease)) {
+        let last_seen = self.last_seen.as_ref().map(|(lease, _)| lease);
+        if let Some(changed) = lease.as_deref().filter(|lease| last_seen != Some(lease)) {
             self.last_seen = Some((changed.clone(), now));
         }
         match answered_step {

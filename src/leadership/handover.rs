@@ -1,9 +1,7 @@
 //! What vcluster's own pods say about who may be writing pod status.
 
-use std::collections::BTreeMap;
-
-use k8s_openapi::jiff::Timestamp;
-use serde::{Deserialize, Serialize};
+use k8s_openapi::{api::core::v1 as core, jiff::Timestamp};
+use serde::Serialize;
 
 use crate::sync::{
     Scope,
@@ -70,45 +68,21 @@ pub struct ControlPlanePod {
     pub uses_unwatched_namespace: bool,
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Manifest {
-    metadata: Metadata,
-    spec: Spec,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Metadata {
-    annotations: BTreeMap<String, String>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Spec {
-    init_containers: Vec<InitContainer>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct InitContainer {
-    name: String,
-    args: Vec<String>,
-}
-
 impl ControlPlanePod {
     /// A pod that cannot be decoded counts as a stock pod that runs.
     pub fn of(raw: &RawObject, watched: &[Scope]) -> Self {
-        let Manifest { metadata, spec } = serde_json::from_slice(raw.json).unwrap_or_default();
+        let core::Pod { metadata, spec, .. } = serde_json::from_slice(raw.json).unwrap_or_default();
         let pod = raw.to_pod().ok();
         if pod.as_ref().is_some_and(|pod| !can_run(pod)) {
             return Self::default();
         }
-        let plugin = spec.init_containers.iter().find(|container| container.name == PLUGIN_NAME);
-        let used = metadata.annotations.get(HOST_NAMESPACES).unwrap_or(&raw.id.namespace);
+        let init_containers = spec.and_then(|spec| spec.init_containers).unwrap_or_default();
+        let plugin = init_containers.iter().find(|container| container.name == PLUGIN_NAME);
+        let annotations = metadata.annotations.unwrap_or_default();
+        let used = annotations.get(HOST_NAMESPACES).unwrap_or(&raw.id.namespace);
         let all_are_watched = used.split(',').all(|name| Scope::named(name).is_within(watched));
         Self {
-            handover: Some(Handover::of_pod(plugin.map(|plugin| &plugin.args[..]))),
+            handover: Some(Handover::of_pod(plugin.map(|plugin| plugin.args.as_deref().unwrap_or_default()))),
             deletion: pod.as_ref().and_then(|pod| pod.deletion),
             is_ready: pod.is_some_and(|pod| pod.status.is_ready()),
             uses_unwatched_namespace: plugin.is_some() && !all_are_watched,

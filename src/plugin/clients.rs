@@ -38,14 +38,7 @@ impl Clients {
     }
 
     pub async fn send(&self, side: Side, call: &Call) -> Result<Bytes, ApiError> {
-        let cluster = self.cluster(side).await?;
-        match cluster.send(call).await {
-            // The token in a file may have been replaced.
-            Err(error) if error.code() == Some(401) && cluster.reload(None).await.is_ok() => {
-                cluster.send(call).await
-            }
-            result => result,
-        }
+        self.cluster(side).await?.send(call).await
     }
 }
 

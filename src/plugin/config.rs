@@ -6,7 +6,7 @@ use serde_json::{Map, Value};
 
 use crate::{
     client::values::from_go_yaml,
-    controller::{Config, parse},
+    controller::{DEFAULT_HOST_BURST, DEFAULT_HOST_QPS, parse},
     report::logging::{LogFlags, LogFormat, LogLevel},
     sync::{
         plan::{Pattern, Rules},
@@ -72,7 +72,7 @@ impl PluginKeys {
     }
 
     pub fn parse(yaml: &str) -> Self {
-        let Config { host_qps, host_burst, .. } = Config::default();
+        let (host_qps, host_burst) = (DEFAULT_HOST_QPS, DEFAULT_HOST_BURST);
         let (custom_selector, logs, problems) = Default::default();
         let mut keys =
             Self { rules: Some(Rules::default()), host_qps, host_burst, custom_selector, logs, problems };

@@ -5,21 +5,22 @@
 //! nothing to copy. A hook cannot tell its callers apart, so no other pod is ever altered on a read: nothing in vcluster
 //! but the pod syncer reads a host pod's status or resources.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
 use super::{
-    memory::{Memory, PodVersion},
+    memory::Memory,
     nodes::Nodes,
     object::{HookError, HookPod, ReplyForm},
     servers::Servers,
+    times,
     writer::Writer,
 };
 use crate::sync::{
     Now,
     plan::Pair,
-    pod::{Pod, PodId, RawObject, Side},
+    pod::{Pod, RawObject, Side},
 };
 
 /// An update goes on without the server's answer after this long.
@@ -32,9 +33,9 @@ pub struct Hooks {
     pub nodes: Option<Nodes>,
 }
 
+#[derive(Default)]
 pub struct ReadOutcome {
     pub reply: Option<String>,
-    pub virtual_pod: PodId,
     /// To be passed to [`Writer::in_step`] before vcluster gets the reply.
     pub in_step: Option<Pair>,
 }
@@ -45,14 +46,24 @@ fn parse(json: &str) -> Option<HookPod<'_>> {
 
 impl Hooks {
     pub fn new(writer: Writer, may_label_nodes: bool) -> Self {
-        Self { memory: Mutex::default(), writer, nodes: may_label_nodes.then(Nodes::default) }
+        Self { memory: Memory::new().into(), writer, nodes: may_label_nodes.then(Nodes::default) }
     }
 
     /// Changes nothing, since the kubelet proxy's `/pods` returns these reads to tenants.
-    pub fn read_virtual(&self, version: PodVersion, json: &str) {
-        if HookPod::is_whole(json) {
-            self.memory.lock().remember(version, json);
+    ///
+    /// Returns true if the read is to be passed again in a moment. Another reader's newer version must not come between
+    /// the pod syncer's two reads: the host pod would show the newer status, and the pod syncer would try to copy it.
+    pub fn read_virtual(&self, json: &str, now: Instant) -> bool {
+        // A read of the metadata alone has no spec. Inside a JSON string, these quotes would be escaped.
+        let is_whole = memchr::memmem::find(json.as_bytes(), br#"},"spec":{"#).is_some();
+        let Some(v) = RawObject::new(json.as_bytes()).ok().filter(|_| is_whole) else { return false };
+        let Some(version) = v.version() else { return false };
+        let mut memory = self.memory.lock();
+        let must_wait = memory.is_between_reads(&v.id.uid, version, now);
+        if !must_wait {
+            memory.remember(Side::Virtual, &v.id.uid, version, json, now);
         }
+        must_wait
     }
 
     /// vcluster's pod syncer reads the virtual pod and then the host pod, and is shown the same status on both.
@@ -60,9 +71,8 @@ impl Hooks {
     /// A read never fails, or vcluster could not even delete the pod. An update of a pod that the plugin cannot handle
     /// does fail, which keeps that pod's status safe.
     pub fn read_host(&self, json: &str, form: ReplyForm, now: Now) -> Option<ReadOutcome> {
-        let (h, raw) =
-            (parse(json).filter(|h| !h.controlled_by_another)?, RawObject::new(json.as_bytes()).ok()?);
-        self.memory.lock().remember(PodVersion::of(Side::Host, &raw)?, json);
+        let h = parse(json).filter(|h| !h.controlled_by_another)?;
+        self.memory.lock().remember(Side::Host, &h.id.uid, h.version, json, now.instant);
         let id = h.belongs_to.as_ref()?;
         if let Some(nodes) = &self.nodes {
             nodes.host_pod_read(&h, id, now.instant);
@@ -72,10 +82,8 @@ impl Hooks {
         if v.as_ref().is_some_and(|v| v.controlled_by_another) {
             return None;
         }
-        let v_raw = v_json.as_ref().and_then(|json| RawObject::new(json.as_bytes()).ok());
-        let in_step = self.writer.pair_read(id, v_raw.as_ref(), &raw, now);
-        let reply = v.and_then(|v| h.shown_beside(&v, form).ok()?);
-        Some(ReadOutcome { reply, virtual_pod: id.clone(), in_step })
+        let in_step = self.writer.pair_read(id, v.as_ref(), &h, now);
+        Some(ReadOutcome { reply: v.and_then(|v| h.shown_beside(&v, form).ok()?), in_step })
     }
 
     /// No deletion is ever refused.
@@ -101,27 +109,26 @@ impl Hooks {
         servers: &impl Servers,
     ) -> Result<Option<String>, HookError> {
         let Some(pod) = HookPod::parse(json)? else { return Ok(None) };
-        let version = PodVersion::of(side, &RawObject::new(json.as_bytes())?).ok_or(HookError::Malformed)?;
-        let as_read = self.memory.lock().take_for_update(version);
+        let as_read = self.memory.lock().take_for_update(side, &pod.id.uid, pod.version);
         let as_read = as_read.as_deref().and_then(parse).filter(|read| !read.controlled_by_another);
         if as_read.is_none() && pod.controlled_by_another {
             return Ok(None);
         }
-        let stored = servers.get_pod(side, &pod.id, READ_TIMEOUT).await.inspect_err(|error| {
+        let stored = servers.get_pod(side, &pod.id, READ_TIMEOUT).await.unwrap_or_else(|error| {
             self.writer
                 .log
                 .repeats
-                .warn(error, "cannot read a pod, so vcluster may have to repeat its update");
+                .warn(&error, "cannot read a pod, so vcluster may have to repeat its update");
+            None
         });
-        let stored = stored.ok().flatten();
-        let stored = stored.as_deref().and_then(|json| str::from_utf8(json).ok()).map(super::times::repair);
-        let current =
-            stored.as_deref().and_then(parse).filter(|stored| stored.id == pod.id).filter(|stored| {
-                stored.resource_version == pod.resource_version
-                    || as_read.as_ref().is_some_and(|read| read.without_status() == stored.without_status())
-            });
-        let truth = current.or(as_read).ok_or(HookError::Forgotten)?;
-        pod.reply(truth.status, &truth.resources(), &truth.resource_version).map(Some)
+        let stored = str::from_utf8(stored.as_deref().unwrap_or_default()).unwrap_or_default();
+        let repaired = times::repaired(stored);
+        let stored = parse(repaired.as_deref().unwrap_or(stored)).filter(|stored| stored.id == pod.id);
+        let current = stored.filter(|stored| {
+            stored.version == pod.version
+                || as_read.as_ref().is_some_and(|read| read.differs_only_in_status(stored))
+        });
+        pod.as_update_of(&current.or(as_read).ok_or(HookError::Forgotten)?).map(Some)
     }
 }
 

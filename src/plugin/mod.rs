@@ -17,7 +17,7 @@ mod config;
 pub mod hooks;
 mod init;
 mod install;
-pub mod memory;
+mod memory;
 mod nodes;
 pub mod object;
 pub mod process;
@@ -26,7 +26,6 @@ pub mod servers;
 mod service;
 pub mod surroundings;
 pub mod times;
-mod turns;
 pub mod writer;
 
 pub use config::{IGNORED_KEYS, PluginKeys};

@@ -16,9 +16,8 @@ use std::{
     time::{Duration, Instant},
 };
 
-use k8s_openapi::api::core::v1::NodeAddress;
+use k8s_openapi::api::core::v1::Node;
 use parking_lot::Mutex;
-use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{
@@ -39,31 +38,11 @@ const NEW_POD_RECONCILES_AFTER: Duration = Duration::from_secs(300);
 const DROPPED_FOR: Duration = Duration::from_secs(60);
 const READ_TIMEOUT: Duration = Duration::from_secs(10);
 
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Node {
-    metadata: NodeMetadata,
-    status: NodeStatus,
-}
-
-#[derive(Clone, Default, PartialEq, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct NodeMetadata {
-    name: String,
-    uid: String,
-    resource_version: String,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct NodeStatus {
-    addresses: Vec<NodeAddress>,
-}
-
 struct NodeState {
     /// The virtual pods that keep the Node needed, by UID.
     pods: BTreeMap<String, PodId>,
-    last_read: NodeMetadata,
+    last_read: PodId,
+    last_read_version: String,
     true_reads_since: Instant,
     /// vcluster will go on trying to update the version of the Node that it last read.
     awaits_update: bool,
@@ -84,13 +63,15 @@ impl Nodes {
         if h.is_terminating || h.is_of_daemon_set {
             return self.drop_pod(virtual_pod, now);
         }
-        let Some(node) = h.node().filter(|_| !self.dropped.lock().contains_key(&virtual_pod.uid)) else {
+        let Some(node) = h.node.as_ref().filter(|_| !self.dropped.lock().contains_key(&virtual_pod.uid))
+        else {
             return;
         };
         let mut nodes = self.nodes.lock();
         let state = nodes.entry(node.to_owned()).or_insert_with(|| NodeState {
             pods: BTreeMap::new(),
-            last_read: NodeMetadata::default(),
+            last_read: PodId::default(),
+            last_read_version: String::new(),
             true_reads_since: now,
             awaits_update: false,
             was_labelled: false,
@@ -109,15 +90,17 @@ impl Nodes {
 
     /// The reply to vcluster's read of a virtual Node.
     pub fn read(&self, json: &str, form: ReplyForm, now: Instant) -> Option<String> {
-        let Node { metadata, status } = serde_json::from_str(json).ok()?;
+        let node = RawObject::new(json.as_bytes()).ok()?;
         let mut nodes = self.nodes.lock();
-        let state = nodes.get_mut(&metadata.name)?;
-        if state.last_read != metadata {
-            state.last_read = metadata;
+        let state = nodes.get_mut(&node.id.name)?;
+        if state.last_read_version != node.resource_version {
+            let status = serde_json::from_str::<Node>(json).ok()?.status;
+            let addresses = status.and_then(|status| status.addresses).unwrap_or_default();
+            state.last_read = node.id;
+            state.last_read_version = node.resource_version;
             state.true_reads_since = now;
             // vcluster leaves a Node without an address if it cannot create the Node's Service, and tries again later.
-            state.awaits_update =
-                status.addresses.is_empty() || status.addresses.iter().any(|at| at.address.is_empty());
+            state.awaits_update = addresses.is_empty() || addresses.iter().any(|at| at.address.is_empty());
         }
         if state.awaits_update || now < state.true_reads_since + TRUE_READS_FOR || state.pods.is_empty() {
             return None;
@@ -133,11 +116,10 @@ impl Nodes {
     }
 
     pub fn update(&self, json: &str) {
-        if let Ok(Node { metadata, .. }) = serde_json::from_str(json)
-            && let Some(state) =
-                self.nodes.lock().get_mut(&metadata.name).filter(|state| state.last_read == metadata)
+        if let Ok(node) = RawObject::new(json.as_bytes())
+            && let Some(state) = self.nodes.lock().get_mut(&node.id.name)
         {
-            state.awaits_update = true;
+            state.awaits_update |= state.last_read_version == node.resource_version;
         }
     }
 
@@ -155,7 +137,7 @@ impl Nodes {
         }
     }
 
-    async fn check(&self, node: &NodeMetadata, servers: &impl Servers) -> Result<(), ApiError> {
+    async fn check(&self, node: &PodId, servers: &impl Servers) -> Result<(), ApiError> {
         let any_pod = || self.nodes.lock().get(&node.name)?.pods.values().next().cloned();
         while let Some(pod) = any_pod() {
             let stored = servers.get_pod(Side::Virtual, &pod, READ_TIMEOUT).await?;

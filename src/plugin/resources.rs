@@ -4,45 +4,27 @@
 //! from the virtual pod's. No hook sees the server's reply, so vcluster gets the true status and tries to copy it. A
 //! LimitRange's defaults make the resources differ for good, though the resize changes nothing.
 
-use std::collections::BTreeMap;
-
 use serde::Deserialize;
 use serde_json::Value;
 
-/// By container.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Resources(pub BTreeMap<String, Value>);
-
-#[derive(Default, Deserialize)]
+/// A container as far as a resize concerns it.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default)]
-struct Spec {
-    containers: Vec<Container>,
+pub struct Container {
+    pub name: String,
+    pub resources: Value,
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Container {
-    name: String,
-    resources: Value,
-}
-
-impl Resources {
-    pub fn of(spec: &str) -> Self {
-        let Spec { containers } = serde_json::from_str(spec).unwrap_or_default();
-        Self(containers.into_iter().map(|container| (container.name, container.resources)).collect())
+/// A host pod's containers as vcluster is to see them. Each shows the virtual pod's resources if a resize to those would
+/// change nothing.
+pub fn shown_beside(on_host: &[Container], in_virtual_pod: &[Container]) -> Vec<Container> {
+    let mut shown = Vec::new();
+    for container in on_host {
+        let asked = in_virtual_pod.iter().find(|asked| asked.name == container.name);
+        let granted = asked.filter(|asked| is_part_of(&asked.resources, &container.resources));
+        shown.push(granted.unwrap_or(container).clone());
     }
-
-    /// A host pod's resources as vcluster is to see them. Each container shows the virtual pod's resources if a resize
-    /// to those would change nothing.
-    pub fn shown_beside(&self, virtual_pod: &Self) -> Self {
-        let mut shown = self.clone();
-        for (name, asked) in &virtual_pod.0 {
-            if let Some(on_host) = shown.0.get_mut(name).filter(|on_host| is_part_of(asked, on_host)) {
-                on_host.clone_from(asked);
-            }
-        }
-        shown
-    }
+    shown
 }
 
 fn is_part_of(part: &Value, whole: &Value) -> bool {
@@ -63,7 +45,7 @@ mod tests {
     fn only_what_the_host_added_is_hidden() {
         let injected = json!({"name": "mesh", "resources": {"limits": {"cpu": "2"}}});
         let of = |resources: &Value, more: &Value| {
-            Resources::of(&json!({"containers": [{"name": "app", "resources": resources}, more]}).to_string())
+            Vec::<Container>::deserialize(json!([{"name": "app", "resources": resources}, more])).unwrap()
         };
         let on_host = json!({"requests": {"cpu": "1", "memory": "1Gi"}, "limits": {"cpu": "1"}});
         for (asked, is_shown) in [
@@ -73,7 +55,7 @@ mod tests {
             (json!({"limits": {"memory": "1Gi"}}), false),
             (json!({"claims": [{"name": "gpu"}]}), false),
         ] {
-            let shown = of(&on_host, &injected).shown_beside(&of(&asked, &json!({"name": "absent"})));
+            let shown = shown_beside(&of(&on_host, &injected), &of(&asked, &json!({"name": "absent"})));
             assert_eq!(shown, of(if is_shown { &asked } else { &on_host }, &injected), "{asked}");
         }
     }

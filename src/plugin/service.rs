@@ -3,7 +3,6 @@
 //! The messages are few and flat, so they are declared here and building needs no protoc.
 
 use std::{
-    borrow::Cow,
     future::ready,
     io::Write,
     net::{Ipv4Addr, TcpListener},
@@ -30,14 +29,12 @@ use super::{
     background,
     clients::Clients,
     config::PluginKeys,
-    hooks::Hooks,
+    hooks::{Hooks, ReadOutcome},
     init::Init,
     install::{has_fallback, is_only_plugin},
-    memory::PodVersion,
     object::{HookError, NO_MANAGED_FIELDS, ReplyForm},
     surroundings::Surroundings,
     times,
-    turns::Turns,
     writer::Writer,
 };
 use crate::{
@@ -46,7 +43,7 @@ use crate::{
     report::{logging, serve::serve_behind_proxy},
     sync::{
         engine::PluginInfo,
-        pod::{Json, RawObject, Side},
+        pod::{Json, Side},
         rate_limit::Rate,
     },
 };
@@ -113,7 +110,6 @@ struct MutateResponse {
 struct Session {
     hooks: Hooks,
     clients: Clients,
-    turns: Turns,
     is_only_plugin: bool,
 }
 
@@ -192,8 +188,7 @@ impl Plugin {
             (Surroundings::new(keys.rules, &own_pod), Rate::new(keys.host_qps, keys.host_burst));
         let writer = Writer::new(info.fallback, surroundings, host_rate, fastrand::Rng::new());
         let hooks = Hooks::new(writer, site.may_label_nodes);
-        let session =
-            Arc::new(Session { hooks, clients, turns: Turns::default(), is_only_plugin: is_only_plugin() });
+        let session = Arc::new(Session { hooks, clients, is_only_plugin: is_only_plugin() });
         if self.session.set(session.clone()).is_err() {
             return Ok(());
         }
@@ -219,18 +214,29 @@ impl Plugin {
         ) else {
             return Ok(MutateResponse::default());
         };
-        let json = times::repair(&request.object);
-        let is_repaired = matches!(json, Cow::Owned(_));
-        let form = ReplyForm::for_object(&json, session.is_only_plugin && !is_repaired);
+        let repaired = times::repaired(&request.object);
+        let json = repaired.as_deref().unwrap_or(&request.object);
+        let form = ReplyForm::for_object(json, session.is_only_plugin && repaired.is_none());
         let (Session { hooks, clients, .. }, side) = (&**session, hook.side());
         let reply = match (kind, hook, &hooks.nodes) {
-            (Kind::Pod, GetVirtual | GetPhysical, _) => {
-                let reply = session.read(side, &json, form).await;
-                reply.or_else(|| (form == ReplyForm::Short).then(|| format!("{{{NO_MANAGED_FIELDS}}}")))
+            (Kind::Pod, GetVirtual, _) => {
+                while hooks.read_virtual(json, Instant::now()) {
+                    tokio::time::sleep(Duration::from_millis(1)).await;
+                }
+                None
+            }
+            (Kind::Pod, GetPhysical, _) => {
+                let ReadOutcome { reply, in_step } = hooks.read_host(json, form, now()).unwrap_or_default();
+                if let Some(pair) = in_step {
+                    let session = session.clone();
+                    wait_for_write(async move { session.hooks.writer.in_step(pair, &session.clients).await })
+                        .await;
+                }
+                reply
             }
             // An update of the status or of the rest of the pod: vcluster does not say which.
             (Kind::Pod, UpdateVirtual | UpdatePhysical, _) => {
-                hooks.update(side, &json, clients).await.map_err(|error| match error {
+                hooks.update(side, json, clients).await.map_err(|error| match error {
                     HookError::Malformed => Status::invalid_argument(error.to_string()),
                     HookError::Forgotten => Status::aborted(error.to_string()),
                 })?
@@ -241,16 +247,19 @@ impl Plugin {
                     .await;
                 None
             }
-            (Kind::Node, GetVirtual, Some(nodes)) => nodes.read(&json, form, Instant::now()),
+            (Kind::Node, GetVirtual, Some(nodes)) => nodes.read(json, form, Instant::now()),
             (Kind::Node, UpdateVirtual, Some(nodes)) => {
-                nodes.update(&json);
+                nodes.update(json);
                 None
             }
             (Kind::Node, ..) => None,
         };
-        let unchanged =
-            if form == ReplyForm::Short { Some("{}".into()) } else { is_repaired.then_some(json) };
-        let reply = reply.or(unchanged.map(Cow::into_owned));
+        let unchanged = match (form, kind, hook) {
+            (ReplyForm::Whole, ..) => repaired,
+            (_, Kind::Pod, GetVirtual | GetPhysical) => Some(NO_MANAGED_FIELDS.to_owned()),
+            _ => Some("{}".to_owned()),
+        };
+        let reply = reply.or(unchanged);
         Ok(MutateResponse { mutated: reply.is_some(), object: reply.unwrap_or_default() })
     }
 
@@ -265,24 +274,6 @@ impl Plugin {
         let interceptors =
             json!({"pod-status-syncer": [{"nonResourceURLs": [PROBE_PATH], "verbs": ["get"]}]});
         JsonMessage { json: json!({"clientHooks": hooks, "interceptors": interceptors}).to_string() }
-    }
-}
-
-impl Session {
-    async fn read(self: &Arc<Self>, side: Side, json: &str, form: ReplyForm) -> Option<String> {
-        if side == Side::Virtual {
-            let version = PodVersion::of(side, &RawObject::new(json.as_bytes()).ok()?)?;
-            self.turns.take(&version).await;
-            self.hooks.read_virtual(version, json);
-            return None;
-        }
-        let outcome = self.hooks.read_host(json, form, now())?;
-        self.turns.close(&outcome.virtual_pod.uid);
-        if let Some(pair) = outcome.in_step {
-            let session = self.clone();
-            wait_for_write(async move { session.hooks.writer.in_step(pair, &session.clients).await }).await;
-        }
-        outcome.reply
     }
 }
 

@@ -2,12 +2,14 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Instant};
 
+use tracing::{info, warn};
+
 use crate::{
     leadership::{ControlPlanePod, Handover, Lease, RecordedRules, TERM},
     sync::{
         Now,
         plan::{Pair, Rules, Storable, Update},
-        pod::Side,
+        pod::{Json, Side},
         watch::{Event, Mirror},
     },
 };
@@ -37,7 +39,8 @@ pub struct Surroundings {
     own_pod: String,
     leases: Mirror<Lease>,
     lease_changed_at: Option<Instant>,
-    rules: Option<Rules>,
+    pub rules: Option<Rules>,
+    logged_rules: Option<Option<Rules>>,
     control_plane: Mirror<ControlPlanePod>,
     has_listed_control_plane: bool,
     /// Since when the watch of each host namespace's finished pods has been connected.
@@ -65,15 +68,20 @@ impl Surroundings {
         }
         let recorded = self.lease().map(|lease| lease.record.rules.clone()).unwrap_or_default();
         self.rules = recorded.or(self.configured_rules.as_ref());
-    }
-
-    /// The rules in force, and where they are from.
-    pub fn rules(&self) -> (Option<&Rules>, &'static str) {
-        let are_recorded = self.lease().is_some_and(|lease| lease.record.rules != RecordedRules::NoDaemon);
-        (
-            self.rules.as_ref(),
-            if are_recorded { "the last daemon" } else { "plugins.pod-status-syncer.config" },
-        )
+        if self.logged_rules.replace(self.rules.clone()).as_ref() == Some(&self.rules) {
+            return;
+        }
+        let from = if recorded == RecordedRules::NoDaemon {
+            "plugins.pod-status-syncer.config"
+        } else {
+            "the last daemon"
+        };
+        match &self.rules {
+            Some(rules) => {
+                info!(event = "rules", rules = %Json::of(rules).text(), from, "these rules are in force")
+            }
+            None => warn!(from, "the rules cannot be read, so the plugin copies no custom condition"),
+        }
     }
 
     pub fn control_plane_watched(&mut self, event: &Event) {

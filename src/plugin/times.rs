@@ -3,70 +3,48 @@
 //! An API server stores a time whose year, in UTC, is outside 0 to 9999, and vcluster gets the time as protobuf. In a
 //! hook's reply that time would fail every reconcile of the pod, its deletion too.
 
-use std::{borrow::Cow, collections::BTreeMap};
+use std::borrow::Cow;
 
-use serde_json::{
-    Value,
-    value::{RawValue, to_raw_value},
-};
+use serde::Deserialize;
+use serde_json::value::RawValue;
 
 const EARLIEST: &str = "0000-01-01T00:00:00Z";
 const LATEST: &str = "9999-12-31T23:59:59Z";
 const AFTER_THE_YEAR: &str = "-01-01T00:00:00Z";
 
-type Members = BTreeMap<String, Box<RawValue>>;
-
-/// The object with each time that is out of range moved into range. Borrowed if there is no such time.
-pub fn repair(object: &str) -> Cow<'_, str> {
-    repaired(object).map_or(Cow::Borrowed(object), Cow::Owned)
+/// A tenant chooses times only in `status` and `managedFields`. Elsewhere, text that looks like a time must stay.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct WithTimes<'a> {
+    metadata: Option<Box<WithTimes<'a>>>,
+    #[serde(borrow)]
+    managed_fields: Option<&'a RawValue>,
+    status: Option<&'a RawValue>,
 }
 
-fn repaired(pod: &str) -> Option<String> {
-    let ends = memchr::memmem::find_iter(pod.as_bytes(), b"Z\"");
-    let mut texts = ends.filter_map(|end| pod[..=end].rsplit('"').next());
+/// The object with each time that is out of range moved into range. `None` if there is no such time.
+pub fn repaired(object: &str) -> Option<String> {
+    let ends = memchr::memmem::find_iter(object.as_bytes(), b"Z\"");
+    let mut texts = ends.filter_map(|end| object[..=end].rsplit('"').next());
     texts.find(|text| nearest_in_range(text).is_some())?;
 
-    // A tenant chooses times only in `status` and `managedFields`. Elsewhere, text that looks like a time must stay.
-    let mut members: Members = serde_json::from_str(pod).ok()?;
-    let mut repaired = false;
-    if let Some(status) = members.get_mut("status") {
-        repaired |= repair_member("status", status)?;
+    let WithTimes { metadata, status, .. } = serde_json::from_str(object).ok()?;
+    let mut repaired = object.to_owned();
+    for member in [status, metadata?.managed_fields].into_iter().flatten() {
+        let pieces = member.get().split_inclusive("Z\"");
+        let in_range: String =
+            pieces.map(|piece| with_last_time_in_range(piece).map_or(piece.into(), Cow::from)).collect();
+        repaired = repaired.replace(member.get(), &in_range);
     }
-    let mut metadata: Members = serde_json::from_str(members.get("metadata")?.get()).ok()?;
-    if let Some(records) = metadata.get_mut("managedFields") {
-        let mut entries: Vec<Members> = serde_json::from_str(records.get()).ok()?;
-        for time in entries.iter_mut().filter_map(|entry| entry.get_mut("time")) {
-            repaired |= repair_member("time", time)?;
-        }
-        *records = to_raw_value(&entries).ok()?;
-    }
-    members.insert("metadata".to_owned(), to_raw_value(&metadata).ok()?);
-    if repaired { serde_json::to_string(&members).ok() } else { None }
+    (repaired != object).then_some(repaired)
 }
 
-fn repair_member(name: &str, json: &mut Box<RawValue>) -> Option<bool> {
-    let mut value = json.get().parse().ok()?;
-    let repaired = repair_value(name, &mut value);
-    *json = to_raw_value(&value).ok()?;
-    Some(repaired)
-}
-
-/// Returns whether anything changed.
-fn repair_value(name: &str, value: &mut Value) -> bool {
-    let mut repaired = false;
-    match value {
-        Value::Array(items) => items.iter_mut().for_each(|item| repaired |= repair_value(name, item)),
-        Value::Object(map) => map.iter_mut().for_each(|(name, value)| repaired |= repair_value(name, value)),
-        Value::String(text) => {
-            let is_time = name == "time" || name.ends_with("Time") || name.ends_with("At");
-            if is_time && let Some(time) = nearest_in_range(text) {
-                *text = time.to_owned();
-                repaired = true;
-            }
-        }
-        _ => {}
-    }
-    repaired
+/// For JSON that ends in `"key":"value"`. A quote inside a string is escaped, so no string passes for such a member.
+fn with_last_time_in_range(json: &str) -> Option<String> {
+    let (up_to_key, value) = json.strip_suffix('"')?.rsplit_once(r#"":""#)?;
+    let is_time = ["time", "Time", "At"].iter().any(|ending| up_to_key.ends_with(ending));
+    let time = nearest_in_range(value).filter(|_| is_time)?;
+    Some(format!(r#"{up_to_key}":"{time}""#))
 }
 
 /// The nearest time that Go can decode, if `text` is a time as Go writes it and is out of range.
@@ -81,7 +59,7 @@ fn nearest_in_range(text: &str) -> Option<&'static str> {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
+    use serde_json::{Value, json};
 
     use super::*;
 
@@ -101,6 +79,9 @@ mod tests {
             assert_eq!(json.parse::<Value>().unwrap(), pod(expected, time));
             assert_eq!(repaired(&json), None);
         }
-        assert_eq!(repaired(&pod("2026-01-02T03:04:05Z", "€€€€€€Z").to_string()), None);
+        for text in ["€€€€€€Z", r#""startTime":"10000-01-01T00:59:59Z"#, "10000-01-01T00:59:59Z"]
+        {
+            assert_eq!(repaired(&pod("2026-01-02T03:04:05Z", text).to_string()), None, "{text}");
+        }
     }
 }

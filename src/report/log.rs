@@ -3,6 +3,7 @@
 use std::mem::discriminant;
 
 use clap::ValueEnum;
+use parking_lot::Mutex;
 use tracing::{error, info, warn};
 
 use super::{
@@ -48,7 +49,6 @@ impl Reporter<'_> {
             Report::LeaseNotReleased => {
                 warn!("could not release the Lease; a standby takes over when it runs out")
             }
-            Report::LogLevel(text) => set_level(text.as_deref()),
             Report::Relisting => info!("relisting and syncing all pods, as requested"),
             Report::Refreshed(refresh) => self.log_summary(refresh),
         }
@@ -124,8 +124,12 @@ impl Reporter<'_> {
     }
 }
 
-/// `text` is the value of the Lease's annotation.
-pub fn set_level(text: Option<&str>) {
+/// `text` is the value of the Lease's annotation, whether or not that has changed.
+pub fn follow_log_level(text: Option<&str>) {
+    static LAST: Mutex<Option<String>> = Mutex::new(None);
+    if std::mem::replace(&mut *LAST.lock(), text.map(str::to_owned)).as_deref() == text {
+        return;
+    }
     let level = text.map(|text| LogLevel::from_str(text.trim(), true));
     logging::set_level(level.clone().and_then(Result::ok));
     match (text, level) {

@@ -22,7 +22,7 @@ pub mod serve;
 mod story_log;
 
 pub use admin::HEARTBEAT;
-pub use log::{NAMESPACES_MISSING, set_level};
+pub use log::{NAMESPACES_MISSING, follow_log_level};
 pub use metrics::Metrics;
 pub use pod_log::{PodLog, skipped};
 pub use reporter::{Reporter, Subjects};
@@ -57,8 +57,6 @@ pub enum Report {
     TookLease,
     LeaseFailed(ApiError),
     LeaseNotReleased,
-    /// The Lease's annotation has been set to this, or removed.
-    LogLevel(Option<String>),
     Relisting,
     Refreshed(Box<Refresh>),
 }

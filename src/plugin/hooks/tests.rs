@@ -2,10 +2,7 @@ use futures::FutureExt;
 use serde_json::{Value, json};
 
 use super::*;
-use crate::{
-    plugin::turns::Turns,
-    testing::servers::{OnePod, hooks},
-};
+use crate::testing::servers::{OnePod, hooks};
 
 const V: Side = Side::Virtual;
 const H: Side = Side::Host;
@@ -28,17 +25,15 @@ fn with(mut pod: Value, key: &str, value: Value) -> Value {
     pod
 }
 
-fn version(side: Side, pod: &Value) -> PodVersion {
-    PodVersion::of(side, &RawObject::new(pod.to_string().as_bytes()).unwrap()).unwrap()
-}
-
 fn replied(pod: &Value, reply: Option<String>) -> Value {
     reply.map_or_else(|| pod.clone(), |reply| reply.parse().unwrap())
 }
 
 fn get(hooks: &Hooks, side: Side, pod: &Value) -> Value {
     if side == V {
-        hooks.read_virtual(version(side, pod), &pod.to_string());
+        if hooks.read_virtual(&pod.to_string(), Instant::now()) {
+            hooks.read_virtual(&pod.to_string(), Instant::now() + Duration::from_secs(1));
+        }
         return pod.clone();
     }
     let outcome = hooks.read_host(&pod.to_string(), ReplyForm::Whole, OnePod::new(None).now);
@@ -169,17 +164,20 @@ fn in_any_order_of_reads_an_update_carries_the_status_of_the_version_that_it_nam
     }
 }
 
-#[tokio::test(start_paused = true)]
-async fn a_newer_virtual_pod_waits_for_the_read_of_the_host_pod_but_not_for_long() {
-    let [old, new] = [1, 2].map(|number| version(V, &virtual_pod(number, "")));
-    let turns = Turns::default();
-    assert_eq!([(); 2].map(|()| turns.take(&old).now_or_never()), [Some(()); 2]);
-    let mut waiting = Box::pin(turns.take(&new));
-    assert_eq!(waiting.as_mut().now_or_never(), None);
-    turns.close("v");
-    assert_eq!(waiting.now_or_never(), Some(()));
-
-    let start = tokio::time::Instant::now();
-    turns.take(&old).await;
-    assert_eq!(start.elapsed().as_millis(), 20, "no host pod was read");
+#[test]
+fn a_newer_virtual_pod_waits_for_the_read_of_the_host_pod_but_not_for_long() {
+    let (hooks, start) = (&hooks(), Instant::now());
+    let must_wait = |version, milliseconds| {
+        hooks.read_virtual(
+            &virtual_pod(version, &version.to_string()).to_string(),
+            start + Duration::from_millis(milliseconds),
+        )
+    };
+    assert_eq!(
+        [must_wait(2, 0), must_wait(2, 0), must_wait(1, 0), must_wait(3, 0)],
+        [false, false, false, true]
+    );
+    assert_eq!(get(hooks, H, &host_pod(1, "host"))["status"]["message"], "2");
+    assert!(!must_wait(3, 0));
+    assert_eq!([must_wait(4, 19), must_wait(4, 20)], [true, false], "no host pod was read");
 }

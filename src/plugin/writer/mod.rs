@@ -7,24 +7,24 @@
 
 mod requests;
 
-use std::{
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::time::{Duration, Instant};
 
-use parking_lot::Mutex;
+use fastrand::Rng;
+use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 use tokio::sync::Notify;
 
 use super::{
     backlog::{Backlog, Known},
+    object::HookPod,
     surroundings::{Policy, Surroundings},
 };
 use crate::{
     report::PodLog,
     sync::{
         Now,
+        engine::cache::Key,
         plan::{Pair, Storable, Update},
-        pod::{Digest, PerSide, Pod, PodId, RawObject, Side},
+        pod::{Digest, PerSide, Pod, PodId, Side},
         rate_limit::Rate,
         watch::Event,
     },
@@ -38,16 +38,39 @@ pub struct Writer {
     pub surroundings: Mutex<Surroundings>,
     pub backlog: Mutex<Backlog>,
     storable: Mutex<PerSide<Storable>>,
+    rng: Mutex<Rng>,
     pub log: PodLog,
-    /// The backlog has a new note.
+    /// A turn may be due sooner than the backlog last said.
     pub noted: Notify,
 }
 
 impl Writer {
-    pub fn new(has_fallback: bool, surroundings: Surroundings, host_rate: Rate, rng: fastrand::Rng) -> Self {
+    pub fn new(has_fallback: bool, surroundings: Surroundings, host_rate: Rate, rng: Rng) -> Self {
         let (storable, log, noted) = Default::default();
-        let backlog = Backlog::new(host_rate, rng).into();
-        Self { has_fallback, surroundings: surroundings.into(), backlog, storable, log, noted }
+        let backlog = Backlog::new(host_rate).into();
+        Self {
+            has_fallback,
+            surroundings: surroundings.into(),
+            backlog,
+            storable,
+            rng: rng.into(),
+            log,
+            noted,
+        }
+    }
+
+    fn known(&self, id: &Key) -> MappedMutexGuard<'_, Known> {
+        MutexGuard::map(self.backlog.lock(), |backlog| backlog.known(id))
+    }
+
+    /// A pod that was noted before keeps its earlier time.
+    fn note(&self, id: &Key, side: Side, due: Instant) {
+        self.backlog.lock().queue.add_at(&(id.clone(), side), due);
+        self.noted.notify_one();
+    }
+
+    fn daemon_leads(&self, now: Instant) -> bool {
+        self.surroundings.lock().daemon_leads(now)
     }
 
     /// The hooks slow vcluster down, so it may never read a host pod that finishes and goes at once.
@@ -55,26 +78,19 @@ impl Writer {
         self.surroundings.lock().finished_pods_watched(namespace, event, now);
         if let Event::Listed(raw) | Event::Changed(raw) | Event::Replayed(raw) | Event::Deleted(raw) = event
             && let Ok(h) = raw.to_pod()
-            && let Some(id) = h.belongs_to.as_ref().filter(|_| !h.controlled_by_another)
+            && let Some(id) = h.belongs_to.clone().filter(|_| !h.controlled_by_another)
         {
-            self.backlog.lock().saw_host_pod(id, &h, now);
+            self.backlog.lock().saw_host_pod(&id.into(), &h);
         }
     }
 
     /// Call this after each change of the surroundings. A daemon that leads looks at all pods itself.
     pub fn follow_policy(&self, now: Now) {
-        let (policy, daemon_leads) = self.situation(now);
-        if let Some(policy) =
-            policy.filter(|policy| policy.rules.is_some() && !daemon_leads && self.has_fallback)
-        {
-            self.backlog.lock().replan(&policy, now.instant);
+        let policy = self.surroundings.lock().policy(now).filter(|policy| policy.rules.is_some());
+        if let Some(policy) = policy.filter(|_| self.has_fallback && !self.daemon_leads(now.instant)) {
+            self.backlog.lock().replan(&policy);
             self.noted.notify_one();
         }
-    }
-
-    fn situation(&self, now: Now) -> (Option<Arc<Policy>>, bool) {
-        let mut surroundings = self.surroundings.lock();
-        (surroundings.policy(now), surroundings.daemon_leads(now.instant))
     }
 
     fn plan(&self, pair: &Pair, side: Side, policy: &Policy, known: &Known) -> Option<Update> {
@@ -89,82 +105,72 @@ impl Writer {
 
     /// vcluster has read the host pod of `id`, and normally the virtual pod just before. Returns the pair if it is due
     /// for [`Self::in_step`].
-    pub fn pair_read(&self, id: &PodId, v: Option<&RawObject>, h: &RawObject, now: Now) -> Option<Pair> {
-        let (policy, daemon_leads) = self.situation(now);
-        let (mut backlog, now) = (self.backlog.lock(), now.instant);
-        let known = backlog.known(id, now);
-        // Versions would not do, since a restored server hands them out again.
-        let digests = PerSide::of(Digest::of(v.map(|v| v.json)), Digest::of(h.json));
-        if let Some((planned, under)) = &known.planned
-            && policy.as_ref().is_some_and(|policy| Arc::ptr_eq(under, policy))
-            && planned[Side::Host] == digests[Side::Host]
-            && (v.is_none() || planned[Side::Virtual] == digests[Side::Virtual])
-        {
+    pub fn pair_read(&self, id: &PodId, v: Option<&HookPod>, h: &HookPod, now: Now) -> Option<Pair> {
+        let id = &Key::new(id.clone());
+        let policy = self.surroundings.lock().policy(now);
+        let daemon_leads = self.daemon_leads(now.instant);
+        let mut backlog = self.backlog.lock();
+        let known = backlog.known(id);
+        // vcluster's lists, and its round of all pods, read the host pod long after the virtual pod.
+        let digests = PerSide::of(v.map_or(known.planned[Side::Virtual], HookPod::digest), h.digest());
+        let is_planned = policy.is_some() && known.planned_under == policy && known.planned == digests;
+        if is_planned || (v.is_none() && daemon_leads && h.version == known.newest[Side::Host]) {
             return None;
         }
-        let (v, h) = (v.and_then(|v| v.to_pod().ok()), h.to_pod().ok()?);
-        let versions = PerSide::of(v.as_ref().map_or(0, |v| v.resource_version), h.resource_version);
-        let is_outdated = Side::BOTH.into_iter().any(|side| versions[side] < known.newest[side]);
+        let is_outdated = h.version < known.newest[Side::Host]
+            || v.is_some_and(|v| v.version < known.newest[Side::Virtual]);
+        let h = Pod::decode(h.json.as_bytes()).ok()?;
+        let v = v.and_then(|v| Pod::decode(v.json.as_bytes()).ok());
         known.newest[Side::Host] = known.newest[Side::Host].max(h.resource_version);
         known.host_pod = Some(h.id.clone());
         if v.is_some() || !daemon_leads {
-            known.planned = policy.clone().map(|policy| (digests, policy));
+            known.planned = digests;
+            known.planned_under.clone_from(&policy);
         }
         if let Some(v) = v.as_ref().filter(|_| !is_outdated) {
-            backlog.saw_virtual_pod(v, now);
+            known.saw_virtual_pod(v);
         }
-        backlog.saw_host_pod(id, &h, now);
-        self.noted.notify_one();
-        match (v, policy) {
-            (Some(v), Some(policy)) if !is_outdated => {
-                return self.triage(&mut backlog, (v, h), &policy, daemon_leads, now);
-            }
+        backlog.saw_host_pod(id, &h);
+        if v.is_none() && self.has_fallback && !daemon_leads {
+            backlog.note_unsure(id);
+            self.noted.notify_one();
+        }
+        drop(backlog);
+        let v = v?;
+        let Some(policy) = policy.filter(|_| !is_outdated) else {
             // A reconcile with newer pods normally follows.
-            (Some(_), _) => {
-                Side::BOTH.into_iter().for_each(|side| backlog.note((id.clone(), side), now + DELAY))
-            }
-            // vcluster's round of all pods reads the two halves far apart.
-            (None, _) if self.has_fallback && !daemon_leads => backlog.note_unsure(id, now),
-            (None, _) => {}
-        }
-        None
+            Side::BOTH.into_iter().for_each(|side| self.note(id, side, now.instant + DELAY));
+            return None;
+        };
+        let pair = self.known(id).pair(v, h, false);
+        self.triage(id, pair, &policy, now.instant)
     }
 
-    fn triage(
-        &self,
-        backlog: &mut Backlog,
-        (v, h): (Pod, Pod),
-        policy: &Policy,
-        daemon_leads: bool,
-        now: Instant,
-    ) -> Option<Pair> {
-        let id = v.id.clone();
-        let known = backlog.known(&id, now);
-        let mut pair = known.pair(v, h, false);
+    fn triage(&self, id: &Key, mut pair: Pair, policy: &Policy, now: Instant) -> Option<Pair> {
+        let daemon_leads = self.daemon_leads(now);
+        let mut known = self.known(id);
         known.history.pair_changed(&pair);
         known.metadata_copy.observe(&pair, DELAY, now);
         if self.has_fallback && !daemon_leads {
-            self.log.refused(
-                &id,
-                &pair.host_pod.id,
-                &known.history.new_refusals(&pair, policy.rules.as_ref()),
-            );
+            let refusals = known.history.new_refusals(&pair, policy.rules.as_ref());
+            self.log.refused(id, &pair.host_pod.id, &refusals);
         }
-        pair.history = known.history.clone();
+        pair.history.clone_from(&known.history);
+        drop(known);
         let due = if daemon_leads || policy.is_beside_stock { now + DELAY } else { now };
         let mut is_due_in_step = false;
         for side in Side::BOTH {
-            let (turn, known) = ((id.clone(), side), backlog.known(&id, now));
             let lacks_claims = side == Side::Virtual && !pair.unresolved_claims().is_empty();
-            if !lacks_claims && self.plan(&pair, side, policy, known).is_none() {
-                backlog.in_sync(&turn);
-            } else if let Some(until) = known.metadata_copy.awaited_until(&pair, side, DELAY, now) {
-                backlog.note(turn, until.max(due));
-            } else if side == Side::Virtual && pair.needs_first_or_final_status() {
-                backlog.begin(turn);
+            let is_in_sync = !lacks_claims && self.plan(&pair, side, policy, &self.known(id)).is_none();
+            let awaited_until = self.known(id).metadata_copy.awaited_until(&pair, side, DELAY, now);
+            if is_in_sync {
+                self.known(id).failures[side] = 0;
+                self.backlog.lock().queue.forget(&(id.clone(), side));
+            } else if awaited_until.is_none() && side == Side::Virtual && pair.needs_first_or_final_status() {
+                self.backlog.lock().queue.forget(&(id.clone(), side));
                 is_due_in_step = true;
             } else {
-                backlog.note(turn, due);
+                self.note(id, side, awaited_until.unwrap_or(now).max(due));
             }
         }
         is_due_in_step.then_some(pair)

@@ -182,7 +182,7 @@ impl Case<'_> {
         if self.record.is_huge() {
             Class::Huge
         } else if update.is_pin() {
-            Class::Pin
+            Class::Background
         } else if update.subjects.is_empty() {
             Class::FieldProbe
         } else if self.state.failed_slowly {

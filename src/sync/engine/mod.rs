@@ -11,7 +11,7 @@ mod authors;
 pub mod cache;
 mod decide;
 mod events;
-mod queue;
+pub mod queue;
 mod recheck;
 mod refresh;
 mod replies;

@@ -7,8 +7,6 @@ use std::{
 
 use strum::VariantArray;
 
-use super::cache::Key;
-
 /// After this many failures with no success between, the server is at fault and not the pods.
 const OUTAGE_AFTER: u32 = 32;
 const RETRY_SPACING_IN_OUTAGE: Duration = Duration::from_millis(100);
@@ -25,8 +23,8 @@ pub enum Class {
     /// A read from the host, on a worker that is meant for the virtual cluster.
     HostRead,
     Ordinary,
-    /// A write that changes no status. Pins come last, so that they hold up no change.
-    Pin,
+    /// A request that is not known to bring any change, such as a pin. These come last, so that they hold up none.
+    Background,
 }
 
 /// Where a pod waits.
@@ -46,8 +44,7 @@ struct Running {
     dirty: bool,
 }
 
-#[derive(Default)]
-pub struct WorkQueue {
+pub struct WorkQueue<Key> {
     workers: usize,
     /// By place, and then in order of arrival.
     waiting: BTreeMap<(Place, u64), Key>,
@@ -63,15 +60,28 @@ pub struct WorkQueue {
     paused_until: Option<Instant>,
 }
 
-impl WorkQueue {
+impl<Key: Clone + Ord> WorkQueue<Key> {
     pub fn new(workers: u16) -> Self {
-        Self { workers: workers.into(), ..Self::default() }
+        Self {
+            workers: workers.into(),
+            waiting: BTreeMap::new(),
+            places: BTreeMap::new(),
+            arrivals: 0,
+            ready: 0,
+            running: BTreeMap::new(),
+            timers: BTreeSet::new(),
+            due: BTreeMap::new(),
+            failures_in_a_row: 0,
+            next_retry: None,
+            paused_until: None,
+        }
     }
 
     pub fn add(&mut self, key: &Key) {
         if let Some(running) = self.running.get_mut(key) {
             running.dirty = true;
-        } else if !matches!(self.places.get(key), Some((Place::Ready(class), _)) if *class != Class::Pin) {
+        } else if !matches!(self.places.get(key), Some((Place::Ready(class), _)) if *class != Class::Background)
+        {
             self.place(key, Place::Ready(Class::Ordinary));
         }
     }
@@ -88,6 +98,11 @@ impl WorkQueue {
     /// Queues the pod until a worker may take this class.
     pub fn add_for(&mut self, key: &Key, class: Class) {
         self.place(key, Place::Ready(class));
+    }
+
+    /// Whether the pod waits for a worker or a timer, or has a worker.
+    pub fn contains(&self, key: &Key) -> bool {
+        self.places.contains_key(key) || self.due.contains_key(key) || self.running.contains_key(key)
     }
 
     pub fn park(&mut self, key: &Key) {
@@ -122,7 +137,7 @@ impl WorkQueue {
     pub fn has_room(&self, class: Class, may_ask_host: bool) -> bool {
         let limit = match class {
             Class::HostRead if !may_ask_host => 0,
-            Class::FieldProbe | Class::Huge | Class::Pin => 1,
+            Class::FieldProbe | Class::Huge | Class::Background => 1,
             Class::Slow | Class::HostRead => self.workers.div_ceil(4),
             Class::Ordinary => return self.running.len() < self.workers,
         };
@@ -232,13 +247,13 @@ impl WorkQueue {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::sync::pod::PodId;
+    use crate::sync::{engine::cache::Key, pod::PodId};
 
     fn keys<const N: usize>() -> [Key; N] {
         std::array::from_fn(|number| Key::new(PodId { name: number.to_string(), ..PodId::default() }))
     }
 
-    fn drain(queue: &mut WorkQueue, now: Instant) -> Vec<Key> {
+    fn drain(queue: &mut WorkQueue<Key>, now: Instant) -> Vec<Key> {
         std::iter::from_fn(|| queue.next(true, now)).collect()
     }
 

@@ -33,7 +33,7 @@ const DENIAL_MEMORY: Duration = Duration::from_secs(60);
 
 pub struct Writer {
     side: Side,
-    pub queue: WorkQueue,
+    pub queue: WorkQueue<Key>,
     pub storable: Storable,
     /// Only for pods that were written lately, or need a write.
     states: BTreeMap<Key, WriteState>,

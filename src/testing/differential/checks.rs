@@ -138,12 +138,9 @@ pub fn pod(bytes: &[u8]) -> bool {
 
 /// The input is a pod, and the status to give it.
 pub fn hooks(bytes: &[u8]) -> bool {
-    let Ok((pod, status)) = serde_json::from_slice::<(&RawValue, &RawValue)>(bytes) else { return false };
-    times::repair(pod.get());
+    let Ok((pod, _)) = serde_json::from_slice::<(&RawValue, &RawValue)>(bytes) else { return false };
+    times::repaired(pod.get());
     let Ok(Some(object)) = HookPod::parse(pod.get()) else { return false };
-    let replies = [&*object.resource_version, "other"]
-        .map(|version| object.reply(status.get(), &object.resources(), version));
-    let rest = object.without_status();
     let Some((mut expected, status @ Value::Object(_))) =
         parse_strictly(bytes).map(|mut both| (both[0].take(), both[1].take()))
     else {
@@ -151,13 +148,15 @@ pub fn hooks(bytes: &[u8]) -> bool {
     };
     assert_eq!((object.id.clone(), object.belongs_to.clone()), identity(&expected));
     let before = std::mem::replace(&mut expected["status"], status.clone());
-    assert_eq!(
-        parse(object.status.as_bytes()),
-        Some(if before.is_null() { json!({}) } else { before.clone() })
-    );
-    for reply in replies {
-        let reply = reply.unwrap();
-        assert_eq!(HookPod::parse(&reply).unwrap().unwrap().without_status(), rest);
+    for is_newer in [false, true] {
+        if is_newer {
+            expected["metadata"]["resourceVersion"] = (object.version ^ 1).to_string().into();
+            expected["metadata"]["managedFields"] = Value::Null;
+        }
+        let truth = expected.to_string();
+        let truth = HookPod::parse(&truth).unwrap().unwrap();
+        assert!(object.differs_only_in_status(&truth));
+        let reply = object.as_update_of(&truth).unwrap();
         let mut reply = parse(reply.as_bytes()).unwrap();
         // What the new status lacks must be cleared, since Go decodes the reply over the old pod.
         for name in before
@@ -170,10 +169,6 @@ pub fn hooks(bytes: &[u8]) -> bool {
             assert!([json!(null), json!(""), json!(0), json!(false)].contains(&cleared));
         }
         assert_eq!(reply, expected);
-        if expected["metadata"]["resourceVersion"] != "other" {
-            expected["metadata"]["resourceVersion"] = json!("other");
-            expected["metadata"]["managedFields"] = Value::Null;
-        }
     }
     true
 }

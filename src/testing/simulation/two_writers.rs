@@ -29,7 +29,7 @@ impl World {
     pub fn check_plugins_write_start(&mut self) -> Result<bool, String> {
         self.checker.writes_sent += 1;
         let surroundings = self.plugin.hooks.as_ref().unwrap().writer.surroundings.lock();
-        let (used, checker) = (surroundings.rules().0, &self.checker);
+        let (used, checker) = (surroundings.rules.as_ref(), &self.checker);
         let may_not_know = self.now <= checker.policy_changed_at + WATCH_LAG;
         require(used.is_none_or(|used| *used == checker.rules_in_force) || may_not_know, || {
             format!("10: the plugin writes by {used:?} after {:?}", checker.rules_in_force)

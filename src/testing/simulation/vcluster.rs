@@ -1,7 +1,7 @@
 //! vcluster's pod syncer: its own caches, which lag, its rules for creating, binding, updating and deleting,
 //! and the plugin's real hooks in between. It acts on the pods as the hooks' replies leave them.
 
-use std::rc::Rc;
+use std::{rc::Rc, time::Duration};
 
 use super::{
     actors::{GATE, HOST_GATE, NAMES, SLOTS, describe, pending},
@@ -12,10 +12,10 @@ use super::{
     world::{Step, Time, World},
 };
 use crate::{
-    plugin::{memory::PodVersion, object::ReplyForm},
+    plugin::object::ReplyForm,
     sync::{
         plan::Pair,
-        pod::{PerSide, RawObject, Side},
+        pod::{PerSide, Side},
     },
 };
 
@@ -190,7 +190,10 @@ impl World {
         let (stored, hooks) = (self.vcluster.caches[side].pods[slot].as_ref()?, self.plugin.hooks.as_ref()?);
         let json = str::from_utf8(&stored.json).unwrap();
         if side == Side::Virtual {
-            hooks.read_virtual(PodVersion::of(side, &RawObject::new(&stored.json).unwrap()).unwrap(), json);
+            // A read that is told to wait is passed again, and the model skips that moment.
+            if hooks.read_virtual(json, self.instant()) {
+                hooks.read_virtual(json, self.instant() + Duration::from_secs(1));
+            }
             return Some((decode_over(&stored.pod, None), None));
         }
         let outcome = hooks.read_host(json, ReplyForm::for_object(json, true), self.clock()).unwrap();
