@@ -4,7 +4,7 @@ use std::{env, str::FromStr};
 
 use clap::error::{ContextKind, ContextValue};
 
-use crate::controller::parse;
+use crate::sync::parse;
 
 /// The environment variable for a flag.
 pub fn variable(flag: &str) -> String {

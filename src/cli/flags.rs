@@ -7,10 +7,10 @@ use clap::{Args, builder::BoolishValueParser};
 use super::{Fatal, environment::CommaList, parsers};
 use crate::{
     client::{Cluster, NamespacedName, Source, Workload},
-    controller::{Config, parse},
+    controller::Config,
     report::logging::LogFlags,
     sync::{
-        Scope,
+        Scope, parse,
         plan::{Pattern, Rules},
         pod::Side,
     },

@@ -15,9 +15,8 @@ use super::{
 };
 use crate::{
     client::{Cluster, Collection, retry_if_throttled},
-    controller::parse,
     leadership::{self, Handover, Lease, Writer, lease_name},
-    sync::{ApiError, Scope, health::State, text::printable},
+    sync::{ApiError, Scope, health::State, parse, text::printable},
 };
 
 #[derive(Args)]

@@ -5,8 +5,10 @@ use std::net::SocketAddr;
 use super::snapshot::PodName;
 use crate::{
     client::{NamespacedName, Workload},
-    controller::parse::{name, namespace},
-    sync::quantity,
+    sync::{
+        parse::{name, namespace},
+        quantity,
+    },
 };
 
 pub fn namespaced(text: &str) -> Result<NamespacedName, &'static str> {

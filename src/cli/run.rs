@@ -19,10 +19,13 @@ use super::{
     parsers, wait,
 };
 use crate::{
-    controller::{Config, task::Clusters},
+    controller::{
+        Config, WatchId,
+        task::{Clusters, aside},
+    },
     leadership::Identity,
     report::{Metrics, admin, logging},
-    sync::{health::State, pod::Side},
+    sync::{health::State, pod::Side, watch::PodWatch},
 };
 
 const CONTROL_PLANE_POLL: Duration = Duration::from_secs(2);
@@ -108,9 +111,19 @@ impl Run {
         };
         tokio::select! {
             result = sync => result,
-            () = clusters.follow_credentials() => Ok(()),
+            () = aside(follow_credentials(&clusters)) => Ok(()),
         }
     }
+}
+
+/// Runs for ever.
+async fn follow_credentials(clusters: &Clusters) {
+    let (host, virtual_cluster) = (&clusters.api[Side::Host], &clusters.api[Side::Virtual]);
+    tokio::join!(
+        host.follow_kubeconfig(clusters.collection(WatchId::Pods(PodWatch::Host(0)))),
+        virtual_cluster.follow_kubeconfig(clusters.collection(WatchId::Pods(PodWatch::Virtual))),
+        virtual_cluster.follow_secret_on(host),
+    );
 }
 
 /// Tells a vcluster that is scaled to 0 from one that is frozen, until the controller starts. Runs for ever.

@@ -4,11 +4,10 @@ use std::time::Duration;
 
 use clap::{Args, builder::BoolishValueParser};
 
-use super::parse;
 use crate::{
     client::{Workload, control_plane_selector},
     leadership::Identity,
-    sync::{Scope, duration, plan::Rules},
+    sync::{Scope, duration, parse, plan::Rules},
 };
 
 pub const DEFAULT_HOST_QPS: u32 = 100;

@@ -9,7 +9,6 @@
 
 mod config;
 mod io;
-pub mod parse;
 mod refresh;
 mod refresher;
 #[allow(clippy::disallowed_methods, reason = "it does the controller's I/O")]
@@ -24,7 +23,7 @@ pub use io::{Effect, Input, WatchId};
 
 use self::refresher::Refresher;
 use crate::{
-    leadership::{Elector, Goal, Guard, Leadership, LeaseOutcome, ScaleCheck, Situation},
+    leadership::{Elector, Goal, Guard, Leadership, ScaleCheck, Situation},
     report::{Report, Standing},
     sync::{
         Now,
@@ -98,9 +97,7 @@ impl Controller {
             self.lifecycle = Lifecycle::Releasing(now.instant + RELEASE_TIMEOUT);
         }
         if is_due(self) {
-            if !self.leadership.elector.has_no_claim() {
-                effects.push(Effect::Report(Report::LeaseNotReleased));
-            }
+            self.leadership.elector.abandon_claim();
             effects.push(Effect::Exit);
             return None;
         }
@@ -167,26 +164,16 @@ impl Controller {
             }
             Input::ScaleRead(replicas) => self.leadership.scale.answered(replicas),
             Input::Lease(reply) => {
-                let outcome = self.leadership.elector.answered(reply, now.instant);
-                self.follow_lease(outcome, now.instant, effects);
+                let led = self.leads(now.instant);
+                if let Some(error) = self.leadership.elector.answered(reply, now.instant) {
+                    effects.push(Effect::Report(Report::LeaseFailed(error)));
+                } else if !led && self.leads(now.instant) {
+                    // The last leader may have seen changes that these watches have not brought yet.
+                    self.watchers.iter_mut().for_each(|(_, watcher)| watcher.catch_up(now.instant));
+                }
             }
             Input::ReconcileRequest(request) => self.refresher.request(request),
             Input::Stop => self.stop(now.instant),
-        }
-    }
-
-    fn follow_lease(&mut self, outcome: Option<LeaseOutcome>, now: Instant, effects: &mut Vec<Effect>) {
-        match outcome {
-            Some(LeaseOutcome::Took) => {
-                // The last leader may have seen changes that these watches have not brought yet.
-                for (_, watcher) in self.watchers.iter_mut() {
-                    watcher.catch_up(now);
-                }
-                effects.push(Effect::Report(Report::TookLease));
-            }
-            Some(LeaseOutcome::Failed(error)) => effects.push(Effect::Report(Report::LeaseFailed(error))),
-            Some(LeaseOutcome::NotReleased) => effects.push(Effect::Report(Report::LeaseNotReleased)),
-            None => {}
         }
     }
 
@@ -235,7 +222,7 @@ impl Controller {
         match self.lifecycle {
             Lifecycle::Running => None,
             Lifecycle::Draining(_) if self.queues_are_empty() => Some(now),
-            Lifecycle::Releasing(_) if self.leadership.elector.has_no_claim() => Some(now),
+            Lifecycle::Releasing(_) if !self.leadership.elector.has_claim => Some(now),
             Lifecycle::Draining(deadline) | Lifecycle::Releasing(deadline) => Some(deadline),
         }
     }

@@ -2,9 +2,11 @@
 
 use std::time::Instant;
 
+use tracing::info;
+
 use super::{
     Controller, Effect, Lifecycle,
-    refresher::{Due, Headline, Progress},
+    refresher::{Due, Headline},
 };
 use crate::{
     leadership::Guard,
@@ -28,7 +30,6 @@ impl Controller {
             state: self.leadership.state(&situation),
             fault: guard.and_then(Guard::fault),
             misses_namespaces: guard.is_some_and(Guard::misses_namespaces),
-            sees_no_control_plane: guard.is_some_and(Guard::has_wrong_selector),
         };
         if self.reported.as_ref() != Some(&standing) {
             let before = self.reported.replace(standing.clone());
@@ -66,14 +67,10 @@ impl Controller {
 
     pub(super) fn advance_refresh(&mut self, now: Now, effects: &mut Vec<Effect>) {
         let Some(Standing { mode, state, .. }) = self.reported else { return };
-        let progress = Progress {
-            headline: (mode, self.obstacle().map(|obstacle| obstacle.reason), state),
-            watches_are_live: self.watchers.all_live(),
-            queues_are_empty: self.queues_are_empty(),
-        };
-        match self.refresher.poll(&progress, now.instant) {
+        let headline = (mode, self.obstacle().map(|obstacle| obstacle.reason), state);
+        match self.refresher.poll(headline, &self.watchers, self.queues_are_empty(), now.instant) {
             Some(Due::Relist) => {
-                effects.push(Effect::Report(Report::Relisting));
+                info!("relisting and syncing all pods, as requested");
                 for (_, watcher) in self.watchers.iter_mut() {
                     watcher.relist();
                 }
@@ -87,12 +84,13 @@ impl Controller {
                 let (engine, context) = self.engine(now);
                 // Half a list would show pods as missing.
                 let has_synced = context.watchers.have_synced();
-                match if has_synced {
+                let findings = if has_synced {
                     engine.step_scan(&mut scan, &context)
                 } else {
                     Some(Findings::default())
-                } {
-                    Some(findings) => effects.push(self.conclude_refresh(findings, progress.headline, now)),
+                };
+                match findings {
+                    Some(findings) => effects.push(self.conclude_refresh(findings, headline, now)),
                     None => self.refresher.scan = Some(scan),
                 }
             }

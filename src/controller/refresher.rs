@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use crate::sync::{
     engine::scan::{IN_TRANSIT, Scan},
     health::{Mode, Reason, ReconcileRequest, RequestId, State},
+    watch::PodWatchers,
 };
 
 /// Lets a blip pass before it is reported, and lets what a list found out of sync count as drift.
@@ -16,13 +17,6 @@ const LONGEST_LASTING: Duration = Duration::from_secs(30);
 
 /// The mode, the obstacle to sync and the state. A change in any of them starts a refresh.
 pub type Headline = (Mode, Option<Reason>, State);
-
-/// What the refresher waits on.
-pub struct Progress {
-    pub headline: Headline,
-    pub watches_are_live: bool,
-    pub queues_are_empty: bool,
-}
 
 enum RefreshStep {
     Idle {
@@ -78,11 +72,17 @@ impl Refresher {
         self.interval().clamp(SHORTEST_LASTING, LONGEST_LASTING)
     }
 
-    pub fn poll(&mut self, progress: &Progress, now: Instant) -> Option<Due> {
+    pub fn poll(
+        &mut self,
+        headline: Headline,
+        watchers: &PodWatchers,
+        queues_are_empty: bool,
+        now: Instant,
+    ) -> Option<Due> {
         if self.scan.is_some() {
             return None;
         }
-        let (mode, obstacle, _) = progress.headline;
+        let (mode, obstacle, _) = headline;
         let settle =
             |limit| RefreshStep::Settling { calm_at: now + CALM_DOWN, until: now + CALM_DOWN + limit };
         match self.step {
@@ -97,18 +97,18 @@ impl Refresher {
                         return Some(Due::Relist);
                     }
                 }
-                None if progress.headline != self.reported => self.step = settle(2 * CALM_DOWN),
+                None if headline != self.reported => self.step = settle(2 * CALM_DOWN),
                 None if now >= until => return Some(Due::Scan),
                 None => {}
             },
             RefreshStep::Relisting { until } => {
-                let has_listed = progress.watches_are_live && mode != Mode::Paused;
+                let has_listed = watchers.all_live() && mode != Mode::Paused;
                 if has_listed || obstacle.is_some_and(|reason| reason != Reason::Starting) || now >= until {
                     self.step = settle(RESYNC_LIMIT);
                 }
             }
             RefreshStep::Settling { calm_at, until } => {
-                if now >= until || (now >= calm_at && progress.queues_are_empty) {
+                if now >= until || (now >= calm_at && queues_are_empty) {
                     return Some(Due::Scan);
                 }
             }

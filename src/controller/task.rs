@@ -44,19 +44,6 @@ impl Clusters {
         }
     }
 
-    /// Runs for ever.
-    pub async fn follow_credentials(&self) {
-        let (host, virtual_cluster) = (&self.api[Side::Host], &self.api[Side::Virtual]);
-        aside(async {
-            tokio::join!(
-                host.follow_kubeconfig(self.collection(WatchId::Pods(PodWatch::Host(0)))),
-                virtual_cluster.follow_kubeconfig(self.collection(WatchId::Pods(PodWatch::Virtual))),
-                virtual_cluster.follow_secret_on(host),
-            );
-        })
-        .await;
-    }
-
     /// The reply to a request. `None` for the effects that are no such request.
     async fn reply_to(&self, effect: Effect) -> Option<Input> {
         let Self { api, config } = self;
@@ -164,6 +151,6 @@ impl Clusters {
 }
 
 /// Polls `work` only when it is woken itself, and not with every change that shares its task.
-async fn aside(work: impl Future<Output = ()>) {
+pub async fn aside(work: impl Future<Output = ()>) {
     FuturesUnordered::from_iter([work]).next().await;
 }

@@ -7,9 +7,13 @@
 //!
 //! No clocks are compared: each daemon times what it has itself seen, on its own monotonic clock.
 
-use std::time::{Duration, Instant};
+use std::{
+    ops::Range,
+    time::{Duration, Instant},
+};
 
 use serde_json::json;
+use tracing::{info, warn};
 
 use super::{
     lease::{Identity, LEASE_DURATION, Lease, RecordedRules},
@@ -31,12 +35,6 @@ pub enum LeaseRequest {
     Update(Box<Lease>),
 }
 
-pub enum LeaseOutcome {
-    Took,
-    Failed(ApiError),
-    NotReleased,
-}
-
 /// The request that is due next, or under way. A time of `None` means at once.
 enum Step {
     ReadAt(Option<Instant>),
@@ -49,24 +47,15 @@ enum Step {
     Releasing,
 }
 
-#[derive(Clone, Copy, PartialEq)]
-enum Tenure {
-    None,
-    /// The Lease may name this daemon and so must be released, but it gives no right to write.
-    Claimed,
-    Term {
-        since: Instant,
-        until: Instant,
-    },
-}
-
 pub struct Elector {
     identity: Identity,
     /// The rules to record.
     rules: Rules,
     goal: Goal,
     step: Step,
-    tenure: Tenure,
+    /// The Lease may name this daemon, and so must be released. Only a term gives the right to write.
+    pub has_claim: bool,
+    term: Option<Range<Instant>>,
     /// The Lease, and since when it has been just so. Stays if the Lease is deleted, as the holder does not know that yet.
     last_seen: Option<(Lease, Instant)>,
     /// Why this daemon has no term, if that is for an error.
@@ -75,8 +64,8 @@ pub struct Elector {
 
 impl Elector {
     pub fn new(identity: Identity, rules: Rules) -> Self {
-        let (goal, step, tenure) = (Goal::Leave, Step::ReadAt(None), Tenure::None);
-        Self { identity, rules, goal, step, tenure, last_seen: None, error: None }
+        let (goal, step) = (Goal::Leave, Step::ReadAt(None));
+        Self { identity, rules, goal, step, has_claim: false, term: None, last_seen: None, error: None }
     }
 
     /// Whether another daemon holds the Lease, and may not be replaced yet.
@@ -87,20 +76,13 @@ impl Elector {
 
     /// Since when this daemon has led without a gap. A term ends by the clock alone.
     pub fn leading_since(&self, now: Instant) -> Option<Instant> {
-        match self.tenure {
-            Tenure::Term { since, until } if now < until => Some(since),
-            _ => None,
-        }
-    }
-
-    pub fn has_no_claim(&self) -> bool {
-        self.tenure == Tenure::None
+        self.term.as_ref().filter(|term| now < term.end).map(|term| term.start)
     }
 
     /// Giving up the Lease ends the term at once. The release follows, so that a standby need not wait.
     pub fn set_goal(&mut self, goal: Goal) {
         if goal.wants_lease() != self.goal.wants_lease() {
-            self.end_term();
+            self.term = None;
             self.error = None;
         }
         // The plugin goes by the Lease, so that shows a new goal at once.
@@ -112,14 +94,8 @@ impl Elector {
         self.goal = goal;
     }
 
-    fn end_term(&mut self) {
-        if self.tenure != Tenure::None {
-            self.tenure = Tenure::Claimed;
-        }
-    }
-
     fn has_requests(&self) -> bool {
-        self.goal != Goal::Leave || !self.has_no_claim()
+        self.goal != Goal::Leave || self.has_claim
     }
 
     pub fn wake_at(&self, now: Instant) -> Option<Instant> {
@@ -127,10 +103,7 @@ impl Elector {
             Step::ReadAt(at) | Step::WriteAt(at, _) if self.has_requests() => at,
             _ => None,
         };
-        let term_ends_at = match self.tenure {
-            Tenure::Term { until, .. } if now < until => Some(until),
-            _ => None,
-        };
+        let term_ends_at = self.term.as_ref().map(|term| term.end).filter(|end| now < *end);
         request_at.into_iter().chain(term_ends_at).min()
     }
 
@@ -159,16 +132,14 @@ impl Elector {
     fn claim(&mut self, stored: Option<Box<Lease>>, now: Now) -> LeaseRequest {
         let request = if stored.is_some() { LeaseRequest::Update } else { LeaseRequest::Create };
         let mut lease = stored.unwrap_or_default();
-        let is_takeover = lease.holder.as_ref() != Some(&self.identity);
-        if is_takeover {
+        if lease.holder.as_ref() != Some(&self.identity) {
             lease.holder = Some(self.identity.clone());
             lease.acquired = Some(now.wall);
             lease.transitions = Some(lease.transitions.map_or(0, |count| count.saturating_add(1)));
+            // Whoever held the Lease in between may have written, whatever is left of this daemon's term.
+            self.term = None;
         }
-        // Whoever held the Lease in between may have written, whatever is left of this daemon's term.
-        if is_takeover || self.has_no_claim() {
-            self.tenure = Tenure::Claimed;
-        }
+        self.has_claim = true;
         lease.renewed = Some(now.wall);
         lease.record.writing = Some(self.goal == Goal::Hold);
         lease.record.version = Some(env!("CARGO_PKG_VERSION").to_owned());
@@ -181,7 +152,7 @@ impl Elector {
     fn release(&mut self, stored: Option<Box<Lease>>, now: Instant) -> Option<LeaseRequest> {
         let Some(mut lease) = stored.filter(|lease| lease.holder.as_ref() == Some(&self.identity)) else {
             self.step = Step::ReadAt(Some(now + SLOW_POLL));
-            self.tenure = Tenure::None;
+            self.has_claim = false;
             return None;
         };
         lease.holder = None;
@@ -189,12 +160,13 @@ impl Elector {
         Some(LeaseRequest::Update(lease))
     }
 
-    /// Takes the reply to the last request. `None` is the reply for a Lease that does not exist.
+    /// Takes the reply to the last request. `None` is the reply for a Lease that does not exist. Returns an error that
+    /// keeps this daemon from a Lease that it wants.
     pub fn answered(
         &mut self,
         reply: Result<Option<Box<Lease>>, ApiError>,
         now: Instant,
-    ) -> Option<LeaseOutcome> {
+    ) -> Option<ApiError> {
         let asked_pause = reply.as_ref().err().and_then(ApiError::retry_after).unwrap_or_default();
         let pause = asked_pause.max(if self.goal == Goal::Follow { SLOW_POLL } else { FAST_POLL });
         let answered_step = std::mem::replace(&mut self.step, Step::ReadAt(Some(now + pause)));
@@ -209,39 +181,41 @@ impl Elector {
             self.last_seen = Some((changed.clone(), now));
         }
         match answered_step {
-            Step::Reading if self.has_rival(now) => self.tenure = Tenure::None,
-            Step::Reading if !self.goal.wants_lease() && self.has_no_claim() => {}
+            Step::Reading if self.has_rival(now) => (self.has_claim, self.term) = (false, None),
+            Step::Reading if !self.goal.wants_lease() && !self.has_claim => {}
             Step::Claiming { sent } if self.goal.wants_lease() => {
                 let since = self.leading_since(now);
-                self.tenure = Tenure::Term { since: since.unwrap_or(now), until: sent + TERM };
-                self.step = Step::WriteAt(Some(now + RENEW_EVERY), lease);
                 if since.is_none() {
-                    return Some(LeaseOutcome::Took);
+                    info!(identity = self.identity.0, "took the Lease");
                 }
+                self.term = Some(since.unwrap_or(now)..sent + TERM);
+                self.step = Step::WriteAt(Some(now + RENEW_EVERY), lease);
             }
             // If the goal changed while a claim was under way, the release follows at once.
             Step::Reading | Step::Claiming { .. } => self.step = Step::WriteAt(None, lease),
-            Step::Releasing => self.tenure = Tenure::None,
+            Step::Releasing => self.has_claim = false,
             // No request is under way in these steps.
             Step::ReadAt(_) | Step::WriteAt(..) => {}
         }
         None
     }
 
-    fn failed(&mut self, error: ApiError, now: Instant) -> Option<LeaseOutcome> {
+    fn failed(&mut self, error: ApiError, now: Instant) -> Option<ApiError> {
         if error.code() == Some(409) {
-            self.end_term();
+            self.term = None;
             self.step = Step::ReadAt(Some(now + FAST_POLL / 2));
-            None
         } else if self.goal.wants_lease() {
             self.error = if self.leading_since(now).is_some() { None } else { Some(error.clone()) };
-            Some(LeaseOutcome::Failed(error))
-        } else if self.has_no_claim() {
-            None
+            return Some(error);
         } else {
-            // The Lease runs out by itself.
-            self.tenure = Tenure::None;
-            Some(LeaseOutcome::NotReleased)
+            self.abandon_claim();
+        }
+        None
+    }
+
+    pub fn abandon_claim(&mut self) {
+        if std::mem::take(&mut self.has_claim) {
+            warn!("could not release the Lease; a standby takes over when it runs out");
         }
     }
 }

@@ -16,8 +16,8 @@ use crate::sync::{
     watch::{Event, Frame, Informer, Watcher},
 };
 
-/// A dead plugin breaks no watch, and a probe finds a silent connection sooner than a watch does.
-const PROBE_EVERY: Duration = Duration::from_secs(4);
+/// A dead plugin breaks no watch. Each probe costs vcluster about as much as half a change of a pod.
+const PROBE_EVERY: Duration = Duration::from_secs(10);
 const PROBE_AGAIN: Duration = Duration::from_secs(1);
 pub const PROBE_TIMEOUT: Duration = Duration::from_secs(5);
 /// Failures count only once they last this long, which is longer than one probe or a restart of the plugin takes.
@@ -79,8 +79,6 @@ pub struct Guard {
     last_answer: Option<Answer>,
     /// What the plugin said last, even if it has gone since.
     pub plugin: Option<PluginInfo>,
-    /// How many probes in a row the plugin has answered while the selector matched no pod.
-    answers_without_pods: u32,
     /// When the first of the probes was sent that have all failed since.
     failing_since: Option<Instant>,
     /// The last of those errors, once they have lasted.
@@ -96,7 +94,6 @@ impl Guard {
             last_probe: None,
             last_answer: None,
             plugin: None,
-            answers_without_pods: 0,
             failing_since: None,
             lasting_error: None,
         }
@@ -138,9 +135,6 @@ impl Guard {
         }
         let pause = if matches!(reply, Ok(Some(_))) { PROBE_EVERY } else { PROBE_AGAIN };
         self.last_probe = Some((probe, Some(now + pause)));
-        let is_without_pods = matches!(reply, Ok(Some(_))) && self.pod_count() == Some(0);
-        self.answers_without_pods =
-            if is_without_pods { self.answers_without_pods.saturating_add(1) } else { 0 };
         match reply {
             Ok(plugin) => {
                 let from_plugin = Answer::Plugin { contact: probe.contact };
@@ -185,11 +179,6 @@ impl Guard {
     /// How many pods vcluster has. `None` while that is not known.
     pub fn pod_count(&self) -> Option<usize> {
         self.control_plane.is_reliable().then_some(self.control_plane.items().len())
-    }
-
-    /// The plugin runs in a pod that the selector does not match. A pod that is being stopped may answer once more.
-    pub fn has_wrong_selector(&self) -> bool {
-        self.pod_count() == Some(0) && self.answers_without_pods >= 2
     }
 
     /// How many pods vcluster has, once the plugin has answered.

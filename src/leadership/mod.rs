@@ -19,7 +19,7 @@ mod tests;
 
 use std::time::{Duration, Instant};
 
-pub use elector::{Elector, LeaseOutcome, LeaseRequest, TERM};
+pub use elector::{Elector, LeaseRequest, TERM};
 pub use guard::{Evidence, Guard, HandoverFault, PROBE_TIMEOUT, Probe, ProbeReply};
 pub use handover::{ControlPlanePod, FALLBACK_FLAG, HOST_NAMESPACES, Handover, PLUGIN_NAME};
 pub use lease::{Identity, LOG_LEVEL, Lease, RecordedRules, command_to_remove_rules, lease_name};

@@ -33,7 +33,7 @@ const LEASE_UNREADABLE: &str = "cannot watch the Lease, so the plugin cannot kno
     condition; if it lacks rights, upgrade vcluster with the output of `pod-status-syncer plugin values -n NAMESPACE`";
 
 /// Runs for ever.
-pub async fn run(hooks: &Hooks, clients: &Clients, own_pod: &str, custom_selector: Option<&str>) {
+pub async fn run(hooks: &Hooks, clients: &Clients, own_pod: String, custom_selector: Option<String>) {
     let writer = &hooks.writer;
     let (Some(site), Ok(host)) = (&clients.site, clients.cluster(Side::Host).await) else {
         return warn!(
@@ -41,7 +41,7 @@ pub async fn run(hooks: &Hooks, clients: &Clients, own_pod: &str, custom_selecto
         );
     };
     let control_plane = Collection::inside::<Pod>(&site.namespace)
-        .labels(control_plane_selector(&site.vcluster, custom_selector));
+        .labels(control_plane_selector(&site.vcluster, custom_selector.as_deref()));
     let lease = Collection::inside::<Lease>(&site.namespace).named(&lease_name(&site.vcluster));
     tokio::join!(
         watch(writer, host, &control_plane, PODS_UNREADABLE, Surroundings::control_plane_watched),
@@ -56,7 +56,7 @@ pub async fn run(hooks: &Hooks, clients: &Clients, own_pod: &str, custom_selecto
             &site.vcluster
         ))),
         host.follow_kubeconfig(control_plane.clone()),
-        announce_host_namespaces(clients, site, own_pod),
+        announce_host_namespaces(clients, site, &own_pod),
         take_turns(writer, clients),
         tidy_each_minute(hooks, clients),
     );

@@ -100,25 +100,14 @@ impl Backlog {
         }
     }
 
-    /// No difference was seen, but there may be one. Such a pod waits for all others.
-    pub fn note_unsure(&mut self, id: &Key) {
-        for turn in Side::BOTH.map(|side| (id.clone(), side)) {
-            if !self.queue.contains(&turn) {
-                self.queue.add_for(&turn, Class::Background);
-            }
-        }
-    }
-
-    /// For the pods that were last planned under another policy.
+    /// For the pods that were last planned under another policy. No difference was seen there, so they wait for all others.
     pub fn replan(&mut self, policy: &Arc<Policy>) {
-        let mut outdated = Vec::new();
         for (id, known) in &mut self.pods {
             if let Some(under) = known.planned_under.as_mut().filter(|under| *under != policy) {
                 under.clone_from(policy);
-                outdated.push(id.clone());
+                Side::BOTH.into_iter().for_each(|side| self.queue.add_last(&(id.clone(), side)));
             }
         }
-        outdated.iter().for_each(|id| self.note_unsure(id));
     }
 
     pub fn next_due(&self, now: Instant) -> Option<Instant> {

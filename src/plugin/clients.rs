@@ -2,14 +2,19 @@
 
 use std::time::Duration;
 
+use base64::{Engine, prelude::BASE64_STANDARD};
 use bytes::Bytes;
 use k8s_openapi::api::core::v1::Node;
+use serde::Deserialize;
 use serde_json::json;
 use tokio::sync::OnceCell;
 
-use super::{init::Init, servers::Servers};
+use super::servers::Servers;
 use crate::{
-    client::{Call, Cluster, Collection, optional, values::Site},
+    client::{
+        Call, Cluster, Collection, Source, optional,
+        values::{Site, Values},
+    },
     controller::task::now,
     sync::{
         ApiError, Failure, Now, Scope, Verb,
@@ -18,23 +23,46 @@ use crate::{
     },
 };
 
+/// What vcluster tells a plugin at its start. The kubeconfigs and vcluster's values are in base64.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Init {
+    pub port: u16,
+    syncer_config: Option<String>,
+    workload_config: Option<String>,
+    current_namespace: Option<String>,
+    config: Option<String>,
+}
+
+fn decode(encoded: Option<String>) -> Option<String> {
+    String::from_utf8(BASE64_STANDARD.decode(encoded?).ok()?).ok()
+}
+
 pub struct Clients {
-    init: Init,
     pub site: Option<Site>,
+    kubeconfigs: PerSide<Option<String>>,
     clusters: PerSide<OnceCell<Cluster>>,
 }
 
 impl Clients {
     pub fn new(init: Init) -> Self {
-        Self { site: init.site(), init, clusters: PerSide::default() }
+        let values = decode(init.config).and_then(|json| serde_json::from_str::<Values>(&json).ok());
+        let site = values.and_then(|values| values.site(&init.current_namespace?));
+        let kubeconfigs = PerSide::of(decode(init.syncer_config), decode(init.workload_config));
+        Self { site, kubeconfigs, clusters: PerSide::default() }
     }
 
+    /// The error does not say what is wrong with the kubeconfig, since that could quote credentials.
     pub async fn cluster(&self, side: Side) -> Result<&Cluster, ApiError> {
-        let open = async || Cluster::new(self.init.source(side)?).await.ok();
-        let cluster = self.clusters[side].get_or_try_init(async || open().await.ok_or(())).await;
-        let failure =
-            || Failure::Unreachable("vcluster gave the plugin no credentials that it can use".to_owned());
-        cluster.map_err(|()| ApiError::new(side, "vcluster's address", Verb::Get, "pods", failure()))
+        let open = async || {
+            let text = self.kubeconfigs[side].clone().ok_or(())?;
+            Cluster::new(Source { text: Some(text.into()), ..Source::new(side) }).await.map_err(drop)
+        };
+        self.clusters[side].get_or_try_init(open).await.map_err(|()| {
+            let failure =
+                Failure::Unreachable("vcluster gave the plugin no credentials that it can use".into());
+            ApiError::new(side, "vcluster's address", Verb::Get, "pods", failure)
+        })
     }
 
     pub async fn send(&self, side: Side, call: &Call) -> Result<Bytes, ApiError> {

@@ -6,9 +6,10 @@ use serde_json::{Map, Value};
 
 use crate::{
     client::values::from_go_yaml,
-    controller::{DEFAULT_HOST_BURST, DEFAULT_HOST_QPS, parse},
+    controller::{DEFAULT_HOST_BURST, DEFAULT_HOST_QPS},
     report::logging::{LogFlags, LogFormat, LogLevel},
     sync::{
+        parse,
         plan::{Pattern, Rules},
         text::printable,
     },
@@ -65,10 +66,6 @@ fn may_be_a_rule(key: &str, value: &Value) -> bool {
 impl PluginKeys {
     pub fn from_environment() -> Self {
         Self::parse(&std::env::var_os("PLUGIN_CONFIG").unwrap_or_default().to_string_lossy())
-    }
-
-    pub fn differ_only_in_rules(&self, other: &Self) -> bool {
-        *self == Self { rules: self.rules.clone(), problems: self.problems.clone(), ..other.clone() }
     }
 
     pub fn parse(yaml: &str) -> Self {

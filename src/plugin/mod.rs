@@ -15,7 +15,6 @@ mod backlog;
 mod clients;
 mod config;
 pub mod hooks;
-mod init;
 mod install;
 mod memory;
 mod nodes;

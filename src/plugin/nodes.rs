@@ -38,12 +38,14 @@ const NEW_POD_RECONCILES_AFTER: Duration = Duration::from_secs(300);
 const DROPPED_FOR: Duration = Duration::from_secs(60);
 const READ_TIMEOUT: Duration = Duration::from_secs(10);
 
+#[derive(Default)]
 struct NodeState {
     /// The virtual pods that keep the Node needed, by UID.
     pods: BTreeMap<String, PodId>,
     last_read: PodId,
     last_read_version: String,
-    true_reads_since: Instant,
+    /// `None` until the Node has been read.
+    true_reads_since: Option<Instant>,
     /// vcluster will go on trying to update the version of the Node that it last read.
     awaits_update: bool,
     /// Since the last check.
@@ -68,17 +70,10 @@ impl Nodes {
             return;
         };
         let mut nodes = self.nodes.lock();
-        let state = nodes.entry(node.to_owned()).or_insert_with(|| NodeState {
-            pods: BTreeMap::new(),
-            last_read: PodId::default(),
-            last_read_version: String::new(),
-            true_reads_since: now,
-            awaits_update: false,
-            was_labelled: false,
-        });
+        let state = nodes.entry(node.to_owned()).or_default();
         let is_new = state.pods.insert(virtual_pod.uid.clone(), virtual_pod.clone()).is_none();
-        if is_new && now - state.true_reads_since >= NEW_POD_RECONCILES_AFTER {
-            state.true_reads_since = now;
+        if is_new && state.true_reads_since.is_some_and(|since| now - since >= NEW_POD_RECONCILES_AFTER) {
+            state.true_reads_since = Some(now);
         }
     }
 
@@ -98,11 +93,11 @@ impl Nodes {
             let addresses = status.and_then(|status| status.addresses).unwrap_or_default();
             state.last_read = node.id;
             state.last_read_version = node.resource_version;
-            state.true_reads_since = now;
+            state.true_reads_since = Some(now);
             // vcluster leaves a Node without an address if it cannot create the Node's Service, and tries again later.
             state.awaits_update = addresses.is_empty() || addresses.iter().any(|at| at.address.is_empty());
         }
-        if state.awaits_update || now < state.true_reads_since + TRUE_READS_FOR || state.pods.is_empty() {
+        if state.awaits_update || now < state.true_reads_since? + TRUE_READS_FOR || state.pods.is_empty() {
             return None;
         }
         state.was_labelled = true;

@@ -18,7 +18,6 @@ use std::{
         },
     },
     process::Command,
-    sync::Arc,
     time::Duration,
 };
 
@@ -26,7 +25,7 @@ use rustix::process::{Pid, test_kill_process};
 use tokio_stream::wrappers::UnixListenerStream;
 use tracing::error;
 
-use super::service::Plugin;
+use super::service;
 
 const PULSE: Duration = Duration::from_secs(1);
 /// Half of the time that vcluster gives a hook. Pulses are counted, and no time is measured: a pause of the whole
@@ -95,10 +94,9 @@ pub async fn run_child(vcluster: i32) -> Result<(), Error> {
     let connections = UnixListenerStream::new(tokio::net::UnixListener::from_std(listener)?);
     let mut init = String::new();
     BufReader::new(UnixStream::from(io::stdout().as_fd().try_clone_to_owned()?)).read_line(&mut init)?;
-    let plugin = Arc::new(Plugin::default());
     // Without the probe no daemon writes, but vcluster needs the hooks all the same.
     if init != "\n"
-        && let Err(error) = plugin.start(&init)
+        && let Err(error) = service::start(&init)
     {
         error!(error = error.message(), "the plugin answers no probe; restart vcluster");
     }
@@ -109,11 +107,11 @@ pub async fn run_child(vcluster: i32) -> Result<(), Error> {
             tokio::time::sleep(PULSE).await;
         }
     };
-    let server = tonic::transport::Server::builder().add_routes(plugin.routes().await);
+    let server = tonic::transport::Server::builder().add_routes(service::routes().await);
     tokio::select! {
         result = server.serve_with_incoming(connections) => result?,
         () = pulse_while_vcluster_runs => {}
-        () = plugin.shutdown.notified() => {}
+        () = service::SHUTDOWN.notified() => {}
     }
     Ok(())
 }

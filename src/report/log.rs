@@ -44,12 +44,7 @@ impl Reporter<'_> {
             }
             Report::Standing { before, now } => self.log_standing(before.as_ref(), now),
             Report::ProbeFailed(error) => repeats.warn(error, "cannot confirm the hand-over; retrying"),
-            Report::TookLease => info!(identity = subjects.identity.0, "took the Lease"),
             Report::LeaseFailed(error) => repeats.warn(error, "cannot take or renew the Lease; retrying"),
-            Report::LeaseNotReleased => {
-                warn!("could not release the Lease; a standby takes over when it runs out")
-            }
-            Report::Relisting => info!("relisting and syncing all pods, as requested"),
             Report::Refreshed(refresh) => self.log_summary(refresh),
         }
     }
@@ -66,13 +61,6 @@ impl Reporter<'_> {
         }
         if now.misses_namespaces && !before.is_some_and(|before| before.misses_namespaces) {
             error!("{NAMESPACES_MISSING}");
-        }
-        if now.sees_no_control_plane && !before.is_some_and(|before| before.sees_no_control_plane) {
-            warn!(
-                selector = self.subjects.control_plane_selector,
-                "no control-plane pod matches the selector, so a replica without the plugin would go unnoticed; \
-                 check --control-plane-selector and --control-plane-namespace"
-            );
         }
         let earlier_fault = before.and_then(|before| before.fault.as_ref()).map(discriminant);
         match now.fault.as_ref().filter(|fault| Some(discriminant(*fault)) != earlier_fault) {
@@ -93,6 +81,14 @@ impl Reporter<'_> {
         let not_ready = summary.not_ready_pods.first().map(|pod| format!("{}: {}", pod.pod, pod.reason));
         let drifted =
             summary.drifted_pods.first().map(|pod| format!("{}: {}", pod.pod, pod.fields.join(", ")));
+        let has_wrong_selector = *mode == Mode::Writing && summary.control_plane_pods == Some(0);
+        if has_wrong_selector && self.pod_log.repeats.is_first("no control-plane pod".to_owned()) {
+            warn!(
+                selector = self.subjects.control_plane_selector,
+                "no control-plane pod matches the selector, so a replica without the plugin would go unnoticed; \
+                 check --control-plane-selector and --control-plane-namespace"
+            );
+        }
         let repeated_errors = self.pod_log.repeats.sweep();
         let left_out = self.pod_log.stories.sweep();
         info!(

@@ -54,10 +54,7 @@ pub enum Report {
         now: Standing,
     },
     ProbeFailed(ApiError),
-    TookLease,
     LeaseFailed(ApiError),
-    LeaseNotReleased,
-    Relisting,
     Refreshed(Box<Refresh>),
 }
 
@@ -68,8 +65,6 @@ pub struct Standing {
     pub state: State,
     pub fault: Option<HandoverFault>,
     pub misses_namespaces: bool,
-    /// The plugin answers, but no pod matches the control plane's selector.
-    pub sees_no_control_plane: bool,
 }
 
 pub struct Refresh {

@@ -11,6 +11,7 @@ pub mod duration;
 pub mod engine;
 mod error;
 pub mod health;
+pub mod parse;
 pub mod plan;
 pub mod pod;
 pub mod quantity;

@@ -131,7 +131,9 @@ pub fn plugin(
 pub fn lacks_settings_of_chart(installation: &Installation, daemon: &Readable<Option<Daemon>>) -> bool {
     let (Ok(Some(daemon)), Ok(Some(keys))) = (daemon, installation.plugin_keys()) else { return false };
     let Ok(Some(chart)) = daemon.fallback_settings() else { return false };
-    chart.enabled && !keys.differ_only_in_rules(&PluginKeys::parse(Json::of(&chart.config).text()))
+    let of_chart = PluginKeys::parse(Json::of(&chart.config).text());
+    chart.enabled
+        && keys != PluginKeys { rules: keys.rules.clone(), problems: keys.problems.clone(), ..of_chart }
 }
 
 /// Has a finding only while a rollout is under way.

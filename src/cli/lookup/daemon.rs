@@ -13,8 +13,7 @@ use super::{Installation, Readable, WorkloadObject};
 use crate::{
     cli::{environment::variable, run::Run},
     client::{Cluster, Collection, chart_release},
-    controller::parse,
-    sync::{ApiError, plan::Rules, text::printable},
+    sync::{ApiError, parse, plan::Rules, text::printable},
 };
 
 /// The annotation on the chart's Deployment that holds [`FallbackSettings`].

@@ -17,10 +17,9 @@ use serde_json::value::RawValue;
 use super::ImageVersion;
 use crate::{
     client::{Cluster, Collection},
-    controller::parse,
     leadership::{ControlPlanePod, Handover, PLUGIN_NAME},
     sync::{
-        ApiError, Scope,
+        ApiError, Scope, parse,
         pod::{MANAGED_BY, RawObject},
     },
 };

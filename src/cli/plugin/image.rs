@@ -17,8 +17,7 @@ use crate::{
         lookup::{Daemon, ImageVersion, WorkloadObject},
     },
     client::{Collection, optional},
-    controller::parse,
-    sync::{Verb, text::printable},
+    sync::{Verb, parse, text::printable},
 };
 
 const CANNOT_PULL: [&str; 4] = ["ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName"];

@@ -23,7 +23,10 @@ use super::{
     lookup::{Daemon, Installation},
     print,
 };
-use crate::{controller::parse, plugin, sync::plan::Rules};
+use crate::{
+    plugin,
+    sync::{parse, plan::Rules},
+};
 
 #[derive(Subcommand)]
 pub enum Plugin {

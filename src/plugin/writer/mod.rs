@@ -132,7 +132,8 @@ impl Writer {
         }
         backlog.saw_host_pod(id, &h);
         if v.is_none() && self.has_fallback && !daemon_leads {
-            backlog.note_unsure(id);
+            // There may be a difference, though none was seen.
+            Side::BOTH.into_iter().for_each(|side| backlog.queue.add_last(&(id.clone(), side)));
             self.noted.notify_one();
         }
         drop(backlog);

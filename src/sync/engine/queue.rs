@@ -100,9 +100,11 @@ impl<Key: Clone + Ord> WorkQueue<Key> {
         self.place(key, Place::Ready(class));
     }
 
-    /// Whether the pod waits for a worker or a timer, or has a worker.
-    pub fn contains(&self, key: &Key) -> bool {
-        self.places.contains_key(key) || self.due.contains_key(key) || self.running.contains_key(key)
+    /// Queues the pod behind all others, unless it is due for a turn already.
+    pub fn add_last(&mut self, key: &Key) {
+        if !self.places.contains_key(key) && !self.due.contains_key(key) && !self.running.contains_key(key) {
+            self.place(key, Place::Ready(Class::Background));
+        }
     }
 
     pub fn park(&mut self, key: &Key) {
@@ -268,6 +270,16 @@ mod tests {
         queue.add(&calm);
         queue.done(&hot);
         assert_eq!(drain(queue, now), [calm, hot]);
+    }
+
+    #[test]
+    fn a_pod_that_is_added_last_overtakes_none_and_loses_no_place() {
+        let ([unsure, changed, later], queue, now) = (keys(), &mut WorkQueue::new(4), Instant::now());
+        queue.add_last(&unsure);
+        queue.add(&changed);
+        queue.add_at(&later, now + Duration::from_secs(1));
+        [&changed, &later].into_iter().for_each(|key| queue.add_last(key));
+        assert_eq!(drain(queue, now), [changed, unsure]);
     }
 
     #[test]

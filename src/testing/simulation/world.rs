@@ -253,7 +253,9 @@ impl World {
 
         let Some(replica) = &mut self.processes[id.0].replica else { return Ok(()) };
         let mut effects = std::mem::take(&mut self.effects);
+        let led = replica.leads(instant);
         let wake = replica.handle(*input, now, &mut effects);
+        let took_lease = !led && replica.leads(instant);
         let wake = wake.unwrap_or(instant + Duration::from_secs(60));
         let wake_at = ((wake - self.start).as_nanos() as Time).div_ceil(1_000_000).max(time);
         let process = &mut self.processes[id.0];
@@ -261,6 +263,10 @@ impl World {
         if process.wake_at <= time || wake_at < process.wake_at {
             process.wake_at = wake_at;
             self.after(wake_at - time, Step::Wake(id));
+        }
+        if took_lease {
+            self.checker.counts.note("terms");
+            self.check_one_leader(id.0)?;
         }
         for effect in effects.drain(..) {
             match effect {
@@ -279,18 +285,11 @@ impl World {
     }
 
     fn heard(&mut self, slot: usize, report: &Report) -> Verdict {
-        match report {
-            Report::Standing { now, .. } => {
-                self.log(|| format!("r{slot} is {:?}, and sees {:?}", now.mode, now.state));
-                if now.mode == Mode::Writing {
-                    return self.check_one_leader(slot);
-                }
-            }
-            Report::TookLease => {
-                self.checker.counts.note("terms");
+        if let Report::Standing { now, .. } = report {
+            self.log(|| format!("r{slot} is {:?}, and sees {:?}", now.mode, now.state));
+            if now.mode == Mode::Writing {
                 return self.check_one_leader(slot);
             }
-            _ => {}
         }
         Ok(())
     }

@@ -6,6 +6,11 @@ mod probe;
 mod reconciler;
 mod stale_leases;
 
+use std::sync::{
+    Arc,
+    atomic::{AtomicUsize, Ordering},
+};
+
 use self::bench::*;
 use crate::{
     scene::*,
@@ -85,6 +90,35 @@ async fn while_a_daemon_leads_it_writes_first_statuses_and_asks_for_nothing_else
     let by_daemon = bench.writes();
     bench.synced("later").await;
     assert_eq!(bench.at_rest().await, by_daemon);
+}
+
+/// Another writer brings the target up to date between the plugin's two reads.
+#[tokio::test]
+async fn a_source_that_changes_between_its_two_reads_takes_no_status_back() {
+    let bench = Bench::start(scene().await, "").await;
+    let pair = bench.synced("web").await;
+    let down = (&pair.v, &pair.h, GATE, "tenant");
+    let up = (&pair.h, &pair.v, "Ready", "kubelet");
+    pair.v.set("tenant", GATE, "True").await;
+    for (source, target, kind, manager) in [up, down] {
+        sleep(SECOND).await;
+        let (release, held) = tokio::sync::watch::channel(false);
+        let reads = Arc::new(AtomicUsize::new(0));
+        for proxy in &bench.proxies {
+            let (reads, held) = (reads.clone(), held.clone());
+            proxy.inject(move |request| {
+                let is_second = request.verb == "get" && reads.fetch_add(1, Ordering::Relaxed) == 1;
+                is_second.then(|| Fault::HoldUntil(held.clone()))
+            });
+        }
+        source.set(manager, kind, "Old").await;
+        eventually("the second read", async || reads.load(Ordering::Relaxed) > 1).await;
+        source.set(manager, kind, "New").await;
+        let by_daemon = target.set("pod-status-syncer", kind, "New").await;
+        release.send_replace(true);
+        sleep(SECOND).await;
+        assert_eq!(target.get().await, by_daemon, "{kind}");
+    }
 }
 
 #[tokio::test]
