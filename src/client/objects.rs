@@ -73,9 +73,9 @@ impl Call {
 
     pub fn patch_status(pod: &PodId, patch: Patch) -> Self {
         Collection::inside::<core::Pod>(&pod.namespace)
-            .call(patch.verb, &pod.name)
+            .call(Verb::JsonPatch, &pod.name)
             .status()
-            .with_text(patch.body)
+            .with_text(patch.0)
     }
 }
 

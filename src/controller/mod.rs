@@ -116,12 +116,8 @@ impl Controller {
         !self.config.dry_run && self.leadership.leads(now)
     }
 
-    pub fn queue_depth(&self, side: Side) -> usize {
-        self.engine.queue_depth(side)
-    }
-
     fn queues_are_empty(&self) -> bool {
-        Side::BOTH.into_iter().all(|side| self.queue_depth(side) == 0)
+        Side::BOTH.into_iter().all(|side| self.engine.queue_depth(side) == 0)
     }
 
     fn situation(&self, now: Instant) -> Situation<'_> {
@@ -129,12 +125,9 @@ impl Controller {
     }
 
     fn engine(&mut self, now: Now) -> (&mut Engine, Context<'_>) {
-        let permit = match self.lifecycle {
-            Lifecycle::Running | Lifecycle::Draining(_) => {
-                self.leadership.permit(&self.situation(now.instant))
-            }
-            _ => Permit::Denied,
-        };
+        let is_releasing = matches!(self.lifecycle, Lifecycle::Releasing(_));
+        let permit =
+            if is_releasing { Permit::Denied } else { self.leadership.permit(&self.situation(now.instant)) };
         let plugin = self.leadership.guard.as_ref().and_then(|guard| guard.plugin).unwrap_or_default();
         let context = Context {
             rules: Some(&self.config.rules),
@@ -172,7 +165,7 @@ impl Controller {
                     self.watchers.iter_mut().for_each(|(_, watcher)| watcher.catch_up(now.instant));
                 }
             }
-            Input::ReconcileRequest(request) => self.refresher.request(request),
+            Input::ReconcileRequest(request) => self.refresher.next_request = Some(request),
             Input::Stop => self.stop(now.instant),
         }
     }

@@ -44,7 +44,7 @@ pub struct Refresher {
     default_interval: Duration,
     /// The request that the refresh under way answers, and any request that has come since.
     request: ReconcileRequest,
-    next_request: Option<ReconcileRequest>,
+    pub next_request: Option<ReconcileRequest>,
     reported: Headline,
 }
 
@@ -58,10 +58,6 @@ impl Refresher {
             next_request: None,
             reported: (Mode::Starting, Some(Reason::Starting), State::Frozen),
         }
-    }
-
-    pub fn request(&mut self, request: ReconcileRequest) {
-        self.next_request = Some(request);
     }
 
     pub fn interval(&self) -> Duration {

@@ -111,11 +111,8 @@ impl Clusters {
             let heartbeat_at = now.instant + HEARTBEAT;
             let wake_at =
                 controller.handle(input, now, &mut effects).map_or(heartbeat_at, |at| at.min(heartbeat_at));
-            reporter.observe(
-                controller.leads(now.instant),
-                PerSide::new(|side| controller.queue_depth(side)),
-                now,
-            );
+            let queue_depths = PerSide::new(|side| controller.engine.queue_depth(side));
+            reporter.observe(controller.leads(now.instant), queue_depths, now);
             for effect in effects.drain(..) {
                 match effect {
                     Effect::Connect(id, request) => {

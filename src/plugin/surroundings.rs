@@ -43,6 +43,7 @@ pub struct Surroundings {
     logged_rules: Option<Option<Rules>>,
     control_plane: Mirror<ControlPlanePod>,
     has_listed_control_plane: bool,
+    lost_control_plane: bool,
     /// Since when the watch of each host namespace's finished pods has been connected.
     finished_pods: BTreeMap<String, Option<Instant>>,
     policy: Arc<Policy>,
@@ -90,6 +91,14 @@ impl Surroundings {
         let is_refused =
             matches!(event, Event::Interrupted(Some(error)) if matches!(error.code(), Some(400 | 403)));
         self.has_listed_control_plane |= is_refused || matches!(event, Event::ListDone);
+        if let Event::Connected(_) | Event::Interrupted(Some(_)) = event {
+            self.lost_control_plane = !matches!(event, Event::Connected(_));
+        }
+    }
+
+    /// The stock replica may have gone, and then the host's conditions must stay off the virtual pods.
+    pub fn may_have_missed_end_of_rollout(&self) -> bool {
+        self.policy.is_beside_stock && self.lost_control_plane
     }
 
     pub fn finished_pods_watched(&mut self, namespace: &str, event: &Event, now: Instant) {

@@ -74,18 +74,6 @@ impl Reporter<'_> {
              or of {MAX_TEXT_BYTES} bytes for a reason or message"
             ),
             PodReport::ConditionsRefused { key, host_pod, refusals } => log.refused(key, host_pod, refusals),
-            PodReport::Untraced { key, host_pod, type_ } => {
-                if repeats.is_first(format!("untraced {}", printable(type_))) {
-                    about_pod!(
-                        warn,
-                        key,
-                        Some(host_pod),
-                        "type" = printable(type_),
-                        "the host pod's managedFields no longer say who wrote a condition, so it keeps its value; \
-                     name the type in --tenant-condition or in --reserved-condition"
-                    );
-                }
-            }
             PodReport::Skipped { side, pod, why } => {
                 if repeats.is_first(format!("skipped {side} pod {pod}")) {
                     skipped(*side, pod, *why);

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::sync::pod::{FIELD_MANAGER, Pod};
+use crate::sync::pod::{Pod, Receipt, Status};
 
 #[derive(Clone)]
 pub struct Fixture(Value);
@@ -53,7 +53,7 @@ impl Fixture {
         self.push("/metadata/managedFields", json!({"manager": manager, "fieldsV1": {"f:status": status}}))
     }
 
-    fn condition_owned_by(self, manager: &str, type_: &str, fields: Value) -> Self {
+    pub fn condition_owned_by(self, manager: &str, type_: &str, fields: Value) -> Self {
         self.owned_by(manager, json!({"f:conditions": {format!("k:{}", json!({"type": type_})): fields}}))
     }
 
@@ -91,14 +91,26 @@ impl Fixture {
         self.condition_owned_by(manager, type_, json!({"f:status": {}}))
     }
 
-    /// Our server-side apply holds the type and these other fields.
-    pub fn applied(self, type_: &str, fields: &[&str]) -> Self {
-        let fields = fields.iter().map(|field| format!("f:{field}")).chain([".".into(), "f:type".into()]);
-        let mut pod =
-            self.condition_owned_by(FIELD_MANAGER, type_, fields.map(|key| (key, json!({}))).collect());
+    /// A server-side apply by `manager` holds these types with their status.
+    pub fn applied(self, manager: &str, types: &[&str]) -> Self {
+        let fields = json!({".": {}, "f:type": {}, "f:status": {}});
+        let held = types.iter().map(|type_| (format!("k:{}", json!({"type": type_})), fields.clone()));
+        let mut pod = self.owned_by(manager, json!({"f:conditions": held.collect::<Value>()}));
         let entries = pod.0["metadata"]["managedFields"].as_array_mut().unwrap();
         entries.last_mut().unwrap()["operation"] = "Apply".into();
         pod
+    }
+
+    /// With a receipt for this condition, which the pod need not have.
+    pub fn receipt_for(self, condition: Value) -> Self {
+        let pushed = Self::new().raw_condition(condition).pod().status.conditions;
+        let receipt = Receipt::of(&self.pod().id.uid, &pushed).condition().unwrap();
+        self.raw_condition(json!(receipt.wire()))
+    }
+
+    /// As a server stores it after a write of these conditions, but for the records.
+    pub fn with_conditions(self, status: &Status) -> Self {
+        self.field("conditions", status.conditions_json().value())
     }
 
     pub fn pod(&self) -> Pod {

@@ -56,7 +56,7 @@ impl Servers for OnePod {
     }
 
     async fn patch_status(&self, _: Side, _: &PodId, patch: Patch, _: Duration) -> Result<Bytes, ApiError> {
-        panic!("a write: {}", patch.body)
+        panic!("a write: {}", patch.0)
     }
 
     async fn claim_virtual_name(&self, _: &str, name: &str) -> Result<Option<String>, ApiError> {

@@ -15,9 +15,6 @@ enum Step {
     CreateWithFinalizer(&'static str),
     /// A manager replaces the conditions of `a` with these types and reasons.
     Write(&'static str, &'static [(&'static str, &'static str)]),
-    /// One manager applies these types to `a`, each with a status and a reason, or with neither.
-    Apply(&'static [(&'static str, Option<&'static str>)]),
-    ApplyMarkedVersion,
     /// Ten managers annotate `a`.
     Merge,
     Wipe,
@@ -54,19 +51,12 @@ const CASES: &[&[(Step, &str)]] = &[
       (Phase("two", "Running"), "stored Running by two x=3 by two,two")],
     &[(Create("a"), ""), (Mark, ""), (WriteMarkedVersion, "stored Running by marked"), (WriteMarkedVersion, "409"),
       (Delete("a"), ""), (WriteMarkedVersion, "404"), (Create("a"), ""), (WriteMarkedUid, "422"), (WriteMarkedVersion, "409")],
-    // An apply shares what it leaves as it was, and its record outlasts a merge.
     // Of records from one second a server merges by name, so `zzz` stays.
-    &[(Create("a"), ""), (Write("one", &[("x", "1")]), "stored Pending x=1 by one,one"), (Mark, ""),
-      (Apply(&[("x", Some("1")), ("y", Some("1"))]), "stored Pending x=1 by applier+one,applier+one y=1 by applier,applier"),
-      (Apply(&[("x", Some("1")), ("y", Some("1"))]), "same Pending x=1 by applier+one,applier+one y=1 by applier,applier"),
-      (ApplyMarkedVersion, "409"), (Merge, ""),
-      (Write("zzz", &[("x", "1"), ("y", "2")]), "stored Pending x=1 by ancient-changes+applier,ancient-changes+applier y=2 by applier,zzz"),
-      (Apply(&[("x", Some("2")), ("y", None)]), "stored Pending x=2 by ancient-changes+applier,applier y=2 by applier,zzz"),
-      (Apply(&[("x", Some("2"))]), "stored Pending x=2 by ancient-changes+applier,applier")],
-    // Wiped records start again only with an apply.
-    &[(Create("a"), ""), (Apply(&[("x", Some("1"))]), "stored Pending x=1 by applier,applier"), (Wipe, ""),
-      (Write("one", &[("x", "2")]), "stored Pending x=2 by ,"),
-      (Apply(&[("y", Some("1"))]), "stored Pending by before-first-apply x=2 by before-first-apply,before-first-apply y=1 by applier,applier")],
+    &[(Create("a"), ""), (Write("one", &[("x", "1")]), "stored Pending x=1 by one,one"), (Merge, ""),
+      (Write("zzz", &[("x", "2")]), "stored Pending x=2 by ancient-changes,zzz")],
+    // No update starts wiped records again.
+    &[(Create("a"), ""), (Write("one", &[("x", "1")]), "stored Pending x=1 by one,one"), (Wipe, ""),
+      (Write("one", &[("x", "2")]), "stored Pending x=2 by ,")],
     // A deletion carries the last status, under a version of its own.
     &[(Create("a"), ""), (Mark, ""), (Phase("one", "Failed"), "stored Failed by one"), (Delete("a"), ""), (Delete("a"), "404"),
       (WatchFromMark, "a Failed; a Failed terminating; a Failed terminating gone")],
@@ -89,7 +79,6 @@ trait Subject {
     async fn create(&mut self, name: &str, finalizer: bool);
     async fn get(&mut self, name: &str) -> Option<Value>;
     async fn patch(&mut self, manager: &'static str, patch: Value) -> Result<Value, u16>;
-    async fn apply(&mut self, body: Value) -> Result<Value, u16>;
     async fn merge_records(&mut self);
     async fn wipe_records(&mut self);
     async fn delete(&mut self, name: &str, grace: u32) -> Result<(), u16>;
@@ -124,11 +113,6 @@ impl Subject for modelled::Server {
         self.patch_status("a", manager, &patch.to_string())
             .map(|stored| json_of(&stored))
             .map_err(modelled::Refusal::code)
-    }
-
-    async fn apply(&mut self, body: Value) -> Result<Value, u16> {
-        let stored = self.apply_status("a", "applier", &body.to_string());
-        stored.map(|stored| json_of(&stored)).map_err(modelled::Refusal::code)
     }
 
     async fn merge_records(&mut self) {
@@ -200,11 +184,6 @@ impl Subject for Real<'_> {
             .call(Method::PATCH, &path, "application/json-patch+json", &patch)
             .await
             .map_err(|(code, _)| code)
-    }
-
-    async fn apply(&mut self, body: Value) -> Result<Value, u16> {
-        let path = format!("{}/a/status?fieldManager=applier&force=true", self.pods);
-        self.api.call(Method::PATCH, &path, APPLY, &body).await.map_err(|(code, _)| code)
     }
 
     async fn merge_records(&mut self) {
@@ -306,22 +285,6 @@ fn outcome(before: Option<u64>, stored: &Value) -> String {
     format!("{} {}", if Some(version(stored)) == before { "same" } else { "stored" }, describe(stored))
 }
 
-async fn apply(
-    subject: &mut impl Subject,
-    stated: &[(&str, Option<&str>)],
-    on: &Value,
-) -> Result<String, u16> {
-    let state = |(kind, reason): &(&str, Option<&str>)| match reason {
-        Some(reason) => json!({"type": kind, "status": "True", "reason": reason}),
-        None => json!({"type": kind}),
-    };
-    let metadata =
-        json!({"name": "a", "uid": on["metadata"]["uid"], "resourceVersion": version(on).to_string()});
-    let status = json!({"conditions": stated.iter().map(state).collect::<Value>()});
-    let body = json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "status": status});
-    Ok(outcome(Some(version(on)), &subject.apply(body).await?))
-}
-
 async fn watch(subject: &mut impl Subject, from: u64) -> Result<String, u16> {
     let events = subject.watch(from).await?;
     assert!(events.is_sorted_by(|a, b| version(&a.0) < version(&b.0)));
@@ -352,11 +315,6 @@ async fn play(subject: &mut impl Subject, case: &[(Step, &str)], who: &str) {
                     .map(|(kind, reason)| json!({"type": kind, "status": "True", "reason": reason}));
                 answer = write(subject, manager, &[("/status/conditions", list.collect())]).await;
             }
-            Apply(stated) => {
-                let current = subject.get("a").await.unwrap();
-                answer = apply(subject, stated, &current).await;
-            }
-            ApplyMarkedVersion => answer = apply(subject, &[], &marked).await,
             Merge => subject.merge_records().await,
             Wipe => subject.wipe_records().await,
             Phase(manager, phase) => {

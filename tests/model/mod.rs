@@ -36,6 +36,7 @@ impl Refusal {
 }
 
 /// One version of a pod.
+#[derive(Debug)]
 pub struct Stored {
     pub pod: Pod,
     pub json: Bytes,
@@ -113,26 +114,6 @@ impl Server {
     ) -> Result<Rc<Stored>, Refusal> {
         let mut pod = self.pod(name).ok_or(Refusal::NotFound)?.clone();
         change(&mut pod.records);
-        Ok(self.store(pod, false))
-    }
-
-    /// A forced server-side apply of conditions to `pods/status`.
-    pub fn apply_status(
-        &mut self,
-        name: &str,
-        manager: &'static str,
-        body: &str,
-    ) -> Result<Rc<Stored>, Refusal> {
-        let mut body: serde_json::Value = serde_json::from_str(body).unwrap();
-        let current = self.get(name).ok_or(Refusal::NotFound)?;
-        let [uid, version] =
-            ["uid", "resourceVersion"].map(|key| body["metadata"][key].as_str().map(str::to_owned));
-        check_guards(&current.pod, uid, version)?;
-        let stated: Vec<_> = serde_json::from_value(body["status"]["conditions"].take()).unwrap();
-        let pod = current.pod.applied(&stated, manager);
-        if (&pod.status, &pod.records) == (&current.pod.status, &current.pod.records) {
-            return Ok(current.clone());
-        }
         Ok(self.store(pod, false))
     }
 

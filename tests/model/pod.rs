@@ -5,7 +5,7 @@ use std::fmt::Write;
 use k8s_openapi::jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::records::{Records, Stated};
+use super::records::Records;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -19,6 +19,8 @@ pub struct Condition {
     pub message: String,
     #[serde(rename = "lastTransitionTime", skip_serializing_if = "Option::is_none")]
     pub time: Option<String>,
+    #[serde(rename = "lastProbeTime", skip_serializing_if = "Option::is_none")]
+    pub probe_time: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
@@ -65,11 +67,6 @@ pub struct Pod {
 impl Pod {
     pub fn updated(&self, status: Status, manager: &'static str) -> Self {
         self.with(self.records.after_update(&self.status, &status, manager), status)
-    }
-
-    pub fn applied(&self, stated: &[Stated], manager: &'static str) -> Self {
-        let (records, status) = self.records.after_apply(&self.status, stated, manager);
-        self.with(records, status)
     }
 
     pub fn with(&self, records: Records, status: Status) -> Self {

@@ -4,7 +4,10 @@ use super::{
     Finding,
     conditions::{Census, MAX_TYPES, Usage},
 };
-use crate::sync::plan::{Owner, Pattern, Rule, Rules};
+use crate::sync::{
+    plan::{Owner, Pattern, Rule, Rules},
+    text::printable,
+};
 
 /// Whether a pattern spans domains, like `*.io/*`. A pattern within one domain is less likely to match by chance.
 fn spans_domains(pattern: &str) -> bool {
@@ -35,11 +38,16 @@ impl Census {
             advice.find_affected_pods(usage);
             advice.find_stuck_gates(type_, usage);
             match rules.rule_for(type_) {
+                None if usage.contested.count > 0 && !usage.injected => advice.find_two_writers(type_, usage),
+                None if usage.by_host && self.awaited_by_jobs.contains_key(type_) => {}
                 None => advice.propose_guard(type_, usage),
                 Some(Rule::Tenant) => advice.find_exposed_guard(type_, usage),
                 Some(Rule::Host | Rule::Reserved) => {}
             }
             advice.find_what_tenants_stop_seeing(usage);
+        }
+        for (type_, job) in &self.awaited_by_jobs {
+            advice.find_blind_job(type_, job);
         }
         let Advice { mut findings, advised, .. } = advice;
         if self.overflowed {
@@ -134,6 +142,42 @@ impl Advice<'_> {
             "{cause} keeps tenants from setting the readiness gate {shown}, which would leave {stuck} unready"
         );
         self.findings.push(Finding::attention(message, hint));
+    }
+
+    /// To reserve such a gate would also hide the host's value, so the operator in the vcluster would get nowhere.
+    fn find_two_writers(&mut self, type_: &str, Usage { r#type: shown, contested, .. }: &Usage) {
+        let finding = Finding::attention(
+            format!(
+                "the same operator writes the readiness gate {shown} on the host and in the vcluster, on {}; the \
+                 host's value wins, and the other is undone",
+                count_of_pods(contested.count)
+            ),
+            "if the operator in the vcluster is to decide, add the type to tenantConditions, as in the values below, \
+             and keep the host's operator off these pods; if the type guards the host, remove the tenant's operator",
+        );
+        self.findings.push(Finding { pods: contested.names.clone(), ..finding });
+        self.advised.tenant_conditions.extend(type_.parse::<Pattern>());
+    }
+
+    /// The Job controller reads the virtual pod, which lacks the host's conditions.
+    fn find_blind_job(&mut self, type_: &str, job: &str) {
+        let (rule, usage) = (self.rules.rule_for(type_), self.census.types.get(type_));
+        let names = format!("the podFailurePolicy of the Job {} names {}", printable(job), printable(type_));
+        match (rule, usage.map(|usage| usage.by_host)) {
+            (Some(Rule::Host), _) => {}
+            (_, Some(true)) => {
+                self.findings.push(Finding::attention(
+                    format!("{names}, which the host writes and tenants do not see, so that rule never matches"),
+                    "if tenants may read that condition, add it to hostConditions",
+                ));
+                // One tenant's Job must not talk the operator out of a rule.
+                self.advised.host_conditions.extend(type_.parse().ok().filter(|_| rule.is_none()));
+            }
+            (_, Some(false)) => {}
+            (_, None) => self.findings.push(Finding::ok(format!(
+                "{names}, which no pod has now; if a host controller writes it, as Kueue does, add it to hostConditions"
+            ))),
+        }
     }
 
     /// A rule that names the exact type is deliberate. A glob may have caught the type by chance.

@@ -2,12 +2,18 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use k8s_openapi::api::batch::v1::Job;
 use serde::Serialize;
 
-use crate::sync::{
-    plan::{Owner, Pair, Rule, Rules},
-    pod::{Author, Pod, Side},
-    text::printable,
+use crate::{
+    client::{Cluster, Collection},
+    sync::{
+        ApiError, Scope,
+        plan::{Owner, Pair, Rule, Rules, is_custom},
+        pod::{Author, Pod, Side},
+        text::printable,
+        watch::Event,
+    },
 };
 
 /// A tenant can make up any number of types and of managers. The host's types count against a limit of their own.
@@ -43,6 +49,9 @@ pub struct Usage {
     /// The tenant's value has been reaching the host pod, but the type now counts as the host's on that pod.
     #[serde(skip)]
     pub(super) changing_hands: PodList,
+    /// One and the same manager writes this gate on both pods.
+    #[serde(skip)]
+    pub(super) contested: PodList,
 }
 
 #[derive(Default)]
@@ -57,6 +66,8 @@ pub struct Census {
     /// How many of `types` a tenant brought in.
     tenant_types: usize,
     pub(super) overflowed: bool,
+    /// The custom types that a `podFailurePolicy` names, each with one such Job.
+    pub(super) awaited_by_jobs: BTreeMap<String, String>,
 }
 
 impl PodList {
@@ -72,9 +83,9 @@ impl Owner {
     pub fn effect(self) -> &'static str {
         match self {
             Self::BuiltIn | Self::Disruption | Self::HostShared => "goes up",
-            Self::HostGate => "goes up without its message",
+            Self::HostGate => "goes up, its status alone",
             Self::Leaked => "is removed from the virtual pod",
-            Self::Reserved | Self::Undecided | Self::Refused | Self::Untraced => "is copied neither way",
+            Self::Reserved | Self::Undecided | Self::Refused => "is copied neither way",
             Self::Tenant => "goes down",
             Self::Withdrawn | Self::Revoked => "is removed from the host pod",
             Self::HostOnly => "stays on the host",
@@ -134,6 +145,12 @@ impl Usage {
                 self.unset += 1;
             }
         }
+        let has_two_writers = host.is_some()
+            && v.authors.someone_else_wrote(type_)
+            && v.authors.condition_editor(type_) == h.authors.condition_editor(type_);
+        if owner == Owner::HostGate && has_two_writers {
+            return self.contested.add(v);
+        }
         let got_through = tenants_value_got_through(pair, type_);
         if is_kept_for_host {
             let may_be_forged =
@@ -167,6 +184,20 @@ impl Census {
             let new = || Usage { r#type: printable(type_), ..Usage::default() };
             self.types.entry(type_.to_owned()).or_insert_with(new).add(pair, type_, owner, rules);
         }
+    }
+
+    pub async fn add_jobs(&mut self, virtual_cluster: &Cluster) -> Result<(), ApiError> {
+        let add = |event: &Event| {
+            let Event::Listed(raw) = event else { return };
+            let job: Job = serde_json::from_slice(raw.json).unwrap_or_default();
+            let policy = job.spec.and_then(|spec| spec.pod_failure_policy).unwrap_or_default();
+            for pattern in policy.rules.into_iter().flat_map(|rule| rule.on_pod_conditions).flatten() {
+                if is_custom(&pattern.type_) && self.awaited_by_jobs.len() < MAX_TYPES {
+                    self.awaited_by_jobs.entry(pattern.type_).or_insert_with(|| raw.id.to_string());
+                }
+            }
+        };
+        virtual_cluster.list(&Collection::of::<Job>(&Scope::All), add).await
     }
 
     pub fn into_usages(self) -> Vec<Usage> {

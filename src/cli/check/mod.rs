@@ -33,7 +33,10 @@ use super::{
 use crate::{
     controller::task::Clusters,
     leadership::{Handover, RecordedRules},
-    sync::{plan::Rules, pod::Json},
+    sync::{
+        plan::Rules,
+        pod::{Json, Side},
+    },
 };
 
 const PODS_SHOWN: usize = 20;
@@ -170,6 +173,10 @@ impl Check {
         match Snapshot::take(clusters, self.memory.budget()?, None, |pair| census.add(pair, rules)).await {
             Ok(snapshot) => {
                 snapshot.check_match(clusters).await?;
+                if let Err(error) = census.add_jobs(&clusters.api[Side::Virtual]).await {
+                    report
+                        .add("conditions", Err(format!("the Jobs' podFailurePolicy was not read: {error}")));
+                }
                 let (findings, values) = census.judge(rules, snapshot.summary.skipped);
                 report.add("conditions", Ok(findings));
                 report.conditions = census.into_usages();

@@ -14,7 +14,7 @@ use crate::{
     sync::{
         Scope,
         health::explain::describe_state,
-        pod::{ContainerStatus, PerSide, Pod, PodId, Side},
+        pod::{ContainerStatus, PerSide, Pod, PodId, RECEIPT, Side},
         text::printable,
         watch::{Event, PodWatch},
     },
@@ -61,7 +61,7 @@ fn facts(pod: &Pod) -> BTreeMap<String, String> {
             _ => drop(facts.insert(printable(name), printable(json.text().trim_matches('"')))),
         }
     }
-    for condition in &pod.status.conditions {
+    for condition in pod.status.conditions.iter().filter(|condition| condition.type_ != RECEIPT) {
         let value = format!("{}{}", condition.status, condition.why());
         facts.entry(condition_subject(&condition.type_)).or_insert_with(|| printable(&value));
     }

@@ -23,7 +23,7 @@ use crate::{
     sync::{
         Now,
         engine::cache::Key,
-        plan::{Pair, Storable, Update},
+        plan::{KUBELETS_MOMENT, Pair, Storable, Update},
         pod::{Digest, PerSide, Pod, PodId, Side},
         rate_limit::Rate,
         watch::Event,
@@ -63,8 +63,10 @@ impl Writer {
         MutexGuard::map(self.backlog.lock(), |backlog| backlog.known(id))
     }
 
-    /// A pod that was noted before keeps its earlier time.
+    /// A pod that was noted before keeps its earlier time. The same two pods are planned again when vcluster next reads
+    /// them, since a restore of the host can undo a write that vcluster's cache has never shown.
     fn note(&self, id: &Key, side: Side, due: Instant) {
+        self.known(id).planned = PerSide::default();
         self.backlog.lock().queue.add_at(&(id.clone(), side), due);
         self.noted.notify_one();
     }
@@ -170,6 +172,8 @@ impl Writer {
             } else if awaited_until.is_none() && side == Side::Virtual && pair.needs_first_or_final_status() {
                 self.backlog.lock().queue.forget(&(id.clone(), side));
                 is_due_in_step = true;
+            } else if side == Side::Virtual && pair.awaits_kubelet() {
+                self.note(id, side, now + KUBELETS_MOMENT);
             } else {
                 self.note(id, side, awaited_until.unwrap_or(now).max(due));
             }

@@ -103,7 +103,9 @@ impl Writer {
         };
         let earlier = self.known(id).failures[side];
         self.known(id).failures[side] = earlier.saturating_add(1);
-        self.note(id, side, now + retry::POD.delay(earlier, &mut self.rng.lock()).max(least_pause));
+        let pause = retry::POD.delay(earlier, &mut self.rng.lock()).max(least_pause);
+        self.backlog.lock().queue.add_at(&(id.clone(), side), now + pause);
+        self.noted.notify_one();
     }
 
     async fn read_virtual_pod(&self, id: &Key, servers: &impl Servers) -> Result<Option<Pod>, ApiError> {
@@ -126,6 +128,9 @@ impl Writer {
     }
 
     async fn read_and_send(&self, id: &Key, side: Side, servers: &impl Servers) -> Result<Outcome, ApiError> {
+        if self.surroundings.lock().may_have_missed_end_of_rollout() {
+            return Ok(Outcome::Later(Duration::ZERO));
+        }
         let mut h = if side == Side::Host { self.read_host_pod(id, servers).await? } else { None };
         let Some(v) = self.read_virtual_pod(id, servers).await? else { return Ok(Outcome::Done) };
         if side == Side::Virtual {
@@ -150,8 +155,11 @@ impl Writer {
             None if side == Side::Host => return Ok(Outcome::Done),
             None => {
                 let final_status = self.known(id).final_status();
-                let Some(h) = final_status else { return self.end_if_stranded(id, &v, servers).await };
-                self.known(id).pair(v, h, true)
+                let pair = final_status.map(|h| self.known(id).pair(v.clone(), h, true));
+                let Some(pair) = pair.filter(|pair| !pair.is_outdated_run()) else {
+                    return self.end_if_stranded(id, &v, servers).await;
+                };
+                pair
             }
         };
         self.send(id, &mut pair, side, servers).await
@@ -225,7 +233,6 @@ impl Writer {
         *pair.pod_mut(side) = stored;
         // Admission control may rewrite a value, and would do so again.
         let leftover = policy.plan(pair, side, &self.storable.lock()[side]);
-        let leftover = leftover.filter(|leftover| update.is_pin() || !leftover.is_pin());
         self.known(id).no_op[side] =
             leftover.map(|leftover| Digest::of((leftover.intent, pair.pod(side).resource_version)));
         outcome

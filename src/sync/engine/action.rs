@@ -160,12 +160,6 @@ pub enum PodReport {
         host_pod: PodId,
         refusals: Vec<Refusal>,
     },
-    /// The host pod's managedFields do not say who wrote this condition.
-    Untraced {
-        key: Key,
-        host_pod: PodId,
-        type_: String,
-    },
     Skipped {
         side: Side,
         pod: PodId,

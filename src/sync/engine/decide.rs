@@ -12,7 +12,7 @@ use super::{
 };
 use crate::sync::{
     ApiError,
-    plan::{Pair, Storable, Update},
+    plan::{KUBELETS_MOMENT, Pair, Storable, Update},
     pod::Side,
 };
 
@@ -122,11 +122,14 @@ impl Case<'_> {
             && self.work.pair().is_some_and(is_plugins)
     }
 
-    /// Until when the plugin or vcluster is about to write the same pod.
+    /// Until when the plugin or vcluster is about to write the same pod, or the kubelet to make the write needless.
     fn yields_until(&self) -> Option<Instant> {
         let now = self.context.now.instant;
         if self.is_left_to_plugin() {
             return Some(self.state.drifted_since? + PLUGINS_HEAD_START).filter(|until| now < *until);
+        }
+        if self.side == Side::Virtual && self.work.pair()?.awaits_kubelet() {
+            return Some(self.state.drifted_since? + KUBELETS_MOMENT).filter(|until| now < *until);
         }
         let patience = self.context.patience_for_metadata();
         self.record.metadata_copy.awaited_until(self.work.pair()?, self.side, patience, now)
@@ -181,8 +184,6 @@ impl Case<'_> {
     fn class_of_write(&self, update: &Update) -> Class {
         if self.record.is_huge() {
             Class::Huge
-        } else if update.is_pin() {
-            Class::Background
         } else if update.subjects.is_empty() {
             Class::FieldProbe
         } else if self.state.failed_slowly {

@@ -79,7 +79,7 @@ impl Engine {
     }
 
     fn decode_and_put(&mut self, watch: PodWatch, raw: &RawObject, deleted: bool, context: &Context) {
-        let pod = raw.to_pod().ok().map(|pod| self.with_recalled_authors(watch.side(), pod));
+        let pod = raw.to_pod().ok();
         let number = raw.version().unwrap_or_default();
         let key = self.put(&PodVersion { watch, id: &raw.id, number, pod: pod.as_ref(), deleted }, context);
         self.review(&key, pod.map(|pod| (watch.side(), pod)), context);

@@ -7,7 +7,6 @@
 //! ```
 
 mod action;
-mod authors;
 pub mod cache;
 mod decide;
 mod events;
@@ -36,7 +35,7 @@ use self::{
 use crate::sync::{
     Now,
     health::story::Story,
-    plan::{Rules, USUAL_COPY},
+    plan::{History, Pair, Rules, USUAL_COPY},
     pod::{PerSide, Pod, PodId, Side},
     rate_limit::{Limiter, Rate},
     watch::{PodWatch, PodWatchers},
@@ -82,9 +81,11 @@ pub struct Context<'a> {
 
 impl Context<'_> {
     /// How long a status waits for vcluster to copy metadata. The fallback times that from vcluster's own reconcile, so
-    /// beside one the daemon can wait for as long as vcluster is busy.
+    /// beside one the daemon can wait for as long as vcluster is busy. A daemon that may not write yet may not know
+    /// of the fallback either, and must not give up for that.
     fn patience_for_metadata(&self) -> Duration {
-        if self.plugin.writes_in_step && self.plugin.fallback { Duration::from_secs(30) } else { USUAL_COPY }
+        let has_fallback = self.plugin.writes_in_step && self.plugin.fallback;
+        if has_fallback || self.permit == Permit::Denied { Duration::from_secs(30) } else { USUAL_COPY }
     }
 }
 
@@ -160,8 +161,7 @@ impl Engine {
         if let RecordState::Pair(pair) = &state {
             record.history.pair_changed(pair);
             record.metadata_copy.observe(pair, context.patience_for_metadata(), context.now.instant);
-            authors::report_untraced(key, pair, context, &mut self.actions);
-            authors::report_refusals(key, pair, &mut record.history, context, &mut self.actions);
+            report_refusals(key, pair, &mut record.history, context, &mut self.actions);
             if !record.over_limits && pair.may_exceed_limits() {
                 let withheld = pair.withheld(context.rules);
                 if withheld.hit_a_limit() {
@@ -244,7 +244,7 @@ impl Engine {
         if side == Side::Virtual
             && let Some(pair) = work.pair()
         {
-            authors::report_refusals(&key, pair, &mut record.history, context, &mut self.actions);
+            report_refusals(&key, pair, &mut record.history, context, &mut self.actions);
         }
         let is_final_status = side == Side::Virtual && work.is_final_status();
         match writer.take_turn(&key, (record, work), may_ask_host, context, &mut self.actions) {
@@ -253,6 +253,24 @@ impl Engine {
             _ => {}
         }
         true
+    }
+}
+
+/// Only the leader reports, so that the tenant gets one Event however many replicas run.
+fn report_refusals(
+    key: &Key,
+    pair: &Pair,
+    history: &mut History,
+    context: &Context,
+    actions: &mut Vec<Action>,
+) {
+    if !matches!(context.permit, Permit::Granted { .. }) {
+        return;
+    }
+    let refusals = history.new_refusals(pair, context.rules);
+    if !refusals.is_empty() {
+        let (key, host_pod) = (key.clone(), pair.host_pod.id.clone());
+        actions.push(Action::Report(PodReport::ConditionsRefused { key, host_pod, refusals }));
     }
 }
 

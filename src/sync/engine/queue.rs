@@ -14,7 +14,7 @@ const RETRY_SPACING_IN_OUTAGE: Duration = Duration::from_millis(100);
 /// A kind of request. Each class but `Ordinary` has a limit, so that no class takes every worker or all memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, VariantArray)]
 pub enum Class {
-    /// A write that only finds out whether the server stores a field. One pod finds out for all.
+    /// A write that only corrects a receipt, or finds out whether the server stores a field. One pod finds out for all.
     FieldProbe,
     /// A request for a huge pod, which is in memory several times over meanwhile.
     Huge,
@@ -23,7 +23,7 @@ pub enum Class {
     /// A read from the host, on a worker that is meant for the virtual cluster.
     HostRead,
     Ordinary,
-    /// A request that is not known to bring any change, such as a pin. These come last, so that they hold up none.
+    /// A request that is not known to bring any change. These come last, so that they hold up none.
     Background,
 }
 

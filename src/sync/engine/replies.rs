@@ -113,7 +113,6 @@ impl Engine {
         if is_known && !cached.unlisted {
             return Absorbed::Known;
         }
-        let pod = self.with_recalled_authors(watch.side(), pod);
         let key =
             self.put(&PodVersion { watch, id: &pod.id, number, pod: Some(&pod), deleted: false }, context);
         self.review(&key, Some((watch.side(), pod)), context);

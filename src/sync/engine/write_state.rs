@@ -6,7 +6,6 @@ use fastrand::Rng;
 
 use crate::sync::{
     ApiError, Failure,
-    plan::Sent,
     rate_limit::{Rate, TokenBucket},
     retry,
 };
@@ -56,7 +55,6 @@ pub struct WriteState {
     pub stranded_since: Option<Instant>,
     /// A write that ends the stranded pod has been sent.
     pub ending: bool,
-    pub sent: Sent,
     /// Failed reads of claims in a row, and when to try again.
     pub claims_retry: Option<(u32, Instant)>,
     /// Timeouts since the last quick write.

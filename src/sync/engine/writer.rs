@@ -18,7 +18,7 @@ use super::{
 };
 use crate::sync::{
     ApiError, Failure,
-    plan::{History, Rules, Sent, Storable, Update},
+    plan::{History, Rules, Storable, Update},
     pod::{Pod, Side},
 };
 
@@ -214,7 +214,6 @@ impl Writer {
             }
             Step::Write(_, planned) => {
                 state.begin(planned.attempt, now);
-                state.sent = Sent::of(&planned.update);
                 state.ending |= work.pair().is_none();
                 self.in_flight.insert(key.clone(), now);
                 actions.extend(write(work, planned).map(Action::Write));
@@ -260,10 +259,7 @@ impl Writer {
         let state = self.states.entry(write.key.clone()).or_default();
         let recovered = state.failure.as_ref().map(|failed| failed.error.clone());
         state.wrote(write.attempt, write.origin.sent, now, &mut self.rng);
-        if write.update.is_pin() {
-            // Admission control may wipe the pinned managedFields record again.
-            state.mark_no_op(Attempt { version: stored.resource_version, ..write.attempt });
-        } else if lost.is_some() {
+        if lost.is_some() {
             for path in write.update.learn_fields(&stored.status, &mut self.storable) {
                 actions.push(Action::Report(PodReport::Unstorable { side: self.side, path }));
             }
@@ -284,7 +280,7 @@ impl Writer {
         let before = std::mem::replace(write.work.target_mut(self.side), stored.clone());
         let leftover = write.work.plan(self.side, rules, &self.storable);
         *write.work.target_mut(self.side) = before;
-        if let Some(leftover) = leftover.filter(|leftover| !leftover.is_pin()) {
+        if let Some(leftover) = leftover {
             let attempt = Attempt { intent: leftover.intent, version: stored.resource_version };
             self.states.entry(write.key.clone()).or_default().mark_no_op(attempt);
             let (side, key, host_pod) = (self.side, write.key.clone(), write.host_pod().cloned());

@@ -127,13 +127,14 @@ fn unmet_gates<'a>(pair: &'a Pair, rules: Option<&'a Rules>) -> impl Iterator<It
             Some(Owner::HostGate | Owner::Refused) => {
                 format!("readiness gate {gate} belongs to a host controller, and is {state}")
             }
-            Some(Owner::Untraced) => {
-                format!("readiness gate {gate} counts as the host's, as its writer's record is lost, and is {state}")
-            }
             _ if !is_true_here => format!("readiness gate {gate} is {state}"),
-            Some(Owner::Undecided) => format!("readiness gate {gate} is held back, as the rules are not known"),
+            Some(Owner::Undecided) => {
+                format!("readiness gate {gate} is held back, as the rules are not known")
+            }
             _ if rules.is_some_and(|rules| rules.upward_only) => {
-                format!("readiness gate {gate} is True on the virtual pod, and upwardOnly keeps it from the host")
+                format!(
+                    "readiness gate {gate} is True on the virtual pod, and upwardOnly keeps it from the host"
+                )
             }
             _ => format!("readiness gate {gate} is True on the virtual pod, but {state} on the host"),
         })

@@ -4,8 +4,8 @@
 //! the host's conditions would cost the host pod those. The virtual pod gets just what stock vcluster would give it,
 //! which also leaves that replica nothing to undo.
 
-use super::{Owner, Pair, Rules, Storable, Update, claims, containers, down, up};
-use crate::sync::pod::Side;
+use super::{Pair, Rules, Storable, Update, claims, containers, down, up};
+use crate::sync::pod::{RECEIPT, Side};
 
 impl Pair {
     /// Takes the place of [`Self::plan`].
@@ -25,14 +25,9 @@ impl Pair {
             return Update::between(&v.status, filtered, storable).filter(|_| self.host_gone);
         }
         // The host pod's conditions, as they are once the tenant's have gone down.
-        // Whatever may be the tenant's must stay on the virtual pod.
-        let no_rules = Rules::default();
-        let mut owners = self.owners(rules.or(Some(&no_rules)));
-        owners
-            .values_mut()
-            .filter(|owner| **owner == Owner::Untraced)
-            .for_each(|owner| *owner = Owner::Tenant);
-        let mut wanted = down::status(self, &owners);
+        let mut wanted = down::status(self, &self.owners(rules.or(Some(&Rules::default()))));
+        wanted.conditions.retain(|condition| condition.type_ != RECEIPT);
+        wanted.conditions.extend(v.status.condition(RECEIPT).cloned());
         if wanted.is_ready() && !filtered.is_ready() {
             up::hold_ready(&mut wanted, &v.status);
         }

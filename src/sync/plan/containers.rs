@@ -1,9 +1,13 @@
-//! Container and volume statuses, less the containers, volumes and devices that the host injected.
+//! Container and volume statuses, less the containers, volumes and devices that the host injected, and less the free
+//! text of the host's drivers.
 
 use std::{borrow::Cow, collections::BTreeMap};
 
 use serde::Deserialize;
-use serde_json::value::{RawValue, to_raw_value};
+use serde_json::{
+    Value,
+    value::{RawValue, to_raw_value},
+};
 
 use super::{Pair, list};
 use crate::sync::pod::{Declared, Digest, Status};
@@ -56,7 +60,25 @@ pub(super) fn translate(pair: &Pair, status: &mut Status) {
     }
     let mut volumes = entries(&pair.host_pod.status, VOLUME_HEALTH);
     volumes.retain(|volume| declared.volumes.contains(&name(volume)));
+    let volumes: Vec<_> =
+        volumes.into_iter().map(|volume| without_messages(volume, "healthConditions")).collect();
     status.set_field(VOLUME_HEALTH, list(&volumes));
+
+    // These are sums over all containers, unless the pod has resources of its own.
+    let has_injected =
+        lists(&pair.host_pod.declared).zip(lists(declared)).any(|(host, own)| host.1.len() > own.1.len());
+    if has_injected && !declared.mutable.has_pod_resources() {
+        status.set_field("resources", None);
+        status.set_field("allocatedResources", None);
+    }
+}
+
+/// `entry`, with no `message` in the items of its member `reports`.
+fn without_messages<'a>(entry: &'a RawValue, reports: &str) -> Cow<'a, RawValue> {
+    let mut value: Value = entry.get().parse().unwrap_or_default();
+    let items = value.get_mut(reports).and_then(Value::as_array_mut).into_iter().flatten();
+    let removed = items.filter_map(|item| item.as_object_mut()?.remove("message")).count();
+    to_raw_value(&value).ok().filter(|_| removed > 0).map_or(Cow::Borrowed(entry), Cow::Owned)
 }
 
 /// Leaves each of the virtual pod's own containers as the host reports it.
@@ -84,14 +106,18 @@ fn asks_for(declared: &Declared, container: &str, device: &str) -> bool {
 /// Keeps the host's JSON text if nothing is left out, since equal text is compared without being parsed.
 fn translate_entry<'a>(pair: &Pair, field: &str, raw: &'a RawValue, entry: &ListEntry) -> Cow<'a, RawValue> {
     let declared = &pair.virtual_pod.declared;
-    let mut mounts = entry.volume_mounts.clone();
-    mounts.retain(|mount| declared.volumes.contains(&name(mount)));
-    let mut devices = entry.allocated_resources_status.clone();
-    devices.retain(|device| asks_for(declared, &entry.name, &name(device)));
+    let mounts = entry.volume_mounts.iter().filter(|mount| declared.volumes.contains(&name(mount)));
+    let mounts: Vec<_> = mounts.map(|mount| Cow::Borrowed(*mount)).collect();
+    let devices = entry
+        .allocated_resources_status
+        .iter()
+        .filter(|device| asks_for(declared, &entry.name, &name(device)));
+    let devices: Vec<_> = devices.map(|device| without_messages(device, "resources")).collect();
     let invalid_values: Vec<_> =
         pair.history.invalid_values().filter(|invalid| invalid.container == entry.name).collect();
+    let whole_devices = devices.iter().filter(|device| matches!(device, Cow::Borrowed(_))).count();
     let untouched =
-        mounts.len() == entry.volume_mounts.len() && devices.len() == entry.allocated_resources_status.len();
+        mounts.len() == entry.volume_mounts.len() && whole_devices == entry.allocated_resources_status.len();
     if untouched && invalid_values.is_empty() {
         return Cow::Borrowed(raw);
     }

@@ -1,9 +1,9 @@
-//! What the host pod should have: the tenant's conditions, within limits.
+//! What the host pod should have: the tenant's conditions, within limits, and a receipt for them.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Owner, Pair, Rules, Storable, Update, apply, distinct, ownership::Owners};
-use crate::sync::pod::{Author, Condition, Pod, Side, Status};
+use super::{Owner, Pair, Rules, Storable, Subject, Update, distinct, ownership::Owners};
+use crate::sync::pod::{Author, Condition, Pod, RECEIPT, Receipt, Side, Status};
 
 /// With [`MAX_TEXT_BYTES`], keeps a tenant from filling the host pod until the kubelet cannot write.
 pub const MAX_CONDITIONS: usize = 64;
@@ -16,25 +16,29 @@ pub struct Withheld {
     pub text_cut: bool,
 }
 
-pub(super) fn update(pair: &Pair, rules: Option<&Rules>, storable: &Storable) -> Option<Update> {
-    let (host, owners) = (&pair.host_pod, pair.owners(rules));
-    match Update::between(&host.status, status(pair, &owners), storable) {
-        Some(update) => Some(Update { applied: apply::conditions(host, &update.wanted, &owners), ..update }),
-        None if host.status.is_finished() => None,
-        None => Some(Update::pin(&host.status, apply::conditions(host, &host.status, &owners)?)),
-    }
+pub(super) fn update(pair: &Pair, rules: &Rules, storable: &Storable) -> Option<Update> {
+    let (host, owners) = (&pair.host_pod, pair.owners(Some(rules)));
+    let mut update = Update::between(&host.status, status(pair, &owners), storable)?;
+    update.subjects.retain(|subject| !matches!(subject, Subject::Condition(type_) if type_ == RECEIPT));
+    // A receipt must not go on naming what the host has taken over, since the host may write that very value one day.
+    let names_too_much = !Receipt::in_status(&host.status).is_part_of(&Receipt::in_status(&update.wanted));
+    // A push that has no receipt gets one with the next change, so that an upgrade does not write every pod. That can
+    // wait only while the pod's records show who pushed.
+    let is_at_risk = host.authors.are_crowded && !host.status.is_finished();
+    (!update.subjects.is_empty() || !update.unconfirmed.is_empty() || names_too_much || is_at_risk)
+        .then_some(update)
 }
 
 pub(super) fn status(pair: &Pair, owners: &Owners) -> Status {
     let host = &pair.host_pod;
-    let copies = tenant_conditions(pair, owners).into_iter().take(MAX_CONDITIONS).map(cut).collect();
+    let mut copies: Vec<_> =
+        tenant_conditions(pair, owners).into_iter().take(MAX_CONDITIONS).map(cut).collect();
+    copies.extend(Receipt::of(&host.id.uid, &copies).condition());
     let conditions = merge_conditions(host, copies, |type_| match owners.get(type_) {
         Some(Owner::Withdrawn | Owner::Revoked) => true,
         // A tenant's condition that is not among the copies is over the limit.
-        Some(Owner::Tenant) => {
-            host.authors.syncer_created(type_) || host.authors.of(type_, Side::Host) == Author::Syncer
-        }
-        _ => false,
+        Some(Owner::Tenant) => host.authors.of(type_, Side::Host) == Author::Syncer,
+        _ => type_ == RECEIPT,
     });
     Status { conditions, fields: host.status.fields.clone() }
 }
@@ -78,7 +82,7 @@ fn tenant_conditions<'a>(pair: &'a Pair, owners: &Owners) -> Vec<&'a Condition> 
 fn cut_at(text: &str) -> Option<usize> {
     let mut bytes = 0;
     let mut over = |c: char| {
-        let is_escaped = (c < ' ' && !"\n\r\t".contains(c)) || apply::needs_yaml_escape(c);
+        let is_escaped = c < ' ' && !"\n\r\t".contains(c);
         bytes += if is_escaped { 6 } else { c.len_utf8() };
         bytes > MAX_TEXT_BYTES
     };

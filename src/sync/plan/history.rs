@@ -1,7 +1,7 @@
 //! What the two pods' current versions do not show. A restart loses the history, and each use is safe without it.
 
-use super::{MAX_CONDITIONS, Pair, Refusal, Rules, containers::InvalidValue, generation::Edits, ownership};
-use crate::sync::pod::{Author, Digest, Pod, Side, Status};
+use super::{MAX_CONDITIONS, Pair, Refusal, Rules, containers::InvalidValue, generation::Edits};
+use crate::sync::pod::{Digest, Pod, Status};
 
 #[derive(Clone, Debug, Default)]
 pub struct History {
@@ -22,16 +22,8 @@ pub struct History {
 struct RareHistory {
     /// Each value with the virtual pod's generation, since an edit of the spec can make the value valid.
     invalid_values: Vec<(InvalidValue, i64)>,
-    /// Values on the virtual pod that were seen to be copies of the host's, where `managedFields` leave that open.
-    copies: Vec<(String, Digest)>,
     /// The types whose refusal has been reported to the tenant and in the log.
     reported: Vec<Digest>,
-}
-
-/// A digest of the fields that a copy shares with the host's condition.
-fn value_digest(pod: &Pod, type_: &str) -> Option<Digest> {
-    let condition = pod.status.condition(type_)?;
-    Some(Digest::of((&condition.status, &condition.reason, &condition.last_transition_time)))
 }
 
 impl History {
@@ -75,31 +67,6 @@ impl History {
             }
             _ => {}
         }
-        if let Some(rare) = &mut self.rare {
-            rare.copies.retain(|(type_, copy)| value_digest(v, type_) == Some(*copy));
-        }
-        let types = h.status.conditions.iter().map(|condition| &condition.type_);
-        for type_ in types.filter(|type_| ownership::is_custom(type_)) {
-            let has_same_value = || value_digest(v, type_) == value_digest(h, type_);
-            let by_vcluster = v.authors.vcluster_is_the_syncer_of(type_);
-            let is_untraced = v.authors.of(type_, Side::Virtual) == Author::Unknown;
-            let is_copy = match h.authors.of(type_, Side::Host) {
-                Author::Syncer => false,
-                Author::Other => by_vcluster || (is_untraced && has_same_value()),
-                Author::Unknown => by_vcluster,
-            };
-            if is_copy
-                && !self.is_known_copy(v, type_)
-                && let Some(copy) = value_digest(v, type_)
-            {
-                self.rare.get_or_insert_default().copies.push((type_.clone(), copy));
-            }
-        }
-    }
-
-    pub(super) fn is_known_copy(&self, v: &Pod, type_: &str) -> bool {
-        let mut copies = self.rare.iter().flat_map(|rare| &rare.copies);
-        copies.any(|(known, copy)| known == type_ && value_digest(v, type_) == Some(*copy))
     }
 
     /// A tenant can make up any number of types, so at most [`MAX_CONDITIONS`] are reported for one pod.

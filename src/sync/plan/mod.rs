@@ -4,7 +4,6 @@
 //! Pair ─▶ ownership ─▶ up / down ─▶ wanted Status ─▶ Update (what differs) ─▶ patch
 //! ```
 
-mod apply;
 mod beside_stock;
 mod claims;
 mod containers;
@@ -13,6 +12,7 @@ mod generation;
 mod history;
 #[cfg(test)]
 mod in_step_tests;
+mod kubelet_text;
 mod metadata_copy;
 mod ownership;
 #[cfg(test)]
@@ -20,7 +20,6 @@ mod ownership_tests;
 #[cfg(test)]
 mod properties;
 mod ready_message;
-mod recall;
 mod refusals;
 mod rules;
 mod storable;
@@ -37,11 +36,11 @@ use serde::Serialize;
 pub use down::{MAX_CONDITIONS, MAX_TEXT_BYTES, Withheld};
 pub use history::History;
 pub use metadata_copy::{MetadataCopy, USUAL_COPY};
-pub use ownership::Owner;
-pub use recall::{Sent, recall_authors};
+pub use ownership::{Owner, is_custom};
 pub use refusals::Refusal;
 pub use rules::{Pattern, Rule, Rules};
 pub use storable::Storable;
+pub use up::KUBELETS_MOMENT;
 pub use update::{Patch, Subject, Update};
 
 use crate::sync::pod::{Condition, Json, Pod, Side, Status};
@@ -81,8 +80,8 @@ impl Pair {
     pub fn plan(&self, target: Side, rules: Option<&Rules>, storable: &Storable) -> Option<Update> {
         match target {
             Side::Virtual => Update::between(&self.virtual_pod.status, self.wanted_up(rules)?, storable),
-            Side::Host if self.host_gone || rules.is_some_and(|rules| rules.upward_only) => None,
-            Side::Host => down::update(self, rules, storable),
+            Side::Host if self.host_gone => None,
+            Side::Host => down::update(self, rules.filter(|rules| !rules.upward_only)?, storable),
         }
     }
 
@@ -110,7 +109,7 @@ impl Pair {
     }
 
     /// vcluster may have made another host pod in place of one that has gone, and the virtual pod follows that one.
-    fn is_outdated_run(&self) -> bool {
+    pub fn is_outdated_run(&self) -> bool {
         let (v, h) = (&self.virtual_pod, &self.host_pod);
         let may_get_another = !v.has_started() && !v.is_terminating() && !h.status.is_finished();
         self.host_gone && self.beside_vcluster && (may_get_another || up::is_another_run(self))
@@ -125,7 +124,8 @@ impl Pair {
     /// The virtual pod has yet to get its start time or its end. vcluster acts on both, so the plugin writes them.
     pub fn needs_first_or_final_status(&self) -> bool {
         let (v, h) = (&self.virtual_pod, &self.host_pod);
-        !v.status.is_finished() && (!v.has_started() || h.status.is_finished())
+        let awaits_start = !v.has_started() && !v.is_terminating();
+        !v.status.is_finished() && (awaits_start || h.status.is_finished())
     }
 }
 

@@ -6,7 +6,7 @@ use serde::Serialize;
 use strum::IntoStaticStr;
 
 use super::{Pair, Rule, Rules};
-use crate::sync::pod::{Author, Pod, Side};
+use crate::sync::pod::{Author, Pod, RECEIPT, Side};
 
 const BUILT_IN: [&str; 9] = [
     "Ready",
@@ -21,11 +21,11 @@ const BUILT_IN: [&str; 9] = [
 ];
 const DISRUPTION: &str = "DisruptionTarget";
 
-pub(super) fn is_built_in(type_: &str) -> bool {
+fn is_built_in(type_: &str) -> bool {
     BUILT_IN.contains(&type_)
 }
 
-pub(super) fn is_custom(type_: &str) -> bool {
+pub fn is_custom(type_: &str) -> bool {
     type_ != DISRUPTION && !is_built_in(type_)
 }
 
@@ -44,7 +44,6 @@ pub enum Owner {
     Reserved,
     Tenant,
     Withdrawn,
-    Untraced,
     HostGate,
     Refused,
     HostOnly,
@@ -95,11 +94,12 @@ impl Pair {
         if owner == Owner::HostOnly && is_unset { Owner::Tenant } else { owner }
     }
 
-    /// The owner of every condition type on either pod, and of every readiness gate.
+    /// The owner of every condition type on either pod, and of every readiness gate. The receipt has none.
     pub fn owners(&self, rules: Option<&Rules>) -> Owners<'_> {
         let [v, h] = Side::BOTH.map(|side| PodTypes::of(self, side));
         let mut owners = Owners::new();
-        for type_ in [&v.conditions, &h.conditions, &v.gates, &h.gates].into_iter().flatten() {
+        let types = [&v.conditions, &h.conditions, &v.gates, &h.gates].into_iter().flatten();
+        for type_ in types.filter(|type_| **type_ != RECEIPT) {
             owners.entry(type_).or_insert_with(|| {
                 if *type_ == DISRUPTION {
                     Owner::Disruption
@@ -115,25 +115,17 @@ impl Pair {
         owners
     }
 
-    /// Only the rule and the host pod's records decide whether the host pod may change. The virtual pod's records,
+    /// Only the rule and the host pod decide whether the host pod may change. The virtual pod's records,
     /// which a tenant can forge, decide no more than what becomes of the virtual pod's own condition.
     fn custom_owner(&self, type_: &str, rule: Option<Rule>, v: TypeOnPod, h: TypeOnPod) -> Owner {
         let host_authors = &self.host_pod.authors;
         let is_reserved = rule == Some(Rule::Reserved) || (h.is_gate && !v.is_gate);
-        let is_known_copy = || self.history.is_known_copy(&self.virtual_pod, type_);
-        let is_copy = match (v.author, h.author) {
-            (Some(Author::Syncer), Some(_)) => true,
-            // The answer must not depend on the host pod having the condition, or a tenant could probe for it.
-            (Some(Author::Syncer), None) if is_reserved => true,
-            (Some(Author::Syncer), None) => {
-                !self.may_be_from_an_inner_vcluster(type_, v.is_gate) || is_known_copy()
-            }
-            (Some(Author::Unknown), None) => v.is_gate && !is_reserved && is_known_copy(),
-            _ => false,
-        };
+        let is_copy = v.author == Some(Author::Syncer)
+            // For a reserved type the answer must not depend on the host pod, or a tenant could probe for the condition.
+            && (is_reserved || h.author.is_some() || !self.may_be_from_an_inner_vcluster(type_, v.is_gate));
 
         // Where the host is a vcluster too, its syncer brings the real host's conditions under the same managers.
-        let may_be_from_outer_host = host_authors.syncer_set_phase && host_authors.applied(type_).is_empty();
+        let may_be_from_outer_host = host_authors.syncer_set_phase && !host_authors.proves_a_push(type_);
 
         if is_reserved || rule == Some(Rule::Host) {
             let holds_tenants_value = h.author.is_some()
@@ -150,25 +142,17 @@ impl Pair {
             };
         }
 
-        let tenant_wins = rule == Some(Rule::Tenant);
-        let is_pushed = h.author == Some(Author::Syncer)
-            || (tenant_wins && h.author.is_some() && host_authors.syncer_created(type_));
         let is_set_by_tenant = v.author.is_some() && !is_copy;
-        if is_pushed && (is_set_by_tenant || !may_be_from_outer_host) {
+        if h.author == Some(Author::Syncer) && (is_set_by_tenant || !may_be_from_outer_host) {
             if v.author.is_some() { Owner::Tenant } else { Owner::Withdrawn }
-        } else if is_set_by_tenant {
-            match h.author {
-                None => Owner::Tenant,
-                Some(_) if tenant_wins => Owner::Tenant,
-                // The host pod's value may be our own push, so the tenant's value must not be overwritten either.
-                Some(Author::Unknown) => Owner::Untraced,
-                Some(_) if v.is_gate => Owner::HostGate,
-                Some(_) => Owner::Refused,
-            }
+        } else if is_set_by_tenant && (h.author.is_none() || rule == Some(Rule::Tenant)) {
+            Owner::Tenant
         } else if v.is_gate && (is_copy || h.author.is_some()) {
             Owner::HostGate
         } else if is_copy {
             Owner::Leaked
+        } else if is_set_by_tenant {
+            Owner::Refused
         } else {
             Owner::HostOnly
         }

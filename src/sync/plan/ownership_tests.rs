@@ -1,30 +1,36 @@
-//! Who owns a condition, and how the host pod's records come to say so.
+//! Who owns a condition, and how the receipt comes to say so.
 
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::{
     tests::{pair, rules, wanted},
     *,
 };
 use crate::{
-    sync::{
-        Verb,
-        pod::{Author, FIELD_MANAGER as US},
-    },
+    sync::pod::{COPIED_FROM_HOST, FIELD_MANAGER as US, RECEIPT, Receipt},
     testing::fixture::Fixture,
 };
 
 const MERGED: &str = "ancient-changes";
 
-/// `history` is the creator and then the editor of the status, if any. `applied` stands for our apply, and `-` for no record.
+/// `history` has the creator and then the editor of the status, if any. `applied` stands for an apply of format 3, and
+/// `-` for no record. `receipt` adds one that matches, `old-receipt` one that differs, and `mark` marks a copy.
 fn with(pod: Fixture, type_: &str, value: &str, history: &str) -> Fixture {
-    let mut managers = history.split_whitespace().map(|manager| if manager == "us" { US } else { manager });
+    let (marks, managers): (Vec<_>, Vec<_>) =
+        history.split_whitespace().partition(|word| ["receipt", "old-receipt", "mark"].contains(word));
+    let mut managers = managers.into_iter().map(|manager| if manager == "us" { US } else { manager });
     let Some(creator) = managers.next() else { return pod };
-    let pod = pod.raw_condition(json!({"type": type_, "status": value}));
+    let condition = json!({"type": type_, "status": value, "lastProbeTime": marks.contains(&"mark").then_some(COPIED_FROM_HOST)});
+    let pod = match marks.first() {
+        Some(&"receipt") => pod.receipt_for(condition.clone()),
+        Some(&"old-receipt") => pod.receipt_for(json!({"type": type_, "status": "old"})),
+        _ => pod,
+    };
+    let pod = pod.raw_condition(condition);
     match (creator, managers.next()) {
         ("-", _) => pod,
-        ("applied", None) => pod.applied(type_, &["status"]),
-        ("applied", Some(editor)) => pod.applied(type_, &[]).edited_by(type_, editor),
+        ("applied", None) => pod.applied(US, &[type_]),
+        ("applied", Some(editor)) => pod.applied(US, &[type_]).edited_by(type_, editor),
         (_, editor) => pod.created_by(type_, creator).edited_by(type_, editor.unwrap_or(creator)),
     }
 }
@@ -69,10 +75,23 @@ fn each_row_decides_what_both_pods_end_with() {
         ("a", "", "us", Owner::Withdrawn, "", "", false),
         ("a", "", "vcluster", Owner::Withdrawn, "", "", false),
         ("gate", "", "applied", Owner::Withdrawn, "", "", false),
-        ("tenant/a", "", "us lb", Owner::Withdrawn, "", "", false),
-        ("a", "tenant", MERGED, Owner::Untraced, "v", "h", true),
-        ("gate", "tenant", "-", Owner::Untraced, "v", "h", true),
-        ("gate", "tenant", "applied ancient-changes", Owner::Untraced, "v", "h", true),
+        ("gate", "tenant", "receipt us tool", Owner::Tenant, "v", "v", false),
+        ("gate", "tenant", "receipt tool", Owner::Tenant, "v", "v", false),
+        ("gate", "-", "receipt -", Owner::Tenant, "v", "v", false),
+        ("gate", "tenant", "old-receipt us", Owner::Tenant, "v", "v", false),
+        ("gate", "receipt us", "", Owner::Tenant, "v", "v", false),
+        ("gate", "mark us tenant", "", Owner::Tenant, "v", "v", false),
+        ("a", "", "receipt ancient-changes", Owner::Withdrawn, "", "", false),
+        ("tenant/a", "", "receipt lb us", Owner::Withdrawn, "", "", false),
+        ("reserved/a", "tenant", "receipt -", Owner::Revoked, "v", "", false),
+        ("gate", "tenant", "old-receipt us lb", Owner::HostGate, "h", "h", true),
+        ("gate", "tenant", "old-receipt -", Owner::HostGate, "h", "h", true),
+        ("gate", "tenant", "old-receipt mark us", Owner::HostGate, "h", "h", true),
+        ("gate", "tenant", "-", Owner::HostGate, "h", "h", true),
+        ("gate", "receipt tenant", "lb", Owner::HostGate, "h", "h", true),
+        ("gate", "mark -", "", Owner::HostGate, "", "", false),
+        ("gate", "mark ancient-changes", "", Owner::HostGate, "", "", false),
+        ("a", "tenant", MERGED, Owner::Refused, "v", "h", true),
         ("gate", "", "lb", Owner::HostGate, "h", "h", false),
         ("gate", "us", "lb", Owner::HostGate, "h", "h", false),
         ("gate", "us", MERGED, Owner::HostGate, "h", "h", false),
@@ -99,32 +118,16 @@ fn each_row_decides_what_both_pods_end_with() {
 }
 
 #[test]
-fn a_copy_that_was_seen_beside_the_hosts_own_does_not_go_down_once_the_host_has_removed_that() {
-    for case @ (history, on_host, expected) in [
-        ("vcluster", "True", Owner::HostGate),
-        (MERGED, "True", Owner::HostGate),
-        ("-", "True", Owner::HostGate),
-        (MERGED, "False", Owner::Tenant),
-        ("tenant", "True", Owner::Tenant),
-    ] {
-        let v = |value| with(Fixture::new().gate("gate"), "gate", value, history);
-        let mut removed = pair(&v("True"), &Fixture::new());
-        assert_eq!(removed.owners(Some(&rules()))["gate"], Owner::Tenant, "{case:?}");
-        removed.history.pair_changed(&pair(&v("True"), &with(Fixture::new(), "gate", on_host, "lb")));
-        assert_eq!(removed.owners(Some(&rules()))["gate"], expected, "{case:?}");
-        removed.virtual_pod = v("Changed").pod();
-        assert_eq!(removed.owners(Some(&rules()))["gate"], Owner::Tenant, "{case:?}");
-    }
-}
-
-#[test]
 fn what_an_outer_syncer_copied_is_not_taken_for_a_tenants() {
     let synced = || Fixture::new().phase("Running", "vcluster");
     let outer = pair(&with(synced(), "a", "True", "vcluster"), &Fixture::new());
     assert_eq!(outer.owners(Some(&rules()))["a"], Owner::Leaked);
-    for (history, expected) in
-        [("vcluster", Owner::HostShared), ("us", Owner::HostShared), ("applied", Owner::Revoked)]
-    {
+    for (history, expected) in [
+        ("vcluster", Owner::HostShared),
+        ("us", Owner::HostShared),
+        ("applied", Owner::Revoked),
+        ("receipt us", Owner::Revoked),
+    ] {
         let inner = pair(&Fixture::new(), &with(synced(), "shared/a", "True", history));
         assert_eq!(inner.owners(Some(&rules()))["shared/a"], expected, "{history}");
     }
@@ -132,6 +135,7 @@ fn what_an_outer_syncer_copied_is_not_taken_for_a_tenants() {
         ("", "vcluster", Owner::HostGate),
         ("us", "us", Owner::HostGate),
         ("", "applied", Owner::Withdrawn),
+        ("", "receipt us", Owner::Withdrawn),
         ("tenant", "us", Owner::Tenant),
     ] {
         let inner = pair(
@@ -139,72 +143,93 @@ fn what_an_outer_syncer_copied_is_not_taken_for_a_tenants() {
             &with(synced(), "gate", "True", on_h),
         );
         assert_eq!(inner.owners(Some(&rules()))["gate"], expected, "{case:?}");
-        let update = inner.plan(Side::Host, Some(&rules()), &Storable::default());
-        assert_eq!(update.is_some_and(|update| update.is_pin()), expected == Owner::Tenant, "{case:?}");
     }
 }
 
 #[test]
-fn an_author_is_recalled_only_for_a_value_that_is_unchanged_or_ours() {
-    let sent = pair(&with(Fixture::new(), "a", "sent", "tenant"), &Fixture::new());
-    let sent = Sent::of(&sent.plan(Side::Host, Some(&rules()), &Storable::default()).unwrap());
-    for case @ (side, before, value, expected) in [
-        (Side::Host, "us", "old", Author::Syncer),
-        (Side::Host, "lb", "old", Author::Other),
-        (Side::Host, "us", "new", Author::Unknown),
-        (Side::Host, "us", "sent", Author::Syncer),
-        (Side::Host, "", "sent", Author::Syncer),
-        (Side::Host, "lb", "sent", Author::Unknown),
-        (Side::Host, MERGED, "sent", Author::Unknown),
-        (Side::Virtual, "us", "old", Author::Syncer),
-        (Side::Virtual, "us", "new", Author::Unknown),
-        (Side::Virtual, "tenant", "sent", Author::Syncer),
-    ] {
-        for records in [MERGED, "-"] {
-            let mut pod = with(Fixture::new(), "a", value, records).pod();
-            recall_authors(&mut pod, side, Some(&sent), || {
-                Some(with(Fixture::new(), "a", "old", before).pod())
-            });
-            assert_eq!(pod.authors.of("a", side), expected, "{case:?}");
-        }
+fn an_apply_takes_a_pushed_condition_over_unless_it_states_the_receipt_too() {
+    for (types, expected) in [(&["gate"][..], Owner::HostGate), (&["gate", RECEIPT], Owner::Tenant)] {
+        let h = with(Fixture::new(), "gate", "True", "receipt us").applied("lb", types);
+        let pair = pair(&with(Fixture::new().gate("gate"), "gate", "True", "tenant"), &h);
+        assert_eq!(pair.owners(Some(&rules()))["gate"], expected, "{types:?}");
     }
 }
 
 #[test]
-fn a_condition_is_created_by_an_apply_and_patched_until_its_record_is_at_risk() {
-    let crowd = |pod: Fixture| (0..8).fold(pod, |pod, number| pod.spec_written_by(&format!("tool{number}")));
-    for case @ (type_, on_v, on_h, is_crowded, expected) in [
-        ("a", "new", "", false, Some(Verb::Apply)),
-        ("a", "new", "applied", false, Some(Verb::JsonPatch)),
-        ("a", "new", "applied", true, Some(Verb::Apply)),
-        ("a", "old", "us", false, None),
-        ("a", "old", "us", true, Some(Verb::Apply)),
-        ("a", "old", "vcluster", true, Some(Verb::Apply)),
-        ("a", "old", "applied us", true, Some(Verb::Apply)),
-        ("a", "old", "applied", true, None),
-        ("a", "old", MERGED, true, None),
-        ("a", "", "applied", true, Some(Verb::JsonPatch)),
-        ("tenant/a", "new", "lb", true, Some(Verb::JsonPatch)),
-        ("tenant/a", "old", "lb us", true, None),
+fn a_receipt_that_a_tenant_may_have_sent_down_or_that_is_another_pods_counts_for_nothing() {
+    let h = || with(Fixture::new(), "a", "False", "receipt lb");
+    for (index, (h, expected)) in [
+        (h(), Owner::Tenant),
+        (h().applied(US, &[RECEIPT]), Owner::Refused),
+        (h().condition_owned_by("vcluster", RECEIPT, json!({"f:message": {}})), Owner::Refused),
+        (h().metadata("uid", json!("another")), Owner::Refused),
+    ]
+    .into_iter()
+    .enumerate()
+    {
+        let pair = pair(&with(Fixture::new(), "a", "True", "tenant"), &h);
+        assert_eq!(pair.owners(Some(&rules()))["a"], expected, "case {index}");
+    }
+}
+
+#[test]
+fn the_receipt_comes_with_a_change_unless_it_names_too_much_or_records_are_about_to_merge() {
+    // V's value, H's history, what the write is said to change, and whether H ends with a receipt.
+    for case @ (on_v, on_h, described, has_receipt) in [
+        ("new", "", Some("conditions[a]"), true),
+        ("new", "vcluster", Some("conditions[a]"), true),
+        ("old", "vcluster", None, false),
+        ("old", "applied us", None, false),
+        ("old", "receipt tool", None, true),
+        ("", "receipt us", Some("conditions[a]"), false),
     ] {
-        let v = with(Fixture::new(), type_, on_v, if on_v.is_empty() { "" } else { "tenant" });
-        let h = with(Fixture::new(), type_, "old", on_h);
-        let pair = pair(&v, &if is_crowded { crowd(h) } else { h });
+        let v = with(Fixture::new(), "a", on_v, if on_v.is_empty() { "" } else { "tenant" });
+        let pair = pair(&v, &with(Fixture::new(), "a", "old", on_h));
         let update = pair.plan(Side::Host, Some(&rules()), &Storable::default());
-        assert_eq!(update.as_ref().map(|update| update.patch(&pair.host_pod).verb), expected, "{case:?}");
-        assert!(update.is_none_or(|update| update.is_pin() == (on_v == "old")), "{case:?}");
+        assert_eq!(update.map(|update| update.describe()).as_deref(), described, "{case:?}");
+        assert_eq!(wanted(&pair, Side::Host).condition(RECEIPT).is_some(), has_receipt, "{case:?}");
     }
+    let crowded =
+        (0..8).fold(with(Fixture::new(), "a", "old", "us"), |h, n| h.spec_written_by(&format!("tool{n}")));
+    let at_risk = pair(&with(Fixture::new(), "a", "old", "tenant"), &crowded);
+    assert!(wanted(&at_risk, Side::Host).condition(RECEIPT).is_some());
+    let taken = pair(
+        &with(Fixture::new(), "a", "old", "tenant"),
+        &with(Fixture::new(), "a", "new", "old-receipt us lb"),
+    );
+    assert_eq!(wanted(&taken, Side::Host).conditions.len(), 1);
+    assert!(taken.plan(Side::Host, None, &Storable::default()).is_none(), "the rules are not known");
 }
 
 #[test]
-fn an_apply_states_no_more_of_the_hosts_condition_than_our_record_holds() {
-    let taken = json!({"type": "taken", "status": "False", "reason": "Mine", "message": "the host's"});
-    let h = Fixture::new().raw_condition(taken).applied("taken", &["reason"]).edited_by("taken", "lb");
-    let pair = pair(&with(Fixture::new(), "a", "\u{85}", "tenant"), &with(h, "own", "True", "lb"));
-    let body =
-        pair.plan(Side::Host, Some(&rules()), &Storable::default()).unwrap().patch(&pair.host_pod).body;
-    let expected = json!([{"type": "taken", "reason": "Mine"}, {"type": "a", "status": "\u{85}",
-        "lastProbeTime": null, "lastTransitionTime": null}]);
-    assert_eq!(serde_json::from_str::<Value>(&body).unwrap()["status"]["conditions"], expected);
-    assert!(body.is_ascii(), "{body}");
+fn the_receipt_has_a_fixed_form() {
+    let condition = json!({"type": "a.io/gate", "status": "True", "reason": "Warm", "message": "é",
+        "lastProbeTime": null, "lastTransitionTime": "2030-01-01T00:00:00Z", "observedGeneration": 2});
+    let pushed = Fixture::new().raw_condition(condition).pod().status.conditions;
+    assert_eq!(
+        json!(Receipt::of("u1", &pushed).condition().unwrap().wire()),
+        json!({"type": "pod-status-syncer.dev/pushed", "status": "True", "message": r#"{"a.io/gate":"3Df4wd4xLftJPJOh"}"#,
+            "lastProbeTime": null, "lastTransitionTime": null})
+    );
+}
+
+#[test]
+fn ready_waits_for_the_kubelet_only_where_the_tenants_gates_are_all_that_it_lacks() {
+    // The histories of V's `Ready` and gate, that of H's gate, which is False, and the reason of H's `Ready`.
+    for case @ (ready, on_v, on_h, reason, expected) in [
+        ("tenant", "tenant", "", "ReadinessGatesNotReady", true),
+        ("us tenant", "tenant", "receipt us", "ReadinessGatesNotReady", true),
+        ("tenant", "tenant", "", "ContainersNotReady", false),
+        ("us", "tenant", "", "ReadinessGatesNotReady", false),
+        ("tenant", "", "", "ReadinessGatesNotReady", false),
+        ("tenant", "tenant", "lb", "ReadinessGatesNotReady", false),
+        ("tenant", "mark us", "", "ReadinessGatesNotReady", false),
+    ] {
+        let started = Fixture::new().gate("gate").field("startTime", json!("2030-01-01T00:00:00Z"));
+        let v = with(with(started.clone(), "Ready", "True", ready), "gate", "True", on_v);
+        let h = with(started, "gate", "False", on_h)
+            .raw_condition(json!({"type": "Ready", "status": "False", "reason": reason}));
+        assert_eq!(pair(&v, &h).awaits_kubelet(), expected, "{case:?}");
+        assert!(!pair(&v, &h.gate("injected")).awaits_kubelet(), "{case:?}");
+    }
 }

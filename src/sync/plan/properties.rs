@@ -7,7 +7,10 @@ use super::{
     tests::{pair, rules},
     *,
 };
-use crate::{sync::pod::FIELD_MANAGER, testing::fixture::Fixture};
+use crate::{
+    sync::pod::{FIELD_MANAGER, RECEIPT},
+    testing::fixture::Fixture,
+};
 
 const FROM_HOST: [&str; 4] = ["Ready", "PodScheduled", "DisruptionTarget", "shared/a"];
 const CUSTOM: [&str; 4] = ["reserved/a", "a", "b", "c"];
@@ -54,7 +57,7 @@ fn written(pod: &Fixture, wanted: Status) -> Pod {
     let before = pod.pod().status;
     let added = wanted.conditions.iter().filter(|c| before.condition(&c.type_).is_none());
     let pod = added.fold(pod.clone(), |pod, condition| pod.created_by(&condition.type_, FIELD_MANAGER));
-    Pod { status: wanted, ..pod.pod() }
+    Pod { authors: pod.clone().with_conditions(&wanted).pod().authors, status: wanted, ..pod.pod() }
 }
 
 fn plan(pair: &Pair, side: Side) -> Option<Update> {
@@ -81,9 +84,7 @@ fn for_random_pairs(check: impl Fn(u64, &Pair, &Pair)) {
 fn one_write_to_each_side_converges() {
     for_random_pairs(|seed, _, after| {
         for side in Side::BOTH {
-            // `written` leaves no record of an apply, so a pin may still be due.
-            let change = plan(after, side).filter(|update| !update.is_pin());
-            assert_eq!(change.map(|update| update.describe()), None, "seed {seed}, {side}");
+            assert_eq!(plan(after, side).map(|update| update.describe()), None, "seed {seed}, {side}");
         }
     });
 }
@@ -98,7 +99,12 @@ fn planning_is_idempotent() {
                 status
             });
         assert_eq!(wanted, current, "seed {seed}");
-        assert_eq!(down::status(after, &after.owners(Some(&rules()))), after.host_pod.status, "seed {seed}");
+        // A push from before receipts gets one only with the next change.
+        let mut wanted = down::status(after, &after.owners(Some(&rules())));
+        wanted
+            .conditions
+            .retain(|c| c.type_ != RECEIPT || after.host_pod.status.condition(RECEIPT).is_some());
+        assert_eq!(wanted, after.host_pod.status, "seed {seed}");
     });
 }
 
@@ -154,7 +160,8 @@ fn no_write_loses_what_another_writer_created() {
             for type_ in CUSTOM.into_iter().filter(|type_| !old.authors.syncer_created(type_)) {
                 let shows_the_hosts = side == Side::Virtual
                     && old.has_gate(type_)
-                    && before.host_pod.authors.someone_else_wrote(type_);
+                    && before.host_pod.status.condition(type_).is_some()
+                    && !before.host_pod.authors.syncer_created(type_);
                 if old.status.condition(type_).is_some() && !shows_the_hosts {
                     assert_eq!(
                         old.status.condition(type_),
@@ -192,7 +199,7 @@ fn no_virtual_pod_changes_what_a_host_controller_has_written() {
         for type_ in &edited {
             h = h.edited_by(type_, "controller");
             v = if rng.bool() {
-                v.applied(type_, &["status"])
+                v.applied(FIELD_MANAGER, &[type_])
             } else {
                 v.edited_by(type_, rng.choice(MANAGERS).unwrap())
             };

@@ -25,7 +25,7 @@ impl Pair {
             let differs = on_host.get(type_) != Some(&(&condition.status, &condition.reason));
             let is_refused = match owner {
                 // Refused even if both values are equal, or a tenant could find out the host's value by guessing.
-                Owner::Reserved | Owner::Refused | Owner::Untraced => true,
+                Owner::Reserved | Owner::Refused => true,
                 // The virtual pod's value may be a syncer's copy that is about to be brought up to date.
                 Owner::HostShared | Owner::HostGate => {
                     differs && v.authors.of(type_, Side::Virtual) == Author::Other
@@ -38,15 +38,5 @@ impl Pair {
             }
         }
         refusals
-    }
-
-    /// Custom conditions that count as the host's only because the host pod's records do not say who wrote them.
-    pub fn untraced_on_host(&self, rules: Option<&Rules>) -> impl Iterator<Item = &str> {
-        let h = &self.host_pod;
-        distinct(&h.status).map(|condition| condition.type_.as_str()).filter(move |type_| {
-            super::ownership::is_custom(type_)
-                && h.authors.of(type_, Side::Host) == Author::Unknown
-                && rules.is_none_or(|rules| rules.rule_for(type_).is_none())
-        })
     }
 }

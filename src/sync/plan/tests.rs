@@ -34,7 +34,7 @@ fn gates_go_first_and_text_is_cut_on_a_character() {
     let v = v.raw_condition(json!({"type": "gate", "status": "True", "message": "€".repeat(2000)}));
     let pair = pair(&v, &Fixture::new().gate("gate").condition("c69", "True", US));
     let host = wanted(&pair, Side::Host);
-    assert_eq!(host.conditions.len(), MAX_CONDITIONS);
+    assert_eq!(host.conditions.len(), MAX_CONDITIONS + 1, "with the receipt");
     assert_eq!(host.condition("gate").unwrap().message.len(), 4095);
     assert_eq!(host.condition("c69"), None);
     assert_eq!(pair.withheld(Some(&rules())), Withheld { over_limit: 7, text_cut: true });
@@ -47,7 +47,7 @@ fn the_largest_patch_fits_a_request() {
         let pair =
             pair(&(0..70).map(condition).fold(Fixture::new(), Fixture::raw_condition), &Fixture::new());
         let update = pair.plan(Side::Host, Some(&rules()), &Storable::default()).unwrap();
-        assert!(update.patch(&pair.host_pod).body.len() < 2 << 20);
+        assert!(update.patch(&pair.host_pod).0.len() < 2 << 20);
     }
 }
 
@@ -91,6 +91,26 @@ fn field_rules() {
                 {"resourceClaimName": "unread"}]),
             json!([{"resourceClaimName": "mine", "containers": ["app"], "future": 1}]),
         ),
+        (
+            "volumeHealth",
+            Value::Null,
+            json!([{"name": "mine", "healthConditions": [{"status": "Degraded", "reason": "R", "message": "array 7"}]}]),
+            json!([{"name": "mine", "healthConditions": [{"status": "Degraded", "reason": "R"}]}]),
+        ),
+        (
+            "containerStatuses",
+            Value::Null,
+            json!([{"name": "app", "allocatedResourcesStatus": [{"name": "claim:a",
+                "resources": [{"resourceID": "0", "health": "Unhealthy", "message": "rack 7"}]}]}]),
+            json!([{"name": "app", "allocatedResourcesStatus": [{"name": "claim:a",
+                "resources": [{"resourceID": "0", "health": "Unhealthy"}]}]}]),
+        ),
+        (
+            "message",
+            Value::Null,
+            json!("Container mesh was using 1Gi"),
+            json!("Container (host's) was using 1Gi"),
+        ),
         ("future", Value::Null, json!({"a": 1}), json!({"a": 1})),
         ("message", json!("stale"), Value::Null, Value::Null),
         (
@@ -104,6 +124,25 @@ fn field_rules() {
         let mut pair = pair(&v.clone().field(name, on_v), &Fixture::new().field(name, on_h));
         pair.claims.insert("a-x-demo".into(), Some("mine".into()));
         assert_eq!(wanted(&pair, Side::Virtual).field::<Value>(name).unwrap_or_default(), expected, "{name}");
+    }
+}
+
+#[test]
+fn sums_over_all_containers_go_up_only_if_they_count_no_injected_one() {
+    for case @ (has_injected, has_own, goes_up) in
+        [(false, false, true), (true, false, false), (true, true, true)]
+    {
+        let v = Fixture::new()
+            .spec("resources", if has_own { json!({"limits": {"cpu": "1"}}) } else { json!({}) });
+        let injected = if has_injected { json!([{"name": "mesh"}]) } else { json!([]) };
+        let h = v.clone().spec("initContainers", injected).field("allocatedResources", json!({"cpu": "1"}));
+        let pair = pair(&v, &h.field("resources", json!({"requests": {"cpu": "1"}})));
+        let fields = wanted(&pair, Side::Virtual).fields;
+        assert_eq!(
+            ["allocatedResources", "resources"].map(|name| fields.contains_key(name)),
+            [goes_up; 2],
+            "{case:?}"
+        );
     }
 }
 

@@ -1,16 +1,21 @@
 //! What the virtual pod should have: the host's status, less what is not the tenant's business.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use super::{
-    Owner, Pair, Rules, claims, containers, distinct, generation::Generations, ownership::Owners,
-    ready_message, stranded,
+    Owner, Pair, Rules, claims, containers, distinct, generation::Generations, kubelet_text,
+    ownership::Owners, ready_message, stranded,
 };
-use crate::sync::pod::{Author, Condition, Json, Side, Status};
+use crate::sync::pod::{Author, COPIED_FROM_HOST, Condition, Json, RECEIPT, Side, Status};
 
 pub(super) const OBSERVED_GENERATION: &str = "observedGeneration";
 const READY: &str = "Ready";
 const START_TIME: &str = "startTime";
+/// The fallback may take 2 s to push a gate, and the kubelet a second or two to report on it.
+pub const KUBELETS_MOMENT: Duration = Duration::from_secs(5);
 
 pub(super) fn status(pair: &Pair, rules: Option<&Rules>) -> Status {
     let (v, h) = (&pair.virtual_pod, &pair.host_pod);
@@ -45,6 +50,11 @@ pub(super) fn status(pair: &Pair, rules: Option<&Rules>) -> Status {
     status.set_field(OBSERVED_GENERATION, (generation > 0).then(|| Json::of(&generation)));
     containers::translate(pair, &mut status);
     claims::translate(pair, &mut status);
+    if let Some(message) =
+        h.status.field::<String>("message").and_then(|text| kubelet_text::redacted(&text, &v.declared))
+    {
+        status.set_field("message", Some(Json::of(&message)));
+    }
     status
 }
 
@@ -75,6 +85,30 @@ fn waits_for_a_gate(pair: &Pair, owners: &Owners, wanted: &Status) -> bool {
     })
 }
 
+impl Pair {
+    /// A tenant's controller has set `Ready` together with the last unmet gate, and the kubelet is about to agree. A
+    /// write to the virtual pod then waits for [`KUBELETS_MOMENT`].
+    pub fn awaits_kubelet(&self) -> bool {
+        let (v, h) = (&self.virtual_pod, &self.host_pod);
+        let is_set_by_tenant = |type_: &str| {
+            v.status.condition(type_).is_some_and(Condition::is_true)
+                && v.authors.of(type_, Side::Virtual) != Author::Syncer
+        };
+        let is_met_or_on_its_way = |gate: &String| match h.status.condition(gate) {
+            Some(on_host) if on_host.is_true() => true,
+            Some(_) if h.authors.of(gate, Side::Host) != Author::Syncer => false,
+            _ => v.has_gate(gate) && is_set_by_tenant(gate),
+        };
+        h.status
+            .condition(READY)
+            .is_some_and(|ready| ready.reason == ready_message::GATES_NOT_READY && !ready.is_true())
+            && is_set_by_tenant(READY)
+            && !h.is_terminating()
+            && !self.needs_first_or_final_status()
+            && h.declared.readiness_gates.iter().all(is_met_or_on_its_way)
+    }
+}
+
 pub(super) fn hold_ready(wanted: &mut Status, current: &Status) {
     let Some(index) = wanted.conditions.iter().position(|condition| condition.type_ == READY) else { return };
     wanted.conditions.splice(index..=index, current.condition(READY).cloned());
@@ -86,12 +120,15 @@ fn conditions(pair: &Pair, owners: &Owners, generations: &Generations) -> Vec<Co
     let owner = |condition: &Condition| owners.get(condition.type_.as_str()).copied();
     let copy = |source: &Condition| {
         let current = v.status.condition(&source.type_).map_or(0, |current| current.observed_generation);
-        let mut copy = source.clone();
+        let mut copy = match owner(source) {
+            Some(Owner::HostGate) => status_alone(source, pair),
+            Some(Owner::HostShared) => source.clone(),
+            _ => {
+                let message = kubelet_text::redacted(&source.message, &v.declared);
+                Condition { message: message.unwrap_or_else(|| source.message.clone()), ..source.clone() }
+            }
+        };
         copy.observed_generation = generations.translate(source.observed_generation, current);
-        if owner(source) == Some(Owner::HostGate) {
-            // Controllers name the host's load balancers, zones and accounts in messages.
-            copy.message.clear();
-        }
         if source.type_ == READY && !source.is_true() {
             hide_host_gates(&mut copy, pair, owners);
             keep_message_without_rules(&mut copy, pair, owners);
@@ -109,9 +146,24 @@ fn conditions(pair: &Pair, owners: &Owners, generations: &Generations) -> Vec<Co
             !copied.contains(&condition.type_) && !is_copy
         }
         Some(Owner::BuiltIn | Owner::HostShared | Owner::HostGate | Owner::Leaked) => false,
+        // Stock vcluster has copied the host pod's receipt. Any other is that of a vcluster inside this one.
+        None if condition.type_ == RECEIPT => !v.authors.vcluster_is_the_syncer_of(RECEIPT),
         _ => true,
     });
     sources.iter().copied().map(copy).chain(own.cloned()).collect()
+}
+
+/// Controllers name the host's load balancers, zones and accounts in reasons and messages.
+fn status_alone(gate: &Condition, Pair { virtual_pod: v, .. }: &Pair) -> Condition {
+    // A time that the tenant has written stays, and with it the record by which `check` finds a second writer.
+    let tenants = v.status.condition(&gate.type_).filter(|_| v.authors.someone_else_wrote(&gate.type_));
+    Condition {
+        type_: gate.type_.clone(),
+        status: gate.status.clone(),
+        last_probe_time: Some(COPIED_FROM_HOST.to_owned()),
+        last_transition_time: tenants.and_then(|tenants| tenants.last_transition_time.clone()),
+        ..Condition::default()
+    }
 }
 
 /// A writer that knows the rules may name more gates in the message, and the two writers must not undo each other.

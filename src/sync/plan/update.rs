@@ -8,9 +8,8 @@ use std::{
 
 use serde_json::Value;
 
-use super::{Storable, apply};
+use super::Storable;
 use crate::sync::{
-    Verb,
     pod::{Condition, Json, Pod, Status},
     text::printable,
 };
@@ -33,22 +32,17 @@ impl fmt::Display for Subject {
 #[derive(Clone, Debug)]
 pub struct Update {
     pub wanted: Status,
-    /// What certainly differs. Empty for a pin, and if the write would only add `unconfirmed` fields.
+    /// What certainly differs. Empty if the write would only correct the receipt, or add `unconfirmed` fields.
     pub subjects: Vec<Subject>,
     /// Paths that the pod lacks, and that its server is not yet known to store or to drop.
     pub unconfirmed: BTreeSet<String>,
     /// Equal for two updates that set the same things to the same values.
     pub intent: u64,
-    /// The conditions to state, if the write is a [server-side apply](apply).
-    pub(super) applied: Option<Json>,
 }
 
-/// A request to `pods/status`.
+/// A JSON patch of `pods/status`.
 #[derive(Clone)]
-pub struct Patch {
-    pub verb: Verb,
-    pub body: String,
-}
+pub struct Patch(pub String);
 
 impl Update {
     pub fn between(current: &Status, wanted: Status, storable: &Storable) -> Option<Self> {
@@ -81,24 +75,7 @@ impl Update {
         let unconfirmed = comparison.unconfirmed;
         unconfirmed.hash(&mut intent);
         let needed = !subjects.is_empty() || !unconfirmed.is_empty();
-        needed.then(|| Self { wanted, subjects, unconfirmed, intent: intent.finish(), applied: None })
-    }
-
-    pub(super) fn pin(current: &Status, applied: Json) -> Self {
-        let mut intent = DefaultHasher::new();
-        applied.hash(&mut intent);
-        Self {
-            wanted: current.clone(),
-            subjects: Vec::new(),
-            unconfirmed: BTreeSet::new(),
-            intent: intent.finish(),
-            applied: Some(applied),
-        }
-    }
-
-    /// The write changes nothing but the pod's records.
-    pub fn is_pin(&self) -> bool {
-        self.subjects.is_empty() && self.unconfirmed.is_empty()
+        needed.then(|| Self { wanted, subjects, unconfirmed, intent: intent.finish() })
     }
 
     /// The types that the write changes or removes.
@@ -109,16 +86,9 @@ impl Update {
         })
     }
 
-    pub fn patch(&self, pod: &Pod) -> Patch {
-        match &self.applied {
-            Some(conditions) => Patch { verb: Verb::Apply, body: apply::body(pod, conditions) },
-            None => Patch { verb: Verb::JsonPatch, body: self.json_patch(pod) },
-        }
-    }
-
     /// A JSON patch that replaces whole fields, and fails on any other version of the pod. A merge patch would keep
     /// cleared fields and join lists of addresses.
-    fn json_patch(&self, pod: &Pod) -> String {
+    pub fn patch(&self, pod: &Pod) -> Patch {
         let mut operations = Vec::new();
         let mut set = |path: &str, json: &str| {
             operations.push(format!(r#"{{"op":"add","path":{},"value":{json}}}"#, Json::of(&path).text()));
@@ -133,7 +103,7 @@ impl Update {
             let path = format!("/status/{}", name.replace('~', "~0").replace('/', "~1"));
             set(&path, want.map_or(cleared, Json::text));
         }
-        format!("[{}]", operations.join(","))
+        Patch(format!("[{}]", operations.join(",")))
     }
 
     /// What can still be written after a server called `invalid` fields (`status.podIPs[1]`) invalid.

@@ -1,10 +1,13 @@
-//! Who wrote which part of a status, boiled down from `managedFields`.
+//! Who wrote which part of a status, boiled down from `managedFields` and from our own marks.
 //!
 //! A server keeps one record for each field manager. A change moves the changed fields to the writer's record.
 //! Beyond ten records of updates, the server merges the oldest into one that names nobody. It never merges
 //! the record of a server-side apply.
 
-use std::{borrow::Cow, collections::BTreeMap};
+use std::{
+    borrow::Cow,
+    collections::{BTreeMap, BTreeSet},
+};
 
 use serde::{
     Deserialize, Serialize,
@@ -12,7 +15,7 @@ use serde::{
 };
 
 use super::{
-    Parts, Side,
+    COPIED_FROM_HOST, Parts, RECEIPT, Receipt, Side, Status,
     members::{ByMember, Members},
 };
 
@@ -32,7 +35,7 @@ pub enum Author {
     Syncer,
     /// A host controller on the host pod, and the tenant on the virtual one.
     Other,
-    /// The condition's records were merged or wiped.
+    /// The condition has no mark of ours, and its records were merged or wiped.
     Unknown,
 }
 
@@ -57,12 +60,15 @@ pub struct Authors {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 struct Records {
     patched_by_us: Parts,
+    /// Only format 3 has such records.
     applied_by_us: Parts,
     vcluster: Parts,
     others: Parts,
     anonymous: Parts,
-    /// The author in an earlier version of the pod, kept when the records no longer name one.
-    recalled: Option<Author>,
+    /// Another manager has applied the condition, and not as a part of a whole list that it had read.
+    is_applied_on_purpose: bool,
+    matches_receipt: bool,
+    is_marked_as_copy: bool,
     editor: Option<String>,
 }
 
@@ -141,14 +147,17 @@ impl From<Vec<ManagedFieldsEntry<'_>>> for Authors {
             let manager = entry.manager;
             let ByMember(status) = entry.fields.status;
             let is_ours = manager == FIELD_MANAGER;
+            let is_syncer = is_ours || manager == VCLUSTER_MANAGER;
+            let holds_receipt = status.conditions.0.iter().any(|(type_, _)| type_ == RECEIPT);
             for (type_, parts) in status.conditions.0 {
                 let records = authors.conditions.entry(type_).or_default();
                 *records.of_manager(&manager, is_apply) |= parts;
+                records.is_applied_on_purpose |= is_apply && !is_syncer && !holds_receipt;
                 if !is_ours && (records.editor.is_none() || !parts.contains(Parts::TYPE)) {
                     records.editor = Some(manager.to_string());
                 }
             }
-            if is_ours || manager == VCLUSTER_MANAGER {
+            if is_syncer {
                 authors.syncer_set_phase |= status.phase;
             } else if !ANONYMOUS_MANAGERS.contains(&&*manager) {
                 authors.someone_else_set_phase |= status.phase;
@@ -177,33 +186,69 @@ impl Records {
         self.patched_by_us | self.applied_by_us | self.vcluster
     }
 
-    /// Any part that a host controller has written makes the condition the host's.
+    /// A tool that writes back an outdated list becomes the manager of what it changes, so the receipt comes first.
     fn author_on_host(&self) -> Author {
-        if !self.others.is_empty() {
+        if self.is_applied_on_purpose {
+            Author::Other
+        } else if self.matches_receipt {
+            Author::Syncer
+        } else if !self.others.is_empty() || self.is_marked_as_copy {
+            // A pod with a marked copy is the virtual pod of an outer vcluster.
             Author::Other
         } else if !self.syncers().is_empty() && self.syncers().covers(self.anonymous) {
+            // Stock vcluster, and formats 1 to 3, push with no receipt.
             Author::Syncer
         } else {
-            self.recalled.unwrap_or(Author::Unknown)
+            Author::Unknown
         }
     }
 
     /// Who holds the value decides, not who created the condition: our copy of a gate may have replaced the tenant's.
-    /// We never apply to a virtual pod, so a record of our apply is from a syncer of a nested vcluster.
     fn author_on_virtual(&self) -> Author {
-        if self.others.intersects(Parts::VALUE) || !self.applied_by_us.is_empty() {
+        let is_from_inner_vcluster = self.matches_receipt || !self.applied_by_us.is_empty();
+        // Whoever holds the mark too has only written back an outdated copy.
+        let is_edited = self.others.intersects(Parts::VALUE)
+            && !(self.is_marked_as_copy && self.others.contains(Parts::LAST_PROBE_TIME));
+        if is_edited || (is_from_inner_vcluster && !self.is_marked_as_copy) {
             Author::Other
-        } else if !self.syncers().is_empty() {
+        } else if self.is_marked_as_copy || !self.syncers().is_empty() {
             Author::Syncer
         } else if self.anonymous.is_empty() && !self.others.is_empty() {
             Author::Other
         } else {
-            self.recalled.unwrap_or(Author::Unknown)
+            Author::Unknown
         }
     }
 }
 
 impl Authors {
+    pub(super) fn read_marks(&mut self, uid: &str, status: &Status) {
+        let receipt =
+            if self.may_have_forged_receipt() { Receipt::default() } else { Receipt::in_status(status) };
+        let mut seen = BTreeSet::new();
+        for condition in status.conditions.iter().filter(|condition| seen.insert(&condition.type_)) {
+            let matches_receipt = receipt.matches(uid, condition);
+            let is_marked_as_copy = condition.last_probe_time.as_deref() == Some(COPIED_FROM_HOST);
+            if matches_receipt || is_marked_as_copy {
+                let records = self.conditions.entry(condition.type_.clone()).or_default();
+                records.matches_receipt = matches_receipt;
+                records.is_marked_as_copy = is_marked_as_copy;
+            }
+        }
+    }
+
+    /// Stock vcluster and format 3 push a tenant's condition of the receipt's type like any other. We never apply one.
+    fn may_have_forged_receipt(&self) -> bool {
+        self.holds(RECEIPT, |records| {
+            records.vcluster.contains(Parts::MESSAGE) || !records.applied_by_us.is_empty()
+        })
+    }
+
+    /// The syncer that wrote the condition was pushing it, and was not an outer vcluster's that copied it up.
+    pub fn proves_a_push(&self, type_: &str) -> bool {
+        self.holds(type_, |records| records.matches_receipt || !records.applied_by_us.is_empty())
+    }
+
     fn holds(&self, type_: &str, test: impl FnOnce(&Records) -> bool) -> bool {
         self.conditions.get(type_).is_some_and(test)
     }
@@ -215,15 +260,6 @@ impl Authors {
             (Some(records), Side::Host) => records.author_on_host(),
             (Some(records), Side::Virtual) => records.author_on_virtual(),
         }
-    }
-
-    pub fn recall(&mut self, type_: &str, author: Author) {
-        self.conditions.entry(type_.to_owned()).or_default().recalled = Some(author);
-    }
-
-    /// Only this process knows the condition's author, and would forget it in a restart.
-    pub fn is_recalled(&self, type_: &str) -> bool {
-        self.holds(type_, |records| records.recalled.is_some())
     }
 
     pub fn syncer_created(&self, type_: &str) -> bool {
@@ -253,25 +289,6 @@ impl Authors {
 
     pub fn someone_else_wrote(&self, type_: &str) -> bool {
         self.holds(type_, |records| !records.others.is_empty())
-    }
-
-    /// The parts that the record of our server-side apply holds.
-    pub fn applied(&self, type_: &str) -> Parts {
-        self.conditions.get(type_).map(|records| records.applied_by_us).unwrap_or_default()
-    }
-
-    /// The parts that any record of an update holds. The server keeps them when our apply no longer states them.
-    pub fn updated(&self, type_: &str) -> Parts {
-        let records = self.conditions.get(type_);
-        records.map(|r| r.patched_by_us | r.vcluster | r.others | r.anonymous).unwrap_or_default()
-    }
-
-    /// No merge of records could hide that the condition is ours.
-    pub fn is_pinned(&self, type_: &str) -> bool {
-        self.holds(type_, |records| {
-            !records.applied_by_us.is_empty()
-                && records.applied_by_us.covers(records.syncers() | records.anonymous)
-        })
     }
 
     /// The last manager, ours aside, to edit a condition, or else to create it.

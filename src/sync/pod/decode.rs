@@ -183,6 +183,8 @@ impl<M: Default> WirePod<'_, M> {
             forced: grace <= 0,
         });
         let id = PodId { namespace: metadata.namespace, name: metadata.name, uid: metadata.uid };
+        let mut authors = authors(metadata.managed_fields);
+        authors.read_marks(&id.uid, &status);
         Ok(Pod {
             resource_version: metadata.resource_version.parse().map_err(serde_json::Error::custom)?,
             generation: metadata.generation,
@@ -195,7 +197,7 @@ impl<M: Default> WirePod<'_, M> {
             id,
             declared: spec.into(),
             status,
-            authors: authors(metadata.managed_fields),
+            authors,
         })
     }
 }

@@ -11,6 +11,7 @@ mod decode;
 mod members;
 mod packed;
 mod parts;
+mod receipt;
 mod spec;
 mod status;
 
@@ -23,7 +24,8 @@ pub use authorship::{Author, Authors, FIELD_MANAGER};
 pub use container::{ContainerState, ContainerStatus};
 pub use decode::{Marks, OBJECT_NAME, RawObject};
 pub use packed::Packed;
-pub use parts::Parts;
+use parts::Parts;
+pub use receipt::{COPIED_FROM_HOST, RECEIPT, Receipt};
 pub use spec::{Declared, Digest, FieldValue};
 pub use status::{Condition, Json, Status};
 

@@ -23,7 +23,6 @@ impl Parts {
     /// The condition's place in the list.
     pub const ENTRY: Self = Self(1 << 7);
     pub const VALUE: Self = Self(Self::STATUS.0 | Self::REASON.0 | Self::MESSAGE.0);
-    pub const ALL: Self = Self(u8::MAX);
 
     pub fn is_empty(self) -> bool {
         self.0 == 0

@@ -78,6 +78,17 @@ impl MutableFields {
         self.0.binary_search_by_key(&field, |(field, _)| *field).ok().map(|index| self.0[index].1)
     }
 
+    /// Whether the pod has requests or limits of its own, beside its containers'.
+    pub fn has_pod_resources(&self) -> bool {
+        let fields = ["cpu", "memory"].map(|resource| {
+            [
+                MutableField::Request { container: None, resource },
+                MutableField::Limit { container: None, resource },
+            ]
+        });
+        fields.iter().flatten().any(|field| self.get(Digest::of(field)).is_some())
+    }
+
     pub fn requests(&self, container: &str, resource: &str) -> bool {
         self.get(Digest::of(MutableField::Request { container: Some(container), resource })).is_some()
     }

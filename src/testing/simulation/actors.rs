@@ -2,11 +2,13 @@
 //!
 //! Each value that they write is `<virtual pod's UID>.<serial>`, so that a copy shows its origin and age.
 
+use std::rc::Rc;
+
 use super::{
     checker::{Verdict, virtual_uid},
     contest::{self, CONTESTED_GATE},
     faults::Target,
-    model::{Condition, Pod, Status},
+    model::{Condition, Pod, Status, Stored},
     vcluster::GRACE,
     workloads,
     world::{BUSY_UNTIL, Step, World},
@@ -35,6 +37,8 @@ const VCLUSTER_STARTS_IN: u64 = 3000;
 #[derive(Debug)]
 pub enum Act {
     Random,
+    /// A host tool writes back the conditions of this version of a pod.
+    WriteBack(Rc<Stored>),
     /// A move in the contest for this pod's conditions.
     Contest(usize),
     /// By the Job controller or the kubelet.
@@ -167,6 +171,7 @@ impl World {
     pub fn act(&mut self, act: Act) -> Verdict {
         match act {
             Act::Random => self.act_randomly(),
+            Act::WriteBack(read) => self.write_back(&read),
             Act::Contest(slot) => self.contest(slot),
             Act::Tend(side, slot) => return self.tend(side, slot),
             Act::ExpectFinalStatus(slot, uid) => return self.check_final_status_is_prompt(slot, &uid),
@@ -220,6 +225,10 @@ impl World {
         };
         let uid = pod.runs.as_ref().map_or(&pod.uid, |(_, uid)| uid).clone();
         let pod = pod.clone();
+        // Just before a tenant's change, so that the list is often outdated.
+        if side == Side::Virtual && self.rng.u8(..4) == 0 {
+            self.read_list(slot);
+        }
         let who = if side == Side::Virtual { "tenant" } else { "host" };
         let server = &mut self.servers[side];
         let type_ = match (side, self.rng.u8(..18)) {

@@ -10,7 +10,11 @@ use super::{
     workloads::gates_are_met,
     world::{Time, World},
 };
-use crate::sync::{engine::Write, plan::Rules, pod::Side};
+use crate::sync::{
+    engine::Write,
+    plan::Rules,
+    pod::{RECEIPT, Side},
+};
 
 pub type Verdict = Result<(), String>;
 
@@ -88,8 +92,6 @@ pub struct Checker {
     pub deleted_without_host_pod: BTreeSet<String>,
     /// The virtual pods for which vcluster, from a cache that lagged, made a host pod after their end or deletion.
     pub run_needlessly: BTreeSet<String>,
-    /// The virtual pods whose host pod's records ceased to show who wrote the gate.
-    pub lost_records: BTreeSet<String>,
     /// The serial at which each virtual pod got its latest host pod, which has none of the values from before.
     host_pod_since: BTreeMap<String, u64>,
     run_twice: BTreeSet<String>,
@@ -146,7 +148,7 @@ pub fn require(holds: bool, broken: impl FnOnce() -> String) -> Verdict {
 /// The conditions that are copied to a side, and those that belong to its own writers.
 fn kinds(side: Side) -> [&'static [&'static str]; 2] {
     match side {
-        Side::Virtual => [&[READY, HOST_GATE], &[GATE, EXTRA, RESERVED, HOST_ONLY]],
+        Side::Virtual => [&[READY], &[GATE, EXTRA, RESERVED, HOST_ONLY]],
         Side::Host => [&[GATE, EXTRA], &[READY, HOST_GATE, RESERVED, HOST_ONLY]],
     }
 }
@@ -193,27 +195,22 @@ impl World {
         })
     }
 
-    /// A restore or a new host pod can take a gate from its owner's pod, and leave a copy whose records do not
-    /// show that it is one.
-    fn may_change_hands(&self, side: Side, target: &Pod, type_: &str) -> bool {
+    /// Beside a stock replica the virtual pod gets all of the host's conditions, unmarked, as it does on stock.
+    fn may_be_copied_as_on_stock(&self, side: Side, target: &Pod, type_: &str) -> bool {
         let (checker, uid) = (&self.checker, virtual_uid(target));
+        if !checker.beside_stock.contains(uid) {
+            return false;
+        }
+        let other = self.servers[side.other()].pod(&target.name);
         match (side, type_) {
-            // Beside a stock replica, the virtual pod gets each condition that may be the host's.
-            (Side::Virtual, GATE | EXTRA) if checker.beside_stock.contains(uid) => {
-                let h = self.servers[Side::Host].pod(&target.name);
-                h.is_none_or(|h| h.records.have_lost_track_of(type_)) || checker.may_have_run_again(uid)
-            }
-            (Side::Virtual, GATE) => checker.restored.contains(uid) && checker.lost_records.contains(uid),
-            (Side::Virtual, RESERVED | HOST_ONLY) => checker.beside_stock.contains(uid),
-            (Side::Host, _)
-                if target.status.find(type_).is_none()
-                    && (type_ == HOST_GATE || checker.beside_stock.contains(uid)) =>
-            {
-                let Some(v) = self.servers[Side::Virtual].pod(&target.name) else { return false };
+            (Side::Virtual, RESERVED | HOST_ONLY) => true,
+            (Side::Virtual, _) => other.is_none() || checker.may_have_run_again(uid),
+            // Such a copy goes down to a host pod that was restored or made anew, if no record shows that it is one.
+            (Side::Host, _) => {
+                let Some(v) = other.filter(|_| target.status.find(type_).is_none()) else { return false };
                 let Some((_, serial)) = value(v, type_).and_then(origin) else { return false };
                 serial <= checker.forgotten_until(uid) && v.records.have_lost_track_of(type_)
             }
-            _ => false,
         }
     }
 
@@ -238,7 +235,7 @@ impl World {
         let change = || format!("{side} {} became {}", describe(before), describe(after));
         require(before.version != after.version, || format!("3: a write changed nothing: {}", change()))?;
         let ([copied, own], uid) = (kinds(side), virtual_uid(after));
-        let own = own.iter().filter(|type_| !self.may_change_hands(side, before, type_));
+        let own = own.iter().filter(|type_| !self.may_be_copied_as_on_stock(side, before, type_));
         let mut lost = own.filter(|type_| before.status.find(type_) != after.status.find(type_));
         require(lost.next().is_none(), || format!("1: a write touched what is not ours: {}", change()))?;
         let progress = |pod: &Pod| (pod.status.is_finished(), pod.status.start_time.is_some());
@@ -259,6 +256,10 @@ impl World {
             let is_stranded = before.deleted_at.is_some() && (!still_runs || came_later);
             return require(is_stranded, || format!("4: a pod was ended that is not stranded: {}", change()));
         }
+        let has_hosts_reason = |pod| value(pod, HOST_GATE).is_some_and(|reason| !reason.is_empty());
+        let is_private =
+            side == Side::Host || !has_hosts_reason(after) || self.checker.beside_stock.contains(uid);
+        require(is_private, || format!("22: the reason of a host's gate went up: {}", change()))?;
         match side {
             Side::Virtual => self.check_write_is_in_step(before, after)?,
             Side::Host => self.check_hosts_conditions(before, after)?,
@@ -303,23 +304,17 @@ impl World {
                 Some(format!("vcluster is not done with {}", describe(v)))
             }
             [Some(v), Some(h)] => {
-                // The host pod then keeps its value, unless a replica saw how it came about.
-                let is_untraced = |type_| {
-                    h.records.have_lost_track_of(type_) && v.status.find(type_) != h.status.find(type_)
-                };
                 // No kubelet looks at a finished pod's gates again, so its `Ready` may be held back for good.
-                let holds_ready = (h.status.is_finished() && !gates_are_met(&h.status))
-                    || [GATE, HOST_GATE].into_iter().any(is_untraced);
+                let holds_ready = h.status.is_finished() && !gates_are_met(&h.status);
                 let copied = Side::BOTH.into_iter().flat_map(|side| kinds(side)[0]);
-                let mut copied = copied.filter(|type_| match **type_ {
-                    READY => !holds_ready,
-                    type_ => !is_untraced(type_),
-                });
+                let mut copied = copied.filter(|type_| **type_ != READY || !holds_ready);
                 let is_shared = self.checker.rules_in_force.rule_for(SHARED).is_some();
                 let has_lost_track = |type_| v.records.have_lost_track_of(type_);
                 let agree = (&v.status.phase, &v.status.start_time)
                     == (&h.status.phase, &h.status.start_time)
                     && copied.all(|type_| v.status.find(type_) == h.status.find(type_))
+                    && contest::shows_status_alone(v.status.find(HOST_GATE), h.status.find(HOST_GATE))
+                    && v.status.find(RECEIPT).is_none()
                     && (v.status.find(SHARED) == h.status.find(SHARED).filter(|_| is_shared)
                         || has_lost_track(SHARED))
                     && (v.status.find(HOST_ONLY).is_none() || has_lost_track(HOST_ONLY))

@@ -2,9 +2,9 @@
 //! Invariant 18 says who wins.
 
 use super::{
-    actors::{Act, GATE, NAMES, SLOTS, describe, set_condition},
-    checker::{Verdict, require, virtual_uid},
-    model::{Pod, Records},
+    actors::{Act, NAMES, SLOTS, describe, set_condition},
+    checker::{Verdict, require},
+    model::{Condition, Pod, Records},
     world::{BUSY_UNTIL, Step, World},
 };
 use crate::sync::pod::{FIELD_MANAGER, Side};
@@ -38,25 +38,18 @@ impl World {
         let manager = if side == Side::Host { HOST } else { self.rng.choice(POSES).unwrap() };
         let (server, reason) = (&mut self.servers[side], format!("{side}{}", self.actors.serial));
         let stored = match self.rng.u8(..16) {
-            0 => server.change_records(name, Records::crowd),
-            1 => server.change_records(name, Records::merge),
+            0 | 1 => server.change_records(name, Records::merge),
             2 if is_true => server.change_records(name, Records::wipe),
             2..=6 => {
                 server.update_status(name, manager, |status| status.conditions.retain(|c| c.type_ != type_))
             }
             _ => server.update_status(name, manager, |status| set_condition(status, type_, is_true, reason)),
         };
-        let pod = &stored.unwrap().pod;
-        if side == Side::Host && pod.records.have_lost_track_of(GATE) {
-            self.checker.lost_records.insert(virtual_uid(pod).to_owned());
-        }
+        stored.unwrap();
         self.acted(&format!("the contest, as {manager}"), side, name);
     }
 
     pub fn check_hosts_conditions(&mut self, before: &Pod, after: &Pod) -> Verdict {
-        if before.status == after.status {
-            self.checker.counts.note("pins");
-        }
         for type_ in CONTESTED.into_iter().filter(|type_| before.records.was_ever_changed_by(type_, HOST)) {
             self.checker.counts.note("writes beside a contested condition of the host");
             require(before.status.find(type_) == after.status.find(type_), || {
@@ -67,19 +60,25 @@ impl World {
     }
 }
 
+pub fn shows_status_alone(copy: Option<&Condition>, gate: Option<&Condition>) -> bool {
+    copy.map(|copy| (&copy.status, &*copy.reason)) == gate.map(|gate| (&gate.status, ""))
+}
+
 /// A contested condition that has not come to rest where it should.
 pub fn unsettled(v: &Pod, h: &Pod, was_beside_stock: bool) -> Option<&'static str> {
     CONTESTED.into_iter().find(|type_| {
         let [on_virtual, on_host] = [v, h].map(|pod| pod.status.find(type_));
         let is_the_hosts = h.records.was_ever_changed_by(type_, HOST);
-        if is_the_hosts && *type_ != CONTESTED_GATE {
+        if is_the_hosts && *type_ == CONTESTED_GATE {
+            !shows_status_alone(on_virtual, on_host)
+        } else if is_the_hosts {
             // Beside a stock replica the host's value also goes into a tenant's own entry, as it does on stock.
             let is_tenants =
                 ["tenant", HOST, "vcluster"].iter().any(|pose| v.records.was_ever_changed_by(type_, pose));
             on_virtual == on_host
                 && !(was_beside_stock && (is_tenants || v.records.have_lost_track_of(type_)))
         } else {
-            on_virtual != on_host && !h.records.have_lost_track_of(type_)
+            on_virtual != on_host
         }
     })
 }

@@ -18,6 +18,7 @@ mod network;
 mod plugin;
 mod plugin_watches;
 mod replies;
+mod stale_lists;
 mod two_writers;
 mod vcluster;
 mod workloads;
@@ -61,7 +62,10 @@ fn the_invariants_hold_in_every_seed() {
         {
             let (world, failure) = run(seed, false);
             counts.add(&world.checker.counts);
-            failures.extend(failure.map(|failure| (seed, failure)));
+            if let Some(failure) = failure {
+                println!("seed {seed}: {failure}");
+                failures.push((seed, failure));
+            }
         }
         (counts, failures)
     };
@@ -78,7 +82,6 @@ fn the_invariants_hold_in_every_seed() {
     println!("{count} seeds in {:.1?}: {counts:?}", started.elapsed());
 
     if let Some((seed, failure)) = failures.first_key_value() {
-        failures.iter().take(20).for_each(|(seed, failure)| println!("seed {seed}: {failure}"));
         let trace = run(*seed, true).0.trace.unwrap_or_default();
         let shown = usize::try_from(setting("SIMULATION_TRACE_LINES", TRACE_LINES as u64)).unwrap();
         trace[trace.len().saturating_sub(shown)..].iter().for_each(|line| println!("{line}"));

@@ -224,10 +224,7 @@ impl World {
         patch: &Patch,
     ) -> Result<Result<Rc<Stored>, Refusal>, String> {
         let before = self.servers[side].get(name).cloned();
-        let result = match patch.verb {
-            Verb::Apply => self.servers[side].apply_status(name, FIELD_MANAGER, &patch.body),
-            _ => self.servers[side].patch_status(name, FIELD_MANAGER, &patch.body),
-        };
+        let result = self.servers[side].patch_status(name, FIELD_MANAGER, &patch.0);
         match (&result, before) {
             (Ok(after), Some(before)) => {
                 self.log(|| format!("{writer:?} writes {side} {}", super::actors::describe(&after.pod)));

@@ -55,12 +55,6 @@ impl World {
             writer.follow_policy(self.clock());
             let pause = self.rng.u64(100..RECONNECTS_WITHIN);
             self.hinder_plugin(None, pause);
-            // Until its watch is back, the plugin cannot know that a stock replica has gone.
-            let believes_in_stock =
-                writer.surroundings.lock().policy(self.clock()).is_some_and(|policy| policy.is_beside_stock);
-            if believes_in_stock && !self.stock_replica_may_run() {
-                self.checker.policy_changed_at = self.now + pause;
-            }
             return self.watch_after(pause);
         }
         let host = &self.servers[Side::Host];

@@ -57,7 +57,11 @@ impl World {
         if last.is_some() {
             self.checker.counts.note("writes after the other writer's");
         }
-        let may_disagree = self.now <= self.checker.policy_changed_at + 2 * WATCH_LAG
+        // A first status comes from vcluster's cache, which shows what a restore has undone until it relists.
+        let is_from_before_restore =
+            self.checker.restored.contains(virtual_uid(after)) && self.vcluster_lags_behind_host();
+        let may_disagree = is_from_before_restore
+            || self.now <= self.checker.policy_changed_at + 2 * WATCH_LAG
             || self.processes.iter().any(|daemon| self.now < daemon.unaware_until);
         let is_a_fight = was_an_undo && last.is_some_and(|last| last.was_an_undo) && !may_disagree;
         let last = LastWrite {
@@ -124,7 +128,7 @@ impl World {
                 let is_open = is_true(&v.status, GATE) && checker.gate_set_at[slot] < changed_at;
                 is_true(&h.status, READY) && !(is_open && gates_are_met(&h.status))
             }
-            Side::Host => checker.lost_records.contains(&v.uid),
+            Side::Host => false,
         };
         let by_plugin = self.plugin.has_fallback && checker.plugin_hindered_until[slot] < changed_at;
         let by_daemon =

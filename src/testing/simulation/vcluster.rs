@@ -181,6 +181,10 @@ impl World {
         self.vcluster.old_host_pod[slot].is_none_or(|first| first == h.note)
     }
 
+    pub fn vcluster_lags_behind_host(&self) -> bool {
+        self.vcluster.caches[Side::Host].frozen_until > 0
+    }
+
     fn controllers_run(&self) -> bool {
         Side::BOTH.into_iter().all(|side| self.vcluster.caches[side].listed_at >= self.vcluster.starts_at)
     }
@@ -214,6 +218,10 @@ impl World {
         for side in [Side::Host, Side::Virtual] {
             for &slot in &remembered {
                 if let Some(h) = self.vcluster.caches[Side::Host].pods[slot].as_ref() {
+                    if self.plugin.hooks.is_some() && !self.checker.plugin_knows.contains(virtual_uid(&h.pod))
+                    {
+                        self.checker.last_start = self.now;
+                    }
                     self.checker
                         .note_read_at
                         .entry((virtual_uid(&h.pod).to_owned(), h.pod.note))
@@ -277,6 +285,9 @@ impl World {
             }
             AfterHook::Delete(slot, v, grace, is_for_the_start_time) => {
                 self.check_before_deletion(slot, &v, grace, is_for_the_start_time)?;
+                // A tenant's deletion that comes first is no disruption.
+                let alive = self.current(Side::Virtual, &v).filter(|v| v.deleted_at.is_none() && grace == 0);
+                self.checker.deleted_without_host_pod.extend(alive.map(|v| v.uid));
                 self.vcluster.old_host_pod[slot] = None;
                 self.delete_pod("vcluster", Side::Virtual, &v, grace);
                 self.done(slot, true)
@@ -332,8 +343,6 @@ impl World {
     fn sync_to_host(&mut self, slot: usize, v: Pod) -> Verdict {
         let is_for_the_start_time = self.vcluster.old_host_pod[slot].is_none() && v.deleted_at.is_none();
         if !is_for_the_start_time || v.status.start_time.is_some() {
-            let alive = self.current(Side::Virtual, &v).filter(|v| v.deleted_at.is_none());
-            self.checker.deleted_without_host_pod.extend(alive.map(|v| v.uid));
             return self.delete_virtual_pod(slot, v, 0, is_for_the_start_time);
         }
         if !self.is_up(Side::Host) || self.servers[Side::Host].pod(&v.name).is_some() {

@@ -132,3 +132,60 @@ async fn it_adds_a_tenants_gate_to_an_allow_list_and_reads_that_list_from_the_da
     install_daemon(&scene, &[("RESERVED_CONDITION", "*"), ("TENANT_CONDITION", "example.com/*")]).await;
     assert_eq!(check_as(&scene, "admin", &[]).await["values"]["tenantConditions"], json!(["example.com/*"]));
 }
+
+#[tokio::test]
+async fn an_operator_that_runs_on_both_sides_is_found_whichever_wrote_first() {
+    let scene = stock().await;
+    let [first, second] = [scene.pair("a").await, scene.pair("b").await];
+    let forged = scene.custom_pair(&with_gates("c", &[GUARD]), |_| {}).await;
+    first.v.set("operator", GATE, "True").await;
+    for pair in [&first, &second] {
+        pair.h.set("operator", GATE, "False").await;
+    }
+    forged.h.set("approver", GUARD, "False").await;
+    let found = ("conditions attention the same operator writes the readiness gate", "tenantConditions");
+    expect(&scene, &[], &[found]).await;
+
+    scene.hand_over().await;
+    let _daemon = scene.daemon(&[]).await;
+    for (pair, kind) in [(&second, GATE), (&forged, GUARD)] {
+        pair.v.shows(kind, "False").await;
+        pair.v.set("operator", kind, "True").await;
+        pair.v.shows(kind, "False").await;
+    }
+    let report = check_as(&scene, "admin", &[]).await;
+    assert!(
+        problems(&report).iter().any(|problem| problem.contains("in the vcluster, on 2 pods")),
+        "{report}"
+    );
+    let advised = ["tenantConditions", "reservedConditions"].map(|rule| &report["values"][rule]);
+    assert_eq!(advised, [&json!([GATE]), &json!([GUARD])]);
+    let settled = problems(&check_as(&scene, "admin", &["--tenant-condition", GATE]).await);
+    assert!(!settled.iter().any(|problem| problem.starts_with("conditions")), "{settled:?}");
+}
+
+#[tokio::test]
+async fn a_job_that_waits_for_a_condition_of_the_host_is_found() {
+    const KUEUE: &str = "TerminationTarget";
+    let scene = stock().await;
+    let on = [KUEUE, "DisruptionTarget"].map(|kind| json!({"type": kind, "status": "True"}));
+    let pod = json!({"restartPolicy": "Never", "containers": [{"name": "app", "image": "app"}]});
+    let policy = json!({"rules": [{"action": "Ignore", "onPodConditions": on}]});
+    let job = json!({"metadata": {"name": "train"}, "spec": {"podFailurePolicy": policy, "template": {"spec": pod}}});
+    let jobs = format!("/apis/batch/v1/namespaces/{}/jobs", scene.namespace);
+    scene.virt.create(&jobs, job).await;
+    let findings = expect(&scene, &[], &[]).await["findings"].to_string();
+    assert!(findings.contains("/train names TerminationTarget, which no pod has now"), "{findings}");
+
+    scene.pair("a").await.h.set("kueue", KUEUE, "True").await;
+    let found = [("conditions attention the podFailurePolicy of the Job", "hostConditions")];
+    let rules =
+        |report: Value| ["hostConditions", "reservedConditions"].map(|rule| report["values"][rule].clone());
+    assert_eq!(rules(expect(&scene, &[], &found).await), [json!([KUEUE]), json!([])]);
+    assert_eq!(
+        rules(expect(&scene, &["--reserved-condition", KUEUE], &found).await),
+        [json!([]), json!([KUEUE])]
+    );
+    expect(&scene, &["--host-condition", KUEUE], &[]).await;
+    scene.virt.try_delete(&format!("{jobs}/train"), 0).await.unwrap();
+}

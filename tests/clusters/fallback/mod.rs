@@ -11,6 +11,8 @@ use std::sync::{
     atomic::{AtomicUsize, Ordering},
 };
 
+use futures::StreamExt;
+
 use self::bench::*;
 use crate::{
     scene::*,
@@ -116,8 +118,9 @@ async fn a_source_that_changes_between_its_two_reads_takes_no_status_back() {
         source.set(manager, kind, "New").await;
         let by_daemon = target.set("pod-status-syncer", kind, "New").await;
         release.send_replace(true);
-        sleep(SECOND).await;
-        assert_eq!(target.get().await, by_daemon, "{kind}");
+        let path = format!("{}?timeoutSeconds=2&", target.path().rsplit_once('/').unwrap().0);
+        let later = target.api.watch(&path, text(&by_daemon["metadata"]["resourceVersion"])).await.unwrap();
+        assert!(!later.any(async |version| version.contains(r#""Old""#)).await, "{kind}");
     }
 }
 

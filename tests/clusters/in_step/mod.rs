@@ -170,6 +170,28 @@ async fn ready_stays_false_from_the_write_that_closes_a_gate_until_the_kubelet_h
 }
 
 #[tokio::test]
+async fn ready_stays_true_from_the_write_that_opens_a_gate_until_the_kubelet_has_had_its_moment() {
+    use crate::fallback::bench::{Bench, scene};
+    let with_daemon = Scene::new().await;
+    let _daemon = with_daemon.daemon(&[]).await;
+    let with_plugin = Bench::start(scene().await, "").await;
+    let run = async |scene: &Scene| {
+        let Pair { v, h } = scene.synced("web").await;
+        let unready = json!({"type": "Ready", "status": "False", "reason": "ReadinessGatesNotReady"});
+        h.patch("kubelet", json!({"conditions": [unready]})).await;
+        v.until("the reason", |pod| find(pod, "Ready").unwrap()["reason"].is_string()).await;
+        let both = json!({"conditions": [condition(GATE, "True"), condition("Ready", "True")]});
+        let opened = v.patch("updater", both).await;
+        h.shows(GATE, "True").await;
+        sleep(SECOND).await;
+        assert_eq!(v.get().await, opened);
+        // This kubelet never reports.
+        v.shows("Ready", "False").await;
+    };
+    tokio::join!(run(&with_daemon), run(&with_plugin));
+}
+
+#[tokio::test]
 async fn a_replayed_deletion_that_is_older_than_the_cache_changes_nothing() {
     let scene = Scene::new().await;
     let _daemon = scene.daemon(&[]).await;

@@ -195,6 +195,24 @@ async fn readys_message_names_only_gates_that_the_tenant_may_see() {
 }
 
 #[tokio::test]
+async fn the_kubelets_messages_name_no_injected_container() {
+    let scene = Scene::new().await;
+    let _daemon = scene.daemon(&[]).await;
+    let Pair { v, h } = scene.synced("web").await;
+    let unmet = |kind, message| json!({"type": kind, "status": "Unknown", "message": message});
+    let conditions = [
+        unmet("Initialized", "containers with incomplete status: [istio-init]"),
+        unmet("ContainersReady", "containers with unready status: [app istio-proxy]"),
+        unmet("Ready", "containers with unready status: [app istio-proxy]"),
+        unmet("DisruptionTarget", "Container istio-proxy was using 1Gi, request is 0."),
+    ];
+    h.patch("kubelet", json!({"conditions": conditions, "message": conditions[3]["message"]})).await;
+    let shown = v.shows("Ready", "Unknown").await;
+    assert_eq!(find(&shown, "Ready").unwrap()["message"], "containers with unready status: [app]");
+    assert!(!shown.to_string().contains("istio"), "{shown}");
+}
+
+#[tokio::test]
 async fn what_a_vcluster_inside_this_one_writes_goes_down() {
     let scene = Scene::new().await;
     let _daemon = scene.daemon(&[]).await;
@@ -207,7 +225,7 @@ async fn what_a_vcluster_inside_this_one_writes_goes_down() {
         pair.v.unset("vcluster", kind).await;
         assert_eq!(at_rest(&pair, kind).await, [""; 2]);
     }
-    // The inner vcluster has this product too.
+    // The inner vcluster has release 0.3.0 of this product.
     pair.v.apply("pod-status-syncer", GUARD, "True").await;
     assert_eq!(at_rest(&pair, GUARD).await, ["True"; 2]);
     pair.v.set("pod-status-syncer", GUARD, "False").await;

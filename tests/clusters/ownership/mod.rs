@@ -1,7 +1,7 @@
 //! The rows of docs/reference/rules.md, and the limits.
 
 mod hosts;
-mod records;
+mod receipt;
 mod upgrade;
 
 use crate::scene::*;
@@ -94,7 +94,7 @@ async fn shared_host_conditions_come_up() {
 }
 
 #[tokio::test]
-async fn a_declared_gate_that_the_host_sets_comes_up_without_its_message() {
+async fn a_declared_gate_that_the_host_sets_shows_its_status_alone() {
     let scene = Scene::new().await;
     let flags = ["--host-condition=shared", "--reserved-condition=reserved"];
     let _daemon = scene.daemon(&flags).await;
@@ -107,7 +107,7 @@ async fn a_declared_gate_that_the_host_sets_comes_up_without_its_message() {
     h.patch("lb", json!({"conditions": kinds.map(report)})).await;
     let on_v = v.shows(GATE, "True").await;
     let shown = kinds.map(|kind| find(&on_v, kind).map(|c| [text(&c["reason"]), text(&c["message"])]));
-    assert_eq!(shown, [Some(["Registered", "in pool 7"]), None, Some(["Registered", ""])]);
+    assert_eq!(shown, [Some(["Registered", "in pool 7"]), None, Some(["", ""])]);
     let explained = scene.run("status", &[&[&*v.id()], &flags[..]].concat()).await;
     assert!(explained.code == 0 && explained.stdout.contains("host-gate"), "{}", explained.stdout);
 
@@ -231,7 +231,7 @@ async fn limits_let_the_gate_through_and_warn_once() {
     v.patch("tenant", json!({"conditions": conditions})).await;
 
     let on_h = h.shows(GATE, "True").await;
-    assert_eq!(on_h["status"]["conditions"].as_array().unwrap().len(), 5 + 64);
+    assert_eq!(on_h["status"]["conditions"].as_array().unwrap().len(), 5 + 64 + 1, "with the receipt");
     assert_eq!(["reason", "message"].map(|field| text(&find(&on_h, GATE).unwrap()[field]).len()), [4096; 2]);
     v.set("tenant", GATE, "False").await;
     h.shows(GATE, "False").await;

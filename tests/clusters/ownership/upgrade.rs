@@ -127,6 +127,9 @@ async fn each_condition_keeps_its_owner_and_check_lists_those_that_change_hands(
         let Pair { v, h } = &pair;
         h.unset("lb", HOST_GATE).await;
         v.set("tenant", OVERRULED, "Changed").await;
+        // Records that are about to be merged bring the receipt.
+        h.annotate(6).await;
+        h.shows("pod-status-syncer.dev/pushed", "True").await;
         h.merge_records().await;
         v.set("tenant", GATE, "False").await;
         v.unset("tenant", NOTE).await;
