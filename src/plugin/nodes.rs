@@ -16,8 +16,9 @@ use std::{
     time::{Duration, Instant},
 };
 
-use k8s_openapi::api::core::v1::Node;
+use k8s_openapi::api::core::v1::NodeAddress;
 use parking_lot::Mutex;
+use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{
@@ -88,9 +89,10 @@ impl Nodes {
         let node = RawObject::new(json.as_bytes()).ok()?;
         let mut nodes = self.nodes.lock();
         let state = nodes.get_mut(&node.id.name)?;
-        if state.last_read_version != node.resource_version {
-            let status = serde_json::from_str::<Node>(json).ok()?.status;
-            let addresses = status.and_then(|status| status.addresses).unwrap_or_default();
+        if state.last_read != node.id || state.last_read_version != node.resource_version {
+            let whole: Value = json.parse().ok()?;
+            let addresses =
+                Vec::<NodeAddress>::deserialize(&whole["status"]["addresses"]).unwrap_or_default();
             state.last_read = node.id;
             state.last_read_version = node.resource_version;
             state.true_reads_since = Some(now);

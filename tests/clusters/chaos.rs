@@ -96,15 +96,17 @@ fn check_version(pod: &Value, on_host: bool, newest: &mut HashMap<&'static str, 
     let owner =
         if on_host { &metadata["annotations"]["vcluster.loft.sh/object-uid"] } else { &metadata["uid"] };
     for condition in pod["status"]["conditions"].as_array().into_iter().flatten() {
+        let is_receipt = on_host && condition["type"] == "pod-status-syncer.dev/pushed";
+        // A rival that came before the tenant owns the gate, and its status alone comes up.
+        let is_hosts_gate = !on_host && condition["type"] == GATE && condition["reason"].is_null();
+        if is_receipt || (is_hosts_gate && condition["message"].is_null()) {
+            continue;
+        }
         let (author, meant_for) = text(&condition["reason"]).split_once(' ').unwrap();
         assert_eq!(meant_for, owner, "a write landed on a recreated pod: {pod}");
         match (on_host, author) {
             (true, "tenant") => {
                 assert!([GATE, "extra"].contains(&text(&condition["type"])), "forgery went down: {pod}")
-            }
-            // A rival that came before the tenant owns the gate.
-            (false, "host") if condition["type"] == GATE => {
-                assert!(condition["message"].is_null(), "a host gate's message leaked: {pod}")
             }
             (false, "host") => assert_eq!(condition["type"], "Ready", "a host condition leaked: {pod}"),
             _ => {}

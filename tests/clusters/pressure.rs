@@ -107,7 +107,7 @@ async fn a_hot_pod_coalesces_keeps_to_host_qps_and_starves_no_other() {
     let _daemon = scene.daemon(&["--host-qps=10", "--host-burst=2"]).await;
     let pairs = scene.pairs(6).await;
     let (hot, others) = pairs.split_first().unwrap();
-    let (started, mut changes) = (Instant::now(), 0);
+    let mut changes = 0;
     let flip = async {
         let mut ticks = tokio::time::interval(SECOND / 100);
         loop {
@@ -126,13 +126,35 @@ async fn a_hot_pod_coalesces_keeps_to_host_qps_and_starves_no_other() {
     assert_eq!(hot.h.status_of(GATE).await, hot.v.status_of(GATE).await);
 
     let requests = scene.host_proxy.seen(|request| request.path.contains("/pods/"));
-    let span = requests.last().unwrap().at - started;
+    let span = requests.last().unwrap().at - requests[0].at;
     assert!(
         requests.len() as f64 <= 3.0 + 10.0 * span.as_secs_f64(),
         "{} requests in {span:?}",
         requests.len()
     );
     assert!(scene.writes()[1] < changes, "{:?} writes for {changes} changes", scene.writes());
+}
+
+/// Each upward write to a pod that keeps changing first reads the host pod, and that counts against `--host-qps`.
+#[tokio::test]
+async fn upward_writes_that_keep_failing_leave_host_qps_for_downward_ones() {
+    let scene = Scene::new().await;
+    let _daemon = scene.daemon(&["--host-qps=5", "--host-burst=1"]).await;
+    let (hot, calm) = (scene.synced("hot").await, scene.synced("calm").await);
+    scene.virt_proxy.on_pod_writes(Fault::Answer(409));
+    hot.h.set("kubelet", "Ready", "Unknown").await;
+    let change = async {
+        for number in 0.. {
+            hot.v.set("tenant", "Initialized", &number.to_string()).await;
+            sleep(SECOND / 50).await;
+        }
+    };
+    let meanwhile = async {
+        sleep(SECOND).await;
+        calm.v.set("tenant", GATE, "True").await;
+        calm.h.shows(GATE, "True").await;
+    };
+    tokio::select! { () = change => {}, () = meanwhile => {} }
 }
 
 #[tokio::test]

@@ -119,8 +119,8 @@ impl Writer {
         if is_planned || (v.is_none() && daemon_leads && h.version == known.newest[Side::Host]) {
             return None;
         }
-        let is_outdated = h.version < known.newest[Side::Host]
-            || v.is_some_and(|v| v.version < known.newest[Side::Virtual]);
+        let is_newest_host_pod = h.version >= known.newest[Side::Host];
+        let is_outdated = !is_newest_host_pod || v.is_some_and(|v| v.version < known.newest[Side::Virtual]);
         let h = Pod::decode(h.json.as_bytes()).ok()?;
         let v = v.and_then(|v| Pod::decode(v.json.as_bytes()).ok());
         known.newest[Side::Host] = known.newest[Side::Host].max(h.resource_version);
@@ -139,13 +139,15 @@ impl Writer {
             self.noted.notify_one();
         }
         drop(backlog);
-        let v = v?;
+        let pair = self.known(id).pair(v?, h, false);
+        if is_newest_host_pod {
+            self.known(id).metadata_copy.observe(&pair, DELAY, now.instant);
+        }
         let Some(policy) = policy.filter(|_| !is_outdated) else {
             // A reconcile with newer pods normally follows.
             Side::BOTH.into_iter().for_each(|side| self.note(id, side, now.instant + DELAY));
             return None;
         };
-        let pair = self.known(id).pair(v, h, false);
         self.triage(id, pair, &policy, now.instant)
     }
 
@@ -153,7 +155,6 @@ impl Writer {
         let daemon_leads = self.daemon_leads(now);
         let mut known = self.known(id);
         known.history.pair_changed(&pair);
-        known.metadata_copy.observe(&pair, DELAY, now);
         if self.has_fallback && !daemon_leads {
             let refusals = known.history.new_refusals(&pair, policy.rules.as_ref());
             self.log.refused(id, &pair.host_pod.id, &refusals);

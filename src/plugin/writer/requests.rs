@@ -128,9 +128,6 @@ impl Writer {
     }
 
     async fn read_and_send(&self, id: &Key, side: Side, servers: &impl Servers) -> Result<Outcome, ApiError> {
-        if self.surroundings.lock().may_have_missed_end_of_rollout() {
-            return Ok(Outcome::Later(Duration::ZERO));
-        }
         let mut h = if side == Side::Host { self.read_host_pod(id, servers).await? } else { None };
         let Some(v) = self.read_virtual_pod(id, servers).await? else { return Ok(Outcome::Done) };
         if side == Side::Virtual {
@@ -200,7 +197,8 @@ impl Writer {
                 Err(error) => outcome = Err(error),
             }
         }
-        let policy = self.surroundings.lock().policy(servers.now());
+        let must_wait = !pair.host_gone && self.surroundings.lock().may_have_missed_end_of_rollout();
+        let policy = self.surroundings.lock().policy(servers.now()).filter(|_| !must_wait);
         let Some(policy) = policy else { return Ok(Outcome::Later(Duration::ZERO)) };
         let update = {
             let mut known = self.known(id);

@@ -94,6 +94,8 @@ pub struct Engine {
     /// By the side written to.
     writers: PerSide<Writer>,
     host_limiter: Limiter,
+    /// The side whose writer last used the host's rate limit. The other comes first, so that neither can use it all.
+    asked_host_last: Side,
     rechecks: Rechecks,
     /// Cached pods that a read did not find. A watch that catches up without deleting one has missed the deletion.
     not_found: Vec<(PodWatch, PodId, Instant)>,
@@ -108,6 +110,7 @@ impl Engine {
             cache: Cache::default(),
             writers: PerSide::new(|side| Writer::new(side, workers, rng.fork())),
             host_limiter: Limiter::new(host_rate),
+            asked_host_last: Side::Host,
             rechecks: Rechecks::default(),
             not_found: Vec::new(),
             dropped_paths: Default::default(),
@@ -213,7 +216,8 @@ impl Engine {
     /// Starts the requests that are due and have room, and returns when to call again.
     pub fn dispatch(&mut self, context: &Context) -> Option<Instant> {
         let now = context.now.instant;
-        let more = Side::BOTH.map(|side| (0..TURNS_AT_ONCE).all(|_| self.next_turn(side, context)));
+        let sides = [self.asked_host_last.other(), self.asked_host_last];
+        let more = sides.map(|side| (0..TURNS_AT_ONCE).all(|_| self.next_turn(side, context)));
         let recheck_at = self.recheck(context);
         let host_at = self.host_limiter.ready_at(now);
         let has_waiting = Side::BOTH.into_iter().any(|side| self.writers[side].queue.has_waiting());
@@ -249,7 +253,10 @@ impl Engine {
         let is_final_status = side == Side::Virtual && work.is_final_status();
         match writer.take_turn(&key, (record, work), may_ask_host, context, &mut self.actions) {
             Turn::Done if is_final_status => self.delivered_final_status(&key, context),
-            Turn::Asked(Side::Host) => self.host_limiter.take(now.instant),
+            Turn::Asked(Side::Host) => {
+                self.host_limiter.take(now.instant);
+                self.asked_host_last = side;
+            }
             _ => {}
         }
         true

@@ -35,7 +35,8 @@ impl MetadataCopy {
         // vcluster makes a host pod with the virtual pod's metadata, and copies back what the host's admission adds.
         let at_first = if v.has_started() { self.last_seen.clone() } else { PerSide::new(|_| v.metadata) };
         let in_step = self.in_step.get_or_insert(at_first);
-        if difference(in_step) == difference(&self.last_seen) {
+        // Equal sums show a copy that has come after all, later than `patience`.
+        if [0, difference(in_step)].contains(&difference(&self.last_seen)) {
             in_step.clone_from(&self.last_seen);
             self.behind_since = None;
         } else if pair.awaits_binding() {
@@ -97,6 +98,16 @@ mod tests {
         for (has_started, steps) in [
             (false, vec![(0, "a", "ab", Some(Side::Virtual)), (1, "ab", "ab", None)]),
             (true, vec![(0, "a", "ab", None), (1, "a", "abc", Some(Side::Virtual)), (1, "ac", "abc", None)]),
+            (
+                true,
+                vec![
+                    (0, "", "", None),
+                    (0, "", "a", Some(Side::Virtual)),
+                    (3, "a", "a", None),
+                    (4, "a", "ab", Some(Side::Virtual)),
+                    (5, "a", "ab", Some(Side::Virtual)),
+                ],
+            ),
             (true, vec![(0, "", "", None), (1, "a", "", Some(Side::Host)), (2, "a", "", None)]),
             (
                 true,

@@ -17,6 +17,7 @@ const CROSSES_WITHIN: Time = USUAL_LAG + 3000;
 /// The last write to one pod.
 pub struct LastWrite {
     writer: Writer,
+    at: Time,
     before: Status,
     version: u64,
     source_version: Option<u64>,
@@ -45,6 +46,8 @@ impl World {
         let last =
             last.filter(|last| last.version == before.version && last.source_version == source_version);
         let last = last.filter(|last| (last.writer == Writer::Plugin) != (writer == Writer::Plugin));
+        // A write under an earlier policy is rightly undone.
+        let last = last.filter(|last| last.at >= self.checker.policy_changed_at);
         let mut types =
             before.status.conditions.iter().chain(&after.status.conditions).map(|condition| &condition.type_);
         let was_an_undo = last.as_ref().is_some_and(|last| {
@@ -66,6 +69,7 @@ impl World {
         let is_a_fight = was_an_undo && last.is_some_and(|last| last.was_an_undo) && !may_disagree;
         let last = LastWrite {
             writer,
+            at: self.now,
             before: before.status.clone(),
             version: after.version,
             source_version,
