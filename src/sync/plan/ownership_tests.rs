@@ -86,7 +86,7 @@ fn each_row_decides_what_both_pods_end_with() {
         ("reserved/a", "tenant", "receipt -", Owner::Revoked, "v", "", false),
         ("gate", "tenant", "old-receipt us lb", Owner::HostGate, "h", "h", true),
         ("gate", "tenant", "old-receipt -", Owner::HostGate, "h", "h", true),
-        ("gate", "tenant", "old-receipt mark us", Owner::HostGate, "h", "h", true),
+        ("reserved/a", "tenant", "mark vcluster", Owner::Revoked, "v", "", false),
         ("gate", "tenant", "-", Owner::HostGate, "h", "h", true),
         ("gate", "receipt tenant", "lb", Owner::HostGate, "h", "h", true),
         ("gate", "mark -", "", Owner::HostGate, "", "", false),
@@ -137,6 +137,7 @@ fn what_an_outer_syncer_copied_is_not_taken_for_a_tenants() {
         ("", "applied", Owner::Withdrawn),
         ("", "receipt us", Owner::Withdrawn),
         ("tenant", "us", Owner::Tenant),
+        ("tenant", "old-receipt mark us", Owner::HostGate),
     ] {
         let inner = pair(
             &with(Fixture::new().gate("gate"), "gate", "True", on_v),
@@ -199,6 +200,17 @@ fn the_receipt_comes_with_a_change_unless_it_names_too_much_or_records_are_about
     );
     assert_eq!(wanted(&taken, Side::Host).conditions.len(), 1);
     assert!(taken.plan(Side::Host, None, &Storable::default()).is_none(), "the rules are not known");
+}
+
+#[test]
+fn a_refusal_does_not_tell_a_tenant_whether_it_has_guessed_the_hosts_reason() {
+    let with_reason = |reason, manager| {
+        let gate = json!({"type": "gate", "status": "False", "reason": reason});
+        Fixture::new().gate("gate").raw_condition(gate).edited_by("gate", manager)
+    };
+    let refusals =
+        |guess| pair(&with_reason(guess, "tenant"), &with_reason("Secret", "lb")).refusals(Some(&rules()));
+    assert_eq!(refusals("Secret"), refusals("Other"));
 }
 
 #[test]

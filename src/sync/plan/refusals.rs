@@ -17,12 +17,13 @@ impl Pair {
     pub fn refusals(&self, rules: Option<&Rules>) -> Vec<Refusal> {
         let (v, owners) = (&self.virtual_pod, self.owners(rules));
         let on_host: BTreeMap<_, _> =
-            distinct(&self.host_pod.status).map(|c| (&c.type_, (&c.status, &c.reason))).collect();
+            distinct(&self.host_pod.status).map(|c| (&c.type_, &c.status)).collect();
         let mut refusals = Vec::new();
         for condition in distinct(&v.status) {
             let type_ = &condition.type_;
             let Some(&owner) = owners.get(type_.as_str()) else { continue };
-            let differs = on_host.get(type_) != Some(&(&condition.status, &condition.reason));
+            // To compare reasons too would let a tenant test guesses at the host's.
+            let differs = on_host.get(type_) != Some(&&condition.status);
             let is_refused = match owner {
                 // Refused even if both values are equal, or a tenant could find out the host's value by guessing.
                 Owner::Reserved | Owner::Refused => true,

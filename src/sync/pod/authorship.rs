@@ -187,13 +187,12 @@ impl Records {
     }
 
     /// A tool that writes back an outdated list becomes the manager of what it changes, so the receipt comes first.
-    fn author_on_host(&self) -> Author {
+    fn author_on_host(&self, host_is_a_vcluster: bool) -> Author {
         if self.is_applied_on_purpose {
             Author::Other
         } else if self.matches_receipt {
             Author::Syncer
-        } else if !self.others.is_empty() || self.is_marked_as_copy {
-            // A pod with a marked copy is the virtual pod of an outer vcluster.
+        } else if !self.others.is_empty() || (host_is_a_vcluster && self.is_marked_as_copy) {
             Author::Other
         } else if !self.syncers().is_empty() && self.syncers().covers(self.anonymous) {
             // Stock vcluster, and formats 1 to 3, push with no receipt.
@@ -257,7 +256,7 @@ impl Authors {
     pub fn of(&self, type_: &str, side: Side) -> Author {
         match (self.conditions.get(type_), side) {
             (None, _) => Author::Unknown,
-            (Some(records), Side::Host) => records.author_on_host(),
+            (Some(records), Side::Host) => records.author_on_host(self.syncer_set_phase),
             (Some(records), Side::Virtual) => records.author_on_virtual(),
         }
     }

@@ -35,8 +35,16 @@ struct Outcome {
 
 /// Leaves out what differs between any two runs.
 fn normalize(value: &mut Value) {
-    const VARYING: [&str; 7] =
-        ["startTime", "lastTransitionTime", "startedAt", "finishedAt", "containerID", "podIP", "podIPs"];
+    const VARYING: [&str; 7] = [
+        "startTime",
+        "lastProbeTime",
+        "lastTransitionTime",
+        "startedAt",
+        "finishedAt",
+        "containerID",
+        "podIP",
+        "podIPs",
+    ];
     match value {
         Value::Object(map) => map.iter_mut().for_each(|(key, value)| match VARYING.contains(&key.as_str()) {
             true => *value = "set".into(),

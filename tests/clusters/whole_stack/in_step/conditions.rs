@@ -39,6 +39,25 @@ pub async fn ready_stays_false(stack: &Stack) {
     }
 }
 
+/// The same updater puts that pod back into service.
+pub async fn ready_stays_true(stack: &Stack) {
+    let Pair { v, h } = stack.running("gated", 1).await.remove(0);
+    let path = format!("{}?fieldSelector=metadata.name={}&timeoutSeconds=2&", stack.virtual_pods(), v.name);
+    for round in 1..=8 {
+        v.set("tenant", GATE, "False").await;
+        v.until("the kubelet's verdict", |pod| pod["status"].to_string().contains("ReadinessGatesNotReady"))
+            .await;
+        let both = json!({"conditions": [condition(GATE, "True"), condition("Ready", "True")]});
+        let written = v.patch("tenant", both).await;
+        h.shows("Ready", "True").await;
+        let versions = stack.virt.watch(&path, text(&written["metadata"]["resourceVersion"])).await.unwrap();
+        for line in versions.collect::<Vec<_>>().await {
+            let event: Value = serde_json::from_str(&line).unwrap();
+            assert_eq!(status_of(&event["object"], "Ready"), Some("True"), "round {round}");
+        }
+    }
+}
+
 /// In UTC this time is in the year 10000. The API server stores it, and Go refuses to decode it.
 pub async fn an_undecodable_pod_is_deleted(stack: &Stack) {
     a_daemon_writes(stack).await;

@@ -78,6 +78,7 @@ async fn jobs_end_as_their_work_did() {
 async fn tenants_conditions_take_effect_and_block_nothing() {
     let (stack, mut cases) = (Stack::with_syncer("conditions", "").await, Cases::default());
     cases.run("One write sets a gate and Ready to False", conditions::ready_stays_false(&stack)).await;
+    cases.run("One write sets both to True", conditions::ready_stays_true(&stack)).await;
     cases.run("A condition of the year 10000", conditions::an_undecodable_pod_is_deleted(&stack)).await;
     cases.finish(stack).await;
 }
