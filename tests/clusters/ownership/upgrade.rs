@@ -157,7 +157,7 @@ async fn a_failover_to_the_last_release_and_back_loses_no_write() {
     const ELECT: &[&str] = &["--leader-elect"];
     let scene = Scene::new().await;
     let mut leader = last_release(&scene, ELECT);
-    assert_ne!(leader.logs_once("starting").await["version"], env!("CARGO_PKG_VERSION"));
+    assert!(std::fs::read(setting("LAST_RELEASE_BIN")).unwrap() != std::fs::read(under_test()).unwrap());
     leader.in_mode("writing").await;
     let pairs = [
         super::gated(&scene, "plain", &[GATE, HOST_GATE]).await,

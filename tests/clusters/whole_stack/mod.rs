@@ -35,7 +35,7 @@ struct Outcome {
 
 /// Leaves out what differs between any two runs.
 fn normalize(value: &mut Value) {
-    const VARYING: [&str; 7] = [
+    const VARYING: [&str; 8] = [
         "startTime",
         "lastProbeTime",
         "lastTransitionTime",
