@@ -26,7 +26,8 @@ pub struct Known {
     pub host_pod: Option<PodId>,
     /// The newest version of the virtual pod that was read or written, and of the host pod that vcluster has read.
     pub newest: PerSide<u64>,
-    /// The pods that were last planned, and the policy of that plan.
+    /// The pods that were last planned, unless they may differ: a restore of the host can bring the same two versions
+    /// back, after a write that vcluster's cache has never shown.
     pub planned: PerSide<Digest>,
     pub planned_under: Option<Arc<Policy>>,
     /// A write that changes nothing, as admission control rewrites it: a digest of its intent and its target's version.
@@ -105,6 +106,7 @@ impl Backlog {
         for (id, known) in &mut self.pods {
             if let Some(under) = known.planned_under.as_mut().filter(|under| *under != policy) {
                 under.clone_from(policy);
+                known.planned = PerSide::default();
                 Side::BOTH.into_iter().for_each(|side| self.queue.add_last(&(id.clone(), side)));
             }
         }

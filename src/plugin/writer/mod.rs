@@ -47,24 +47,16 @@ pub struct Writer {
 impl Writer {
     pub fn new(has_fallback: bool, surroundings: Surroundings, host_rate: Rate, rng: Rng) -> Self {
         let (storable, log, noted) = Default::default();
+        let (surroundings, rng) = (surroundings.into(), rng.into());
         let backlog = Backlog::new(host_rate).into();
-        Self {
-            has_fallback,
-            surroundings: surroundings.into(),
-            backlog,
-            storable,
-            rng: rng.into(),
-            log,
-            noted,
-        }
+        Self { has_fallback, surroundings, backlog, storable, rng, log, noted }
     }
 
     fn known(&self, id: &Key) -> MappedMutexGuard<'_, Known> {
         MutexGuard::map(self.backlog.lock(), |backlog| backlog.known(id))
     }
 
-    /// A pod that was noted before keeps its earlier time. The same two pods are planned again when vcluster next reads
-    /// them, since a restore of the host can undo a write that vcluster's cache has never shown.
+    /// A pod that was noted before keeps its earlier time.
     fn note(&self, id: &Key, side: Side, due: Instant) {
         self.known(id).planned = PerSide::default();
         self.backlog.lock().queue.add_at(&(id.clone(), side), due);

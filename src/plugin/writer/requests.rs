@@ -12,7 +12,7 @@ use crate::{
         ApiError,
         engine::cache::Key,
         plan::{Pair, Update, stranded},
-        pod::{Digest, Pod, PodId, Side},
+        pod::{Digest, PerSide, Pod, PodId, Side},
         retry,
     },
 };
@@ -212,6 +212,7 @@ impl Writer {
             self.plan(pair, side, &policy, &known)
         };
         let Some(update) = update else { return outcome };
+        self.known(id).planned = PerSide::default();
         let stored = match self.patch(id, side, pair.pod(side), &update, servers).await {
             Ok(Some(stored)) => stored,
             Ok(None) => return Ok(Outcome::Again),

@@ -66,6 +66,8 @@ pub struct Checker {
     pub last_writes: BTreeMap<(Side, String), LastWrite>,
     /// The serial of the newest value that was copied, by virtual pod and condition.
     pub copied: BTreeMap<(String, &'static str), u64>,
+    /// The same keys, where a host tool has since put an older value back.
+    pub written_back: BTreeSet<(String, &'static str)>,
     /// When the tenant removed its extra condition.
     removals: BTreeSet<(String, u64)>,
     /// The virtual pods whose host pod succeeded by itself, and when.
@@ -283,6 +285,15 @@ impl World {
                     later.next().filter(|_| *type_ == EXTRA).map_or(0, |(_, serial)| *serial)
                 }
             };
+            // After a tool's outdated list, a write need only be newer than what that list has left.
+            if serial < *newest && checker.written_back.contains(&(uid.to_owned(), type_)) {
+                let held = value(before, type_).and_then(origin).map_or(0, |(_, held)| held);
+                require(serial >= held || value(after, type_).is_none(), || {
+                    format!("8: a list was taken further back: {}", change())
+                })?;
+                continue;
+            }
+            checker.written_back.remove(&(uid.to_owned(), type_));
             // A pod that a restore has brought back may yet get the end that it had before.
             let is_former_end =
                 checker.restored.contains(uid) && after.status.is_finished() && serial <= forgotten;

@@ -3,7 +3,8 @@
 use std::rc::Rc;
 
 use super::{
-    actors::{Act, NAMES, set_condition},
+    actors::{Act, EXTRA, GATE, NAMES, set_condition},
+    checker::{value, virtual_uid},
     model::{Condition, Pod, Stored},
     world::{Step, World},
 };
@@ -35,6 +36,11 @@ impl World {
         }
         if current.status.conditions != read.pod.status.conditions {
             self.checker.counts.note("outdated lists");
+        }
+        for type_ in
+            [GATE, EXTRA].into_iter().filter(|type_| value(&current, type_) != value(&read.pod, type_))
+        {
+            self.checker.written_back.insert((virtual_uid(&current).to_owned(), type_));
         }
         self.actors.serial += 1;
         self.servers[Side::Host]
