@@ -136,7 +136,7 @@ impl Writer {
         let mut pair = match h {
             Some(h) if h.controlled_by_another => return Ok(Outcome::Done),
             Some(h) => {
-                let (known, now) = (self.known(id), servers.now().instant);
+                let (mut known, now) = (self.known(id), servers.now().instant);
                 // vcluster will read this version soon, and a first status or new metadata must not come before that.
                 let is_unread = h.resource_version > known.newest[Side::Host];
                 let must_be_read = !v.has_started() || known.metadata_copy.has_missed(&h);
@@ -144,6 +144,9 @@ impl Writer {
                     return Ok(Outcome::Done);
                 }
                 let pair = known.pair(v, h, false);
+                if !is_unread {
+                    known.metadata_copy.observe(&pair, DELAY, now);
+                }
                 if let Some(until) = known.metadata_copy.awaited_until(&pair, side, DELAY, now) {
                     return Ok(Outcome::Later(until - now));
                 }

@@ -21,7 +21,7 @@ pub struct LastWrite {
     before: Status,
     version: u64,
     source_version: Option<u64>,
-    /// It put back what the other writer had just replaced.
+    /// It put back what the other writer had just replaced, though both writers had the same view.
     was_an_undo: bool,
 }
 
@@ -73,7 +73,7 @@ impl World {
             before: before.status.clone(),
             version: after.version,
             source_version,
-            was_an_undo,
+            was_an_undo: was_an_undo && !may_disagree,
         };
         self.checker.last_writes.insert(key, last);
         require(!is_a_fight, || format!("20: the two writers undo each other on {side} {}", describe(after)))
