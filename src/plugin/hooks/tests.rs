@@ -31,8 +31,9 @@ fn replied(pod: &Value, reply: Option<String>) -> Value {
 
 fn get(hooks: &Hooks, side: Side, pod: &Value) -> Value {
     if side == V {
-        if hooks.read_virtual(&pod.to_string(), Instant::now()) {
-            hooks.read_virtual(&pod.to_string(), Instant::now() + Duration::from_secs(1));
+        let mut at = Instant::now();
+        while hooks.read_virtual(&pod.to_string(), at) {
+            at += Duration::from_millis(20);
         }
         return pod.clone();
     }

@@ -195,8 +195,9 @@ impl World {
         let json = str::from_utf8(&stored.json).unwrap();
         if side == Side::Virtual {
             // A read that is told to wait is passed again, and the model skips that moment.
-            if hooks.read_virtual(json, self.instant()) {
-                hooks.read_virtual(json, self.instant() + Duration::from_secs(1));
+            let mut at = self.instant();
+            while hooks.read_virtual(json, at) {
+                at += Duration::from_millis(20);
             }
             return Some((decode_over(&stored.pod, None), None));
         }
