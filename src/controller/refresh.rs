@@ -1,6 +1,6 @@
 //! What a controller reports of itself: its standing at each change, and the summary at each refresh.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use tracing::info;
 
@@ -18,6 +18,10 @@ use crate::{
         watch::Watcher,
     },
 };
+
+/// Drift is lasting after one refresh interval, within these bounds.
+const SHORTEST_LASTING: Duration = Duration::from_secs(5);
+const LONGEST_LASTING: Duration = Duration::from_secs(30);
 
 impl Controller {
     pub(super) fn report_standing(&mut self, now: Instant, effects: &mut Vec<Effect>) {
@@ -99,8 +103,10 @@ impl Controller {
 
     fn conclude_refresh(&mut self, mut findings: Findings, headline: Headline, now: Now) -> Effect {
         let (mode, _, state) = headline;
+        let interval = self.refresher.interval();
         // Nothing will end the drift that a dry run finds.
-        let lasting = if mode == Mode::DryRun { IN_TRANSIT } else { self.refresher.lasting_drift() };
+        let lasting =
+            if mode == Mode::DryRun { IN_TRANSIT } else { interval.clamp(SHORTEST_LASTING, LONGEST_LASTING) };
         let control_plane_pods = self.leadership.guard.as_ref().and_then(Guard::pod_count_once_answered);
         findings.summary.control_plane_pods = control_plane_pods.and_then(|pods| pods.try_into().ok());
         let verdict = self.obstacle().unwrap_or_else(|| findings.verdict(lasting));
@@ -115,7 +121,6 @@ impl Controller {
             tenant_events.retain(|(_, event)| *event != TenantEvent::HostPodMissing);
         }
         let id = self.refresher.finish(headline, now.instant);
-        let interval = self.refresher.interval();
         let result = RefreshResult { id, summary, verdict, state, time: now.wall, interval };
         Effect::Report(Report::Refreshed(Box::new(Refresh { result, mode, tenant_events })))
     }

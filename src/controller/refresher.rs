@@ -11,9 +11,6 @@ use crate::sync::{
 /// Lets a blip pass before it is reported, and lets what a list found out of sync count as drift.
 const CALM_DOWN: Duration = IN_TRANSIT;
 const RESYNC_LIMIT: Duration = Duration::from_secs(120);
-/// Drift is lasting after one refresh interval, within these bounds.
-const SHORTEST_LASTING: Duration = Duration::from_secs(5);
-const LONGEST_LASTING: Duration = Duration::from_secs(30);
 
 /// The mode, the obstacle to sync and the state. A change in any of them starts a refresh.
 pub type Headline = (Mode, Option<Reason>, State);
@@ -62,10 +59,6 @@ impl Refresher {
 
     pub fn interval(&self) -> Duration {
         self.request.interval.unwrap_or(self.default_interval)
-    }
-
-    pub fn lasting_drift(&self) -> Duration {
-        self.interval().clamp(SHORTEST_LASTING, LONGEST_LASTING)
     }
 
     pub fn poll(

@@ -34,7 +34,6 @@ const LEASE_UNREADABLE: &str = "cannot watch the Lease, so the plugin cannot kno
 
 /// Runs for ever.
 pub async fn run(hooks: &Hooks, clients: &Clients, own_pod: String, custom_selector: Option<String>) {
-    let writer = &hooks.writer;
     let (Some(site), Ok(host)) = (&clients.site, clients.cluster(Side::Host).await) else {
         return warn!(
             "the plugin writes no status: vcluster gave no name, namespace or credentials; use a supported release"
@@ -43,6 +42,7 @@ pub async fn run(hooks: &Hooks, clients: &Clients, own_pod: String, custom_selec
     let control_plane = Collection::inside::<Pod>(&site.namespace)
         .labels(control_plane_selector(&site.vcluster, custom_selector.as_deref()));
     let lease = Collection::inside::<Lease>(&site.namespace).named(&lease_name(&site.vcluster));
+    let writer = &hooks.writer;
     tokio::join!(
         watch(writer, host, &control_plane, PODS_UNREADABLE, Surroundings::control_plane_watched),
         watch(writer, host, &lease, LEASE_UNREADABLE, |surroundings, event| {

@@ -22,7 +22,7 @@ const TURNS_AT_ONCE: u16 = 32;
 /// One virtual pod.
 #[derive(Default)]
 pub struct Known {
-    /// As vcluster last read it.
+    /// As vcluster last read it, until it is found to have gone.
     pub host_pod: Option<PodId>,
     /// The newest version of the virtual pod that was read or written, and of the host pod that vcluster has read.
     pub newest: PerSide<u64>,
@@ -32,7 +32,7 @@ pub struct Known {
     pub planned_under: Option<Arc<Policy>>,
     /// A write that changes nothing, as admission control rewrites it: a digest of its intent and its target's version.
     pub no_op: PerSide<Option<Digest>>,
-    /// Of turns, in a row.
+    /// Of turns, in a row. A final status starts anew, since a deletion waits for it only while it has not failed.
     pub failures: PerSide<u32>,
     pub history: History,
     pub claims: ClaimNames,
@@ -95,6 +95,9 @@ impl Backlog {
         if !known.has_finished
             && known.final_status().is_none_or(|kept| kept.resource_version < h.resource_version)
         {
+            if known.final_status.is_none() && h.status.is_finished() {
+                known.failures = PerSide::default();
+            }
             // A newer host pod that has not finished is another run, which the virtual pod follows.
             known.final_status = (h.status.is_finished() && has_room).then(|| Packed::new(h));
             self.final_status_bytes += known.final_status.as_ref().map_or(0, Packed::bytes);

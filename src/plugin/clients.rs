@@ -100,10 +100,9 @@ impl Servers for Clients {
         for metadata in [annotated, json!({"name": name, "uid": uid})] {
             let node = json!({"apiVersion": "v1", "kind": "Node", "metadata": metadata});
             let call = Collection::of::<Node>(&Scope::All).call(Verb::Apply, name).with(&node);
-            match self.send(Side::Virtual, &call).await {
-                Err(error) if error.is_stale() => break,
-                result => result?,
-            };
+            if let Err(error) = self.send(Side::Virtual, &call).await {
+                return if error.is_stale() { Ok(()) } else { Err(error) };
+            }
         }
         Ok(())
     }

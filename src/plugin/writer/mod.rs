@@ -101,8 +101,8 @@ impl Writer {
     /// for [`Self::in_step`].
     pub fn pair_read(&self, id: &PodId, v: Option<&HookPod>, h: &HookPod, now: Now) -> Option<Pair> {
         let id = &Key::new(id.clone());
-        let policy = self.surroundings.lock().policy(now);
         let daemon_leads = self.daemon_leads(now.instant);
+        let policy = self.surroundings.lock().policy(now);
         let mut backlog = self.backlog.lock();
         let known = backlog.known(id);
         // vcluster's lists, and its round of all pods, read the host pod long after the virtual pod.
@@ -130,11 +130,11 @@ impl Writer {
             Side::BOTH.into_iter().for_each(|side| backlog.queue.add_last(&(id.clone(), side)));
             self.noted.notify_one();
         }
-        drop(backlog);
-        let pair = self.known(id).pair(v?, h, false);
+        let pair = backlog.known(id).pair(v?, h, false);
         if is_newest_host_pod {
-            self.known(id).metadata_copy.observe(&pair, DELAY, now.instant);
+            backlog.known(id).metadata_copy.observe(&pair, DELAY, now.instant);
         }
+        drop(backlog);
         let Some(policy) = policy.filter(|_| !is_outdated) else {
             // A reconcile with newer pods normally follows.
             Side::BOTH.into_iter().for_each(|side| self.note(id, side, now.instant + DELAY));

@@ -171,9 +171,11 @@ impl Writer {
             return Ok(Outcome::Done);
         }
         // A daemon, or a watch that has yet to catch up, may bring the pod's true end.
+        let has_just_gone = self.known(id).host_pod.take().is_some();
         let watched_since = self.surroundings.lock().sees_finished_pods_since();
-        if self.daemon_leads(now.instant) || watched_since.is_none_or(|since| now.instant < since + DELAY) {
-            return Ok(Outcome::Later(Duration::ZERO));
+        let may_lag = has_just_gone || watched_since.is_none_or(|since| now.instant < since + DELAY);
+        if may_lag || self.daemon_leads(now.instant) {
+            return Ok(Outcome::Later(DELAY / 2));
         }
         let update = stranded::plan(v, &self.known(id).history, &self.storable.lock()[Side::Virtual]);
         let Some(update) = update else { return Ok(Outcome::Done) };

@@ -18,6 +18,7 @@ pub struct MetadataCopy {
     in_step: Option<PerSide<u32>>,
     last_seen: PerSide<u32>,
     behind_since: Option<Instant>,
+    host_changed_at: Option<Instant>,
 }
 
 fn difference(sums: &PerSide<u32>) -> u32 {
@@ -27,6 +28,13 @@ fn difference(sums: &PerSide<u32>) -> u32 {
 impl MetadataCopy {
     /// For each new version of either pod. A copy that has not come within `patience` never will.
     pub fn observe(&mut self, pair: &Pair, patience: Duration, now: Instant) {
+        // A copy has come, so vcluster gets the whole time again for the host's latest change.
+        if self.behind_since.is_some() && self.last_seen[Side::Virtual] != pair.virtual_pod.metadata {
+            self.behind_since = self.behind_since.max(self.host_changed_at);
+        }
+        if self.has_missed(&pair.host_pod) {
+            self.host_changed_at = Some(now);
+        }
         if self.behind_since.take_if(|since| now >= *since + patience).is_some() {
             self.in_step = Some(self.last_seen.clone());
         }
@@ -106,6 +114,15 @@ mod tests {
                     (3, "a", "a", None),
                     (4, "a", "ab", Some(Side::Virtual)),
                     (5, "a", "ab", Some(Side::Virtual)),
+                ],
+            ),
+            (
+                false,
+                vec![
+                    (0, "", "a", Some(Side::Virtual)),
+                    (1, "", "ab", Some(Side::Virtual)),
+                    (2, "a", "ab", Some(Side::Virtual)),
+                    (3, "a", "ab", None),
                 ],
             ),
             (true, vec![(0, "", "", None), (1, "a", "", Some(Side::Host)), (2, "a", "", None)]),

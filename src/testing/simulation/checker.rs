@@ -286,7 +286,10 @@ impl World {
                 }
             };
             // After a tool's outdated list, a write need only be newer than what that list has left.
-            if serial < *newest && checker.written_back.contains(&(uid.to_owned(), type_)) {
+            if serial < *newest
+                && *newest > forgotten
+                && checker.written_back.contains(&(uid.to_owned(), type_))
+            {
                 let held = value(before, type_).and_then(origin).map_or(0, |(_, held)| held);
                 require(serial >= held || value(after, type_).is_none(), || {
                     format!("8: a list was taken further back: {}", change())
