@@ -1,6 +1,11 @@
 //! The connections of lists and watches. [`Watcher`] decides what to ask for.
 
-use std::{collections::VecDeque, ops::ControlFlow, time::Instant};
+use std::{
+    collections::VecDeque,
+    ops::ControlFlow,
+    sync::atomic::{AtomicU64, Ordering},
+    time::Instant,
+};
 
 use bytes::Bytes;
 use futures::{Stream, StreamExt};
@@ -126,13 +131,32 @@ impl Cluster {
 
     /// Lists and then watches, until `sink` has had enough.
     pub async fn follow<T>(&self, collection: &Collection, sink: impl FnMut(Event) -> ControlFlow<T>) -> T {
-        self.follow_with(Watcher::new(fastrand::Rng::new()), collection, sink).await
+        self.follow_with(Watcher::new(fastrand::Rng::new()), collection, &AtomicU64::default(), sink).await
     }
 
-    pub async fn follow_with<T>(
+    /// Runs for ever. `position` says where a former process stood, or is 0, and is kept up to date.
+    pub async fn follow_host_pods(
+        &self,
+        pods: &Collection,
+        position: &AtomicU64,
+        mut sink: impl FnMut(&Event),
+    ) {
+        let mut watcher = Watcher::of_host_pods(fastrand::Rng::new());
+        if let former @ 1.. = position.load(Ordering::Relaxed) {
+            watcher.resume_from(former);
+        }
+        let sink = |event: Event| {
+            sink(&event);
+            ControlFlow::Continue(())
+        };
+        self.follow_with(watcher, pods, position, sink).await
+    }
+
+    async fn follow_with<T>(
         &self,
         mut watcher: Watcher,
         collection: &Collection,
+        position: &AtomicU64,
         mut sink: impl FnMut(Event) -> ControlFlow<T>,
     ) -> T {
         loop {
@@ -157,6 +181,7 @@ impl Cluster {
                     }
                     None => {}
                 }
+                position.store(watcher.position().unwrap_or(0), Ordering::Relaxed);
             }
         }
     }

@@ -2,6 +2,7 @@
 
 use std::{
     ops::ControlFlow,
+    sync::atomic::AtomicU64,
     time::{Duration, Instant},
 };
 
@@ -17,12 +18,7 @@ use crate::{
     controller::task::now,
     leadership::{HOST_NAMESPACES, lease_name},
     report::follow_log_level,
-    sync::{
-        Scope, Verb,
-        pod::Side,
-        retry,
-        watch::{Event, Watcher},
-    },
+    sync::{Scope, Verb, pod::Side, retry, watch::Event},
 };
 
 const MINUTE: Duration = Duration::from_secs(60);
@@ -31,6 +27,9 @@ const PODS_UNREADABLE: &str =
     "cannot watch vcluster's pods, so a replica without the plugin would go unnoticed";
 const LEASE_UNREADABLE: &str = "cannot watch the Lease, so the plugin cannot know the rules, and copies no custom \
     condition; if it lacks rights, upgrade vcluster with the output of `pod-status-syncer plugin values -n NAMESPACE`";
+
+/// Where the watch of finished host pods stands. The next child resumes there, and so misses no final status.
+pub static POSITION: AtomicU64 = AtomicU64::new(0);
 
 /// Runs for ever.
 pub async fn run(hooks: &Hooks, clients: &Clients, own_pod: String, custom_selector: Option<String>) {
@@ -108,12 +107,8 @@ async fn watch(
 }
 
 async fn watch_finished_pods(writer: &Writer, host: &Cluster, scope: &Scope, vcluster: &str) {
-    let sink = |event: Event| {
-        writer.finished_pod_watched(scope.name(), &event, Instant::now());
-        ControlFlow::Continue(())
-    };
-    let finished = Collection::host_pods(scope, vcluster).fields(FINISHED);
-    host.follow_with(Watcher::of_host_pods(fastrand::Rng::new()), &finished, sink).await
+    let sink = |event: &Event| writer.finished_pod_watched(scope.name(), event, Instant::now());
+    host.follow_host_pods(&Collection::host_pods(scope, vcluster).fields(FINISHED), &POSITION, sink).await;
 }
 
 /// With namespace sync, tells daemons where the host pods are, in a place that only the host's side can read.

@@ -32,13 +32,14 @@ pub struct Known {
     pub planned_under: Option<Arc<Policy>>,
     /// A write that changes nothing, as admission control rewrites it: a digest of its intent and its target's version.
     pub no_op: PerSide<Option<Digest>>,
-    /// Of turns, in a row. A final status starts anew, since a deletion waits for it only while it has not failed.
+    /// Turns in a row that have not settled the pod.
     pub failures: PerSide<u32>,
     pub history: History,
     pub claims: ClaimNames,
     pub metadata_copy: MetadataCopy,
     /// The finished host pod, until the virtual pod has finished too.
     final_status: Option<Packed>,
+    pub final_status_has_failed: bool,
     pub has_finished: bool,
     idle_minutes: u8,
 }
@@ -97,6 +98,7 @@ impl Backlog {
         {
             if known.final_status.is_none() && h.status.is_finished() {
                 known.failures = PerSide::default();
+                known.final_status_has_failed = false;
             }
             // A newer host pod that has not finished is another run, which the virtual pod follows.
             known.final_status = (h.status.is_finished() && has_room).then(|| Packed::new(h));

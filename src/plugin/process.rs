@@ -2,9 +2,9 @@
 //! socket again. So the process that vcluster starts only holds that socket, and replaces its child when necessary.
 //!
 //! ```text
-//! parent ── the socket, as standard input ──────────────────────────────▶ child
-//!        ── what vcluster told an earlier child, on standard output ────▶
-//!        ◀─ what vcluster tells this child, and an empty line a second ─┘
+//! parent ── the socket, as standard input ──────────────────────────────────────────▶ child
+//!        ── what vcluster told an earlier child, and that child's last pulse ───────▶
+//!        ◀─ what vcluster tells this child, and each second its watch's position ───┘
 //! ```
 
 use std::{
@@ -18,6 +18,7 @@ use std::{
         },
     },
     process::Command,
+    sync::atomic::Ordering::Relaxed,
     time::Duration,
 };
 
@@ -25,7 +26,7 @@ use rustix::process::{Pid, test_kill_process};
 use tokio_stream::wrappers::UnixListenerStream;
 use tracing::error;
 
-use super::service;
+use super::{background::POSITION, service};
 
 const PULSE: Duration = Duration::from_secs(1);
 /// Half of the time that vcluster gives a hook. Pulses are counted, and no time is measured: a pause of the whole
@@ -33,6 +34,8 @@ const PULSE: Duration = Duration::from_secs(1);
 const MISSED_PULSES: u32 = 5;
 /// So that a child which cannot start does not spin.
 const RESTART_PAUSE: Duration = Duration::from_millis(250);
+/// vcluster deletes a pod as soon as a new child answers, so the child first gets the final statuses that it has missed.
+const REPLAY: Duration = Duration::from_millis(500);
 
 type Error = Box<dyn std::error::Error>;
 
@@ -46,9 +49,9 @@ pub fn run_parent() -> Result<(), Error> {
     let socket = directory.path().join("plugin.sock");
     let listener = UnixListener::bind(&socket)?;
     writeln!(io::stdout(), "1|1|unix|{}|grpc", socket.display())?;
-    let (vcluster, mut init) = (parent_id(), "\n".to_owned());
+    let (vcluster, mut init, mut pulse) = (parent_id(), "\n".to_owned(), "0\n".to_owned());
     loop {
-        match run_one_child(&listener, vcluster, &mut init) {
+        match run_one_child(&listener, vcluster, &mut init, &mut pulse) {
             Ok(()) => return Ok(()),
             Err(cause) => error!(%cause, "the plugin has stopped, and is started again"),
         }
@@ -57,25 +60,30 @@ pub fn run_parent() -> Result<(), Error> {
 }
 
 /// `init` holds credentials, so it goes through a socket and not through the environment.
-fn run_one_child(listener: &UnixListener, vcluster: u32, init: &mut String) -> Result<(), Error> {
+fn run_one_child(
+    socket: &UnixListener,
+    vcluster: u32,
+    init: &mut String,
+    pulse: &mut String,
+) -> Result<(), Error> {
     let (mut link, childs_end) = UnixStream::pair()?;
     link.set_read_timeout(Some(PULSE))?;
     // In a group of its own, since Ctrl-C must not end the plugin before vcluster has shut down.
     let mut child = Command::new(env::current_exe()?)
         .args(["plugin", "serve", &vcluster.to_string()])
-        .stdin(OwnedFd::from(listener.try_clone()?))
+        .stdin(OwnedFd::from(socket.try_clone()?))
         .stdout(OwnedFd::from(childs_end))
         .process_group(0)
         .spawn()?;
     // An error means that the child has ended, and its status says why.
-    link.write_all(init.as_bytes()).ok();
+    write!(link, "{init}{pulse}").ok();
     let (mut link, mut line, mut missed) = (BufReader::new(link), String::new(), 0);
     while missed < MISSED_PULSES {
         match link.read_line(&mut line) {
             Ok(1..) if line.ends_with("}\n") => *init = std::mem::take(&mut line),
-            Ok(1..) => (line, missed) = (String::new(), 0),
+            Ok(1..) if line.ends_with('\n') => (*pulse, missed) = (std::mem::take(&mut line), 0),
             Err(error) if error.kind() == ErrorKind::WouldBlock => missed += 1,
-            Ok(0) | Err(_) => {
+            _ => {
                 let status = child.wait()?;
                 return if status.success() { Ok(()) } else { Err(format!("it ended with {status}").into()) };
             }
@@ -92,18 +100,20 @@ pub async fn run_child(vcluster: i32) -> Result<(), Error> {
     let listener = UnixListener::from(io::stdin().as_fd().try_clone_to_owned()?);
     listener.set_nonblocking(true)?;
     let connections = UnixListenerStream::new(tokio::net::UnixListener::from_std(listener)?);
-    let mut init = String::new();
-    BufReader::new(UnixStream::from(io::stdout().as_fd().try_clone_to_owned()?)).read_line(&mut init)?;
-    // Without the probe no daemon writes, but vcluster needs the hooks all the same.
-    if init != "\n"
-        && let Err(error) = service::start(&init)
-    {
-        error!(error = error.message(), "the plugin answers no probe; restart vcluster");
+    let mut lines = BufReader::new(UnixStream::from(io::stdout().as_fd().try_clone_to_owned()?)).lines();
+    let init = lines.next().transpose()?.unwrap_or_default();
+    POSITION.store(lines.next().transpose()?.unwrap_or_default().parse()?, Relaxed);
+    if !init.is_empty() {
+        // Without the probe no daemon writes, but vcluster needs the hooks all the same.
+        if let Err(error) = service::start(&init) {
+            error!(error = error.message(), "the plugin answers no probe; restart vcluster");
+        }
+        tokio::time::sleep(REPLAY).await;
     }
     // The kernel's parent-death signal would also fire when one of Go's threads ends.
     let pulse_while_vcluster_runs = async {
         while test_kill_process(vcluster).is_ok() {
-            writeln!(io::stdout()).ok();
+            writeln!(io::stdout(), "{}", POSITION.load(Relaxed)).ok();
             tokio::time::sleep(PULSE).await;
         }
     };
@@ -111,7 +121,6 @@ pub async fn run_child(vcluster: i32) -> Result<(), Error> {
     tokio::select! {
         result = server.serve_with_incoming(connections) => result?,
         () = pulse_while_vcluster_runs => {}
-        () = service::SHUTDOWN.notified() => {}
     }
     Ok(())
 }

@@ -18,7 +18,6 @@ use futures::TryFutureExt;
 use prost::Message;
 use serde::Serialize;
 use serde_json::json;
-use tokio::sync::Notify;
 use tonic::{Response, Status, server::Grpc, service::Routes};
 use tonic_health::ServingStatus;
 use tonic_prost::ProstCodec;
@@ -111,8 +110,6 @@ struct Session {
 }
 
 static SESSION: OnceLock<Session> = OnceLock::new();
-/// vcluster has asked the plugin to shut down.
-pub static SHUTDOWN: Notify = Notify::const_new();
 
 pub async fn routes() -> Routes {
     let (reporter, health) = tonic_health::server::health_reporter();
@@ -123,7 +120,7 @@ pub async fn routes() -> Routes {
         .route("/pluginv2.Plugin/GetPluginConfig", unary(registration))
         .route("/pluginv2.Plugin/SetLeader", unary(|()| async { Ok(()) }))
         .route("/pluginv2.Plugin/Mutate", unary(mutate))
-        .route("/plugin.GRPCController/Shutdown", unary(shut_down))
+        .route("/plugin.GRPCController/Shutdown", unary::<(), (), _>(|()| async { std::process::exit(0) }))
         .into()
 }
 
@@ -139,11 +136,6 @@ where
         let mut grpc = Grpc::new(ProstCodec::<Out, In>::default()).max_decoding_message_size(LARGEST_MESSAGE);
         grpc.unary(service, request).await
     })
-}
-
-async fn shut_down((): ()) -> Result<(), Status> {
-    SHUTDOWN.notify_one();
-    Ok(())
 }
 
 async fn initialize(request: JsonMessage) -> Result<(), Status> {

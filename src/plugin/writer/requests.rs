@@ -63,8 +63,8 @@ impl Writer {
         if v.resource_version >= self.known(id).newest[Side::Virtual] {
             self.known(id).saw_virtual_pod(v);
         }
-        // A tenant's deletion need not wait for a write that has just failed.
-        let is_worth_waiting = !v.is_terminating() || self.known(id).failures[Side::Virtual] == 0;
+        // A tenant's deletion need not wait for a write that has failed before.
+        let is_worth_waiting = !v.is_terminating() || !self.known(id).final_status_has_failed;
         let final_status = self.known(id).final_status().filter(|_| is_worth_waiting);
         // vcluster's copy of the pod has lost its managedFields to the read hook.
         if let Some(h) = final_status
@@ -98,6 +98,7 @@ impl Writer {
             Ok(Outcome::Later(pause)) => pause,
             Err(error) => {
                 self.log.write_failed(side, id, self.known(id).host_pod.as_ref(), &error);
+                self.known(id).final_status_has_failed |= side == Side::Virtual;
                 error.retry_after().unwrap_or_default()
             }
         };
@@ -139,12 +140,12 @@ impl Writer {
                 let (mut known, now) = (self.known(id), servers.now().instant);
                 // vcluster will read this version soon, and a first status or new metadata must not come before that.
                 let is_unread = h.resource_version > known.newest[Side::Host];
-                let must_be_read = !v.has_started() || known.metadata_copy.has_missed(&h);
-                if side == Side::Virtual && is_unread && must_be_read {
+                let has_unread_metadata = is_unread && known.metadata_copy.has_missed(&h);
+                if side == Side::Virtual && (has_unread_metadata || (is_unread && !v.has_started())) {
                     return Ok(Outcome::Done);
                 }
                 let pair = known.pair(v, h, false);
-                if !is_unread {
+                if !has_unread_metadata {
                     known.metadata_copy.observe(&pair, DELAY, now);
                 }
                 if let Some(until) = known.metadata_copy.awaited_until(&pair, side, DELAY, now) {

@@ -146,6 +146,16 @@ impl Watcher {
         watcher
     }
 
+    /// The version up to which all has been delivered.
+    pub fn position(&self) -> Option<u64> {
+        self.cursor.position
+    }
+
+    /// For a new watcher of host pods: it replays what has happened since another stood at `position`.
+    pub fn resume_from(&mut self, position: u64) {
+        self.cursor.position = Some(position);
+    }
+
     pub fn is_live(&self) -> bool {
         self.link.contact == Contact::Live
     }

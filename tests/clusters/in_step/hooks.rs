@@ -93,6 +93,20 @@ async fn a_final_status_is_written_inside_the_read_and_brings_no_host_condition(
 }
 
 #[tokio::test]
+async fn a_job_that_succeeds_and_goes_while_the_child_hangs_gets_its_end_from_the_next_child() {
+    let bench = plugin_alone().await;
+    let Pair { v, h } = &started_job(&bench, "job").await;
+    // The parent learns of the watch with the next pulse.
+    sleep(2 * SECOND).await;
+    crate::support::process::signal(bench.plugin.child().await, Signal::STOP);
+    h.patch("kubelet", success()).await;
+    h.delete().await;
+    let on_v = v.get().await;
+    eventually("the next child", async || bench.plugin.hook("DeleteVirtual", &on_v).await.is_ok()).await;
+    v.until("the final status", |pod| pod["status"]["phase"] == "Succeeded").await;
+}
+
+#[tokio::test]
 async fn a_final_status_outlasts_a_webhook_that_takes_7s() {
     let bench = plugin_alone().await;
     let pair @ Pair { v, h } = &started_job(&bench, "job").await;
