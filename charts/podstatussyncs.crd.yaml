@@ -194,6 +194,18 @@ spec:
                     description: Pairs that succeeded or failed.
                     format: int64
                     type: integer
+                  heldByHostGate:
+                    default: 0
+                    description: Of those, pairs that only the host's readiness gates have held for 5 minutes.
+                    format: int64
+                    type: integer
+                  heldByTenantGate:
+                    default: 0
+                    description: >-
+                      Of those, pairs whose containers have been ready for 5 minutes, and that a
+                      tenant's readiness gate holds.
+                    format: int64
+                    type: integer
                   missingOnHost:
                     default: 0
                     description: Virtual pods without a host pod.

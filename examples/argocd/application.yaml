@@ -42,7 +42,8 @@ spec:
               rbac:
                 role:
                   extraRules:
-                    - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [list, watch]}
+                    - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [list, watch, update]}
+                    - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
     # Your copy of this repository.
     - repoURL: https://git.example.com/platform/pod-status-syncer.git
       targetRevision: v0.3.0

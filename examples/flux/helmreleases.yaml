@@ -56,7 +56,8 @@ spec:
         rbac:
           role:
             extraRules:
-              - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [list, watch]}
+              - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [list, watch, update]}
+              - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
 ---
 apiVersion: helm.toolkit.fluxcd.io/v2
 kind: HelmRelease

@@ -29,4 +29,5 @@ vcluster:
       rbac:
         role:
           extraRules:
-            - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [list, watch]}
+            - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [list, watch, update]}
+            - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}

@@ -1,6 +1,6 @@
 //! The flags that commands share.
 
-use std::{collections::BTreeSet, path::PathBuf};
+use std::{collections::BTreeSet, path::PathBuf, sync::Arc};
 
 use clap::{Args, builder::BoolishValueParser};
 
@@ -31,8 +31,9 @@ pub struct RuleFlags {
     tenant_condition: Vec<CommaList<Pattern>>,
 
     /// Write no host pod, so that tenants' conditions stay in the virtual cluster
-    #[arg(long, value_parser = BoolishValueParser::new())]
-    upward_only: bool,
+    #[arg(long, value_name = "BOOL", value_parser = BoolishValueParser::new(), hide_possible_values = true)]
+    #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    upward_only: Option<bool>,
 }
 
 impl RuleFlags {
@@ -40,21 +41,20 @@ impl RuleFlags {
         !self.host_condition.is_empty() && !self.reserved_condition.is_empty()
     }
 
-    /// The flags that were given, for another command line.
-    pub fn arguments(&self) -> Vec<String> {
+    /// The flags that turn the rules `from` into the rules `to`.
+    pub fn between(from: &Rules, to: &Rules) -> Vec<String> {
         let mut arguments = Vec::new();
-        for (flag, lists) in [
-            ("--host-condition", &self.host_condition),
-            ("--reserved-condition", &self.reserved_condition),
-            ("--tenant-condition", &self.tenant_condition),
+        for (flag, from, to) in [
+            ("--host-condition", &from.host_conditions, &to.host_conditions),
+            ("--reserved-condition", &from.reserved_conditions, &to.reserved_conditions),
+            ("--tenant-condition", &from.tenant_conditions, &to.tenant_conditions),
         ] {
-            if let Some(patterns) = CommaList::join(lists) {
-                let patterns: Vec<_> = patterns.into_iter().map(String::from).collect();
-                arguments.extend([flag.to_owned(), patterns.join(",")]);
+            if from != to {
+                arguments.extend([flag.to_owned(), Pattern::join(to)]);
             }
         }
-        if self.upward_only {
-            arguments.push("--upward-only".to_owned());
+        if from.upward_only != to.upward_only {
+            arguments.push(format!("--upward-only={}", to.upward_only));
         }
         arguments
     }
@@ -66,7 +66,7 @@ impl RuleFlags {
             reserved_conditions: CommaList::join(&self.reserved_condition)
                 .unwrap_or(rules.reserved_conditions),
             tenant_conditions: CommaList::join(&self.tenant_condition).unwrap_or(rules.tenant_conditions),
-            upward_only: self.upward_only || rules.upward_only,
+            upward_only: self.upward_only.unwrap_or(rules.upward_only),
         }
     }
 }
@@ -86,15 +86,12 @@ pub struct HostFlags {
 }
 
 impl HostFlags {
-    pub async fn open(&self) -> Result<Cluster, Fatal> {
+    pub async fn open(&self) -> Result<Arc<Cluster>, Fatal> {
         let (kubeconfig, context) = (self.host_kubeconfig.clone(), self.host_context.clone());
-        Ok(Cluster::new(Source {
-            kubeconfig,
-            context,
-            prefers_in_cluster: self.prefers_in_cluster,
-            ..Source::new(Side::Host)
-        })
-        .await?)
+        let prefers_in_cluster = self.prefers_in_cluster;
+        Ok(Cluster::new(Source { kubeconfig, context, prefers_in_cluster, ..Source::new(Side::Host) })
+            .await?
+            .into())
     }
 }
 

@@ -4,20 +4,37 @@
 use std::{collections::BTreeMap, process::ExitCode};
 
 use clap::{Args, builder::BoolishValueParser};
-use k8s_openapi::{api::coordination::v1 as coordination, jiff::Timestamp};
+use k8s_openapi::{
+    api::{coordination::v1 as coordination, core::v1::Namespace},
+    jiff::Timestamp,
+};
 use serde::Serialize;
 
 use super::{
     Fatal,
     flags::HostFlags,
-    lookup::{ControlPlane, ImageVersion, WorkloadObject, control_planes},
+    lookup::{ControlPlane, Daemon, WorkloadObject},
     output::{OutputFlag, table},
 };
 use crate::{
     client::{Cluster, Collection, retry_if_throttled},
-    leadership::{self, Handover, Lease, Writer, lease_name},
-    sync::{ApiError, Scope, health::State, parse, text::printable},
+    leadership::{self, Handover, HandoverFault, Lease, Writer, lease_name},
+    sync::{
+        ApiError, Scope, Verb, health::State, parse, plan::Rules, release::ImageVersion, text::printable,
+    },
 };
+
+const HEADER: [&str; 9] = [
+    "NAMESPACE",
+    "NAME",
+    "HAND-OVER",
+    "STATE",
+    "WRITER",
+    "SINCE",
+    "WRITER-VERSION",
+    "PLUGIN-VERSION",
+    "VCLUSTER-VERSION",
+];
 
 #[derive(Args)]
 pub struct List {
@@ -37,8 +54,23 @@ pub struct List {
 }
 
 #[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
 struct Listing {
     vclusters: Vec<Row>,
+    /// Daemons whose vcluster is gone.
+    orphaned_daemons: Vec<Orphan>,
+    /// By the host's clock.
+    #[serde(skip)]
+    now: Timestamp,
+}
+
+#[derive(Serialize)]
+struct Orphan {
+    namespace: String,
+    /// Of its Deployment.
+    name: String,
+    /// NAMESPACE/NAME.
+    vcluster: String,
 }
 
 #[derive(Serialize)]
@@ -55,127 +87,168 @@ struct Row {
     writer_version: Option<String>,
     /// The tag or digest of the plugin's image.
     plugin_version: Option<String>,
-    /// Why a vcluster is frozen, as far as the host's objects show.
+    vcluster_version: Option<String>,
+    /// The rules in force, as the Lease shows them.
+    rules: Option<Rules>,
+    /// What is wrong, as far as the host's objects show.
     cause: Option<String>,
+    #[serde(skip)]
+    cure: Option<String>,
 }
 
 impl List {
     pub async fn execute(self) -> Result<ExitCode, Fatal> {
         let host = self.host.open().await?;
-        let namespace = self.namespace.unwrap_or_else(|| host.namespace.clone());
-        let scope = if self.all_namespaces { Scope::All } else { Scope::Namespace(namespace) };
-        let (vclusters, now) = retry_if_throttled(async || rows(&host, &scope).await).await?;
-        let cells = |row: &Row| {
-            let since = row.since.map(|since| age(now.as_second() - since.as_second()));
-            let [writer, since, writer_version, plugin_version] =
-                [row.writer.clone(), since, row.writer_version.clone(), row.plugin_version.clone()]
-                    .map(|cell| cell.unwrap_or_else(|| "<none>".to_owned()));
-            let [handover, state] = [row.handover.into(), row.state.into()].map(|name: &str| name.to_owned());
-            [
-                row.namespace.clone(),
-                row.name.clone(),
-                handover,
-                state,
-                writer,
-                since,
-                writer_version,
-                plugin_version,
-            ]
-        };
-        let mut text = match &scope {
-            Scope::Namespace(name) if vclusters.is_empty() => {
-                format!("No vcluster in the namespace {name}. Try -A.\n")
+        let namespace = self.namespace.clone().unwrap_or_else(|| host.namespace.clone());
+        let scope = if self.all_namespaces { Scope::All } else { Scope::Namespace(namespace.clone()) };
+        let listing = retry_if_throttled(async || self.read(&host, &scope).await).await?;
+        let mut text = if listing.vclusters.is_empty() && !self.all_namespaces {
+            let found =
+                host.send(&Collection::of::<Namespace>(&Scope::All).call(Verb::Get, &namespace)).await;
+            if found.is_err_and(|error| error.is_not_found()) {
+                return Err(format!(
+                    "the host has no namespace {namespace}; `list -A` shows where vclusters are"
+                )
+                .into());
             }
-            _ => table(
-                [
-                    "NAMESPACE",
-                    "NAME",
-                    "HAND-OVER",
-                    "STATE",
-                    "WRITER",
-                    "SINCE",
-                    "WRITER-VERSION",
-                    "PLUGIN-VERSION",
-                ],
-                vclusters.iter().map(cells),
-            )?,
+            format!("No vcluster in the namespace {namespace}. Try -A.\n")
+        } else {
+            table(HEADER, listing.vclusters.iter().map(|row| row.cells(listing.now)))?
         };
-        for Row { namespace, name, cause, .. } in &vclusters {
-            if let Some(cause) = cause {
-                text += &format!(
-                    "\n{namespace}/{name} is frozen: {cause}. Run: pod-status-syncer check -n {namespace}\n"
-                );
+        for Row { namespace, name, state, cause, cure, .. } in &listing.vclusters {
+            let Some(cause) = cause else { continue };
+            let check = || {
+                format!("run: {}", self.host.command_line(&["pod-status-syncer", "check", "-n", namespace]))
+            };
+            let verdict = if *state == State::Frozen { " is frozen" } else { "" };
+            text +=
+                &format!("\n{namespace}/{name}{verdict}: {cause}; {}\n", cure.clone().unwrap_or_else(check));
+        }
+        for Orphan { namespace, name, vcluster } in &listing.orphaned_daemons {
+            text += &format!(
+                "\nThe daemon {namespace}/{name} serves {vcluster}, which is gone; uninstall its release.\n"
+            );
+        }
+        let all_are_well = listing.vclusters.iter().all(|row| row.cause.is_none());
+        self.output.show(&listing, text, all_are_well)
+    }
+
+    async fn read(&self, host: &Cluster, scope: &Scope) -> Result<Listing, ApiError> {
+        let leases =
+            Collection::of::<coordination::Lease>(scope).fields("metadata.namespace!=kube-node-lease");
+        let (workloads, mut control_planes, daemons, leases, now) = tokio::try_join!(
+            WorkloadObject::of_vclusters(host, scope),
+            ControlPlane::all(host, scope),
+            Daemon::of_charts(host, scope),
+            host.items::<Lease>(&leases),
+            host.time()
+        )?;
+        let name = |lease: &Lease| lease.metadata.namespace.clone().zip(lease.metadata.name.clone());
+        let mut leases: BTreeMap<_, _> =
+            leases.into_iter().filter_map(|lease| Some((name(&lease)?, lease))).collect();
+        let mut vclusters = Vec::new();
+        for workload in &workloads {
+            let (namespace, name) = (workload.namespace().to_owned(), workload.release().to_owned());
+            let lease = leases.remove(&(namespace.clone(), lease_name(&name))).unwrap_or_default();
+            let pods = control_planes.remove(&(namespace, name)).unwrap_or_default();
+            let mut row = Row::of(workload, &pods, &lease, now);
+            if let Some((cause, cure)) = pods.failed_start(workload, &self.host) {
+                (row.cause, row.cure) = (Some(cause), Some(cure));
+            }
+            vclusters.push(row);
+        }
+        vclusters.sort_by(|a, b| (&a.namespace, &a.name).cmp(&(&b.namespace, &b.name)));
+
+        let mut orphaned_daemons = Vec::new();
+        for daemon in &daemons {
+            let Some((home, name)) = daemon.vcluster() else { continue };
+            let was_searched = scope.namespace().is_none_or(|namespace| namespace == home);
+            if was_searched && !vclusters.iter().any(|row| row.namespace == home && row.name == name) {
+                let (namespace, vcluster) =
+                    (daemon.workload.namespace().to_owned(), format!("{home}/{name}"));
+                orphaned_daemons.push(Orphan {
+                    namespace,
+                    name: daemon.workload.name().to_owned(),
+                    vcluster,
+                });
             }
         }
-        let none_frozen = vclusters.iter().all(|row| row.state != State::Frozen);
-        self.output.show(&Listing { vclusters }, text, none_frozen)
+        Ok(Listing { vclusters, orphaned_daemons, now })
     }
 }
 
-/// Also returns the time by the host's clock.
-async fn rows(host: &Cluster, scope: &Scope) -> Result<(Vec<Row>, Timestamp), ApiError> {
-    let leases = Collection::of::<coordination::Lease>(scope).fields("metadata.namespace!=kube-node-lease");
-    let (workloads, control_planes, leases, now) = tokio::try_join!(
-        WorkloadObject::of_vclusters(host, scope),
-        control_planes(host, scope),
-        host.items::<Lease>(&leases),
-        host.time()
-    )?;
-    let name = |lease: &Lease| lease.metadata.namespace.clone().zip(lease.metadata.name.clone());
-    let leases: BTreeMap<_, _> = leases.iter().filter_map(|lease| Some((name(lease)?, lease))).collect();
-    let mut rows = Vec::new();
-    for workload in &workloads {
-        let (namespace, name) = (workload.namespace().to_owned(), workload.release().to_owned());
-        let lease = leases.get(&(namespace.clone(), lease_name(&name)));
-        let holder = lease.and_then(|lease| lease.writer(now));
-        let pods = control_planes.get(&(namespace.clone(), name.clone()));
+impl Row {
+    fn of(workload: &WorkloadObject, pods: &ControlPlane, lease: &Lease, now: Timestamp) -> Self {
         // While no pod can run, the pods that would run count.
-        let handover = pods.and_then(|pods| pods.handover(now)).unwrap_or(workload.handover());
-        let fallback = pods.and_then(ControlPlane::fallback);
-        let writer = match (holder, &fallback) {
+        let handover = pods.handover(now).unwrap_or(workload.handover());
+        let writer = match (lease.writer(now), pods.fallback()) {
             (Some(_), _) => Writer::Daemon,
             (None, Some(_)) => Writer::Fallback,
+            (None, None) if lease.is_changing_hands(now) => Writer::Daemon,
             (None, None) => Writer::Nobody,
         };
-        let state = leadership::state(workload.spec.replicas == Some(0), handover, writer);
+        let state = leadership::state(workload.is_scaled_to_zero(), handover, lease.plugin.is_some(), writer);
         let plugin_version =
             workload.plugin_image().and_then(ImageVersion::of).map(|version| version.to_string());
-        let (writer, since, writer_version) = match (state, lease) {
-            (State::NotAdopted, _) => (Some("vcluster".to_owned()), None, None),
-            (State::Syncing, Some(lease)) => (
-                holder.map(ToString::to_string),
-                lease.acquired,
-                lease.record.version.as_deref().map(printable),
-            ),
-            (State::Fallback, _) => (fallback, lease.and_then(|lease| lease.renewed), plugin_version.clone()),
-            (State::Frozen, _) => (None, lease.and_then(|lease| lease.renewed), None),
+        let (writer, since, writer_version) = match state {
+            State::NotAdopted | State::Lost => (Some("vcluster".to_owned()), None, None),
+            State::Syncing => {
+                let daemon = lease.writer(now).map(ToString::to_string);
+                (daemon, lease.acquired, lease.record.version.as_deref().map(printable))
+            }
+            State::Fallback => (pods.fallback(), lease.renewed, plugin_version.clone()),
+            State::Frozen => (None, lease.renewed, None),
             _ => (None, None, None),
         };
-        let is_held = lease.is_some_and(|lease| lease.is_renewed(now));
-        let cause = (state == State::Frozen).then(|| why_frozen(workload, handover, is_held));
-        rows.push(Row {
-            namespace,
-            name,
+        let cause = match state {
+            State::Frozen => Some(why_frozen(workload, handover, lease.is_renewed(now)).to_owned()),
+            State::Lost => Some(HandoverFault::Lost.to_string()),
+            _ => pods.why_rules_are_unknown(),
+        };
+        let rules = match (handover, lease.record.rules.read(), lease.plugins_rules().read()) {
+            (Handover::None | Handover::Partial, ..) => None,
+            (_, of_daemon, of_plugin) => of_daemon.zip(of_plugin).map(|(one, other)| one.plus(&other)),
+        };
+        Self {
+            namespace: workload.namespace().to_owned(),
+            name: workload.release().to_owned(),
             handover,
             state,
             writer,
             since,
             writer_version,
             plugin_version,
+            vcluster_version: workload.vcluster_version().map(|version| version.to_string()),
+            rules,
             cause,
-        });
+            cure: None,
+        }
     }
-    rows.sort_by(|a, b| (&a.namespace, &a.name).cmp(&(&b.namespace, &b.name)));
-    Ok((rows, now))
+
+    fn cells(&self, now: Timestamp) -> [String; HEADER.len()] {
+        let since = self.since.map(|since| age(now.as_second() - since.as_second()));
+        let cells = [
+            Some(self.namespace.as_str()),
+            Some(&self.name),
+            Some(self.handover.into()),
+            Some(self.state.into()),
+            self.writer.as_deref(),
+            since.as_deref(),
+            self.writer_version.as_deref(),
+            self.plugin_version.as_deref(),
+            self.vcluster_version.as_deref(),
+        ];
+        cells.map(|cell| cell.unwrap_or("<none>").to_owned())
+    }
 }
 
-fn why_frozen(workload: &WorkloadObject, handover: Handover, is_held: bool) -> String {
+fn why_frozen(workload: &WorkloadObject, handover: Handover, is_held: bool) -> &'static str {
     if workload.status.ready_replicas == 0 || handover == Handover::WithFallback {
-        "vcluster has no pod that is Ready".to_owned()
+        "vcluster has no pod that is Ready"
     } else if is_held {
-        "the Lease's holder cannot write all pods, and its log says why".to_owned()
+        "the Lease's holder cannot write all pods, and its log says why"
     } else {
-        "no daemon renews the Lease, and the plugin has no fallback".to_owned()
+        "no daemon renews the Lease, and the plugin has no fallback"
     }
 }
 

@@ -12,6 +12,7 @@ mod plugin;
 #[cfg(test)]
 mod reference;
 mod run;
+mod shell;
 mod snapshot;
 mod status;
 mod wait;
@@ -36,7 +37,7 @@ enum Cli {
     Run(Box<run::Run>),
     /// Say what the hand-over or a change of rules would do, read-only. Exits 0 if safe, 1 if not, 2 on error
     Check(Box<check::Check>),
-    /// List the vclusters on the host, and who writes their pod status. Exits 0, 1 if any is frozen, 2 on error
+    /// List the vclusters on the host, and who writes their pod status. Exits 0, 1 if any has a fault, 2 on error
     List(list::List),
     /// Compare both clusters once, read-only. Exits 0 in sync, 1 on drift or if the plugin is dead, 2 on error
     Status(status::Status),

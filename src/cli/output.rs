@@ -36,6 +36,11 @@ impl OutputFlag {
         Ok(if is_well { ExitCode::SUCCESS } else { ExitCode::FAILURE })
     }
 
+    /// A part of the tables, which a person should not have to wait for.
+    pub fn show_early(&self, text: &str) -> io::Result<()> {
+        if matches!(self.output, Format::Table) { print(text.as_bytes()) } else { Ok(()) }
+    }
+
     /// One of many entries, of which a program can read each as it comes.
     pub fn stream(&self, entry: &impl Serialize, line: String) -> io::Result<()> {
         let text = match self.output {

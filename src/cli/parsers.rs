@@ -2,7 +2,6 @@
 
 use std::net::SocketAddr;
 
-use super::snapshot::PodName;
 use crate::{
     client::{NamespacedName, Workload},
     sync::{
@@ -14,14 +13,6 @@ use crate::{
 pub fn namespaced(text: &str) -> Result<NamespacedName, &'static str> {
     let (first, second) = text.split_once('/').ok_or("write NAMESPACE/NAME")?;
     Ok(NamespacedName { namespace: namespace(first)?, name: name(second)? })
-}
-
-pub fn pod(text: &str) -> Result<PodName, &'static str> {
-    if text.contains('/') {
-        namespaced(text).map(PodName::Namespaced)
-    } else {
-        name(text).map(PodName::OfHostPod)
-    }
 }
 
 pub fn workload(text: &str) -> Result<Workload, &'static str> {

@@ -14,6 +14,7 @@ fn row(arg: &clap::Arg, flag: &str) -> String {
     let choices: Vec<_> = arg.get_possible_values().iter().map(|value| value.get_name().to_owned()).collect();
     let value = match arg.get_value_names() {
         _ if !takes_value => String::new(),
+        Some([name, ..]) if arg.is_require_equals_set() => format!("[={name}]"),
         Some([name, ..]) if choices.is_empty() => format!(" {name}"),
         _ => format!(" {}", choices.join("\\|")),
     };

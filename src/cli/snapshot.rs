@@ -9,9 +9,9 @@ use std::{
 
 use futures::future::try_join_all;
 
-use super::lookup::control_planes;
+use super::lookup::ControlPlane;
 use crate::{
-    client::{NamespacedName, retry_if_throttled},
+    client::retry_if_throttled,
     controller::{
         Config, WatchId,
         task::{Clusters, now},
@@ -31,21 +31,8 @@ use crate::{
     },
 };
 
-/// A pod as a person names it. With a namespace it is a virtual pod or, failing that, a host pod.
-#[derive(Clone)]
-pub enum PodName {
-    Namespaced(NamespacedName),
-    OfHostPod(String),
-}
-
-impl PodName {
-    fn names(&self, side: Side, pod: &PodId) -> bool {
-        match self {
-            Self::Namespaced(wanted) => (&wanted.namespace, &wanted.name) == (&pod.namespace, &pod.name),
-            Self::OfHostPod(name) => side == Side::Host && *name == pod.name,
-        }
-    }
-}
+/// Says whether a pod of that side is asked about.
+pub type Wanted<'a> = &'a dyn Fn(Side, &PodId) -> bool;
 
 pub struct Found {
     /// The side whose pod has the name that was asked for.
@@ -68,7 +55,7 @@ pub enum Pairing {
 #[derive(Default)]
 pub struct Snapshot {
     pub summary: Summary,
-    /// The pods that have the name that was asked for.
+    /// The pods that were asked about.
     pub found: Vec<Found>,
     /// Pods that should have a counterpart and have none, however young they are.
     alone: PerSide<usize>,
@@ -166,7 +153,7 @@ impl Snapshot {
     pub async fn take(
         clusters: &Clusters,
         budget: Option<usize>,
-        wanted: Option<&PodName>,
+        wanted: Option<Wanted<'_>>,
         mut visit: impl FnMut(&Pair),
     ) -> Result<Self, ApiError> {
         let (mut snapshot, mut storable) = (Self::default(), PerSide::default());
@@ -236,7 +223,7 @@ impl Snapshot {
             return Ok(());
         }
         let home = Scope::Namespace(namespace.clone());
-        let found = control_planes(&api[Side::Host], &home).await.unwrap_or_default();
+        let found = ControlPlane::all(&api[Side::Host], &home).await.unwrap_or_default();
         let names: Vec<_> = found.into_keys().map(|(_, name)| name).collect();
         let has_pods = self.alone[Side::Virtual] > 0;
         match (names.contains(vcluster), names.first()) {
@@ -257,11 +244,11 @@ impl Snapshot {
     }
 }
 
-fn named_side(wanted: &PodName, key: &Key, record: &Record) -> Option<Side> {
-    if record.cached(Side::Virtual).is_some() && wanted.names(Side::Virtual, key) {
+fn named_side(wanted: Wanted, key: &Key, record: &Record) -> Option<Side> {
+    if record.cached(Side::Virtual).is_some() && wanted(Side::Virtual, key) {
         return Some(Side::Virtual);
     }
-    wanted.names(Side::Host, &record.cached(Side::Host)?.id()?).then_some(Side::Host)
+    wanted(Side::Host, &record.cached(Side::Host)?.id()?).then_some(Side::Host)
 }
 
 fn explain(state: RecordState, view: &View, storable: &PerSide<Storable>) -> Pairing {

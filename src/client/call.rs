@@ -23,16 +23,28 @@ pub struct Call {
     path: String,
     body: Bytes,
     pub(super) timeout: Duration,
+    impersonated: Option<&'static str>,
 }
 
 impl Call {
     pub fn new(verb: Verb, resource: &str, path: impl Into<String>) -> Self {
-        Self { verb, resource: resource.to_owned(), path: path.into(), body: Bytes::new(), timeout: TIMEOUT }
+        let (resource, path) = (resource.to_owned(), path.into());
+        Self { verb, resource, path, body: Bytes::new(), timeout: TIMEOUT, impersonated: None }
     }
 
     /// The same call on the `status` subresource.
     pub fn status(self) -> Self {
         Self { resource: self.resource + "/status", path: self.path + "/status", ..self }
+    }
+
+    /// The call must be about a pod.
+    pub fn end_of_log(self, container: &str) -> Self {
+        let path = format!("{}/log?container={container}&tailLines=200", self.path);
+        Self { resource: self.resource + "/log", path, ..self }
+    }
+
+    pub fn impersonating(self, user: &'static str) -> Self {
+        Self { impersonated: Some(user), ..self }
     }
 
     pub fn with(self, body: &impl Serialize) -> Self {
@@ -65,8 +77,13 @@ impl Call {
             Verb::Update => (Method::PUT, "application/json"),
             Verb::JsonPatch => (Method::PATCH, "application/json-patch+json"),
             Verb::Apply => (Method::PATCH, "application/apply-patch+yaml"),
+            Verb::Delete => (Method::DELETE, "application/json"),
         };
-        http::Request::builder()
+        let mut request = http::Request::builder();
+        if let Some(user) = self.impersonated {
+            request = request.header("impersonate-user", user);
+        }
+        request
             .method(method)
             .uri(&self.path)
             .header(header::CONTENT_TYPE, content_type)

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use bytes::Bytes;
 use k8s_openapi::{
     api::{apps::v1 as apps, coordination::v1 as coordination, core::v1 as core},
     apimachinery::pkg::apis::meta::v1::APIGroup,
@@ -50,7 +51,8 @@ pub enum Workload {
 
 /// A server's answer to a dry run.
 pub enum Admission {
-    Admitted(Box<core::Pod>),
+    /// With the object as the server would store it.
+    Admitted(Bytes),
     Refused(String),
 }
 
@@ -89,21 +91,19 @@ impl Cluster {
     }
 
     /// A refusal keeps all of its message, since a policy engine names its rule only after a line break.
-    pub async fn dry_run(&self, namespace: &str, pod: &core::Pod) -> Result<Admission, ApiError> {
-        let call = Collection::inside::<core::Pod>(namespace).create(pod).dry_run();
+    pub async fn dry_run(&self, call: Call) -> Result<Admission, ApiError> {
+        let call = call.dry_run();
         let admission = async {
             let (head, body) = self.client().send(call.request()?).await?.into_parts();
             let (code, body) = (head.status.as_u16(), body.collect_bytes().await?);
             if head.status.is_success() {
-                return serde_json::from_slice(&body)
-                    .map(Admission::Admitted)
-                    .map_err(|_| Failure::Malformed);
+                return Ok(Admission::Admitted(body));
             }
             let message =
                 serde_json::from_slice::<Status>(&body).map(|status| status.message).unwrap_or_default();
-            let is_about_the_caller = code == 401 || message.contains(r#"cannot create resource "pods""#);
-            if !head.status.is_client_error() || code == 429 || message.is_empty() || is_about_the_caller {
-                return Err(Failure::from_status(code, None, &body));
+            let failure = Failure::from_status(code, None, &body);
+            if !head.status.is_client_error() || matches!(code, 401 | 429) || failure.is_from_rbac() {
+                return Err(failure);
             }
             Ok(Admission::Refused(printable(&message.split_whitespace().collect::<Vec<_>>().join(" "))))
         };

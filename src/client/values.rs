@@ -10,7 +10,10 @@ use serde::{
 use serde_saphyr::{DuplicateKeyPolicy, MergeKeyPolicy, NonFiniteFloatPolicy};
 use sha2::{Digest, Sha256};
 
-use crate::sync::{Scope, pod::PodId};
+use crate::{
+    leadership::PLUGIN_NAME,
+    sync::{Scope, pod::PodId},
+};
 
 /// A vcluster, and where its pods are on the host.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -23,6 +26,7 @@ pub struct Site {
     pub synced_namespaces: BTreeMap<String, String>,
     pub virtual_scheduler: bool,
     pub may_label_nodes: bool,
+    pub has_plugin_in_values: bool,
 }
 
 impl Site {
@@ -201,6 +205,7 @@ impl Values {
             synced_namespaces: self.synced_namespaces(&self.name),
             virtual_scheduler: self.has_virtual_scheduler(),
             may_label_nodes: self.may_label_nodes(),
+            has_plugin_in_values: self.plugins().contains_key(PLUGIN_NAME),
         })
     }
 

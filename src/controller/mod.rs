@@ -23,11 +23,12 @@ pub use io::{Effect, Input, WatchId};
 
 use self::refresher::Refresher;
 use crate::{
-    leadership::{Elector, Goal, Guard, Leadership, ScaleCheck, Situation},
+    leadership::{Elector, Goal, Guard, Leadership, Lease, ScaleCheck, Situation},
     report::{Report, Standing},
     sync::{
         Now,
         engine::{Action, Context, Engine, Permit},
+        plan::Rules,
         pod::Side,
         rate_limit::Rate,
         watch::{Event, Frame, PodWatch, PodWatchers},
@@ -51,6 +52,8 @@ enum Lifecycle {
 
 pub struct Controller {
     config: Config,
+    /// The daemon's own and the plugin's.
+    rules: Rules,
     lifecycle: Lifecycle,
     watchers: PodWatchers,
     leadership: Leadership,
@@ -70,10 +73,11 @@ impl Controller {
             is_dry_run: config.dry_run,
             uses_lease: config.uses_lease(),
             guard: if config.sole_writer { None } else { Some(guard) },
-            elector: Elector::new(config.identity.clone(), config.rules.clone()),
+            elector: Elector::new(config.identity.clone(), &config.rules, !config.sole_writer),
             scale: ScaleCheck::default(),
         };
         Self {
+            rules: config.rules.clone(),
             lifecycle: Lifecycle::Running,
             watchers: PodWatchers::new(config.host_scopes.len(), &mut rng),
             leadership,
@@ -130,7 +134,7 @@ impl Controller {
             if is_releasing { Permit::Denied } else { self.leadership.permit(&self.situation(now.instant)) };
         let plugin = self.leadership.guard.as_ref().and_then(|guard| guard.plugin).unwrap_or_default();
         let context = Context {
-            rules: Some(&self.config.rules),
+            rules: Some(&self.rules),
             watchers: &self.watchers,
             beside_vcluster: !self.config.sole_writer,
             plugin,
@@ -157,6 +161,9 @@ impl Controller {
             }
             Input::ScaleRead(replicas) => self.leadership.scale.answered(replicas),
             Input::Lease(reply) => {
+                if let Ok(Some(lease)) = &reply {
+                    self.add_plugins_rules(lease, now, effects);
+                }
                 let led = self.leads(now.instant);
                 if let Some(error) = self.leadership.elector.answered(reply, now.instant) {
                     effects.push(Effect::Report(Report::LeaseFailed(error)));
@@ -167,6 +174,18 @@ impl Controller {
             }
             Input::ReconcileRequest(request) => self.refresher.next_request = Some(request),
             Input::Stop => self.stop(now.instant),
+        }
+    }
+
+    fn add_plugins_rules(&mut self, lease: &Lease, now: Now, effects: &mut Vec<Effect>) {
+        let Some(guard) = &mut self.leadership.guard else { return };
+        let Some(of_plugin) = guard.lease_read(lease) else { return };
+        let rules = self.config.rules.clone().plus(&of_plugin);
+        if rules != self.rules {
+            effects.push(Effect::Report(Report::Rules(rules.clone())));
+            self.rules = rules;
+            let (engine, context) = self.engine(now);
+            engine.review_all(&context);
         }
     }
 

@@ -9,7 +9,7 @@ use super::{
     refresher::{Due, Headline},
 };
 use crate::{
-    leadership::Guard,
+    leadership::{Guard, HandoverFault},
     report::{NAMESPACES_MISSING, Refresh, Report, Standing},
     sync::{
         Now,
@@ -60,7 +60,11 @@ impl Controller {
         } else if !self.watchers.have_synced() {
             Some(Verdict::new(Reason::Starting, "listing pods"))
         } else if let Some(fault) = guard?.fault() {
-            let reason = if guard?.plugin_is_dead() { Reason::PluginDead } else { Reason::HandoverMissing };
+            let reason = match fault {
+                HandoverFault::PluginDead => Reason::PluginDead,
+                HandoverFault::RulesUnknown => Reason::RulesUnknown,
+                _ => Reason::HandoverMissing,
+            };
             Some(Verdict::new(reason, fault.to_string()))
         } else if guard?.misses_namespaces() {
             Some(Verdict::new(Reason::NamespacesMissing, NAMESPACES_MISSING))
@@ -114,6 +118,8 @@ impl Controller {
         engine.heal(&mut findings, mode != Mode::Standby, &context);
 
         let Findings { summary, mut tenant_events, .. } = findings;
+        let mut pods = self.leadership.guard.iter().flat_map(|guard| guard.control_plane.items().values());
+        let vcluster_version = pods.find_map(|pod| pod.version.clone());
         // A pod that is missing from a cache that is behind or partial may well exist.
         if mode != Mode::Writing || !self.watchers.all_live() {
             tenant_events.clear();
@@ -122,6 +128,6 @@ impl Controller {
         }
         let id = self.refresher.finish(headline, now.instant);
         let result = RefreshResult { id, summary, verdict, state, time: now.wall, interval };
-        Effect::Report(Report::Refreshed(Box::new(Refresh { result, mode, tenant_events })))
+        Effect::Report(Report::Refreshed(Box::new(Refresh { result, mode, tenant_events, vcluster_version })))
     }
 }

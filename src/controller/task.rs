@@ -24,7 +24,7 @@ use crate::{
 
 /// The two clusters, and what is to be done with them.
 pub struct Clusters {
-    pub api: PerSide<Cluster>,
+    pub api: PerSide<Arc<Cluster>>,
     pub config: Config,
 }
 

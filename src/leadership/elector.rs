@@ -12,7 +12,6 @@ use std::{
     time::{Duration, Instant},
 };
 
-use serde_json::json;
 use tracing::{info, warn};
 
 use super::{
@@ -50,7 +49,8 @@ enum Step {
 pub struct Elector {
     identity: Identity,
     /// The rules to record.
-    rules: Rules,
+    rules: RecordedRules,
+    is_beside_plugin: bool,
     goal: Goal,
     step: Step,
     /// The Lease may name this daemon, and so must be released. Only a term gives the right to write.
@@ -63,9 +63,10 @@ pub struct Elector {
 }
 
 impl Elector {
-    pub fn new(identity: Identity, rules: Rules) -> Self {
-        let (goal, step) = (Goal::Leave, Step::ReadAt(None));
-        Self { identity, rules, goal, step, has_claim: false, term: None, last_seen: None, error: None }
+    pub fn new(identity: Identity, rules: &Rules, is_beside_plugin: bool) -> Self {
+        let (rules, goal, step) = (RecordedRules::of(Some(rules)), Goal::Leave, Step::ReadAt(None));
+        let (has_claim, term, last_seen, error) = Default::default();
+        Self { identity, rules, is_beside_plugin, goal, step, has_claim, term, last_seen, error }
     }
 
     /// Whether another daemon holds the Lease, and may not be replaced yet.
@@ -143,7 +144,11 @@ impl Elector {
         lease.renewed = Some(now.wall);
         lease.record.writing = Some(self.goal == Goal::Hold);
         lease.record.version = Some(env!("CARGO_PKG_VERSION").to_owned());
-        lease.record.rules = RecordedRules::Known(json!(self.rules));
+        lease.record.rules = self.rules.clone();
+        // The plugin's loss must show even if the plugin could not record itself.
+        if self.is_beside_plugin && self.goal == Goal::Hold {
+            lease.plugin.get_or_insert_default();
+        }
         // The term counts from before the request: others may see the Lease from that moment on.
         self.step = Step::Claiming { sent: now.instant };
         request(lease)

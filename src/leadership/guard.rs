@@ -1,17 +1,21 @@
 //! The hand-over guard: the evidence that vcluster no longer writes pod status itself.
 //!
-//! Two things must hold. The plugin has answered the probe since the virtual watch last connected, and none of
-//! vcluster's pods can run without the plugin. In a rollout, a pod with the plugin can answer while a stock pod leads.
+//! The plugin must have answered the probe since the virtual watch last connected, and the Lease must have its rules.
+//! And none of vcluster's pods can run without the plugin: in a rollout, one pod can answer while a stock pod leads.
 
 use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 use k8s_openapi::jiff::Timestamp;
 
-use super::handover::{ControlPlanePod, Handover, PLUGIN_NAME};
+use super::{
+    handover::{ControlPlanePod, Handover, PLUGIN_NAME},
+    lease::Lease,
+};
 use crate::sync::{
     ApiError, Scope,
     engine::PluginInfo,
+    plan::Rules,
     pod::PodId,
     watch::{Event, Frame, Informer, Watcher},
 };
@@ -60,8 +64,12 @@ pub enum HandoverFault {
         if *.is_vcluster { "" } else { ", or pass --sole-writer if nothing else copies pod status" }
     )]
     NoPlugin { is_vcluster: bool },
-    #[error("vcluster has taken pod status back; uninstall the daemon, or enable the plugin again")]
-    TakenBack,
+    #[error(
+        "vcluster has lost the plugin, so no rule holds, and tenants can overwrite the host's conditions"
+    )]
+    Lost,
+    #[error("the Lease lacks the plugin's rules, so only the plugin writes; if that lasts, run `check`")]
+    RulesUnknown,
     #[error(
         "control-plane pod {0} lacks the init container {PLUGIN_NAME}, so vcluster may be syncing pod status \
          itself; nothing is written until all its pods have the plugin"
@@ -79,6 +87,10 @@ pub struct Guard {
     last_answer: Option<Answer>,
     /// What the plugin said last, even if it has gone since.
     pub plugin: Option<PluginInfo>,
+    /// By the Lease.
+    pub had_plugin: bool,
+    /// The checksum of the plugin's rules on the Lease. `None` if those cannot be read.
+    recorded_checksum: Option<u16>,
     /// When the first of the probes was sent that have all failed since.
     failing_since: Option<Instant>,
     /// The last of those errors, once they have lasted.
@@ -94,6 +106,8 @@ impl Guard {
             last_probe: None,
             last_answer: None,
             plugin: None,
+            had_plugin: false,
+            recorded_checksum: Some(Rules::default().checksum()),
             failing_since: None,
             lasting_error: None,
         }
@@ -101,6 +115,19 @@ impl Guard {
 
     pub fn receive<'a>(&mut self, frame: &'a Frame, now: Instant) -> Option<Event<'a>> {
         self.control_plane.receive(frame, now, |raw| ControlPlanePod::of(raw, &self.watched_scopes))
+    }
+
+    /// Returns the plugin's rules, if they can be read.
+    pub fn lease_read(&mut self, lease: &Lease) -> Option<Rules> {
+        let rules = lease.plugins_rules().read();
+        self.had_plugin = lease.plugin.is_some();
+        self.recorded_checksum = rules.as_ref().map(Rules::checksum);
+        rules
+    }
+
+    fn knows_plugins_rules(&self) -> bool {
+        let Some(recorded) = self.recorded_checksum else { return false };
+        self.plugin.and_then(|plugin| plugin.rules_checksum).is_none_or(|running| running == recorded)
     }
 
     /// When the next probe is due. `None` while one is under way, or while no answer would count.
@@ -160,7 +187,8 @@ impl Guard {
             return Evidence::Refuted;
         }
         let plugin_is_there = self.last_answer == Some(Answer::Plugin { contact: virtual_pods.contacts() });
-        if plugin_is_there && virtual_pods.is_in_contact() && self.pod_count().is_some() {
+        let is_current = virtual_pods.is_in_contact() && self.pod_count().is_some();
+        if plugin_is_there && is_current && self.knows_plugins_rules() {
             Evidence::Confirmed
         } else {
             Evidence::Unconfirmed
@@ -213,9 +241,10 @@ impl Guard {
         if self.plugin_is_dead() {
             Some(HandoverFault::PluginDead)
         } else if !self.lacks_plugin() {
-            self.stock_pod().cloned().map(HandoverFault::StockReplica)
-        } else if self.plugin.is_some() {
-            Some(HandoverFault::TakenBack)
+            let stock_replica = self.stock_pod().cloned().map(HandoverFault::StockReplica);
+            stock_replica.or((!self.knows_plugins_rules()).then_some(HandoverFault::RulesUnknown))
+        } else if self.had_plugin {
+            Some(HandoverFault::Lost)
         } else {
             Some(HandoverFault::NoPlugin { is_vcluster: self.pod_count() != Some(0) })
         }

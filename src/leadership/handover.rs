@@ -1,11 +1,14 @@
 //! What vcluster's own pods say about who may be writing pod status.
 
+use std::collections::BTreeMap;
+
 use k8s_openapi::{api::core::v1 as core, jiff::Timestamp};
 use serde::Serialize;
 
 use crate::sync::{
     Scope,
     pod::{ContainerStatus, Deletion, Pod, RawObject},
+    release::VclusterVersion,
 };
 
 /// The plugin's name in vcluster's values, and so the name of its init container.
@@ -14,6 +17,8 @@ pub const PLUGIN_NAME: &str = "pod-status-syncer";
 pub const FALLBACK_FLAG: &str = "--fallback";
 /// With namespace sync, the plugin lists the host namespaces of its vcluster in this annotation on vcluster's pod.
 pub const HOST_NAMESPACES: &str = "pod-status-syncer.dev/host-namespaces";
+/// While the plugin cannot read the rules, this annotation on vcluster's pod says why.
+pub const PROBLEM: &str = "pod-status-syncer.dev/problem";
 
 /// The reasons for which a container waits that was never created, and will not be until someone acts.
 const STUCK: [&str; 5] = [
@@ -62,10 +67,12 @@ impl Handover {
 pub struct ControlPlanePod {
     /// `None` if the pod cannot run. Once it can, that shows here seconds before vcluster is up.
     handover: Option<Handover>,
-    deletion: Option<Deletion>,
+    pub deletion: Option<Deletion>,
     is_ready: bool,
     /// The pod has the plugin, and its vcluster puts pods in a host namespace that is not watched.
     pub uses_unwatched_namespace: bool,
+    pub annotations: BTreeMap<String, String>,
+    pub version: Option<VclusterVersion>,
 }
 
 impl ControlPlanePod {
@@ -76,6 +83,7 @@ impl ControlPlanePod {
         if pod.as_ref().is_some_and(|pod| !can_run(pod)) {
             return Self::default();
         }
+        let version = spec.as_ref().and_then(VclusterVersion::of_pod);
         let init_containers = spec.and_then(|spec| spec.init_containers).unwrap_or_default();
         let plugin = init_containers.iter().find(|container| container.name == PLUGIN_NAME);
         let annotations = metadata.annotations.unwrap_or_default();
@@ -86,6 +94,8 @@ impl ControlPlanePod {
             deletion: pod.as_ref().and_then(|pod| pod.deletion),
             is_ready: pod.is_some_and(|pod| pod.status.is_ready()),
             uses_unwatched_namespace: plugin.is_some() && !all_are_watched,
+            annotations,
+            version,
         }
     }
 

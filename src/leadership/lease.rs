@@ -15,15 +15,12 @@ use crate::sync::{plan::Rules, text::printable};
 /// Every release writes this. Any other duration on a Lease is ignored, or a dead holder could keep it for days.
 pub const LEASE_DURATION: Duration = Duration::from_secs(15);
 
-const RECORD: &str = "pod-status-syncer.dev/record";
+pub const RECORD: &str = "pod-status-syncer.dev/record";
+const PLUGINS_RECORD: &str = "pod-status-syncer.dev/plugin";
 pub const LOG_LEVEL: &str = "pod-status-syncer.dev/log-level";
 
 pub fn lease_name(vcluster: &str) -> String {
     format!("pod-status-syncer-{vcluster}")
-}
-
-pub fn command_to_remove_rules(namespace: &str, vcluster: &str) -> String {
-    format!("kubectl -n {namespace} annotate lease {} {RECORD}-", lease_name(vcluster))
 }
 
 /// A Lease's `holderIdentity`: `POD_RANDOM`. The random part keeps a restarted container from taking its predecessor's
@@ -41,33 +38,35 @@ impl fmt::Display for Identity {
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
 #[serde(try_from = "Value", into = "api::Lease")]
 pub struct Lease {
-    /// Without the annotation that `record` holds.
+    /// Without the annotations that `record` and `plugin` hold.
     pub metadata: ObjectMeta,
     pub holder: Option<Identity>,
     pub acquired: Option<Timestamp>,
     pub renewed: Option<Timestamp>,
     pub transitions: Option<i32>,
+    /// Of the last daemon that held the Lease.
     pub record: Record,
+    /// `None` if this vcluster has never had the plugin.
+    pub plugin: Option<Record>,
 }
 
-/// What a holder tells the plugin and the commands, as JSON in an annotation.
+/// What a daemon or the plugin tells the other and the commands, as JSON in an annotation.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Record {
     /// Whether the holder could write all pods when it last renewed. A Lease of format 1 does not say.
     pub writing: Option<bool>,
     pub rules: RecordedRules,
-    /// The holder's release.
     pub version: Option<String>,
 }
 
-/// The rules of the last daemon that held the Lease.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum RecordedRules {
     #[default]
-    NoDaemon,
-    /// The record was damaged, or a fallback of 0.2.0 could not read the rules.
+    #[serde(rename = "noDaemon")]
+    Absent,
+    /// The record was damaged, or its writer could not read its own rules.
     Unknown,
     /// Kept as JSON, since a later release may record rules that this one cannot read.
     Known(Value),
@@ -83,10 +82,14 @@ impl Record {
 }
 
 impl RecordedRules {
-    /// A daemon's rules, or else `configured`. `None` if the rules that are in force cannot be read.
-    pub fn or(&self, configured: Option<&Rules>) -> Option<Rules> {
+    /// `None` stands for rules that cannot be read, here and in the result of [`Self::read`].
+    pub fn of(rules: Option<&Rules>) -> Self {
+        rules.map_or(Self::Unknown, |rules| Self::Known(json!(rules)))
+    }
+
+    pub fn read(&self) -> Option<Rules> {
         match self {
-            Self::NoDaemon => configured.cloned(),
+            Self::Absent => Some(Rules::default()),
             Self::Unknown => None,
             Self::Known(rules) => Rules::deserialize(rules).ok(),
         }
@@ -94,6 +97,10 @@ impl RecordedRules {
 }
 
 impl Lease {
+    pub fn plugins_rules(&self) -> &RecordedRules {
+        self.plugin.as_ref().map_or(&RecordedRules::Absent, |plugin| &plugin.rules)
+    }
+
     /// An operator sets this, so it can be any text.
     pub fn log_level(&self) -> Option<&str> {
         self.metadata.annotations.as_ref()?.get(LOG_LEVEL).map(String::as_str)
@@ -111,8 +118,16 @@ impl Lease {
 
     /// For a command that looks only once. `now` is by the host's clock.
     pub fn is_renewed(&self, now: Timestamp) -> bool {
-        let is_recent = |renewed| now.duration_since(renewed).unsigned_abs() <= LEASE_DURATION;
-        self.holder.is_some() && self.renewed.is_some_and(is_recent)
+        self.holder.is_some() && self.is_recent(now)
+    }
+
+    /// A daemon that wrote has just released the Lease, as in any failover or upgrade.
+    pub fn is_changing_hands(&self, now: Timestamp) -> bool {
+        self.holder.is_none() && self.record.writing == Some(true) && self.is_recent(now)
+    }
+
+    fn is_recent(&self, now: Timestamp) -> bool {
+        self.renewed.is_some_and(|renewed| now.duration_since(renewed).unsigned_abs() <= LEASE_DURATION)
     }
 
     /// The daemon that writes pod status, for such a command.
@@ -134,15 +149,16 @@ impl TryFrom<Value> for Lease {
 
         let api::Lease { mut metadata, spec } = serde_json::from_value(object)?;
         let spec = spec.unwrap_or_default();
-        let record =
-            metadata.annotations.get_or_insert_default().remove(RECORD).filter(|text| !text.is_empty());
+        let annotations = metadata.annotations.get_or_insert_default();
+        let mut read = |key| Some(Record::read(&annotations.remove(key).filter(|text| !text.is_empty())?));
         Ok(Self {
+            record: read(RECORD).unwrap_or_default(),
+            plugin: read(PLUGINS_RECORD),
             metadata,
             holder: spec.holder_identity.filter(|holder| !holder.is_empty()).map(Identity),
             acquired,
             renewed,
             transitions: spec.lease_transitions,
-            record: record.map(|text| Record::read(&text)).unwrap_or_default(),
         })
     }
 }
@@ -151,6 +167,7 @@ impl From<Lease> for api::Lease {
     fn from(mut lease: Lease) -> Self {
         let annotations = lease.metadata.annotations.get_or_insert_default();
         annotations.insert(RECORD.to_owned(), json!(lease.record).to_string());
+        annotations.extend(lease.plugin.map(|plugin| (PLUGINS_RECORD.to_owned(), json!(plugin).to_string())));
         let spec = api::LeaseSpec {
             holder_identity: lease.holder.map(|holder| holder.0),
             acquire_time: lease.acquired.map(MicroTime),

@@ -21,8 +21,8 @@ use std::time::{Duration, Instant};
 
 pub use elector::{Elector, LeaseRequest, TERM};
 pub use guard::{Evidence, Guard, HandoverFault, PROBE_TIMEOUT, Probe, ProbeReply};
-pub use handover::{ControlPlanePod, FALLBACK_FLAG, HOST_NAMESPACES, Handover, PLUGIN_NAME};
-pub use lease::{Identity, LOG_LEVEL, Lease, RecordedRules, command_to_remove_rules, lease_name};
+pub use handover::{ControlPlanePod, FALLBACK_FLAG, HOST_NAMESPACES, Handover, PLUGIN_NAME, PROBLEM};
+pub use lease::{Identity, LOG_LEVEL, Lease, RECORD, Record, RecordedRules, lease_name};
 pub use scale::ScaleCheck;
 pub use tables::{Goal, Writer, state};
 
@@ -108,7 +108,8 @@ impl Leadership {
             None if self.is_dry_run => Handover::None,
             None => Handover::Plugin,
         };
-        tables::state(self.scale.is_zero, handover, writer)
+        let had_plugin = self.guard.as_ref().is_some_and(|guard| guard.had_plugin);
+        tables::state(self.scale.is_zero, handover, had_plugin, writer)
     }
 
     pub fn goal(&self, situation: &Situation) -> Goal {

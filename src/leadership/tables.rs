@@ -28,9 +28,10 @@ pub enum Writer {
 }
 
 /// Does the vcluster's pod status flow? Daemons and `list` report this.
-pub fn state(is_scaled_to_zero: bool, handover: Handover, writer: Writer) -> State {
+pub fn state(is_scaled_to_zero: bool, handover: Handover, had_plugin: bool, writer: Writer) -> State {
     match (is_scaled_to_zero, handover, writer) {
         (true, ..) => State::ScaledToZero,
+        (_, Handover::None, _) if had_plugin => State::Lost,
         (_, Handover::None, _) => State::NotAdopted,
         (_, Handover::Partial, _) => State::RollingOut,
         (.., Writer::Daemon) => State::Syncing,

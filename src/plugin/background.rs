@@ -8,17 +8,16 @@ use std::{
 
 use futures::{StreamExt, future::join_all, stream::FuturesUnordered};
 use k8s_openapi::api::{coordination::v1::Lease, core::v1::Pod};
-use serde_json::json;
 use tokio::time::{sleep, sleep_until};
 use tracing::warn;
 
-use super::{clients::Clients, hooks::Hooks, surroundings::Surroundings, writer::Writer};
+use super::{announce, clients::Clients, hooks::Hooks, surroundings::Surroundings, writer::Writer};
 use crate::{
-    client::{Cluster, Collection, control_plane_selector, values::Site},
+    client::{Cluster, Collection, control_plane_selector},
     controller::task::now,
-    leadership::{HOST_NAMESPACES, lease_name},
+    leadership::lease_name,
     report::follow_log_level,
-    sync::{Scope, Verb, pod::Side, retry, watch::Event},
+    sync::{Scope, pod::Side, watch::Event},
 };
 
 const MINUTE: Duration = Duration::from_secs(60);
@@ -55,7 +54,7 @@ pub async fn run(hooks: &Hooks, clients: &Clients, own_pod: String, custom_selec
             &site.vcluster
         ))),
         host.follow_kubeconfig(control_plane.clone()),
-        announce_host_namespaces(clients, site, &own_pod),
+        announce::run(writer, host, site, &own_pod),
         take_turns(writer, clients),
         tidy_each_minute(hooks, clients),
     );
@@ -109,22 +108,4 @@ async fn watch(
 async fn watch_finished_pods(writer: &Writer, host: &Cluster, scope: &Scope, vcluster: &str) {
     let sink = |event: &Event| writer.finished_pod_watched(scope.name(), event, Instant::now());
     host.follow_host_pods(&Collection::host_pods(scope, vcluster).fields(FINISHED), &POSITION, sink).await;
-}
-
-/// With namespace sync, tells daemons where the host pods are, in a place that only the host's side can read.
-async fn announce_host_namespaces(clients: &Clients, site: &Site, own_pod: &str) {
-    let names: Vec<_> = site.host_scopes.iter().map(Scope::name).collect();
-    if names.iter().all(|name| *name == site.namespace) {
-        return;
-    }
-    let metadata = json!({"name": own_pod, "annotations": {HOST_NAMESPACES: names.join(",")}});
-    let pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata});
-    let call = Collection::inside::<Pod>(&site.namespace).call(Verb::Apply, own_pod).with(&pod);
-    for failures in 0.. {
-        let Err(error) = clients.send(Side::Host, &call).await else { return };
-        if failures == 0 {
-            warn!(%error, "cannot annotate vcluster's pod, so no daemon would notice a namespace that it misses");
-        }
-        sleep(retry::POD.delay(failures, &mut fastrand::Rng::new())).await;
-    }
 }

@@ -18,6 +18,8 @@ use crate::{
 /// Values that 0.3.0 printed have these keys, which do nothing.
 pub const IGNORED_KEYS: [&str; 5] =
     ["refreshInterval", "workers", "adminPort", "statusResource", "resources"];
+/// The pull secrets that `plugin values` has added to vcluster's values. Only the uninstall reads this key.
+pub const ADDED_PULL_SECRETS: &str = "addedPullSecrets";
 /// Each rule's key has one of these, and no other key has.
 const MARKS_OF_A_RULE: [&str; 5] = ["condi", "reser", "tenant", "upward", "only"];
 
@@ -91,6 +93,7 @@ impl PluginKeys {
         match key {
             // As in the chart, an empty string is no value.
             _ if value.is_null() || value == "" || IGNORED_KEYS.contains(&key) => {}
+            ADDED_PULL_SECRETS => {}
             "hostConditions" => rules.host_conditions = patterns(value)?,
             "reservedConditions" => rules.reserved_conditions = patterns(value)?,
             "tenantConditions" => rules.tenant_conditions = patterns(value)?,

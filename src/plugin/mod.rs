@@ -10,6 +10,7 @@
 //!
 //! vcluster starts this binary, and speaks HashiCorp's go-plugin protocol to its child.
 
+mod announce;
 mod background;
 mod backlog;
 mod clients;
@@ -27,5 +28,5 @@ pub mod surroundings;
 pub mod times;
 pub mod writer;
 
-pub use config::{IGNORED_KEYS, PluginKeys};
+pub use config::{ADDED_PULL_SECRETS, IGNORED_KEYS, PluginKeys};
 pub use install::install;

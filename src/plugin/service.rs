@@ -38,9 +38,11 @@ use super::{
 use crate::{
     client::PROBE_PATH,
     controller::task::now,
+    leadership::RecordedRules,
     report::{logging, serve::serve_behind_proxy},
     sync::{
         engine::PluginInfo,
+        plan::Rules,
         pod::{Json, Side},
         rate_limit::Rate,
     },
@@ -161,11 +163,16 @@ pub fn start(init: &str) -> Result<(), Status> {
     }
     let own_pod = std::env::var("POD_NAME").or_else(|_| std::env::var("HOSTNAME")).unwrap_or_default();
     let info = PluginInfo {
+        rules_checksum: keys.rules.as_ref().filter(|_| site.has_plugin_in_values).map(Rules::checksum),
         writes_in_step: clients.site.is_some(),
         fallback: has_fallback() && clients.site.is_some(),
         virtual_scheduler: site.virtual_scheduler,
     };
-    let surroundings = Surroundings::new(keys.rules, &own_pod);
+    let rules = match site.has_plugin_in_values {
+        true => RecordedRules::of(keys.rules.as_ref()),
+        false => RecordedRules::Absent,
+    };
+    let surroundings = Surroundings::new(rules, &own_pod);
     let host_rate = Rate::new(keys.host_qps, keys.host_burst);
     let writer = Writer::new(info.fallback, surroundings, host_rate, fastrand::Rng::new());
     let hooks = Hooks::new(writer, site.may_label_nodes);

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Instant};
 use tracing::{info, warn};
 
 use crate::{
-    leadership::{ControlPlanePod, Handover, Lease, RecordedRules, TERM},
+    leadership::{ControlPlanePod, Handover, Lease, Record, RecordedRules, TERM},
     sync::{
         Now,
         plan::{Pair, Rules, Storable, Update},
@@ -13,6 +13,10 @@ use crate::{
         watch::{Event, Mirror},
     },
 };
+
+const NO_RIGHTS: &str = "it may not watch the Lease";
+const BAD_CONFIG: &str = "its config has a bad rule";
+const BAD_RECORD: &str = "the daemon's record on the Lease is damaged, or is of a later release";
 
 /// All that a plan depends on, other than the two pods.
 #[derive(Default, PartialEq)]
@@ -34,13 +38,15 @@ impl Policy {
 
 #[derive(Default)]
 pub struct Surroundings {
-    /// From the plugin's `config`.
-    configured_rules: Option<Rules>,
+    /// From the plugin's `config`. Absent if vcluster's values lack the plugin, as after an upgrade that was refused.
+    configured_rules: RecordedRules,
     own_pod: String,
     leases: Mirror<Lease>,
     lease_changed_at: Option<Instant>,
     pub rules: Option<Rules>,
     logged_rules: Option<Option<Rules>>,
+    /// Why the rules cannot be read, unless the host is only away.
+    pub problem: Option<&'static str>,
     control_plane: Mirror<ControlPlanePod>,
     has_listed_control_plane: bool,
     lost_control_plane: bool,
@@ -50,7 +56,7 @@ pub struct Surroundings {
 }
 
 impl Surroundings {
-    pub fn new(configured_rules: Option<Rules>, own_pod: &str) -> Self {
+    pub fn new(configured_rules: RecordedRules, own_pod: &str) -> Self {
         Self { configured_rules, own_pod: own_pod.to_owned(), ..Self::default() }
     }
 
@@ -64,25 +70,48 @@ impl Surroundings {
             Event::ListDone | Event::Changed(_) | Event::Deleted(_) => self.lease_changed_at = Some(now),
             Event::Connected(_) => {}
             // A daemon may record other rules while the Lease cannot be watched.
-            Event::Interrupted(Some(_)) => return self.rules = None,
+            Event::Interrupted(Some(error)) => {
+                self.problem = if error.lacks_rights() { Some(NO_RIGHTS) } else { self.problem };
+                return self.rules = None;
+            }
             _ => return,
         }
-        let recorded = self.lease().map(|lease| lease.record.rules.clone()).unwrap_or_default();
-        self.rules = recorded.or(self.configured_rules.as_ref());
+        let of_daemon = self.lease().map_or(Some(Rules::default()), |lease| lease.record.rules.read());
+        (self.rules, self.problem) = match (of_daemon, self.own_rules().read()) {
+            (Some(of_daemon), Some(own)) => (Some(of_daemon.plus(&own)), None),
+            (_, None) => (None, Some(BAD_CONFIG)),
+            (None, _) => (None, Some(BAD_RECORD)),
+        };
         if self.logged_rules.replace(self.rules.clone()).as_ref() == Some(&self.rules) {
             return;
         }
-        let from = if recorded == RecordedRules::NoDaemon {
-            "plugins.pod-status-syncer.config"
-        } else {
-            "the last daemon"
-        };
+        let from = "the plugin's config and the last daemon";
         match &self.rules {
             Some(rules) => {
                 info!(event = "rules", rules = %Json::of(rules).text(), from, "these rules are in force")
             }
-            None => warn!(from, "the rules cannot be read, so the plugin copies no custom condition"),
+            None => warn!(
+                cause = self.problem,
+                "the rules cannot be read, so the plugin copies no custom condition"
+            ),
         }
+    }
+
+    fn own_rules(&self) -> &RecordedRules {
+        match (&self.configured_rules, self.lease()) {
+            (RecordedRules::Absent, Some(lease)) => lease.plugins_rules(),
+            (configured, _) => configured,
+        }
+    }
+
+    /// What the Lease should say of the plugin. `None` until the Lease has been read.
+    pub fn own_record(&self) -> Option<Record> {
+        let version = Some(env!("CARGO_PKG_VERSION").to_owned());
+        self.lease_changed_at.map(|_| Record { writing: None, rules: self.own_rules().clone(), version })
+    }
+
+    pub fn own_pod(&self) -> Option<&ControlPlanePod> {
+        self.control_plane.items.iter().find(|(id, _)| id.name == self.own_pod).map(|(_, pod)| pod)
     }
 
     pub fn control_plane_watched(&mut self, event: &Event) {

@@ -1,8 +1,8 @@
-//! Events on virtual pods: our only output that a tenant can read. They name nothing of the host.
+//! Events on virtual pods: our only output that a tenant can read. They name nothing that the rules keep private.
 
 use std::{
     cell::RefCell,
-    collections::{HashMap, VecDeque},
+    collections::{HashMap, HashSet, VecDeque},
     time::{Duration, Instant},
 };
 
@@ -41,6 +41,7 @@ impl TenantEvent {
             Self::ConditionsLimited => "ConditionsLimited",
             Self::HostPodMissing => "HostPodMissing",
             Self::Stranded => stranded::REASON,
+            Self::WaitingForHost(_) => "WaitingForHost",
         }
     }
 
@@ -63,6 +64,13 @@ impl TenantEvent {
             ),
             Self::HostPodMissing => "Nothing runs this pod, so its status cannot change.".to_owned(),
             Self::Stranded => format!("{} It counts as failed.", stranded::MESSAGE),
+            Self::WaitingForHost(shown) => {
+                let gates = if shown.is_empty() { String::new() } else { format!(": {}", shown.join(", ")) };
+                format!(
+                    "This pod's containers and its own readiness gates are ready. It waits for a check by the \
+                     platform that runs this cluster{gates}. If that lasts, ask your platform team."
+                )
+            }
         }
     }
 }
@@ -72,18 +80,29 @@ struct EventQueue {
     once: VecDeque<(Key, TenantEvent)>,
     /// The last refresh's Events that are not sent yet.
     lasting: VecDeque<(Key, TenantEvent)>,
-    /// When each pod last had an Event for each reason. A lasting Event is not repeated while it is listed here.
+    /// When each pod last had an Event for each reason.
     sent: HashMap<(Key, &'static str), Instant>,
 }
 
+fn subject((pod, event): &(Key, TenantEvent)) -> (Key, &'static str) {
+    (pod.clone(), event.reason())
+}
+
 impl EventQueue {
-    fn next(&mut self) -> Option<(Key, TenantEvent)> {
-        let key = |(pod, event): &(Key, TenantEvent)| (pod.clone(), event.reason());
-        let mut lasting = std::iter::from_fn(|| self.lasting.pop_front());
-        let next =
-            self.once.pop_front().or_else(|| lasting.find(|due| !self.sent.contains_key(&key(due))))?;
-        self.sent.insert(key(&next), Instant::now());
+    fn next(&mut self, now: Instant) -> Option<(Key, TenantEvent)> {
+        let next = self.once.pop_front().or_else(|| self.lasting.pop_front())?;
+        self.lasting.retain(|due| due.0 != next.0 || due.1.reason() != next.1.reason());
+        self.sent.insert(subject(&next), now);
         Some(next)
+    }
+
+    /// A pod that has had no Event comes first, and then the one whose Event is oldest. So each gets its turn.
+    fn refill(&mut self, mut events: Vec<(Key, TenantEvent)>, repeat_after: Duration, now: Instant) {
+        let troubled: HashSet<_> = events.iter().map(subject).collect();
+        self.sent.retain(|subject, sent| now < *sent + repeat_after || troubled.contains(subject));
+        events.retain(|event| self.sent.get(&subject(event)).is_none_or(|sent| now >= *sent + repeat_after));
+        events.sort_by_cached_key(|event| self.sent.get(&subject(event)).copied());
+        self.lasting = events.into();
     }
 }
 
@@ -105,9 +124,8 @@ impl Recorder {
 
     /// Replaces the queue of lasting Events with those of a new refresh.
     pub fn lasting(&self, tenant_events: Vec<(Key, TenantEvent)>, refresh_interval: Duration) {
-        let queue = &mut *self.queue.borrow_mut();
-        queue.lasting = tenant_events.into();
-        queue.sent.retain(|_, sent| sent.elapsed() < refresh_interval * REFRESHES_BETWEEN_REPEATS);
+        let repeat_after = refresh_interval * REFRESHES_BETWEEN_REPEATS;
+        self.queue.borrow_mut().refill(tenant_events, repeat_after, Instant::now());
         self.added.notify_one();
     }
 
@@ -117,7 +135,7 @@ impl Recorder {
         let mut was_failing = false;
         loop {
             sleep_until(limiter.ready_at(Instant::now()).into()).await;
-            let next = self.queue.borrow_mut().next();
+            let next = self.queue.borrow_mut().next(Instant::now());
             let Some((pod, tenant_event)) = next else {
                 self.added.notified().await;
                 continue;
@@ -179,6 +197,21 @@ async fn send(cluster: &Cluster, pod: &PodId, tenant_event: &TenantEvent) -> Res
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn each_of_2000_troubled_pods_has_an_event_before_any_has_a_second() {
+        let pod = |number: u32| Key::new(PodId { name: format!("{number:04}"), ..PodId::default() });
+        let troubled: Vec<_> = (0..2000).map(|number| (pod(number), TenantEvent::HostPodMissing)).collect();
+        let (mut queue, start, mut sent) = (EventQueue::default(), Instant::now(), Vec::new());
+        for second in 0..4000 {
+            let now = start + Duration::from_secs(second);
+            if second % 60 == 0 {
+                queue.refill(troubled.clone(), Duration::from_secs(600), now);
+            }
+            sent.extend(queue.next(now));
+        }
+        assert!(sent == [troubled.clone(), troubled].concat());
+    }
 
     #[test]
     fn a_name_is_made_of_the_pod_and_the_reason_alone() {

@@ -12,7 +12,13 @@ use super::{
 };
 use crate::{
     leadership::{HandoverFault, LOG_LEVEL},
-    sync::{health::Mode, pod::Json, text::printable, watch::PodWatch},
+    sync::{
+        health::{Mode, State},
+        pod::Json,
+        release::VclusterVersion,
+        text::printable,
+        watch::PodWatch,
+    },
 };
 
 pub const NAMESPACES_MISSING: &str = "vcluster's sync.toHost.namespaces puts pods in host namespaces that this \
@@ -43,6 +49,12 @@ impl Reporter<'_> {
                 warn!(cluster = side.name(), resource = "pods", "skipping an object that cannot be decoded");
             }
             Report::Standing { before, now } => self.log_standing(before.as_ref(), now),
+            Report::Rules(rules) => {
+                self.rules_in_force.replace(rules.clone());
+                if self.has_logged_rules.get() {
+                    self.log_rules();
+                }
+            }
             Report::ProbeFailed(error) => repeats.warn(error, "cannot confirm the hand-over; retrying"),
             Report::LeaseFailed(error) => repeats.warn(error, "cannot take or renew the Lease; retrying"),
             Report::Refreshed(refresh) => self.log_summary(refresh),
@@ -65,6 +77,8 @@ impl Reporter<'_> {
         let earlier_fault = before.and_then(|before| before.fault.as_ref()).map(discriminant);
         match now.fault.as_ref().filter(|fault| Some(discriminant(*fault)) != earlier_fault) {
             Some(fault @ HandoverFault::PluginDead) => error!("{fault}"),
+            // Each refresh logs this.
+            Some(HandoverFault::Lost) => {}
             Some(fault) => warn!("{fault}"),
             None => {}
         }
@@ -72,11 +86,15 @@ impl Reporter<'_> {
 
     fn log_rules(&self) {
         self.has_logged_rules.set(true);
-        let (rules, from) = (Json::of(self.subjects.rules), "this daemon's flags");
-        info!(event = "rules", rules = %rules.text(), from, "these rules are in force");
+        let rules = self.rules_in_force.borrow();
+        let from = match *rules == *self.subjects.rules {
+            true => "this daemon's flags",
+            false => "this daemon's flags and the plugin's config",
+        };
+        info!(event = "rules", rules = %Json::of(&*rules).text(), from, "these rules are in force");
     }
 
-    fn log_summary(&self, Refresh { result, mode, .. }: &Refresh) {
+    fn log_summary(&self, Refresh { result, mode, vcluster_version, .. }: &Refresh) {
         let (summary, verdict) = (&result.summary, &result.verdict);
         let not_ready = summary.not_ready_pods.first().map(|pod| format!("{}: {}", pod.pod, pod.reason));
         let drifted =
@@ -88,6 +106,14 @@ impl Reporter<'_> {
                 "no control-plane pod matches the selector, so a replica without the plugin would go unnoticed; \
                  check --control-plane-selector and --control-plane-namespace"
             );
+        }
+        if result.state == State::Lost {
+            error!("{}; run `pod-status-syncer check -n {}`", HandoverFault::Lost, self.subjects.namespace);
+        }
+        if let Some((problem, cure)) = vcluster_version.as_ref().and_then(VclusterVersion::problem)
+            && self.pod_log.repeats.is_first(problem.clone())
+        {
+            warn!("{problem}; {cure}");
         }
         let repeated_errors = self.pod_log.repeats.sweep();
         let left_out = self.pod_log.stories.sweep();
@@ -108,6 +134,8 @@ impl Reporter<'_> {
             duplicated_on_host = summary.duplicated_on_host,
             unscheduled = summary.unscheduled,
             skipped = summary.skipped,
+            held_by_host_gate = summary.held_by_host_gate,
+            held_by_tenant_gate = summary.held_by_tenant_gate,
             control_plane_pods = summary.control_plane_pods,
             repeated_errors,
             lines_left_out = (left_out > 0).then_some(left_out),

@@ -35,7 +35,9 @@ use crate::{
         ApiError,
         engine::{PodReport, cache::Key},
         health::{Mode, RefreshResult, State, TenantEvent},
+        plan::Rules,
         pod::Side,
+        release::VclusterVersion,
         watch::PodWatch,
     },
 };
@@ -53,6 +55,8 @@ pub enum Report {
         before: Option<Standing>,
         now: Standing,
     },
+    /// The plugin has recorded other rules, and these are now in force.
+    Rules(Rules),
     ProbeFailed(ApiError),
     LeaseFailed(ApiError),
     Refreshed(Box<Refresh>),
@@ -71,4 +75,5 @@ pub struct Refresh {
     pub result: RefreshResult,
     pub mode: Mode,
     pub tenant_events: Vec<(Key, TenantEvent)>,
+    pub vcluster_version: Option<VclusterVersion>,
 }

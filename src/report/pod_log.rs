@@ -29,7 +29,7 @@ impl Reporter<'_> {
                     repeats.recovered(error);
                 }
                 if let Some(pair) = write.work.pair() {
-                    log.wrote(write.side, pair, &write.update, Some(self.subjects.rules), *lag);
+                    log.wrote(write.side, pair, &write.update, Some(&self.rules_in_force.borrow()), *lag);
                 }
             }
             // A standby sees the same, and each line of a story is to stand once.

@@ -1,6 +1,9 @@
 //! Passes each report on to the log, the metrics, the Events and the PodStatusSync.
 
-use std::{cell::Cell, sync::Arc};
+use std::{
+    cell::{Cell, RefCell},
+    sync::Arc,
+};
 
 use tokio::sync::watch;
 
@@ -19,7 +22,7 @@ use crate::{
 
 /// What the reports speak of.
 pub struct Subjects<'a> {
-    pub api: &'a PerSide<Cluster>,
+    pub api: &'a PerSide<Arc<Cluster>>,
     pub vcluster: &'a str,
     pub namespace: &'a str,
     pub host_scopes: &'a [Scope],
@@ -31,6 +34,7 @@ pub struct Subjects<'a> {
 pub struct Reporter<'a> {
     pub(super) subjects: Subjects<'a>,
     pub(super) metrics: Arc<Metrics>,
+    pub(super) rules_in_force: RefCell<Rules>,
     /// Since this replica last stood by.
     pub(super) has_logged_rules: Cell<bool>,
     pub(super) pod_log: PodLog,
@@ -44,6 +48,7 @@ impl<'a> Reporter<'a> {
     pub fn new(subjects: Subjects<'a>, metrics: Arc<Metrics>) -> Self {
         metrics.attach(&subjects);
         Self {
+            rules_in_force: subjects.rules.clone().into(),
             subjects,
             metrics,
             has_logged_rules: Cell::new(false),

@@ -66,6 +66,18 @@ impl StoryLog {
             Milestone::NotReady { cause } => {
                 about_pod!(info, pod, host_pod, event = "not_ready", cause, "the pod is no longer Ready");
             }
+            Milestone::HostGateClosed { gate, state } => {
+                let event = "host_gate_closed";
+                about_pod!(
+                    info,
+                    pod,
+                    host_pod,
+                    event,
+                    "type" = gate,
+                    state,
+                    "a readiness gate of the host has closed"
+                );
+            }
             Milestone::Disrupted { phase, reason } => {
                 about_pod!(info, pod, host_pod, event = "disrupted", phase, reason, "the pod is disrupted");
             }

@@ -46,6 +46,12 @@ struct StatusCause {
 }
 
 impl Failure {
+    /// A webhook, a quota and Pod Security refuse with 403 too. RBAC says: `User "NAME" cannot VERB`.
+    pub fn is_from_rbac(&self) -> bool {
+        let Self::Status { code: 403, message, from_admission: false, .. } = self else { return false };
+        message.is_empty() || message.contains(r#"" cannot "#)
+    }
+
     pub fn from_status(code: u16, retry_after: Option<u64>, body: &[u8]) -> Self {
         let status: StatusBody = serde_json::from_slice(body).unwrap_or_default();
         let fields = status.details.causes.into_iter().map(|cause| cause.field);
@@ -194,9 +200,7 @@ impl fmt::Display for ApiError {
                     "got no credentials (403); give the context in --{side}-kubeconfig a user, and an https server"
                 )
             }
-            Failure::Status { code: 403, message, .. }
-                if message.is_empty() || message.contains("cannot ") =>
-            {
+            Failure::Status { message, .. } if failure.is_from_rbac() => {
                 write!(f, "forbids {verb} {resource} (403); grant that verb on that resource")?;
                 // RBAC's message names one object, which is dropped, and then the user and the namespace.
                 message.split_once("forbidden: ").map_or(Ok(()), |(_, who)| write!(f, ": {who}"))

@@ -16,6 +16,7 @@ pub mod plan;
 pub mod pod;
 pub mod quantity;
 pub mod rate_limit;
+pub mod release;
 pub mod retry;
 mod scope;
 pub mod text;
@@ -54,6 +55,7 @@ pub enum Verb {
     JsonPatch,
     /// A server-side apply.
     Apply,
+    Delete,
 }
 
 impl Verb {
@@ -66,6 +68,7 @@ impl Verb {
             Self::Create => "create",
             Self::Update => "update",
             Self::JsonPatch | Self::Apply => "patch",
+            Self::Delete => "delete",
         }
     }
 }

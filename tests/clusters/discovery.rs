@@ -55,7 +55,8 @@ pub async fn install_vcluster(site: &Site, server: &str, plugin: Option<&[&str]>
         json!({"metadata": {"name": "vc-demo"}, "stringData": {"config": config}}),
     )
     .await;
-    put_values(site, json!({"plugins": {}})).await;
+    let plugins = if plugin.is_some() { json!({"pod-status-syncer": {}}) } else { json!({}) };
+    put_values(site, json!({"plugins": plugins})).await;
 }
 
 /// Our chart's Deployment, with these flags.
@@ -117,7 +118,7 @@ async fn a_namespace_is_enough_to_find_the_vcluster_its_rules_and_its_writer() {
     assert_eq!(status(&scene, &[]).await["writer"], Value::Null);
     let daemon = Daemon::spawn(scene.command("run", &["--reserved-condition", GATE]).env("HOSTNAME", "s-1"));
     daemon.in_mode("writing").await;
-    assert_eq!([owner(&[]).await, status(&scene, &[]).await["writer"].take()], ["reserved", "daemon/s-1"]);
+    assert_eq!([owner(&[]).await, status(&scene, &[]).await["writer"].take()], ["host-shared", "daemon/s-1"]);
 
     scene.host_only(&control_plane_pod("demo-0", "pod-status-syncer")).await;
     let wait = from_laptop(

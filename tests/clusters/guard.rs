@@ -41,7 +41,7 @@ async fn it_observes_until_the_hand_over_and_reports_a_dead_plugin() {
     round_trip(&pair, "False").await;
 
     answer_probe(&scene, 404);
-    daemon.logs_once("has taken pod status back").await;
+    daemon.logs_once("has lost the plugin").await;
     assert_writes_nothing(&scene, &pair, "True").await;
 }
 

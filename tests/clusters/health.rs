@@ -47,7 +47,7 @@ async fn only_a_vcluster_whose_status_stands_still_is_frozen() {
     // An uninstall in the right order.
     scene.host_only(&control_plane_pod("demo-0", "kubernetes")).await;
     scene.virt_proxy.heal();
-    daemon.logs_once("has taken pod status back").await;
+    daemon.logs_once("has lost the plugin").await;
     in_state(&daemon, "not-adopted").await;
     assert!(!daemon.process.log().contains("--sole-writer"));
 }

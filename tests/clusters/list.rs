@@ -3,7 +3,7 @@
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 
 use crate::{
-    discovery::{from_laptop, put, vcluster_workload},
+    discovery::{from_laptop, install_daemon, install_vcluster, put, vcluster_workload},
     scene::*,
 };
 
@@ -88,18 +88,18 @@ async fn it_tells_each_state_from_the_host_alone_in_a_fixed_number_of_requests()
         .await;
     let Output { code, stdout, .. } = list(&["-A"]).await;
     let expected = [
-        "NAMESPACE NAME HAND-OVER STATE WRITER SINCE WRITER-VERSION PLUGIN-VERSION",
-        "a-stock demo none not-adopted vcluster <none> <none> <none>",
-        "b-daemon demo plugin syncing daemon/s-1 10m 0.4.0 0.3.0",
-        "c-fallback demo with-fallback fallback fallback/demo-1 10m 0.3.0 0.3.0",
-        "d-rolling demo partial rolling-out <none> <none> <none> 0.3.0",
-        "e-asleep demo with-fallback scaled-to-zero <none> <none> <none> 0.3.0",
-        "f-down demo with-fallback frozen <none> 5m <none> 0.3.0",
-        "g-off demo plugin frozen <none> <none> <none> 0.3.0",
+        "NAMESPACE NAME HAND-OVER STATE WRITER SINCE WRITER-VERSION PLUGIN-VERSION VCLUSTER-VERSION",
+        "a-stock demo none not-adopted vcluster <none> <none> <none> 0.36.1",
+        "b-daemon demo plugin syncing daemon/s-1 10m 0.4.0 0.3.0 0.36.1",
+        "c-fallback demo with-fallback fallback fallback/demo-1 10m 0.3.0 0.3.0 0.36.1",
+        "d-rolling demo partial rolling-out <none> <none> <none> 0.3.0 0.36.1",
+        "e-asleep demo with-fallback scaled-to-zero <none> <none> <none> 0.3.0 0.36.1",
+        "f-down demo with-fallback frozen <none> 5m <none> 0.3.0 0.36.1",
+        "g-off demo plugin frozen <none> <none> <none> 0.3.0 0.36.1",
         "",
-        "f-down/demo is frozen: vcluster has no pod that is Ready. Run: pod-status-syncer check -n f-down",
+        "f-down/demo is frozen: vcluster has no pod that is Ready; run: pod-status-syncer check -n f-down",
         "",
-        "g-off/demo is frozen: no daemon renews the Lease, and the plugin has no fallback. Run: pod-status-syncer check -n g-off",
+        "g-off/demo is frozen: no daemon renews the Lease, and the plugin has no fallback; run: pod-status-syncer check -n g-off",
     ];
     assert_eq!((code, crate::status::words(&stdout)), (1, expected.map(String::from).to_vec()));
 
@@ -114,6 +114,34 @@ async fn it_tells_each_state_from_the_host_alone_in_a_fixed_number_of_requests()
     let mut row = serde_saphyr::from_str::<Value>(&one.stdout).unwrap()["vclusters"][0].take();
     assert!(text(&row["since"].take()).parse::<Timestamp>().is_ok());
     let expected = json!({"namespace": "team-193", "name": "demo", "handover": "with-fallback", "state": "syncing", "writer": "daemon/s", "since": null,
-        "writerVersion": "0.4.0", "pluginVersion": "0.3.0", "cause": null});
+        "writerVersion": "0.4.0", "pluginVersion": "0.3.0", "vclusterVersion": "0.36.1", "cause": null,
+        "rules": {"hostConditions": [], "reservedConditions": [], "upwardOnly": false}});
     assert_eq!((one.code, row), (0, expected));
+}
+
+#[tokio::test]
+async fn a_failover_is_no_fault_and_a_missing_namespace_or_vcluster_is_named() {
+    let scene = Scene::new().await;
+    let list = async |namespace: &str| run(from_laptop(&scene, "admin", &["list", "-n", namespace])).await;
+    let absent = list("no-such").await;
+    assert!(absent.code == 2 && absent.stderr.contains("no namespace no-such"), "{}", absent.stderr);
+
+    let home = scene.host_namespace.as_str();
+    let deployment =
+        install_daemon(&scene, &[("VCLUSTER_NAME", VCLUSTER), ("CONTROL_PLANE_NAMESPACE", home)]).await;
+    scene
+        .host
+        .merge(&deployment, json!({"metadata": {"annotations": {"pod-status-syncer.dev/fallback": "{}"}}}))
+        .await;
+    assert!(
+        list(home).await.stdout.contains(&format!("The daemon {home}/s serves {home}/demo, which is gone"))
+    );
+
+    install_vcluster(&scene, &scene.virt_proxy.url, Some(&[])).await;
+    let mut daemon = scene.daemon(&[]).await;
+    eventually("the writer", async || list(home).await.code == 0).await;
+    daemon.process.signal(Signal::TERM);
+    daemon.process.exited().await;
+    let Output { code, stdout, .. } = list(home).await;
+    assert!(code == 0 && !stdout.contains("frozen") && !stdout.contains("is gone"), "{stdout}");
 }

@@ -32,6 +32,7 @@ mod ownership;
 mod plugin;
 mod plugin_values;
 mod pressure;
+mod protection;
 mod real_vcluster;
 mod refresher;
 mod resource;

@@ -197,10 +197,60 @@ async fn errors_exit_2() {
         let Output { code, stderr, .. } = scene.run("status", flags).await;
         assert!(code == 2 && stderr.contains(part), "{stderr}");
     };
-    expect(&["web"], "NAMESPACE/NAME").await;
+    expect(&["web"], "no pod web").await;
     expect(&["--watch"], "name it").await;
     expect(&["default/absent"], "no pod default/absent").await;
     expect(&["--all-host-namespaces"], "forbids list pods").await;
     scene.host_proxy.inject(|_| Some(Fault::LoseReply));
     expect(&[], &format!("{} is unreachable", scene.host_proxy.url)).await;
+}
+
+#[tokio::test]
+async fn it_takes_what_a_tenant_would_paste_and_groups_a_workloads_pods_by_cause() {
+    let scene = Scene::private(Flavor::default(), Flavor::default()).await;
+    let (labels, namespace) = (json!({"app": "cart"}), &scene.namespace);
+    let pod = json!({"restartPolicy": "Always", "containers": [{"name": "app", "image": "app"}]});
+    for resource in ["deployments", "statefulsets"] {
+        let workload = crate::discovery::workload("cart", labels.clone(), pod.clone());
+        scene.virt.create(&format!("/apis/apps/v1/namespaces/{namespace}/{resource}"), workload).await;
+    }
+    let mut job = crate::discovery::workload("cart", labels.clone(), pod);
+    (job["spec"]["manualSelector"], job["spec"]["template"]["spec"]["restartPolicy"]) =
+        (true.into(), "Never".into());
+    scene.virt.create(&format!("/apis/batch/v1/namespaces/{namespace}/jobs"), job).await;
+    let (pairs, _daemon) = (scene.pairs(5).await, scene.daemon(&[]).await);
+    for pair in &pairs[..4] {
+        scene.virt.merge(&pair.v.path(), json!({"metadata": {"labels": labels}})).await;
+    }
+    round_trip(&pairs[0], "True").await;
+    round_trip(&pairs[1], "False").await;
+    scene.at_rest().await;
+    scene.virt.grant("syncer", None, &[POD_RIGHTS, &[("*", "*", "list")]].concat()).await;
+
+    let [_, closed, first, second, _] = [0, 1, 2, 3, 4].map(|index| pairs[index].v.id());
+    let Output { code, stdout, .. } = scene.run("status", &[&format!("{namespace}/deploy/cart")]).await;
+    let lines = words(&stdout);
+    assert_eq!((code, &lines[1]), (0, &format!("{namespace}/deployment/cart 4 1 yes")));
+    assert_eq!(lines[4], format!("2 readiness gate {GATE} is not set {first},{second}"));
+    assert!(
+        lines[5].starts_with("1 readiness gate") && lines[5].ends_with(&closed) && lines.len() == 6,
+        "{stdout}"
+    );
+    for pasted in ["statefulset.apps/cart", "job/cart", &format!("{namespace}/Job/cart")] {
+        let report: Value = scene.run("status", &[pasted, "-o", "json"]).await.stdout.parse().unwrap();
+        assert_eq!(report["causes"][0]["pods"], json!([first, second]), "{pasted}");
+    }
+
+    let name = &pairs[1].v.name;
+    for pasted in [name, &format!("pod/{name}")] {
+        assert!(scene.run("status", &[pasted]).await.stdout.contains(&closed), "{pasted}");
+    }
+    let elsewhere = Site { namespace: "default".into(), ..Site::clone(&scene) };
+    elsewhere.virtual_only(&virtual_pod(name)).await;
+    for (pasted, said) in
+        [(&**name, format!("write one of: {closed}, default/{name}")), ("job/none", "has no job none".into())]
+    {
+        let Output { code, stderr, .. } = scene.run("status", &[pasted]).await;
+        assert!(code == 2 && stderr.contains(&said), "{stderr}");
+    }
 }

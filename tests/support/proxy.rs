@@ -71,6 +71,7 @@ pub enum Fault {
         retry_after: u32,
         body: serde_json::Value,
     },
+    Text(String),
     /// Goes to this address instead, as vcluster passes the probe to its plugin.
     Forward(String),
     /// No answer, ever.
@@ -124,6 +125,11 @@ impl Proxy {
 
     pub fn on_pod_writes(&self, fault: Fault) {
         self.inject(move |request| request.is_pod_write().then(|| fault.clone()));
+    }
+
+    /// In place of a kubelet.
+    pub fn serve_logs(&self, log: String) {
+        self.inject(move |request| request.path.ends_with("/log").then(|| Fault::Text(log.clone())));
     }
 
     pub fn heal(&self) {
@@ -242,6 +248,7 @@ async fn handle(shared: Arc<Shared>, request: Request<Incoming>) -> Result<Reply
             let body = Full::from(body.to_string()).map_err(BoxError::from).boxed_unsync();
             Ok(Response::builder().status(code).header("retry-after", retry_after).body(body)?)
         }
+        Some(Fault::Text(text)) => Ok(Response::new(Full::from(text).map_err(BoxError::from).boxed_unsync())),
         Some(Fault::Hang) => std::future::pending().await,
         Some(Fault::HangInBody) => {
             let start = futures::stream::iter([Ok(Frame::data(Bytes::from(r#"{"items":[{"metadata":"#)))]);

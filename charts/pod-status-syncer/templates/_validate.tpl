@@ -10,11 +10,38 @@
 {{- end -}}
 {{- end -}}
 
+{{/*
+Without a vcluster the daemon's pod would never start, and helm --wait would only time out. A lookup that is forbidden
+fails the release, but whoever grants our Role may read these. With no cluster to ask, a lookup gives an empty map.
+*/}}
+{{- define "syncer.validateVcluster" -}}
+{{- $name := include "syncer.vcluster" . -}}
+{{- $home := include "syncer.home" . -}}
+{{- $workloads := lookup "apps/v1" "Deployment" $home "" -}}
+{{- if and $workloads (not (lookup "v1" "Secret" $home (include "syncer.secret" .))) -}}
+{{- $names := list -}}
+{{- range concat (default list $workloads.items) (default list (lookup "apps/v1" "StatefulSet" $home "").items) -}}
+{{- if eq (dig "metadata" "labels" "app" "" .) "vcluster" -}}
+{{- $names = append $names (dig "metadata" "labels" "release" "" .) -}}
+{{- end -}}
+{{- end -}}
+{{- if not $names -}}
+{{- fail (printf "the namespace %s has no vcluster; correct -n or vcluster.namespace (`pod-status-syncer list -A` shows all), or set waitForControlPlane=true if the vcluster is yet to come" $home) -}}
+{{- else if not (has $name $names) -}}
+{{- fail (printf "the namespace %s has no vcluster %s; set vcluster.name to one of: %s" $home $name (join ", " $names)) -}}
+{{- end -}}
+{{- end -}}
+{{- end -}}
+
 {{/* The checks that the schema cannot make, or cannot give a reason for. */}}
 {{- define "syncer.validate" -}}
 {{- $v := .Values -}}
 {{- include "syncer.validateDuration" (list "refreshInterval" $v.refreshInterval) -}}
 {{- include "syncer.validateDuration" (list "test.timeout" $v.test.timeout) -}}
+
+{{- if and .Release.IsInstall .Chart.IsRoot $v.rbac.create (not $v.waitForControlPlane) -}}
+{{- include "syncer.validateVcluster" . -}}
+{{- end -}}
 
 {{- if and (gt (int $v.replicaCount) 1) $v.soleWriter (not $v.leaderElect) -}}
 {{- fail "several sole writers need leaderElect=true; or set replicaCount=1" -}}

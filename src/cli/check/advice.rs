@@ -1,8 +1,8 @@
 //! What `check` finds in the census of condition types, and the rules that it advises.
 
 use super::{
-    Finding,
     conditions::{Census, MAX_TYPES, Usage},
+    finding::Finding,
 };
 use crate::sync::{
     plan::{Owner, Pattern, Rule, Rules},
@@ -19,21 +19,30 @@ fn count_of_pods(count: usize) -> String {
     if count == 1 { "1 pod".to_owned() } else { format!("{count} pods") }
 }
 
-struct Advice<'a> {
+pub struct Advice<'a> {
     census: &'a Census,
     rules: &'a Rules,
     /// Some pods or types were left out, and one of them may need a rule that seems to be of no use.
     is_partial: bool,
-    findings: Vec<Finding>,
-    advised: Rules,
+    pub findings: Vec<Finding>,
+    /// The rules that would settle the findings.
+    pub advised: Rules,
+    /// Gates that the host injects, and that no rule guards. Only this advice is safe to follow unread.
+    pub unguarded: Vec<Pattern>,
 }
 
 impl Census {
-    /// The findings, and the rules that would settle them. `skipped` counts the pods that are not in the census.
-    pub fn judge(&self, rules: &Rules, skipped: i64) -> (Vec<Finding>, Rules) {
+    /// `skipped` counts the pods that are not in the census.
+    pub fn judge<'a>(&'a self, rules: &'a Rules, skipped: i64) -> Advice<'a> {
         let is_partial = self.overflowed || skipped > 0;
-        let mut advice =
-            Advice { census: self, rules, is_partial, findings: Vec::new(), advised: rules.clone() };
+        let mut advice = Advice {
+            census: self,
+            rules,
+            is_partial,
+            findings: Vec::new(),
+            advised: rules.clone(),
+            unguarded: Vec::new(),
+        };
         for (type_, usage) in &self.types {
             advice.find_affected_pods(usage);
             advice.find_stuck_gates(type_, usage);
@@ -49,7 +58,7 @@ impl Census {
         for (type_, job) in &self.awaited_by_jobs {
             advice.find_blind_job(type_, job);
         }
-        let Advice { mut findings, advised, .. } = advice;
+        let findings = &mut advice.findings;
         if self.overflowed {
             findings.push(Finding::unchecked(format!(
                 "there are over {MAX_TYPES} condition types, and the rest were left out"
@@ -65,7 +74,7 @@ impl Census {
         } else if findings.is_empty() {
             findings.push(Finding::ok(format!("the rules suit all {} condition types", self.types.len())));
         }
-        (findings, advised)
+        advice
     }
 }
 
@@ -202,11 +211,13 @@ impl Advice<'_> {
         if usage.injected {
             self.findings.push(Finding::attention(
                 format!(
-                    "{shown} is not reserved, though the host injects it as a readiness gate, so a tenant who \
+                    "no rule guards {shown}, though the host injects it as a readiness gate, so a tenant who \
                      declares that gate can pass it until its controller first writes"
                 ),
-                "reserve it, as in the values below",
+                "put it in hostConditions, which also lets tenants see why their pods wait, or else reserve it",
             ));
+            self.unguarded.extend(type_.parse::<Pattern>());
+            self.advised.host_conditions.extend(type_.parse::<Pattern>());
         } else if usage.by_host {
             let mut message = format!(
                 "{shown} is the host's once its controller has written it; to keep a tenant from setting it before that, \
@@ -220,8 +231,6 @@ impl Advice<'_> {
                 message += &format!("; on {} it is the tenant's now", count_of_pods(count(Owner::Tenant)));
             }
             self.findings.push(Finding::ok(message));
-        }
-        if usage.is_the_hosts() {
             self.advised.reserved_conditions.extend(type_.parse::<Pattern>());
         }
     }

@@ -66,7 +66,6 @@ pub struct Census {
     /// How many of `types` a tenant brought in.
     tenant_types: usize,
     pub(super) overflowed: bool,
-    /// The custom types that a `podFailurePolicy` names, each with one such Job.
     pub(super) awaited_by_jobs: BTreeMap<String, String>,
 }
 
@@ -186,21 +185,24 @@ impl Census {
         }
     }
 
-    pub async fn add_jobs(&mut self, virtual_cluster: &Cluster) -> Result<(), ApiError> {
-        let add = |event: &Event| {
-            let Event::Listed(raw) = event else { return };
-            let job: Job = serde_json::from_slice(raw.json).unwrap_or_default();
-            let policy = job.spec.and_then(|spec| spec.pod_failure_policy).unwrap_or_default();
-            for pattern in policy.rules.into_iter().flat_map(|rule| rule.on_pod_conditions).flatten() {
-                if is_custom(&pattern.type_) && self.awaited_by_jobs.len() < MAX_TYPES {
-                    self.awaited_by_jobs.entry(pattern.type_).or_insert_with(|| raw.id.to_string());
-                }
-            }
-        };
-        virtual_cluster.list(&Collection::of::<Job>(&Scope::All), add).await
-    }
-
     pub fn into_usages(self) -> Vec<Usage> {
         self.types.into_values().collect()
     }
+}
+
+/// The custom types that a `podFailurePolicy` names, each with one such Job.
+pub async fn awaited_by_jobs(virtual_cluster: &Cluster) -> Result<BTreeMap<String, String>, ApiError> {
+    let mut awaited = BTreeMap::new();
+    let add = |event: &Event| {
+        let Event::Listed(raw) = event else { return };
+        let job: Job = serde_json::from_slice(raw.json).unwrap_or_default();
+        let policy = job.spec.and_then(|spec| spec.pod_failure_policy).unwrap_or_default();
+        for pattern in policy.rules.into_iter().flat_map(|rule| rule.on_pod_conditions).flatten() {
+            if is_custom(&pattern.type_) && awaited.len() < MAX_TYPES {
+                awaited.entry(pattern.type_).or_insert_with(|| raw.id.to_string());
+            }
+        }
+    };
+    virtual_cluster.list(&Collection::of::<Job>(&Scope::All), add).await?;
+    Ok(awaited)
 }

@@ -1,82 +1,158 @@
-//! Checks that the daemon's pods run, and that the daemon and the plugin are of one release.
+//! Checks the daemon by what it does: one that is Ready and renews its Lease has reached both servers.
 
-use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::api::{
+    core::v1::{Pod, ResourceQuota},
+    networking::v1::NetworkPolicy,
+};
+use kube::{Resource, ResourceExt, core::PartialObjectMeta};
 
-use super::{Checked, Daemon, Finding, Installation, Readable};
+use super::finding::{Checked, Finding};
 use crate::{
-    cli::lookup::{ImageVersion, WorkloadObject},
-    client::Cluster,
-    sync::text::printable,
+    cli::{
+        lookup::{
+            Daemon,
+            trouble::{Trouble, is_live, is_ready},
+        },
+        plugin::fit::Target,
+    },
+    client::{Call, Collection},
+    leadership::Handover,
+    sync::{release::ImageVersion, text::printable},
 };
 
-/// The reasons for which any container waits while it starts.
-const STARTING: [&str; 2] = ["ContainerCreating", "PodInitializing"];
-
-/// Why a pod does not run, unless it is only starting or stopping.
-fn trouble(pod: &Pod) -> Option<String> {
-    let status = pod.status.as_ref()?;
-    if pod.metadata.deletion_timestamp.is_some() || status.phase.as_deref() == Some("Failed") {
-        return None;
-    }
-    for container in status.container_statuses.iter().flatten().filter(|container| !container.ready) {
-        let state = container.state.clone().unwrap_or_default();
-        let last_end = state.terminated.or(container.last_state.clone().and_then(|state| state.terminated));
-        if let Some(end) = last_end {
-            let said = end.message.unwrap_or_default();
-            let said =
-                said.lines().rfind(|line| line.to_lowercase().contains("error")).or(end.reason.as_deref());
-            return Some(format!(
-                "keeps ending, with exit code {}: {}",
-                end.exit_code,
-                said.unwrap_or_default()
-            ));
-        }
-        if let Some(reason) = state.waiting.and_then(|waiting| waiting.reason)
-            && !STARTING.contains(&reason.as_str())
-        {
-            return Some(format!("cannot start: {reason}"));
-        }
-    }
-    let mut conditions = status.conditions.iter().flatten();
-    let unscheduled =
-        conditions.find(|condition| condition.type_ == "PodScheduled" && condition.status == "False")?;
-    Some(format!("has no node: {}", unscheduled.message.as_deref().unwrap_or_default()))
-}
-
 /// Has no finding while there is no daemon.
-pub async fn pods(host: &Cluster, daemon: &Readable<Option<Daemon>>) -> Checked {
-    let Some(daemon) = daemon.as_ref()? else { return Ok(Vec::new()) };
-    let mut findings = Vec::new();
-    for pod in daemon.workload.pods(host).await.map_err(|error| error.to_string())? {
-        let Some(trouble) = trouble(&pod) else { continue };
-        let (namespace, name) = (daemon.workload.namespace(), pod.metadata.name.unwrap_or_default());
-        findings.push(Finding::attention(
-            format!("the daemon's pod {name} {}", printable(&trouble)),
-            format!("correct the release, or roll it back; see: kubectl -n {namespace} describe pod {name}"),
-        ));
+pub async fn health(target: &Target<'_>) -> Checked {
+    let Some(daemon) = target.daemon else { return Ok(Vec::new()) };
+    if daemon.workload.is_scaled_to_zero() {
+        return Ok(vec![Finding::ok("the daemon is scaled to 0")]);
     }
-    let conditions = &daemon.workload.status.conditions;
-    if let Some(failure) =
-        conditions.iter().find(|condition| condition.type_.as_deref() == Some("ReplicaFailure"))
-    {
+    let mut pods = daemon.workload.pods(target.host).await.map_err(|error| error.to_string())?;
+    pods.retain(is_live);
+    let mut findings = Vec::new();
+    for pod in &pods {
+        let Some(trouble) = Trouble::of_pod(pod) else { continue };
+        let name = pod.name_any();
+        let describe = ["kubectl", "-n", daemon.workload.namespace(), "describe", "pod", &name];
+        let cure = format!(
+            "correct the release, or roll it back; see: {}",
+            target.host_flags.command_line(&describe)
+        );
+        findings.push(Finding::attention(format!("the daemon's pod {name} {trouble}"), cure));
+    }
+    let mut conditions = daemon.workload.status.conditions.iter();
+    if let Some(failure) = conditions.find(|condition| condition.type_.as_deref() == Some("ReplicaFailure")) {
+        let cause = printable(failure.message.as_deref().unwrap_or_default());
         findings.push(Finding::attention(
-            format!(
-                "the daemon's pods cannot be created: {}",
-                printable(failure.message.as_deref().unwrap_or_default())
-            ),
+            format!("the daemon's pods cannot be created: {cause}"),
             "set the chart's values to meet that rule, such as `resources`",
         ));
     }
-    if findings.is_empty() {
-        findings.push(Finding::ok("no pod of the daemon is failing"));
+    if !findings.is_empty() {
+        return Ok(findings);
     }
-    Ok(findings)
+    let Some(fault) = fault(target, daemon, &pods).await? else {
+        return Ok(vec![Finding::ok("the daemon is Ready, and has reached both servers")]);
+    };
+    let reason = match pods.iter().find(|pod| !is_ready(pod)).or(pods.first()) {
+        Some(pod) => own_reason(target, daemon, pod).await,
+        None => "it has no pod".to_owned(),
+    };
+    let cure = "if it has only just started, run check again; otherwise mend that cause";
+    Ok(vec![Finding::attention(format!("{fault}; {reason}"), cure)])
+}
+
+async fn fault(target: &Target<'_>, daemon: &Daemon, pods: &[Pod]) -> Result<Option<&'static str>, String> {
+    if pods.is_empty() || !pods.iter().all(is_ready) {
+        return Ok(Some("the daemon is not Ready"));
+    }
+    let config = &daemon.flags.as_ref()?.config;
+    if !config.uses_lease() || config.dry_run {
+        return Ok(None);
+    }
+    let (lease, vcluster) = (target.installation.lease.as_ref()?, target.installation.workload.as_ref()?);
+    let now = target.host.time().await.map_err(|error| error.to_string())?;
+    let should_write = vcluster.handover() != Handover::None && !vcluster.is_scaled_to_zero();
+    Ok(if !lease.is_renewed(now) {
+        Some("the daemon does not renew its Lease")
+    } else if should_write && lease.writer(now).is_none() {
+        Some("the daemon cannot write all pods")
+    } else {
+        None
+    })
+}
+
+async fn own_reason(target: &Target<'_>, daemon: &Daemon, pod: &Pod) -> String {
+    let container = daemon.container().map_or("daemon", |container| &container.name);
+    let call = Call::get_pod(daemon.workload.namespace(), &pod.name_any()).end_of_log(container);
+    let log = match target.host.send(&call).await {
+        Ok(log) => String::from_utf8_lossy(&log).into_owned(),
+        Err(error) => return format!("its log cannot be read: {error}"),
+    };
+    // A lasting fault has one warning, which may be long ago, and stands in each summary.
+    let in_summary = |line: &str| {
+        let (_, cause) = line.split_once(" cause=").or(line.split_once(r#""cause":"#))?;
+        serde_json::Deserializer::from_str(cause).into_iter::<String>().next()?.ok()
+    };
+    let in_warning = |line: &str| {
+        let (_, warning) = line.split_once("WARN").or(line.split_once("ERROR"))?;
+        Some(warning.trim_start_matches(['"', ',', ' ']).to_owned())
+    };
+    let reason = log
+        .lines()
+        .rev()
+        .find_map(|line| in_warning(line).or_else(|| in_summary(line).filter(|_| line.contains("summary"))));
+    reason
+        .map_or("its log names no cause".to_owned(), |reason| format!("its log says: {}", printable(&reason)))
+}
+
+/// The names of all objects of a kind in the daemon's namespace and in vcluster's.
+async fn names_of<K: Resource<DynamicType = ()>>(
+    target: &Target<'_>,
+    daemon: &Daemon,
+) -> Result<String, String> {
+    let mut namespaces = vec![daemon.workload.namespace(), &target.installation.namespace];
+    namespaces.dedup();
+    let mut names = Vec::new();
+    for namespace in namespaces {
+        let objects = target.host.items::<PartialObjectMeta>(&Collection::inside::<K>(namespace)).await;
+        let objects = objects.map_err(|error| error.to_string())?;
+        names.extend(
+            objects
+                .into_iter()
+                .flat_map(|object| object.metadata.name)
+                .map(|name| format!("{namespace}/{name}")),
+        );
+    }
+    Ok(printable(&names.join(", ")))
+}
+
+/// For a daemon that is failing.
+pub async fn quotas(target: &Target<'_>, daemon: &Daemon) -> Checked {
+    let names = names_of::<ResourceQuota>(target, daemon).await?;
+    let cure =
+        "if one is the cause, raise it, or install the chart in another namespace with vcluster.namespace";
+    let finding = Finding::attention(format!("these quotas may keep the daemon out: {names}"), cure);
+    Ok(if names.is_empty() { Vec::new() } else { vec![finding] })
+}
+
+/// For a daemon that is failing.
+pub async fn network_policies(target: &Target<'_>, daemon: &Daemon) -> Checked {
+    let names = names_of::<NetworkPolicy>(target, daemon).await?;
+    let cure = format!(
+        "if one is the cause, set networkPolicy.enabled in the chart, and admit the pods with release={} in \
+         vcluster's policies.networkPolicy.controlPlane.ingress",
+        daemon.workload.release()
+    );
+    let finding = Finding::attention(format!("these network policies may cut the daemon off: {names}"), cure);
+    Ok(if names.is_empty() { Vec::new() } else { vec![finding] })
 }
 
 /// Has a finding only if the images show that the releases differ.
-pub fn skew(installation: &Installation, daemon: &Readable<Option<Daemon>>) -> Vec<Finding> {
-    let (Ok(vcluster), Ok(Some(daemon))) = (&installation.workload, daemon) else { return Vec::new() };
-    match [daemon.image(), WorkloadObject::plugin_image(vcluster)].map(|image| ImageVersion::of(image?)) {
+pub fn skew(target: &Target<'_>) -> Vec<Finding> {
+    let (Ok(vcluster), Some(daemon)) = (&target.installation.workload, target.daemon) else {
+        return Vec::new();
+    };
+    match [daemon.image(), vcluster.plugin_image()].map(|image| ImageVersion::of(image?)) {
         [Some(daemon), Some(plugin)] if daemon.differs_from(&plugin) => {
             vec![Finding::outdated_values(format!("the daemon is of {daemon}, and the plugin of {plugin}"))]
         }

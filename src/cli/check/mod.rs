@@ -1,29 +1,31 @@
-//! `check`: what the hand-over or a change of rules would do. The JSON and YAML shapes here are a public interface.
+//! `check`: what the hand-over or a change of rules would do, and whether the protection holds. It changes nothing.
 
 mod advice;
+mod command;
 mod conditions;
 mod daemon;
 mod finding;
-mod network;
-mod quota;
+mod fleet;
+mod plugin;
+mod report;
 mod rights;
 mod setup;
 
-use std::{io, process::ExitCode};
+use std::{process::ExitCode, sync::Arc};
 
-use clap::Args;
-use serde::Serialize;
+use clap::{Args, builder::BoolishValueParser};
 
 use self::{
-    conditions::{Census, Usage},
+    conditions::Census,
     finding::{Checked, Finding, Outcome},
+    report::Report,
 };
 use super::{
     Fatal,
     flags::{CommonFlags, NamespaceFlag},
     lookup::{Daemon, IfAbsent, Installation, LookupError, Readable, writer},
     memory::MemoryFlag,
-    output::{OutputFlag, table},
+    output::OutputFlag,
     plugin::{
         fit::{FitError, Target},
         image::ImageFlags,
@@ -31,20 +33,28 @@ use super::{
     snapshot::Snapshot,
 };
 use crate::{
-    controller::task::Clusters,
+    client::Cluster,
+    controller::{Config, task::Clusters},
     leadership::{Handover, RecordedRules},
     sync::{
-        plan::Rules,
-        pod::{Json, Side},
+        plan::{Pattern, Rules},
+        pod::Side,
+        release::VclusterVersion,
     },
 };
-
-const PODS_SHOWN: usize = 20;
 
 #[derive(Args)]
 pub struct Check {
     #[command(flatten)]
     target: NamespaceFlag,
+
+    /// Check every vcluster on the host
+    #[arg(short = 'A', long, value_parser = BoolishValueParser::new())]
+    all_namespaces: bool,
+
+    /// Judge this version of vcluster in place of the one that runs, as before an upgrade
+    #[arg(long, value_name = "VERSION")]
+    vcluster_version: Option<VclusterVersion>,
 
     #[command(flatten)]
     output: OutputFlag,
@@ -59,218 +69,227 @@ pub struct Check {
     common: CommonFlags,
 }
 
-#[derive(Serialize)]
-struct NamedFinding {
-    check: &'static str,
-    #[serde(flatten)]
-    finding: Finding,
-}
-
-#[derive(Default, Serialize)]
-struct CheckReport {
-    safe: bool,
-    conditions: Vec<Usage>,
-    findings: Vec<NamedFinding>,
-    /// The rules to set, in the chart or in the plugin's `config`. `None` unless the conditions and the rules could be read.
-    values: Option<Rules>,
-    /// Gives vcluster the plugin's values. `None` while those are current.
-    command: Option<String>,
-    #[serde(skip)]
-    command_runs_helm: bool,
-    #[serde(skip)]
-    rules_in_force: Option<Rules>,
+/// What the virtual cluster shows.
+struct Inside {
+    writer: Checked,
+    /// With the number of pods that were left out.
+    census: Readable<(Census, i64)>,
+    jobs: Readable<()>,
 }
 
 impl Check {
     pub async fn execute(self) -> Result<ExitCode, Fatal> {
         self.common.logs.start();
+        if self.all_namespaces {
+            return self.check_all().await;
+        }
         let (host, installation) =
             self.common.locate(self.target.namespace.as_deref(), IfAbsent::Fail).await?;
-        let daemon = Daemon::find(&host, &installation).await.map_err(|error| error.to_string());
-        let rules_in_force = rules_in_force(&installation, &daemon);
-        let config = self.common.config_for(&installation, rules_in_force.clone().unwrap_or_default());
+        let report = self.check(&host, &installation, self.memory.budget()?).await?;
+        self.output.show(&report, report.tables()?, report.safe)
+    }
+
+    /// An error means that the two clusters have nothing to do with each other.
+    async fn check(
+        &self,
+        host: &Arc<Cluster>,
+        installation: &Installation,
+        budget: Option<usize>,
+    ) -> Readable<Report> {
+        let daemon = Daemon::find(host, installation).await.map_err(|error| error.to_string());
+        let found = daemon.as_ref().ok().and_then(Option::as_ref);
+        let target = Target { host, host_flags: &self.common.host, installation, daemon: found };
+        let rules_in_force = rules_in_force(installation, &daemon);
+        let config = self.common.config_for(installation, rules_in_force.clone().unwrap_or_default());
         let rules = config.rules.clone();
-        let (rights, quota, network, rollout, daemons_pods) = tokio::join!(
-            rights::check(&host, &installation, &daemon, rules.upward_only),
-            quota::check(&host, &installation, &daemon),
-            network::check(&host, &installation, &daemon),
-            setup::rollout(&host, &installation),
-            daemon::pods(&host, &daemon)
-        );
-        let mut report = CheckReport::default();
-        report.add("version", setup::version(&installation));
-        report.add("configuration", setup::configuration(&installation));
-        report.add("namespaces", setup::namespaces(&installation, &daemon));
-        report.add("rights", rights);
-        report.add("quota", quota);
-        report.add("network", network);
-        report.add("daemon", daemons_pods);
-        report.add("daemon", Ok(daemon::skew(&installation, &daemon)));
-        report.add("plugin", setup::plugin(&installation, &daemon, &rules_in_force));
-        report.add("plugin", rollout);
-        let are_values_outdated = report.calls_for_new_values(&installation)
-            || setup::lacks_settings_of_chart(&installation, &daemon);
-        if let (Ok(daemon), true) = (&daemon, are_values_outdated) {
-            let target = Target { host: &host, installation: &installation, daemon: daemon.as_ref() };
-            report.add("hand-over", self.try_hand_over(&target).await);
-            let command = target.command(&self.common, &self.image);
-            (report.command, report.command_runs_helm) = (Some(command.line), command.runs_helm);
+        let (mut report, inside) =
+            tokio::join!(self.check_host(&target, &daemon, &rules), self.look_inside(host, config, budget));
+
+        let Inside { writer, census, jobs } = inside?;
+        report.add("writer", writer);
+        if let Err(cause) = jobs {
+            report.add("conditions", Err(format!("the Jobs' podFailurePolicy was not read: {cause}")));
         }
-        let knows_rules = rules_in_force.is_ok() || self.common.rules.give_host_and_reserved_lists();
-        report.rules_in_force = rules_in_force.clone().ok();
-        if let (Err(cause), false) = (rules_in_force, knows_rules) {
+        let mut unguarded = Vec::new();
+        match census {
+            Ok((census, skipped)) => {
+                let advice = census.judge(&rules, skipped);
+                report.add("conditions", Ok(advice.findings));
+                (report.values, unguarded) = (Some(advice.advised), advice.unguarded);
+                report.conditions = census.into_usages();
+            }
+            Err(cause) => report.add("conditions", Err(cause)),
+        }
+        if let (Err(cause), false) = (&rules_in_force, self.common.rules.give_host_and_reserved_lists()) {
             report.add(
                 "rules",
                 Err(format!("the rules in force cannot be read, so only the flags count: {cause}")),
             );
+            // The advice would wipe the rules that could not be read.
+            (report.values, unguarded) = (None, Vec::new());
         }
-        // What the host alone shows is worth having, so a virtual cluster that cannot be read is only a finding.
-        match self.common.with_virtual_cluster(host, config, true, IfAbsent::Fail).await {
-            Ok(clusters) => self.look_inside(&clusters, &rules, &mut report).await?,
-            Err(cause) => {
-                report.add("writer", Err(cause.to_string()));
-                report.add("conditions", Err(cause.to_string()));
-            }
+        report.rules_afterwards = rules_in_force.ok();
+        if daemon.is_ok() {
+            self.propose_command(&target, unguarded, &mut report).await;
         }
-        // The advised values would wipe the rules that could not be read.
-        if !knows_rules {
-            report.values = None;
-        }
-        report.safe = report.findings.iter().all(|named| named.finding.result == Outcome::Ok);
-        self.output.show(&report, report.tables()?, report.safe)
+        report.conclude();
+        Ok(report)
     }
 
-    async fn try_hand_over(&self, target: &Target<'_>) -> Checked {
-        let (image, proviso) = match target.image(&self.image) {
-            Some(image) => (image, ""),
-            // vcluster's own image stands in for ours, so that all else can be tried.
-            None => (
-                target.installation.workload.as_ref()?.image().unwrap_or_default(),
-                "; its image is not known yet, and was not tried",
-            ),
-        };
-        Ok(vec![match target.fit(image, &self.image, &self.common.rules).await {
-            Ok(_) => Finding::ok(format!("a dry run admits vcluster's pod with the plugin{proviso}")),
-            Err(FitError::Unfit { cause, fix }) => Finding::attention(cause, fix),
-            Err(FitError::Failed(cause)) => Finding::unchecked(cause),
-        }])
+    async fn check_host(
+        &self,
+        target: &Target<'_>,
+        daemon: &Readable<Option<Daemon>>,
+        rules: &Rules,
+    ) -> Report {
+        let (installation, mut report) = (target.installation, Report::default());
+        let (rights, health, policy) = tokio::join!(
+            rights::check(target.host, installation, daemon, rules.upward_only),
+            daemon::health(target),
+            plugin::policy(target)
+        );
+        let is_failing = health.iter().flatten().any(|finding| finding.result == Outcome::Attention);
+        // What depends on the daemon is not known if the daemon cannot be looked up.
+        let if_found = |checked: Checked| daemon.as_ref().map_err(Clone::clone).and(checked);
+        report.add("version", setup::version(installation, self.vcluster_version.as_ref()));
+        report.add("configuration", setup::configuration(installation));
+        report.add("namespaces", setup::namespaces(installation, daemon));
+        report.add("rights", rights);
+        report.add("daemon", if_found(health));
+        report.add("daemon", Ok(daemon::skew(target)));
+        if let (Some(daemon), true) = (target.daemon, is_failing) {
+            report.add("quota", daemon::quotas(target, daemon).await);
+            report.add("network", daemon::network_policies(target, daemon).await);
+        }
+        report.add("plugin", if_found(plugin::values(target)));
+        report.add("plugin", plugin::pods(target));
+        report.add("policy", policy);
+        report
     }
 
+    /// What the host alone shows is worth having, so a virtual cluster that cannot be read is only a finding.
     async fn look_inside(
         &self,
-        clusters: &Clusters,
-        rules: &Rules,
-        report: &mut CheckReport,
-    ) -> Result<(), Fatal> {
-        let writer = match writer(clusters).await {
-            Ok(writer) => Finding::ok(format!("pod status is written by {writer}")),
-            Err(LookupError::Retryable(cause)) => Finding::attention(cause, "follow docs/troubleshooting.md"),
-            Err(LookupError::Fatal(cause)) => Finding::unchecked(cause),
-        };
-        report.add("writer", Ok(vec![writer]));
-
-        let mut census = Census::default();
-        match Snapshot::take(clusters, self.memory.budget()?, None, |pair| census.add(pair, rules)).await {
-            Ok(snapshot) => {
-                snapshot.check_match(clusters).await?;
-                if let Err(error) = census.add_jobs(&clusters.api[Side::Virtual]).await {
-                    report
-                        .add("conditions", Err(format!("the Jobs' podFailurePolicy was not read: {error}")));
-                }
-                let (findings, values) = census.judge(rules, snapshot.summary.skipped);
-                report.add("conditions", Ok(findings));
-                report.conditions = census.into_usages();
-                report.values = Some(values);
-            }
-            Err(error) => report.add("conditions", Err(error.to_string())),
+        host: &Arc<Cluster>,
+        config: Config,
+        budget: Option<usize>,
+    ) -> Readable<Inside> {
+        let unreachable =
+            |cause: String| Inside { writer: Err(cause.clone()), census: Err(cause), jobs: Ok(()) };
+        let clusters =
+            match self.common.with_virtual_cluster(host.clone(), config, true, IfAbsent::Fail).await {
+                Ok(clusters) => clusters,
+                Err(cause) => return Ok(unreachable(cause.to_string())),
+            };
+        let Clusters { api, config } = &clusters;
+        // A list would wait far longer for a server that hangs.
+        if let Err(error) = api[Side::Virtual].time().await {
+            return Ok(unreachable(error.to_string()));
         }
-        Ok(())
+        let mut census = Census::default();
+        let (writer, jobs, snapshot) = tokio::join!(
+            writer(&clusters),
+            conditions::awaited_by_jobs(&api[Side::Virtual]),
+            Snapshot::take(&clusters, budget, None, |pair| census.add(pair, &config.rules))
+        );
+        let writer = match writer {
+            Ok(writer) => Ok(vec![Finding::ok(format!("pod status is written by {writer}"))]),
+            Err(LookupError::Retryable(cause)) => {
+                Ok(vec![Finding::attention(cause, "follow docs/troubleshooting.md")])
+            }
+            Err(LookupError::Fatal(cause)) => Err(cause),
+        };
+        let jobs = jobs.map(|awaited| census.awaited_by_jobs = awaited).map_err(|error| error.to_string());
+        if let Ok(snapshot) = &snapshot {
+            snapshot.check_match(&clusters).await?;
+        }
+        let census =
+            snapshot.map(|snapshot| (census, snapshot.summary.skipped)).map_err(|error| error.to_string());
+        Ok(Inside { writer, census, jobs })
+    }
+
+    /// A rule goes into the chart where that is possible, since vcluster then needs no restart.
+    async fn propose_command(&self, target: &Target<'_>, unguarded: Vec<Pattern>, report: &mut Report) {
+        let guards = Rules { host_conditions: unguarded, ..Rules::default() };
+        let for_chart =
+            target.command_to_guard(&guards.host_conditions).filter(|_| guards != Rules::default());
+        let present = target.installation.plugins_rules().unwrap_or_default();
+        let mut config =
+            if target.daemon.is_none() { self.common.rules.over(present.clone()) } else { present.clone() };
+        if for_chart.is_none() {
+            config = config.plus(&guards);
+        }
+        let (mut steps, mut effects) = (Vec::new(), Vec::new());
+        if let Some(command) = for_chart {
+            steps.push(command);
+            effects.push("guards the host's gates in the chart");
+            report.rules_afterwards = report.rules_afterwards.take().map(|rules| rules.plus(&guards));
+        }
+        let is_due = config != present
+            || target
+                .installation
+                .workload
+                .as_ref()
+                .is_ok_and(|workload| workload.handover() == Handover::None)
+            || report.findings.iter().any(|named| named.finding.calls_for_new_values)
+            || plugin::lacks_settings_of_chart(target);
+        let findings = if is_due { self.try_hand_over(target).await } else { Vec::new() };
+        if is_due && findings.iter().all(|finding| finding.result != Outcome::Attention) {
+            // A namespace may have several vclusters.
+            let name = self
+                .common
+                .vcluster_name
+                .as_ref()
+                .or(self.all_namespaces.then_some(&target.installation.vcluster));
+            steps.push(target.command_to_hand_over(name.map(String::as_str), &self.image, &config));
+            effects.push(match target.hands_over_by_helm() {
+                true => "gives vcluster the plugin's values, and restarts it",
+                false => "prints the plugin's values; put them into vcluster's, wherever those are kept",
+            });
+            report.rules_afterwards = report.rules_afterwards.take().map(|rules| rules.plus(&config));
+        }
+        report.add("hand-over", Ok(findings));
+        report.command = (!steps.is_empty()).then(|| steps.join(" && "));
+        report.command_does = format!("This {}", effects.join(", and then "));
+    }
+
+    async fn try_hand_over(&self, target: &Target<'_>) -> Vec<Finding> {
+        let image = target.image(&self.image);
+        // vcluster's own image stands in for one that is not known, so that all else can be tried.
+        let workload = target.installation.workload.as_ref().ok();
+        let stand_in = workload.and_then(|workload| workload.vclusters_container()?.image.as_deref());
+        let values =
+            match target.fit(image.or(stand_in).unwrap_or_default(), &self.image, &self.common.rules).await {
+                Ok(values) => values,
+                Err(FitError::Unfit { cause, fix }) => return vec![Finding::attention(cause, fix)],
+                Err(FitError::Failed(cause)) => return vec![Finding::unchecked(cause)],
+            };
+        let admission = match values.tried_as_caller {
+            Some(cause) => Finding::unchecked(cause),
+            None => Finding::ok("a dry run admits vcluster's pod with the plugin"),
+        };
+        let proof = match image {
+            Some(image) if values.is_image_proven => Finding::ok(format!("{image} runs where vcluster does")),
+            _ => Finding {
+                hint: Some(
+                    "the command below tries the image first, and stops if it does not run".to_owned(),
+                ),
+                ..Finding::unchecked(format!(
+                    "no pod has run {} where vcluster runs",
+                    image.unwrap_or("the plugin's image")
+                ))
+            },
+        };
+        vec![admission, proof]
     }
 }
 
 /// A daemon that has recorded no rules yet will lead by its flags.
 fn rules_in_force(installation: &Installation, daemon: &Readable<Option<Daemon>>) -> Readable<Rules> {
-    if *installation.recorded_rules.as_ref()? == RecordedRules::NoDaemon
+    if installation.lease.as_ref()?.record.rules == RecordedRules::Absent
         && let Some(daemon) = daemon.as_ref()?
     {
-        return daemon.rules();
+        return Ok(daemon.rules()?.plus(&installation.plugins_rules()?));
     }
     installation.rules()
-}
-
-fn cells(usage: &Usage) -> [String; 5] {
-    let writers = usage.writers.iter().cloned().collect::<Vec<_>>().join(",");
-    let gate = match usage.gate_on {
-        0 => "no".to_owned(),
-        pods if pods == usage.pods => "yes".to_owned(),
-        pods => format!("on {pods}"),
-    };
-    let effects = usage.owners.iter().map(|(owner, pods)| match *pods == usage.pods {
-        true => owner.effect().to_owned(),
-        false => format!("{} on {pods}", owner.effect()),
-    });
-    let writers = if writers.is_empty() { "<none>".to_owned() } else { writers };
-    [usage.r#type.clone(), writers, usage.pods.to_string(), gate, effects.collect::<Vec<_>>().join("; ")]
-}
-
-impl CheckReport {
-    fn add(&mut self, check: &'static str, checked: Checked) {
-        let findings = checked.unwrap_or_else(|cause| vec![Finding::unchecked(cause)]);
-        self.findings.extend(findings.into_iter().map(|finding| NamedFinding { check, finding }));
-    }
-
-    fn calls_for_new_values(&self, installation: &Installation) -> bool {
-        installation.workload.as_ref().is_ok_and(|workload| workload.handover() == Handover::None)
-            || self.findings.iter().any(|named| named.finding.calls_for_new_values)
-    }
-
-    fn tables(&self) -> io::Result<String> {
-        let mut text = String::new();
-        if !self.conditions.is_empty() {
-            text = table(
-                ["CONDITION", "WRITTEN-BY", "PODS", "GATE", "WITH-THESE-RULES"],
-                self.conditions.iter().map(cells),
-            )? + "\n";
-        }
-        let mut rows = Vec::new();
-        for NamedFinding { check, finding } in &self.findings {
-            rows.push([
-                (*check).to_owned(),
-                <&str>::from(finding.result).to_owned(),
-                finding.message.clone(),
-            ]);
-            let mut details: Vec<_> =
-                finding.pods.iter().take(PODS_SHOWN).map(|pod| format!("pod: {pod}")).collect();
-            if finding.pods.len() > PODS_SHOWN {
-                details.push("... and more, which -o json lists".to_owned());
-            }
-            details.extend(finding.hint.iter().map(|hint| format!("cure: {hint}")));
-            rows.extend(details.into_iter().map(|detail| [String::new(), String::new(), detail]));
-        }
-        text += &table(["CHECK", "RESULT", "FINDING"], rows)?;
-        text += if self.safe { "\nThis is safe.\n" } else { "\nThis needs attention.\n" };
-        if let Some(values) = &self.values
-            && self.values != self.rules_in_force
-        {
-            let [host, reserved] = [&values.host_conditions, &values.reserved_conditions].map(Json::of);
-            text += &format!(
-                "\nThese rules are not in force yet. To use them, set these values in the chart, or with no chart in the plugin's config:\nhostConditions: {}\nreservedConditions: {}\n",
-                host.text(),
-                reserved.text()
-            );
-            if !values.tenant_conditions.is_empty() {
-                text += &format!("tenantConditions: {}\n", Json::of(&values.tenant_conditions).text());
-            }
-            text += if values.upward_only { "upwardOnly: true\n" } else { "" };
-        }
-        if let Some(command) = &self.command {
-            text += if self.command_runs_helm {
-                "\nThis gives vcluster the plugin's values, and restarts it:\n"
-            } else {
-                "\nPut the output of this into vcluster's values, wherever those are kept:\n"
-            };
-            text += &format!("{command}\n");
-        }
-        Ok(text)
-    }
 }

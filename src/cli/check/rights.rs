@@ -1,8 +1,8 @@
 //! Checks the rights of the daemon and the plugin on the host.
 
-use super::{Checked, Daemon, Finding, Installation, Readable};
+use super::finding::{Checked, Finding};
 use crate::{
-    cli::lookup::access,
+    cli::lookup::{Daemon, Installation, Readable, access},
     client::Cluster,
     leadership::{Handover, lease_name},
 };
@@ -56,7 +56,7 @@ pub async fn check(
         subjects.push((Subject::Daemon, Some(workload.service_account()), needed));
     }
     if workload.handover() != Handover::None {
-        let needed = [to_sync(false), access::to_read_rules(installation)].concat();
+        let needed = [to_sync(false), access::to_share_rules(installation)].concat();
         subjects.push((Subject::Plugin, Some(workload.service_account()), needed));
     }
     if subjects.is_empty() {

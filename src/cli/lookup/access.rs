@@ -6,7 +6,7 @@ use k8s_openapi::api::authorization::v1::{
     SubjectAccessReviewSpec, SubjectAccessReviewStatus,
 };
 
-use super::Installation;
+use super::installation::Installation;
 use crate::{
     client::{Cluster, Collection},
     leadership::lease_name,
@@ -26,17 +26,20 @@ pub fn to_sync(installation: &Installation, upward_only: bool) -> Vec<ResourceAt
     needed
 }
 
-pub fn to_lead(installation: &Installation) -> Vec<ResourceAttributes> {
-    let (home, lease) =
-        (Scope::Namespace(installation.namespace.clone()), lease_name(&installation.vcluster));
-    let mut needed = needs(&home, GROUP, "leases", None, &["create"]);
-    needed.extend(needs(&home, GROUP, "leases", Some(&lease), &["get", "update"]));
+/// `verbs` are those on our Lease, which either writer may also have to create.
+fn on_lease(installation: &Installation, verbs: &[&str]) -> Vec<ResourceAttributes> {
+    let home = Scope::Namespace(installation.namespace.clone());
+    let mut needed = needs(&home, GROUP, "leases", Some(&lease_name(&installation.vcluster)), verbs);
+    needed.extend(needs(&home, GROUP, "leases", None, &["create"]));
     needed
 }
 
-pub fn to_read_rules(installation: &Installation) -> Vec<ResourceAttributes> {
-    let home = Scope::Namespace(installation.namespace.clone());
-    needs(&home, GROUP, "leases", Some(&lease_name(&installation.vcluster)), &["list", "watch"])
+pub fn to_lead(installation: &Installation) -> Vec<ResourceAttributes> {
+    on_lease(installation, &["get", "update"])
+}
+
+pub fn to_share_rules(installation: &Installation) -> Vec<ResourceAttributes> {
+    on_lease(installation, &["list", "watch", "update"])
 }
 
 fn needs(

@@ -9,11 +9,14 @@ use k8s_openapi::api::{
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use super::{Installation, Readable, WorkloadObject};
+use super::{
+    installation::{Installation, Readable},
+    workload::WorkloadObject,
+};
 use crate::{
     cli::{environment::variable, run::Run},
     client::{Cluster, Collection, chart_release},
-    sync::{ApiError, parse, plan::Rules, text::printable},
+    sync::{ApiError, Scope, parse, plan::Rules, text::printable},
 };
 
 /// The annotation on the chart's Deployment that holds [`FallbackSettings`].
@@ -22,6 +25,9 @@ const FALLBACK_SETTINGS: &str = "pod-status-syncer.dev/fallback";
 #[derive(Deserialize)]
 pub struct FallbackSettings {
     pub enabled: bool,
+    /// The chart is not part of a parent chart.
+    #[serde(default, rename = "ownRelease")]
+    pub has_own_release: bool,
     /// The keys of the plugin's `config`, but for the rules.
     pub config: Map<String, Value>,
 }
@@ -69,6 +75,21 @@ impl Daemon {
         Ok(None)
     }
 
+    /// The releases of our chart.
+    pub async fn of_charts(host: &Cluster, scope: &Scope) -> Result<Vec<Self>, ApiError> {
+        let candidates = Collection::of::<Deployment>(scope).labels("release,app!=vcluster");
+        let mut workloads = host.items::<WorkloadObject>(&candidates).await?;
+        workloads.retain(|workload| workload.annotation(FALLBACK_SETTINGS).is_some());
+        let daemon = |workload: WorkloadObject| Some(Self { flags: parse_flags(workload.pod()?), workload });
+        Ok(workloads.into_iter().filter_map(daemon).collect())
+    }
+
+    /// The namespace and the name of the vcluster that it serves.
+    pub fn vcluster(&self) -> Option<(&str, &str)> {
+        let flags = self.flags.as_ref().ok()?;
+        Some((flags.control_plane.control_plane_namespace.as_ref()?, flags.common.vcluster_name.as_ref()?))
+    }
+
     pub fn rules(&self) -> Readable<Rules> {
         Ok(self.flags.as_ref()?.common.rules.over(Rules::default()))
     }
@@ -83,10 +104,7 @@ impl Daemon {
 
     /// `None` for a daemon that no chart of this release has made.
     pub fn fallback_settings(&self) -> Readable<Option<FallbackSettings>> {
-        let annotations = self.workload.metadata.annotations.as_ref();
-        let Some(json) = annotations.and_then(|annotations| annotations.get(FALLBACK_SETTINGS)) else {
-            return Ok(None);
-        };
+        let Some(json) = self.workload.annotation(FALLBACK_SETTINGS) else { return Ok(None) };
         serde_json::from_str(json).map_err(|_| {
             format!("the annotation {FALLBACK_SETTINGS} on the daemon's Deployment is damaged; upgrade its release")
         })

@@ -2,16 +2,18 @@
 
 use secrecy::ExposeSecret;
 
-use super::{LookupError, WorkloadObject};
+use super::{LookupError, control_plane::ControlPlane, workload::WorkloadObject};
 use crate::{
     client::{
         Cluster, NamespacedName, SecretKey,
         values::{Values, from_go_yaml},
     },
-    leadership::{LeaseRequest, PLUGIN_NAME, RecordedRules},
+    leadership::{Lease, LeaseRequest, PLUGIN_NAME},
     plugin::PluginKeys,
     sync::{Scope, plan::Rules},
 };
+
+const UNREADABLE: &str = "this release cannot read the rules on the Lease";
 
 /// A value, or why it could not be read.
 pub type Readable<T> = Result<T, String>;
@@ -21,7 +23,9 @@ pub struct Installation {
     pub namespace: String,
     pub workload: Readable<WorkloadObject>,
     pub values: Readable<Values>,
-    pub recorded_rules: Readable<RecordedRules>,
+    /// Empty if there is none.
+    pub lease: Readable<Lease>,
+    pub control_plane: Readable<ControlPlane>,
 }
 
 impl Installation {
@@ -50,13 +54,23 @@ impl Installation {
                 (workload.release().to_owned(), Ok(workload))
             }
         };
-        let (values, lease) = tokio::join!(
-            read_values(host, namespace, &vcluster),
-            host.lease(namespace, &vcluster, LeaseRequest::Get)
+        Ok(Self::of(host, namespace.to_owned(), vcluster, workload).await)
+    }
+
+    pub async fn of(
+        host: &Cluster,
+        namespace: String,
+        vcluster: String,
+        workload: Readable<WorkloadObject>,
+    ) -> Self {
+        let (values, lease, control_plane) = tokio::join!(
+            read_values(host, &namespace, &vcluster),
+            host.lease(&namespace, &vcluster, LeaseRequest::Get),
+            ControlPlane::of(host, &namespace, &vcluster)
         );
-        let recorded_rules =
-            lease.map(|lease| lease.unwrap_or_default().record.rules).map_err(|error| error.to_string());
-        Ok(Self { vcluster, namespace: namespace.to_owned(), workload, values, recorded_rules })
+        let lease = lease.map(|lease| *lease.unwrap_or_default()).map_err(|error| error.to_string());
+        let control_plane = control_plane.map_err(|error| error.to_string());
+        Self { vcluster, namespace, workload, values, lease, control_plane }
     }
 
     /// Where vcluster puts its pods.
@@ -72,16 +86,25 @@ impl Installation {
         Ok(plugins.get(PLUGIN_NAME).map(|plugin| PluginKeys::parse(&plugin.config.to_string())))
     }
 
-    /// The rules in force, as the plugin chooses them.
-    pub fn rules(&self) -> Readable<Rules> {
-        let recorded = self.recorded_rules.as_ref()?;
-        if *recorded != RecordedRules::NoDaemon {
-            return recorded
-                .or(None)
-                .ok_or_else(|| "this release cannot read the rules on the Lease".to_owned());
+    /// Those of the plugin's `config`. Once vcluster's values have lost the plugin, those that it last recorded.
+    pub fn plugins_rules(&self) -> Readable<Rules> {
+        match self.plugin_keys() {
+            Ok(Some(PluginKeys { rules, problems, .. })) => {
+                rules.ok_or_else(|| format!("the plugin's config is bad: {}", problems.join("; ")))
+            }
+            Err(cause) if self.lease.as_ref()?.plugin.is_none() => Err(cause),
+            _ => self.lease.as_ref()?.plugins_rules().read().ok_or_else(|| UNREADABLE.to_owned()),
         }
-        let PluginKeys { rules, problems, .. } = self.plugin_keys()?.unwrap_or_else(|| PluginKeys::parse(""));
-        rules.ok_or_else(|| format!("the plugin's config is bad: {}", problems.join("; ")))
+    }
+
+    /// Those that the last daemon has recorded.
+    pub fn daemons_rules(&self) -> Readable<Rules> {
+        self.lease.as_ref()?.record.rules.read().ok_or_else(|| UNREADABLE.to_owned())
+    }
+
+    /// The rules in force.
+    pub fn rules(&self) -> Readable<Rules> {
+        Ok(self.daemons_rules()?.plus(&self.plugins_rules()?))
     }
 }
 

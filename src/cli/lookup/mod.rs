@@ -1,20 +1,21 @@
 //! From the flags to both clusters. What no flag gives is looked up on the host.
 
 pub mod access;
+mod control_plane;
 mod daemon;
-mod image_version;
 mod installation;
 mod route;
+pub mod trouble;
 mod workload;
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use tracing::warn;
 
+pub use control_plane::{ControlPlane, REMOVABLE};
 pub use daemon::{Daemon, is_sole_writer};
-pub use image_version::ImageVersion;
 pub use installation::{Installation, Readable};
-pub use workload::{ControlPlane, WorkloadObject, control_planes, label};
+pub use workload::WorkloadObject;
 
 use super::{Fatal, flags::CommonFlags};
 use crate::{
@@ -81,9 +82,22 @@ impl IfAbsent {
 
 /// Who writes pod status, or why nothing does.
 pub async fn writer(Clusters { api, config }: &Clusters) -> Result<String, LookupError> {
-    let plugin = match api[Side::Virtual].probe().await {
+    let (host, Config { namespace, vcluster, .. }) = (&api[Side::Host], config);
+    let (plugin, lease, now) = tokio::join!(
+        api[Side::Virtual].probe(),
+        host.lease(namespace, vcluster, LeaseRequest::Get),
+        host.time()
+    );
+    let plugin = match plugin {
         Ok(Some(plugin)) => plugin,
-        Ok(None) => return Ok("vcluster, which has not handed over".to_owned()),
+        Ok(None) => {
+            // The chart gives a sole writer no rights on Leases.
+            let lease = lease.or_else(|error| if error.lacks_rights() { Ok(None) } else { Err(error) })?;
+            return match lease.and_then(|lease| lease.plugin) {
+                Some(_) => Err(LookupError::Retryable(HandoverFault::Lost.to_string())),
+                None => Ok("vcluster, which has not handed over".to_owned()),
+            };
+        }
         Err(error) if error.code() >= Some(500) => {
             return Err(LookupError::Retryable(format!(
                 "{error}; if that lasts, {}",
@@ -92,15 +106,12 @@ pub async fn writer(Clusters { api, config }: &Clusters) -> Result<String, Looku
         }
         Err(error) => return Err(error.into()),
     };
-    let (host, Config { namespace, vcluster, .. }) = (&api[Side::Host], config);
-    let (lease, now) = tokio::try_join!(host.lease(namespace, vcluster, LeaseRequest::Get), host.time())?;
-    if let Some(daemon) = lease.unwrap_or_default().writer(now) {
+    if let Some(daemon) = lease?.unwrap_or_default().writer(now?) {
         return Ok(daemon.to_string());
     }
     if plugin.fallback {
-        let pods = control_planes(host, &Scope::Namespace(namespace.clone())).await?;
-        let pods = pods.get(&(namespace.clone(), vcluster.clone()));
-        return Ok(pods.and_then(ControlPlane::fallback).unwrap_or_else(|| "fallback".to_owned()));
+        let fallback = ControlPlane::of(host, namespace, vcluster).await?.fallback();
+        return Ok(fallback.unwrap_or_else(|| "fallback".to_owned()));
     }
     Err(LookupError::Retryable(format!(
         "vcluster has handed pod status over, and nothing writes it: the fallback is off, and no daemon that can write \
@@ -121,6 +132,15 @@ pub async fn is_plugin_dead(virtual_cluster: &Cluster) -> bool {
 }
 
 impl CommonFlags {
+    /// Whether a flag applies to one vcluster only.
+    pub fn names_one_vcluster(&self) -> bool {
+        let names_kubeconfig = self.names_virtual_file() || self.virtual_kubeconfig_secret.is_some();
+        names_kubeconfig
+            || self.virtual_server.is_some()
+            || self.vcluster_name.is_some()
+            || self.host_scopes().is_some()
+    }
+
     fn names_virtual_file(&self) -> bool {
         self.virtual_kubeconfig.is_some()
             || (self.virtual_context.is_some() && self.virtual_kubeconfig_secret.is_none())
@@ -148,7 +168,15 @@ impl CommonFlags {
     /// For the commands that people run.
     pub async fn find(&self, namespace: Option<&str>, if_absent: IfAbsent) -> Result<Clusters, Fatal> {
         if namespace.is_none() && self.explicit_vcluster().is_some() {
-            return self.open(Config::default(), if_absent).await;
+            let mut clusters = self.open(Config::default(), if_absent).await?;
+            let Config { namespace, vcluster, rules, .. } = &mut clusters.config;
+            // As in the daemon, the plugin's rules add to the flags.
+            if let Ok(Some(lease)) =
+                clusters.api[Side::Host].lease(namespace, vcluster, LeaseRequest::Get).await
+            {
+                *rules = rules.clone().plus(&lease.plugins_rules().read().unwrap_or_default());
+            }
+            return Ok(clusters);
         }
         let (host, installation) = self.locate(namespace, if_absent).await?;
         let rules = installation.rules().inspect_err(|cause| {
@@ -165,7 +193,7 @@ impl CommonFlags {
         &self,
         namespace: Option<&str>,
         if_absent: IfAbsent,
-    ) -> Result<(Cluster, Installation), Fatal> {
+    ) -> Result<(Arc<Cluster>, Installation), Fatal> {
         let host = self.host.open().await?;
         let namespace = namespace.map(str::to_owned).or_else(|| self.first_host_namespace());
         let namespace = namespace.unwrap_or_else(|| host.namespace.clone());
@@ -190,7 +218,7 @@ impl CommonFlags {
     /// If the vcluster `was_located` on the host, the route to its API is looked up too.
     pub async fn with_virtual_cluster(
         &self,
-        host: Cluster,
+        host: Arc<Cluster>,
         config: Config,
         was_located: bool,
         if_absent: IfAbsent,
@@ -213,7 +241,7 @@ impl CommonFlags {
                 host.server
             )));
         }
-        Ok(Clusters { api: PerSide::of(virtual_cluster, host), config })
+        Ok(Clusters { api: PerSide::of(virtual_cluster.into(), host), config })
     }
 
     fn virtual_source(&self) -> Source {

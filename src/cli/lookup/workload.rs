@@ -1,6 +1,4 @@
-//! The StatefulSets and Deployments of vclusters and daemons, and vclusters' own pods.
-
-use std::collections::BTreeMap;
+//! The StatefulSets and Deployments of vclusters and daemons.
 
 use k8s_openapi::{
     api::{
@@ -8,19 +6,17 @@ use k8s_openapi::{
         core::v1::{Container, PersistentVolumeClaim, Pod, PodSpec, PodTemplateSpec},
     },
     apimachinery::pkg::apis::meta::v1::{LabelSelector, ObjectMeta},
-    jiff::Timestamp,
 };
-use kube::core::{PartialObjectMeta, Selector};
+use kube::core::Selector;
 use serde::Deserialize;
-use serde_json::value::RawValue;
 
-use super::ImageVersion;
 use crate::{
     client::{Cluster, Collection},
-    leadership::{ControlPlanePod, Handover, PLUGIN_NAME},
+    leadership::{Handover, PLUGIN_NAME},
     sync::{
         ApiError, Scope, parse,
-        pod::{MANAGED_BY, RawObject},
+        pod::MANAGED_BY,
+        release::{VclusterVersion, vclusters_container},
     },
 };
 
@@ -49,8 +45,6 @@ pub struct WorkloadSpec {
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct WorkloadStatus {
-    /// The pods that exist.
-    pub replicas: u32,
     pub ready_replicas: u32,
     /// A StatefulSet's have some of the same fields.
     pub conditions: Vec<DeploymentCondition>,
@@ -58,6 +52,10 @@ pub struct WorkloadStatus {
 
 pub fn label<'a>(metadata: &'a ObjectMeta, key: &str) -> &'a str {
     metadata.labels.as_ref().and_then(|labels| labels.get(key)).map_or("", String::as_str)
+}
+
+pub fn plugins_container(pod: &PodSpec) -> Option<&Container> {
+    pod.init_containers.iter().flatten().find(|container| container.name == PLUGIN_NAME)
 }
 
 impl WorkloadObject {
@@ -100,21 +98,40 @@ impl WorkloadObject {
         format!("system:serviceaccount:{}:{}", self.namespace(), self.service_account_name())
     }
 
-    /// The image of the first container.
-    pub fn image(&self) -> Option<&str> {
-        self.pod()?.containers.first()?.image.as_deref()
+    pub fn name(&self) -> &str {
+        self.metadata.name.as_deref().unwrap_or_default()
     }
 
-    /// By vcluster's image, or else by its chart: the text, and its major and minor number.
-    pub fn vcluster_release(&self) -> Option<(&str, (u32, u32))> {
-        let tag = self.image().and_then(|image| ImageVersion::of(image)?.tag).unwrap_or_default();
-        let chart = label(&self.metadata, "chart").trim_start_matches("vcluster-");
-        [tag, chart].into_iter().find_map(|text| {
-            let mut numbers = text.trim_start_matches('v').split('.').map(str::parse);
-            let release = (numbers.next()?.ok()?, numbers.next()?.ok()?);
-            // A build from source calls itself 0.0.1.
-            if release == (0, 0) { None } else { Some((text, release)) }
-        })
+    /// As kubectl takes it.
+    pub fn reference(&self) -> String {
+        format!("{}/{}", if self.is_stateful_set { "statefulset" } else { "deployment" }, self.name())
+    }
+
+    pub fn annotation(&self, key: &str) -> Option<&str> {
+        self.metadata.annotations.as_ref()?.get(key).map(String::as_str)
+    }
+
+    /// `None` unless running helm is the way to change this workload. Flux would undo it, and Argo CD has no release.
+    pub fn helm_release(&self) -> Option<&str> {
+        let is_of_flux = !label(&self.metadata, "helm.toolkit.fluxcd.io/name").is_empty();
+        self.annotation("meta.helm.sh/release-name").filter(|_| !is_of_flux)
+    }
+
+    pub fn is_scaled_to_zero(&self) -> bool {
+        self.spec.replicas == Some(0)
+    }
+
+    pub fn vclusters_container(&self) -> Option<&Container> {
+        vclusters_container(self.pod()?)
+    }
+
+    pub fn chart_version(&self) -> Option<String> {
+        Some(label(&self.metadata, "chart").strip_prefix("vcluster-")?.replace('_', "+"))
+    }
+
+    /// By vcluster's image, or else by its chart.
+    pub fn vcluster_version(&self) -> Option<VclusterVersion> {
+        VclusterVersion::of_pod(self.pod()?).or_else(|| self.chart_version()?.parse().ok())
     }
 
     pub fn plugin_image(&self) -> Option<&str> {
@@ -122,45 +139,11 @@ impl WorkloadObject {
     }
 
     pub fn plugin(&self) -> Option<&Container> {
-        self.pod()?.init_containers.iter().flatten().find(|container| container.name == PLUGIN_NAME)
+        plugins_container(self.pod()?)
     }
 
     /// By the pod template.
     pub fn handover(&self) -> Handover {
         Handover::of_pod(self.plugin().map(|plugin| plugin.args.as_deref().unwrap_or_default()))
     }
-}
-
-/// One vcluster's own pods, by name.
-#[derive(Default)]
-pub struct ControlPlane(BTreeMap<String, ControlPlanePod>);
-
-impl ControlPlane {
-    /// `None` if none of the pods can run.
-    pub fn handover(&self, now: Timestamp) -> Option<Handover> {
-        Handover::of_pods(self.0.values(), now)
-    }
-
-    /// `fallback/POD`. Of several replicas, which are all named, the one that leads writes.
-    pub fn fallback(&self) -> Option<String> {
-        let pods: Vec<_> =
-            self.0.iter().filter(|(_, pod)| pod.runs_fallback()).map(|(name, _)| &**name).collect();
-        (!pods.is_empty()).then(|| format!("fallback/{}", pods.join(",")))
-    }
-}
-
-/// By the vcluster's namespace and name.
-pub async fn control_planes(
-    host: &Cluster,
-    scope: &Scope,
-) -> Result<BTreeMap<(String, String), ControlPlane>, ApiError> {
-    let collection = Collection::of::<Pod>(scope).labels(format!("app=vcluster,release,!{MANAGED_BY}"));
-    let mut all = BTreeMap::<_, ControlPlane>::new();
-    for json in host.items::<Box<RawValue>>(&collection).await? {
-        let Ok(raw) = RawObject::new(json.get().as_bytes()) else { continue };
-        let Ok(pod) = serde_json::from_slice::<PartialObjectMeta>(raw.json) else { continue };
-        let vcluster = (raw.id.namespace.clone(), label(&pod.metadata, "release").to_owned());
-        all.entry(vcluster).or_default().0.insert(raw.id.name.clone(), ControlPlanePod::of(&raw, &[]));
-    }
-    Ok(all)
 }

@@ -6,12 +6,12 @@ use serde_json::Value;
 use super::{image::ImageFlags, values::HelmValues};
 use crate::{
     cli::{
-        flags::RuleFlags,
-        lookup::{Daemon, Installation, LookupError, WorkloadObject, access},
+        flags::{HostFlags, RuleFlags},
+        lookup::{ControlPlane, Daemon, Installation, LookupError, WorkloadObject, access},
     },
     client::{Cluster, values::Values},
-    leadership::PLUGIN_NAME,
-    sync::ApiError,
+    leadership::{PLUGIN_NAME, RecordedRules},
+    sync::{ApiError, plan::Rules},
 };
 
 /// Before this release, vcluster crashes on a plugin that registers the probe.
@@ -56,6 +56,7 @@ impl From<LookupError> for FitError {
 
 pub struct Target<'a> {
     pub host: &'a Cluster,
+    pub host_flags: &'a HostFlags,
     pub installation: &'a Installation,
     pub daemon: Option<&'a Daemon>,
 }
@@ -69,6 +70,10 @@ impl Target<'_> {
         self.installation.values.as_ref().map_err(Clone::clone)
     }
 
+    pub(super) fn control_plane(&self) -> Result<&ControlPlane, String> {
+        self.installation.control_plane.as_ref().map_err(Clone::clone)
+    }
+
     /// `image` is what the node is to pull.
     pub async fn fit(
         &self,
@@ -80,7 +85,7 @@ impl Target<'_> {
         let mut values = HelmValues::new(image);
         self.fit_fallback(&mut values, rules).await?;
         self.fit_image(&mut values, flags).await?;
-        self.fit_container(&mut values.plugin, image).await?;
+        self.fit_container(&mut values, image).await?;
         Ok(values)
     }
 
@@ -92,7 +97,13 @@ impl Target<'_> {
                 "leave it without the plugin",
             ));
         }
-        if self.workload()?.vcluster_release().is_some_and(|(_, release)| release < FIRST_WITH_PROBE) {
+        if self.workload()?.is_scaled_to_zero() {
+            return Err(FitError::unfit(
+                "vcluster is paused, and an upgrade would wake it or fail",
+                "resume it first",
+            ));
+        }
+        if self.workload()?.vcluster_version().is_some_and(|version| version.number < FIRST_WITH_PROBE) {
             return Err(FitError::unfit(
                 "this release of vcluster crashes on the plugin",
                 "upgrade vcluster first",
@@ -121,12 +132,7 @@ impl Target<'_> {
         plugin.config.extend(settings.map(|settings| settings.config).unwrap_or_default());
         plugin.config.retain(|key, _| !crate::plugin::IGNORED_KEYS.contains(&key.as_str()));
 
-        // A daemon that has just been given new rules has yet to record them.
-        let rules = match self.daemon.map(Daemon::rules) {
-            Some(Ok(rules)) => Ok(rules),
-            Some(Err(_)) | None => self.installation.rules(),
-        };
-        let rules = match rules {
+        let rules = match self.installation.plugins_rules() {
             Err(_) if flags.give_host_and_reserved_lists() => Default::default(),
             rules => rules.map_err(|cause| {
                 format!(
@@ -134,6 +140,7 @@ impl Target<'_> {
                 )
             })?,
         };
+        self.require_no_revived_rule(&rules, flags)?;
         plugin.set_rules(&flags.over(rules));
         if has_fallback {
             plugin.switch_fallback_on();
@@ -150,6 +157,31 @@ impl Target<'_> {
         let vcluster = self.installation.vcluster.as_str();
         plugin.grant_lease(if vcluster_values.has_cluster_wide_role() { Some(vcluster) } else { None });
         self.require_lease_rights().await
+    }
+
+    /// A plugin that records no rules goes by the daemon's alone. What its `config` permits beyond those may be a copy
+    /// of a rule that was lifted long ago, and would come into force with this plugin.
+    fn require_no_revived_rule(&self, config: &Rules, flags: &RuleFlags) -> Result<(), FitError> {
+        let lease = self.installation.lease.as_ref().map_err(Clone::clone)?;
+        if *lease.plugins_rules() != RecordedRules::Absent || lease.record.rules == RecordedRules::Absent {
+            return Ok(());
+        }
+        let in_force = self.installation.daemons_rules()?;
+        let mut dormant = Rules { reserved_conditions: Vec::new(), ..config.clone() };
+        dormant.host_conditions.retain(|pattern| !in_force.host_conditions.contains(pattern));
+        dormant.tenant_conditions.retain(|pattern| !in_force.tenant_conditions.contains(pattern));
+        dormant.upward_only &= !in_force.upward_only;
+        let unconfirmed = RuleFlags::between(&flags.over(Rules::default()), &flags.over(dormant));
+        if unconfirmed.is_empty() {
+            return Ok(());
+        }
+        Err(FitError::unfit(
+            format!(
+                "the plugin's config has rules that the daemon lacks, and that would come into force: {}",
+                unconfirmed.join(" ")
+            ),
+            "give those flags to keep the rules, or give each flag an empty list or false to drop them",
+        ))
     }
 
     fn require_writing_daemon(&self) -> Result<(), FitError> {
@@ -171,7 +203,7 @@ impl Target<'_> {
             return Ok(());
         }
         let (account, needed) =
-            (self.workload()?.service_account(), access::to_read_rules(self.installation));
+            (self.workload()?.service_account(), access::to_share_rules(self.installation));
         match access::lacking(self.host, Some(&account), needed).await? {
             None => Ok(()),
             Some(lacking) => Err(FitError::unfit(

@@ -3,7 +3,8 @@
 use std::collections::BTreeSet;
 
 use clap::Args;
-use k8s_openapi::api::core::v1::{LocalObjectReference, Pod, Secret, ServiceAccount};
+use k8s_openapi::api::core::v1::{LocalObjectReference, Pod, PodSpec, Secret, ServiceAccount};
+use kube::ResourceExt;
 use serde::de::IgnoredAny;
 use serde_json::json;
 
@@ -14,13 +15,15 @@ use super::{
 use crate::{
     cli::{
         environment::CommaList,
-        lookup::{Daemon, ImageVersion, WorkloadObject},
+        lookup::{
+            Daemon, WorkloadObject,
+            trouble::{Trouble, is_ready},
+        },
     },
     client::{Collection, optional},
-    sync::{Verb, parse, text::printable},
+    sync::{Verb, parse, release::ImageVersion, text::printable},
 };
 
-const CANNOT_PULL: [&str; 4] = ["ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName"];
 /// A stop, a bad flag, and a kill for memory. An image for another architecture gives none of these.
 const ENDS_OF_A_STARTED_PROGRAM: [i32; 3] = [0, 2, 137];
 
@@ -37,8 +40,8 @@ pub struct ImageFlags {
 
 impl ImageFlags {
     /// `None` if the flag was not given.
-    pub fn pull_secrets(&self) -> Option<Vec<String>> {
-        CommaList::join(&self.image_pull_secret)
+    pub fn pull_secrets(&self) -> Option<BTreeSet<String>> {
+        CommaList::join(&self.image_pull_secret).map(BTreeSet::from_iter)
     }
 }
 
@@ -80,48 +83,46 @@ fn require_this_release(image: &str) -> Result<(), FitError> {
     }
 }
 
-/// Whether one of the daemon's pods runs the image. It is an error if one cannot pull it, or none can start it.
-fn is_run_by(pods: &[Pod], image: &str) -> Result<bool, FitError> {
-    let (mut is_running, mut failure) = (false, None);
-    let unfit = |pod: &Pod, verb: &str, why: &str| {
-        let pod = pod.metadata.name.as_deref().unwrap_or_default();
-        FitError::unfit(
-            format!(
-                "the daemon's pod {pod} cannot {verb} {} ({why}), and vcluster's could not either",
-                printable(image)
-            ),
-            "correct the chart's image or imagePullSecrets",
-        )
-    };
+fn has_image(pod: &Pod, image: &str) -> bool {
+    pod.spec
+        .iter()
+        .flat_map(|spec| &spec.containers)
+        .any(|container| container.image.as_deref() == Some(image))
+}
+
+/// An error if one of the daemon's pods cannot pull their image, or none can start it.
+fn require_daemon_starts(pods: &[Pod]) -> Result<(), FitError> {
     for pod in pods {
-        let (Some(spec), Some(status)) = (&pod.spec, &pod.status) else { continue };
-        for container in status.container_statuses.iter().flatten() {
-            if !spec
-                .containers
-                .iter()
-                .any(|one| one.name == container.name && one.image.as_deref() == Some(image))
+        let trouble = match Trouble::of_pod(pod) {
+            Some(trouble @ Trouble::CannotPull(_)) => trouble,
+            Some(trouble @ Trouble::Ends { exit_code, .. })
+                if !ENDS_OF_A_STARTED_PROGRAM.contains(&exit_code) && !pods.iter().any(is_ready) =>
             {
-                continue;
+                trouble
             }
-            let [state, last_state] =
-                [&container.state, &container.last_state].map(|state| state.clone().unwrap_or_default());
-            if let Some(reason) = state.waiting.and_then(|waiting| waiting.reason)
-                && CANNOT_PULL.contains(&reason.as_str())
-            {
-                return Err(unfit(pod, "pull", &reason));
-            }
-            is_running |= container.ready;
-            if let Some(end) = state.terminated.or(last_state.terminated)
-                && !ENDS_OF_A_STARTED_PROGRAM.contains(&end.exit_code)
-            {
-                failure = Some(unfit(pod, "start", &format!("exit code {}", end.exit_code)));
-            }
-        }
+            _ => continue,
+        };
+        return Err(FitError::unfit(
+            format!("the daemon's pod {} {trouble}, and so would vcluster's", pod.name_any()),
+            "correct the chart's image or imagePullSecrets",
+        ));
     }
-    match failure {
-        Some(failure) if !is_running => Err(failure),
-        _ => Ok(is_running),
-    }
+    Ok(())
+}
+
+/// Whether a scheduler chooses among the same nodes for both.
+fn is_placed_alike(one: &PodSpec, other: &PodSpec) -> bool {
+    let [one, other] = [one, other].map(|pod| {
+        let affinity = pod.affinity.as_ref().and_then(|affinity| affinity.node_affinity.as_ref());
+        let selector = pod.node_selector.as_ref().filter(|selector| !selector.is_empty());
+        let tolerations = pod.tolerations.as_deref().unwrap_or_default();
+        (affinity, selector, tolerations, &pod.runtime_class_name, &pod.node_name)
+    });
+    one == other
+}
+
+fn node(pod: &Pod) -> Option<&String> {
+    pod.spec.as_ref()?.node_name.as_ref()
 }
 
 fn names(secrets: &[LocalObjectReference]) -> impl Iterator<Item = String> {
@@ -151,26 +152,35 @@ impl Target<'_> {
             values.plugin.image = below_registry(&image, registry)?.to_owned();
         }
         let workload = self.workload()?;
-        let mut is_proven = workload.plugin_image() == Some(&image) && workload.status.ready_replicas > 0;
+        values.is_image_proven = self.control_plane()?.has_run(&image);
         let mut daemons_secrets = BTreeSet::new();
         if let Some(daemon) = self.daemon {
-            is_proven |= is_run_by(&daemon.workload.pods(self.host).await?, &image)?;
+            let mut pods = daemon.workload.pods(self.host).await?;
+            pods.retain(|pod| has_image(pod, &image));
+            require_daemon_starts(&pods)?;
+            values.is_image_proven |= self.runs_beside_vcluster(&daemon.workload, &pods)?;
             daemons_secrets = self.pull_secrets_of(&daemon.workload).await?;
         }
         let like = self.daemon.and_then(Daemon::container).or(workload.plugin());
         if let Some(policy) = like.and_then(|container| container.image_pull_policy.clone()) {
             values.plugin.image_pull_policy = policy;
         }
-        if !is_proven {
-            values.warnings.push(format!(
-                "no pod has been seen to run {}; if vcluster's pod cannot, vcluster will not start",
-                printable(&image)
-            ));
-        }
         match flags.pull_secrets() {
-            Some(given) => self.bring_pull_secrets(values, given.into_iter().collect()).await,
+            Some(given) => self.bring_pull_secrets(values, given).await,
             None => self.require_pull_secrets(daemons_secrets).await,
         }
+    }
+
+    /// In another namespace or on other nodes, other rules and registries may apply.
+    fn runs_beside_vcluster(&self, daemon: &WorkloadObject, pods: &[Pod]) -> Result<bool, FitError> {
+        let vcluster = self.workload()?;
+        let has_same_nodes =
+            daemon.pod().zip(vcluster.pod()).is_some_and(|(one, other)| is_placed_alike(one, other));
+        let vclusters_nodes: Vec<_> = self.control_plane()?.live_pods().filter_map(node).collect();
+        let is_beside =
+            |pod: &Pod| has_same_nodes || node(pod).is_some_and(|node| vclusters_nodes.contains(&node));
+        Ok(daemon.namespace() == vcluster.namespace()
+            && pods.iter().any(|pod| is_ready(pod) && is_beside(pod)))
     }
 
     /// Those of a workload's pod template or, as Kubernetes chooses them, else those of its service account.
@@ -212,12 +222,10 @@ impl Target<'_> {
         );
         if may_patch {
             let all: Vec<_> = present.union(&needed).map(|name| json!({"name": name})).collect();
-            fix += &format!(
-                ". Or give it to vcluster's pod alone: kubectl -n {} patch serviceaccount {} -p '{}'",
-                workload.namespace(),
-                workload.service_account_name(),
-                printable(&json!({"imagePullSecrets": all}).to_string())
-            );
+            let patch = printable(&json!({"imagePullSecrets": all}).to_string());
+            let (namespace, account) = (workload.namespace(), workload.service_account_name());
+            let words = ["kubectl", "-n", namespace, "patch", "serviceaccount", account, "-p", &patch];
+            fix += &format!(". Or give it to vcluster's pod alone: {}", self.host_flags.command_line(&words));
         }
         Err(FitError::unfit(
             format!("the daemon pulls with the Secret {missing}, which vcluster's pod lacks"),
@@ -240,8 +248,8 @@ impl Target<'_> {
             return Err(FitError::unfit(cause, by_hand));
         }
         self.require_secrets_exist(&given).await?;
-        let (all, present) =
-            (&self.pull_secrets_in_values()? | &given, self.pull_secrets_of(self.workload()?).await?);
+        let in_values = self.pull_secrets_in_values()?;
+        let (all, present) = (&in_values | &given, self.pull_secrets_of(self.workload()?).await?);
         if !present.is_subset(&all) {
             let dropped = listed(present.difference(&all));
             let cause = format!(
@@ -249,7 +257,7 @@ impl Target<'_> {
             );
             return Err(FitError::unfit(cause, format!("name that one too, or {by_hand}")));
         }
-        values.set_pull_secrets(all.into_iter().collect());
+        values.add_pull_secrets(&given, &in_values);
         Ok(())
     }
 

@@ -1,9 +1,8 @@
 //! `plugin`: the commands that put the plugin into a vcluster.
 
-pub mod command;
+mod admission;
 pub mod fit;
 pub mod image;
-mod quota;
 mod trial;
 mod values;
 
@@ -58,6 +57,10 @@ pub struct Values {
 
     #[command(flatten)]
     image: ImageFlags,
+
+    /// Do not start a pod to prove an image that nothing has run where vcluster runs
+    #[arg(long)]
+    skip_image_trial: bool,
 
     #[command(flatten)]
     rules: RuleFlags,
@@ -118,7 +121,7 @@ impl Values {
                            for such a vcluster, give --vcluster-name";
             values.warnings.push(warning.to_owned());
         }
-        values.set_pull_secrets(self.image.pull_secrets().unwrap_or_default());
+        values.add_pull_secrets(&self.image.pull_secrets().unwrap_or_default(), &Default::default());
         Ok(values)
     }
 
@@ -126,10 +129,29 @@ impl Values {
         let host = self.host.open().await.map_err(|error| error.to_string())?;
         let installation = Installation::read(&host, namespace, self.vcluster_name.as_deref(), false).await?;
         let daemon = Daemon::find(&host, &installation).await?;
-        let target = fit::Target { host: &host, installation: &installation, daemon: daemon.as_ref() };
+        let target = fit::Target {
+            host: &host,
+            host_flags: &self.host,
+            installation: &installation,
+            daemon: daemon.as_ref(),
+        };
         let image = target
             .image(&self.image)
             .ok_or("no release of the chart names an image; install the chart first, or give --image")?;
-        target.fit(image, &self.image, &self.rules).await
+        let mut values = target.fit(image, &self.image, &self.rules).await?;
+        match (values.is_image_proven, self.skip_image_trial) {
+            (true, _) => {}
+            (false, false) => {
+                writeln!(io::stderr(), "trying {image} in a short-lived pod").ok();
+                target.run_trial(&values, image).await?;
+            }
+            (false, true) => {
+                values
+                    .warnings
+                    .push(format!("no pod has run {image}; if vcluster's cannot, vcluster will not start"));
+                values.warnings.extend(values.tried_as_caller.take());
+            }
+        }
+        Ok(values)
     }
 }

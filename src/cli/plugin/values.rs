@@ -1,5 +1,7 @@
 //! The Helm values for vcluster that install the plugin. No I/O.
 
+use std::collections::BTreeSet;
+
 use k8s_openapi::{
     api::{
         core::v1::{
@@ -15,7 +17,7 @@ use serde_json::{Map, Value, json};
 
 use crate::{
     leadership::{FALLBACK_FLAG, PLUGIN_NAME, lease_name},
-    plugin::PluginKeys,
+    plugin::{ADDED_PULL_SECRETS, PluginKeys},
     sync::plan::Rules,
 };
 
@@ -25,7 +27,11 @@ pub const VOLUME: &str = "plugins";
 pub struct HelmValues {
     pub plugin: PluginValues,
     /// Of vcluster's service account. Helm replaces the whole list.
-    pull_secrets: Vec<LocalObjectReference>,
+    pub pull_secrets: Vec<LocalObjectReference>,
+    /// Whether a pod has run the image where vcluster runs.
+    pub is_image_proven: bool,
+    /// Why vcluster's pod was tried as the caller, and not as the controller that will make it.
+    pub tried_as_caller: Option<String>,
     /// What the operator should know before using these values.
     pub warnings: Vec<String>,
 }
@@ -103,15 +109,18 @@ impl PluginValues {
         self.args.push(FALLBACK_FLAG.to_owned());
     }
 
-    /// The plugin reads the rules in force from the Lease. With `only_for`, the rights are on that vcluster's Lease alone.
+    /// The plugin reads the daemon's rules from the Lease, and records its own. `only_for` names the one vcluster.
     pub fn grant_lease(&mut self, only_for: Option<&str>) {
-        self.rbac.role.extra_rules = vec![PolicyRule {
+        let rule = PolicyRule {
             api_groups: Some(vec!["coordination.k8s.io".to_owned()]),
             resources: Some(vec!["leases".to_owned()]),
             resource_names: only_for.map(|vcluster| vec![lease_name(vcluster)]),
-            verbs: vec!["list".to_owned(), "watch".to_owned()],
+            verbs: ["list", "watch", "update"].map(str::to_owned).into(),
             ..PolicyRule::default()
-        }];
+        };
+        // RBAC cannot limit create to a name.
+        let create = PolicyRule { resource_names: None, verbs: vec!["create".to_owned()], ..rule.clone() };
+        self.rbac.role.extra_rules = vec![rule, create];
     }
 
     /// The init container that vcluster's chart makes of these values. `image` is what the node will pull.
@@ -148,17 +157,28 @@ impl HelmValues {
             config: Map::new(),
             rbac: Rbac::default(),
         };
-        Self { plugin, pull_secrets: Vec::new(), warnings: Vec::new() }
+        Self {
+            plugin,
+            pull_secrets: Vec::new(),
+            is_image_proven: false,
+            tried_as_caller: None,
+            warnings: Vec::new(),
+        }
     }
 
-    pub fn set_pull_secrets(&mut self, names: Vec<String>) {
-        if !names.is_empty() {
-            self.warnings.push(format!(
-                "vcluster gives the pull secrets of its service account to tenants' pods too: {}",
-                names.join(", ")
-            ));
+    /// `present` are those that vcluster's values list already.
+    pub fn add_pull_secrets(&mut self, given: &BTreeSet<String>, present: &BTreeSet<String>) {
+        if given.is_empty() {
+            return;
         }
-        self.pull_secrets = names.into_iter().map(|name| LocalObjectReference { name }).collect();
+        let names = given.iter().cloned().collect::<Vec<_>>().join(", ");
+        self.warnings.push(format!(
+            "vcluster gives the pull secrets of its service account to tenants' pods too: {names}"
+        ));
+        self.pull_secrets = (given | present).into_iter().map(|name| LocalObjectReference { name }).collect();
+        let earlier = self.plugin.config.remove(ADDED_PULL_SECRETS).unwrap_or_default();
+        let earlier: BTreeSet<String> = serde_json::from_value(earlier).unwrap_or_default();
+        self.plugin.config.insert(ADDED_PULL_SECRETS.to_owned(), json!(&earlier | &(given - present)));
     }
 
     pub fn yaml(&self) -> Result<String, impl std::error::Error + use<>> {

@@ -1,34 +1,46 @@
 //! `status`: both clusters compared once. The JSON and YAML shapes here are a public interface.
 
 mod pod;
+mod subject;
 mod watch;
+mod workload;
 
 use std::{io, process::ExitCode};
 
 use clap::{Args, builder::BoolishValueParser};
+use futures::{StreamExt, stream};
 use serde::Serialize;
 
-use self::pod::PodView;
+use self::{
+    pod::PodView,
+    subject::{Kind, Subject},
+    workload::WorkloadView,
+};
 use super::{
     Fatal,
     flags::{CommonFlags, NamespaceFlag},
     lookup::{IfAbsent, LookupError, is_plugin_dead, writer},
     memory::MemoryFlag,
     output::{OutputFlag, table},
-    parsers,
-    snapshot::{Found, PodName, Snapshot},
+    snapshot::{Found, Snapshot},
 };
-use crate::sync::{
-    health::{NotReadyPod, Summary},
-    pod::Side,
-    text::printable,
+use crate::{
+    controller::task::Clusters,
+    sync::{
+        health::{NotReadyPod, Summary},
+        pod::{PodId, Side},
+        text::printable,
+    },
 };
+
+const WATCH_NEEDS_A_POD: &str = "--watch follows one pod; name it, as in: status --watch shop/web";
 
 #[derive(Args)]
 pub struct Status {
-    /// Explain one pod: a virtual pod's NAMESPACE/NAME, or a host pod's name, with or without its namespace
-    #[arg(value_name = "POD", value_parser = parsers::pod)]
-    pod: Option<PodName>,
+    /// Explain one pod, by its name on either side or as NAMESPACE/NAME; or the pods of NAMESPACE/KIND/NAME, where the
+    /// kind is deployment, statefulset or job
+    #[arg(value_name = "POD")]
+    subject: Option<Subject>,
 
     /// Then print a line for each change of that pod on either side, until stopped
     #[arg(short, long, value_parser = BoolishValueParser::new())]
@@ -49,51 +61,88 @@ pub struct Status {
 
 impl Status {
     pub async fn execute(self) -> Result<ExitCode, Fatal> {
-        if self.watch && self.pod.is_none() {
-            return Err("--watch follows one pod; name it, as in: status --watch shop/web".into());
+        if self.watch && self.subject.as_ref().is_none_or(|subject| subject.kind != Kind::Pod) {
+            return Err(WATCH_NEEDS_A_POD.into());
         }
         self.common.logs.start();
         let clusters = self.common.find(self.target.namespace.as_deref(), IfAbsent::Fail).await?;
-        let snapshot = Snapshot::take(&clusters, self.memory.budget()?, self.pod.as_ref(), |_| {}).await?;
-        let matched = snapshot.check_match(&clusters).await;
-        let Some(pod) = &self.pod else {
-            matched?;
-            let (writer, said) = match writer(&clusters).await {
-                Ok(writer) => (Some(writer.clone()), writer),
-                Err(LookupError::Retryable(cause)) => (None, format!("none: {cause}")),
-                Err(LookupError::Fatal(cause)) => (None, format!("not known: {cause}")),
-            };
-            let plugin_dead = writer.is_none() && is_plugin_dead(&clusters.api[Side::Virtual]).await;
-            let in_sync = snapshot.summary.drifted == 0;
-            let overview = Overview { in_sync, writer, plugin_dead, summary: &snapshot.summary };
-            let tables = format!("{}\nWriter: {said}\n", overview.tables()?);
-            return self.output.show(&overview, tables, in_sync && !plugin_dead);
+        let Some(mut subject) = self.subject.clone() else { return self.show_all(&clusters).await };
+        while subject.kind == Kind::Pod {
+            let is_wanted = |_, pod: &PodId| subject.is_pod(pod);
+            let snapshot = Snapshot::take(&clusters, self.memory.budget()?, Some(&is_wanted), |_| {}).await?;
+            match subject.other_reading() {
+                Some(other) if snapshot.found.is_empty() => subject = other,
+                _ => return self.show_pod(&clusters, snapshot, &subject).await,
+            }
+        }
+        self.show_workload(&clusters, &subject).await
+    }
+
+    async fn show_all(&self, clusters: &Clusters) -> Result<ExitCode, Fatal> {
+        let budget = self.memory.budget()?;
+        let (snapshot, writer) =
+            tokio::join!(Snapshot::take(clusters, budget, None, |_| {}), writer(clusters));
+        let snapshot = snapshot?;
+        snapshot.check_match(clusters).await?;
+        let (writer, said) = match writer {
+            Ok(writer) => (Some(writer.clone()), writer),
+            Err(LookupError::Retryable(cause)) => (None, format!("none: {cause}")),
+            Err(LookupError::Fatal(cause)) => (None, format!("not known: {cause}")),
         };
-        let found = choose(snapshot.found, pod)?;
-        let mut view = PodView::of(&found, &clusters, matched.err()).await;
+        let plugin_dead = writer.is_none() && is_plugin_dead(&clusters.api[Side::Virtual]).await;
+        let in_sync = snapshot.summary.drifted == 0;
+        let overview = Overview { in_sync, writer, plugin_dead, summary: &snapshot.summary };
+        let tables = format!("{}\nWriter: {said}\n", overview.tables()?);
+        self.output.show(&overview, tables, in_sync && !plugin_dead)
+    }
+
+    async fn show_pod(
+        &self,
+        clusters: &Clusters,
+        snapshot: Snapshot,
+        subject: &Subject,
+    ) -> Result<ExitCode, Fatal> {
+        let mismatch = snapshot.check_match(clusters).await.err();
+        let found = choose(snapshot.found, subject)?;
+        let mut view = PodView::of(&found, clusters, mismatch).await;
         view.plugin_dead = is_plugin_dead(&clusters.api[Side::Virtual]).await;
         if !self.watch {
             return self.output.show(&view, view.tables()?, view.in_sync && !view.plugin_dead);
         }
         self.output.stream(&view, view.tables()? + "\n")?;
-        watch::follow(&clusters, &found.key, &found.pods, &self.output).await?;
+        watch::follow(clusters, &found.key, &found.pods, &self.output).await?;
         Ok(ExitCode::SUCCESS)
+    }
+
+    async fn show_workload(&self, clusters: &Clusters, subject: &Subject) -> Result<ExitCode, Fatal> {
+        if self.watch {
+            return Err(WATCH_NEEDS_A_POD.into());
+        }
+        let (name, uids) = subject.pods(&clusters.api[Side::Virtual]).await?;
+        let is_wanted = |side, pod: &PodId| side == Side::Virtual && uids.contains(&pod.uid);
+        let snapshot = Snapshot::take(clusters, self.memory.budget()?, Some(&is_wanted), |_| {}).await?;
+        snapshot.check_match(clusters).await?;
+        let pods = stream::iter(&snapshot.found).map(|found| PodView::of(found, clusters, None)).buffered(16);
+        let view = WorkloadView::of(name, pods.collect().await);
+        self.output.show(&view, view.tables()?, view.in_sync)
     }
 }
 
-fn choose(mut found: Vec<Found>, name: &PodName) -> Result<Found, String> {
-    if let Some(index) = found.iter().position(|found| found.named_side == Side::Virtual) {
-        return Ok(found.swap_remove(index));
+/// NAMESPACE/NAME is first of all a virtual pod's, and a name alone a host pod's.
+fn choose(mut found: Vec<Found>, subject: &Subject) -> Result<Found, String> {
+    let is_named_first = |found: &Found| match subject.namespace {
+        Some(_) => found.named_side == Side::Virtual,
+        None => found.pods[Side::Host].as_ref().is_some_and(|host_pod| subject.is_pod(&host_pod.id)),
+    };
+    if found.iter().any(is_named_first) {
+        found.retain(is_named_first);
     }
-    match (found.pop(), name) {
-        (Some(only), _) if found.is_empty() => Ok(only),
-        (Some(_), _) => {
-            Err("host pods in several namespaces have that name; write NAMESPACE/NAME".to_owned())
-        }
-        (None, PodName::Namespaced(name)) => Err(format!("the vcluster has no pod {name}, on either side")),
-        (None, PodName::OfHostPod(name)) => {
-            Err(format!("the vcluster has no host pod {name}; for a virtual pod, write NAMESPACE/NAME"))
-        }
+    let pods = printable(&found.iter().map(|found| found.key.to_string()).collect::<Vec<_>>().join(", "));
+    let namespace = subject.namespace.as_ref().map(|namespace| format!("{namespace}/")).unwrap_or_default();
+    match found.pop() {
+        Some(only) if found.is_empty() || subject.namespace.is_some() => Ok(only),
+        Some(_) => Err(format!("several pods have that name; write one of: {pods}")),
+        None => Err(format!("the vcluster has no pod {namespace}{}, on either side", subject.name)),
     }
 }
 

@@ -60,11 +60,11 @@ async fn why_no_host_pod(virtual_cluster: &Cluster, pod: &PodId) -> String {
 #[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct PodView {
-    pod: String,
+    pub pod: String,
     host_pod: Option<String>,
     ready: bool,
     /// Why the pod is not Ready.
-    reason: Option<String>,
+    pub reason: Option<String>,
     pub in_sync: bool,
     pub plugin_dead: bool,
     /// Why the latest edit of the pod has not taken effect.

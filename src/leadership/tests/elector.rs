@@ -23,7 +23,7 @@ fn lease(holder: &str, version: u32) -> Option<Box<Lease>> {
 
 fn elector() -> Elector {
     let rules = Rules { reserved_conditions: vec!["a/*".parse().unwrap()], ..Rules::default() };
-    Elector::new(Identity("me_1".to_owned()), rules)
+    Elector::new(Identity("me_1".to_owned()), &rules, true)
 }
 
 /// Shows the elector a Lease, and lets it write if it wants to. Returns whether it then leads.

@@ -22,7 +22,7 @@ fn a_daemons_rules_hold_for_as_long_as_they_are_recorded() {
             r#"{"transition":3,"writing":true,"rules":{"known":{"reservedConditions":["daemon"]}}}"#,
             Some("daemon"),
         ),
-        (r#"{"transition":3,"writing":true,"rules":"noDaemon"}"#, Some("config")),
+        (r#"{"transition":3,"writing":true,"rules":"noDaemon"}"#, Some("")),
         (r#"{"transition":3,"writing":true,"rules":"unknown"}"#, None),
         (r#"{"rules":{"known":{"ruleOfALaterRelease":[]}}}"#, None),
         (
@@ -31,14 +31,28 @@ fn a_daemons_rules_hold_for_as_long_as_they_are_recorded() {
         ),
         (r#"{"rules":{"known":{"reservedCond"#, None),
         (r#"{"rules":7}"#, None),
-        ("", Some("config")),
+        ("", Some("")),
     ] {
         let lease = with_record(record);
-        assert_eq!(lease.record.rules.or(Some(&reserving("config"))), expected.map(reserving), "{record}");
+        let expected =
+            expected.map(|type_| if type_.is_empty() { Rules::default() } else { reserving(type_) });
+        assert_eq!(lease.record.rules.read(), expected, "{record}");
         let again: Lease = serde_json::from_value(json!(lease)).unwrap();
         assert_eq!((&again.record.rules, &again.metadata), (&lease.record.rules, &lease.metadata));
     }
-    assert_eq!(RecordedRules::NoDaemon.or(None), None);
+}
+
+#[test]
+fn the_plugins_record_stands_beside_the_daemons_and_its_absence_is_kept() {
+    let stored = r#"{"writing":null,"rules":{"known":{"reservedConditions":["config"]}},"version":"0.4.0"}"#;
+    let lease = json!({"metadata": {"annotations": {"pod-status-syncer.dev/plugin": stored}}});
+    let lease: Lease = serde_json::from_value(lease).unwrap();
+    let again: Lease = serde_json::from_value(json!(lease)).unwrap();
+    assert_eq!(
+        (again.plugins_rules().read().map(|rules| json!(rules.reserved_conditions)), again.record.rules),
+        (Some(json!(["config"])), RecordedRules::Absent)
+    );
+    assert_eq!(serde_json::from_value::<Lease>(json!(with_record(""))).unwrap().plugin, None);
 }
 
 #[test]

@@ -47,9 +47,11 @@ fn status_is_frozen_only_after_a_hand_over_and_with_no_writer() {
     for (is_scaled_to_zero, handovers, writer, expected) in rows {
         for handover in handovers {
             for writer in any(writer, &writers) {
+                let state = |had_plugin| tables::state(is_scaled_to_zero, *handover, had_plugin, writer);
+                let after_a_plugin = if expected == State::NotAdopted { State::Lost } else { expected };
                 assert_eq!(
-                    tables::state(is_scaled_to_zero, *handover, writer),
-                    expected,
+                    [state(false), state(true)],
+                    [expected, after_a_plugin],
                     "{handover:?} {writer:?}"
                 );
                 cases += 1;

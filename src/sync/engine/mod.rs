@@ -66,6 +66,9 @@ pub struct PluginInfo {
     pub fallback: bool,
     /// With a virtual scheduler, vcluster creates a host pod only for a virtual pod that has a node.
     pub virtual_scheduler: bool,
+    /// Of the rules in the plugin's `config`. A daemon writes only once it has read those from the Lease.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rules_checksum: Option<u16>,
 }
 
 /// What the engine reads but does not own.

@@ -33,6 +33,12 @@ impl Engine {
         findings
     }
 
+    /// After a change of the rules.
+    pub fn review_all(&mut self, context: &Context) {
+        let keys: Vec<_> = self.cache.records_after(None).map(|(key, _)| key.clone()).collect();
+        keys.iter().for_each(|key| self.review(key, None, context));
+    }
+
     /// Acts on what a scan found.
     pub fn heal(&mut self, findings: &mut Findings, recheck: bool, context: &Context) {
         findings.overlooked.iter().for_each(|key| self.review(key, None, context));

@@ -12,7 +12,10 @@ use super::{
 };
 use crate::sync::{
     ApiError, Now,
-    health::{Reason, Summary, TenantEvent, Verdict, explain},
+    health::{
+        Reason, Summary, TenantEvent, Verdict, explain,
+        gates::{self, Held, Holder},
+    },
     plan::{Pair, Rules, Storable},
     pod::{PerSide, Side},
 };
@@ -21,6 +24,9 @@ use crate::sync::{
 const STRIDE: usize = 32;
 /// A change younger than this is on its way, not drift.
 pub const IN_TRANSIT: Duration = Duration::from_secs(1);
+/// For how many seconds a gate must have held a pod before its tenant is told, and before the summary counts it.
+const HELD_UNTIL_EVENT: i64 = 30;
+const HELD_UNTIL_COUNTED: i64 = 300;
 
 #[derive(Default)]
 pub struct Findings {
@@ -165,7 +171,7 @@ impl Findings {
         let is_overdue = view.now.instant >= record.alone_from;
         match record.state(None, view.beside_vcluster) {
             RecordState::Pair(pair) => {
-                let settled = self.add_pair(key, &pair, failing, view.rules);
+                let settled = self.add_pair(key, &pair, failing, view);
                 let needs_write = self.add_drift(key, &pair, &states, storable, view);
                 if !needs_write && !pair.host_gone && record.live_hosts() == 1 {
                     return settled;
@@ -211,7 +217,8 @@ impl Findings {
     }
 
     /// Returns what the pair counts as, if it needs neither a recheck nor a tenant Event.
-    fn add_pair(&mut self, key: &Key, pair: &Pair, failing: bool, rules: Option<&Rules>) -> Option<Settled> {
+    fn add_pair(&mut self, key: &Key, pair: &Pair, failing: bool, view: &View) -> Option<Settled> {
+        let rules = view.rules;
         self.summary.pairs += 1;
         let counted = if pair.host_pod.status.is_finished() {
             self.summary.finished += 1;
@@ -221,6 +228,9 @@ impl Findings {
             pair.claims.values().all(Option::is_some).then_some(Settled::Ready)
         } else {
             self.summary.add_not_ready(key, || explain::why_not_ready(pair, rules));
+            if let Some(held) = gates::held(pair, rules) {
+                self.add_held(key, held, view.now);
+            }
             None
         };
         if failing || counted.is_none() {
@@ -239,6 +249,20 @@ impl Findings {
             self.tenant_events.push((key.clone(), TenantEvent::ConditionsRefused(refused)));
         }
         if failing || self.tenant_events.len() > events_before { None } else { counted }
+    }
+
+    fn add_held(&mut self, key: &Key, Held { since, by }: Held, now: Now) {
+        let seconds = now.wall.as_second().saturating_sub(since);
+        let count = i64::from(seconds >= HELD_UNTIL_COUNTED);
+        match by {
+            Holder::Tenant => self.summary.held_by_tenant_gate += count,
+            Holder::Host { shown } => {
+                self.summary.held_by_host_gate += count;
+                if seconds >= HELD_UNTIL_EVENT {
+                    self.tenant_events.push((key.clone(), TenantEvent::WaitingForHost(shown)));
+                }
+            }
+        }
     }
 
     /// Returns whether either side needs a write.

@@ -106,16 +106,23 @@ fn written_by(h: &Pod, type_: &str) -> String {
     }
 }
 
+/// What follows "is" in a sentence about a gate of the host pod.
+pub fn gate_state(h: &Pod, gate: &str) -> String {
+    match h.status.condition(gate) {
+        Some(condition) => format!("{}{}{}", condition.status, condition.why(), written_by(h, gate)),
+        None => "not set".to_owned(),
+    }
+}
+
 /// A gate that a rule or the host holds back is worded so, or it would read like a write that does not arrive.
 fn unmet_gates<'a>(pair: &'a Pair, rules: Option<&'a Rules>) -> impl Iterator<Item = String> {
     let (v, h) = (&pair.virtual_pod, &pair.host_pod);
     let owners = std::cell::LazyCell::new(move || pair.owners(rules));
     h.declared.readiness_gates.iter().filter_map(move |gate| {
-        let state = match h.status.condition(gate) {
-            Some(condition) if condition.is_true() => return None,
-            Some(condition) => format!("{}{}{}", condition.status, condition.why(), written_by(h, gate)),
-            None => "not set".to_owned(),
-        };
+        if h.status.condition(gate).is_some_and(Condition::is_true) {
+            return None;
+        }
+        let state = gate_state(h, gate);
         if !v.has_gate(gate) {
             return Some(format!("the host's readiness gate {gate} is {state}"));
         }

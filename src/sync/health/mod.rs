@@ -1,6 +1,7 @@
 //! The state of sync as values: the summary of all pods, the verdict on sync, and the Events for tenants.
 
 pub mod explain;
+pub mod gates;
 pub mod story;
 mod summary;
 mod verdict;
@@ -22,6 +23,8 @@ pub enum TenantEvent {
     ConditionsLimited,
     HostPodMissing,
     Stranded,
+    /// With the unmet gates that the tenant may see.
+    WaitingForHost(Vec<String>),
 }
 
 /// Identifies a reconcile request: a PodStatusSync in which any of these fields changes asks for a new refresh.

@@ -3,7 +3,7 @@
 //! They come from what the cache shows and not from our writes, since a reply can be lost, and since a tenant's
 //! eviction or the plugin also changes a virtual pod.
 
-use super::explain;
+use super::{explain, gates::is_hosts_gate};
 use crate::sync::{
     plan::{Pair, Rules},
     pod::{Condition, Pod},
@@ -22,6 +22,11 @@ pub enum Milestone {
     },
     NotReady {
         cause: String,
+    },
+    /// A readiness gate of the host was True, and is not any more.
+    HostGateClosed {
+        gate: String,
+        state: String,
     },
     Disrupted {
         phase: String,
@@ -44,6 +49,8 @@ pub struct Story {
     unready_since: u32,
     /// The first of [`needed_for_ready`] that was unmet, when any last was.
     awaited: Option<u8>,
+    /// A bit for each of the host pod's last gates that is True. The host's stand after the tenant's.
+    open_gates: u16,
 }
 
 fn needed_for_ready(h: &Pod) -> impl Iterator<Item = &str> {
@@ -84,6 +91,9 @@ impl Story {
         }
 
         let mut milestones = Vec::new();
+        if let Some(pair) = pair {
+            self.follow_gates(pair, rules, &mut milestones);
+        }
         let had_finished = if before.has_begun { before.is_finished } else { self.is_finished };
         match v.status.condition(DISRUPTION).filter(|condition| condition.is_true()) {
             None => self.has_told_disruption = false,
@@ -110,6 +120,20 @@ impl Story {
             milestones.push(Milestone::Finished { phase: phase(v), reason: explain::why_finished(v) });
         }
         milestones
+    }
+
+    fn follow_gates(&mut self, pair: &Pair, rules: Option<&Rules>, milestones: &mut Vec<Milestone>) {
+        let (h, were_open) = (&pair.host_pod, std::mem::take(&mut self.open_gates));
+        for (bit, gate) in (0..u16::BITS).zip(h.declared.readiness_gates.iter().rev()) {
+            if is_met(h, gate) {
+                self.open_gates |= 1 << bit;
+            } else if were_open & (1 << bit) != 0
+                && is_hosts_gate(pair, gate, pair.owners(rules).get(&**gate))
+            {
+                let state = printable(&explain::gate_state(h, gate));
+                milestones.push(Milestone::HostGateClosed { gate: printable(gate), state });
+            }
+        }
     }
 
     /// What was seen counts before the conditions' own times, which many controllers leave out.

@@ -14,6 +14,10 @@ pub struct Summary {
     pub ready: i64,
     /// Unfinished pairs that are not.
     pub not_ready: i64,
+    /// Of those, pairs that only the host's readiness gates have held for 5 minutes.
+    pub held_by_host_gate: i64,
+    /// Of those, pairs whose containers have been ready for 5 minutes, and that a tenant's readiness gate holds.
+    pub held_by_tenant_gate: i64,
     /// Pairs that succeeded or failed.
     pub finished: i64,
     /// Pairs that need a write.
@@ -112,6 +116,8 @@ impl Summary {
         self.pairs += other.pairs;
         self.ready += other.ready;
         self.not_ready += other.not_ready;
+        self.held_by_host_gate += other.held_by_host_gate;
+        self.held_by_tenant_gate += other.held_by_tenant_gate;
         self.finished += other.finished;
         self.drifted += other.drifted;
         self.failing += other.failing;
@@ -140,10 +146,12 @@ impl Summary {
     }
 
     /// Every count but `pairs`, under its metric label.
-    pub fn states(&self) -> [(&'static str, i64); 10] {
+    pub fn states(&self) -> [(&'static str, i64); 12] {
         [
             ("ready", self.ready),
             ("not_ready", self.not_ready),
+            ("held_by_host_gate", self.held_by_host_gate),
+            ("held_by_tenant_gate", self.held_by_tenant_gate),
             ("finished", self.finished),
             ("drifted", self.drifted),
             ("failing", self.failing),

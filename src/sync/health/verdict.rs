@@ -33,6 +33,8 @@ pub enum State {
     Standby,
     /// vcluster syncs status itself.
     NotAdopted,
+    /// vcluster once had the plugin, and syncs status itself again.
+    Lost,
     /// vcluster has replicas with the plugin and without.
     RollingOut,
     ScaledToZero,
@@ -48,6 +50,7 @@ pub enum Reason {
     AccessDenied,
     HandoverMissing,
     PluginDead,
+    RulesUnknown,
     NamespacesMissing,
     WritesRefused,
     WritesFailing,

@@ -3,7 +3,10 @@
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
 use wildmatch::WildMatch;
+
+use crate::sync::pod::Json;
 
 /// A condition type, or a glob over types.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -13,6 +16,11 @@ pub struct Pattern(WildMatch);
 impl Pattern {
     pub fn matches(&self, type_: &str) -> bool {
         self.0.matches(type_)
+    }
+
+    /// As a flag takes a list.
+    pub fn join(patterns: &[Self]) -> String {
+        patterns.iter().map(|pattern| pattern.0.to_string()).collect::<Vec<_>>().join(",")
     }
 
     fn literal_characters(&self) -> usize {
@@ -67,6 +75,29 @@ pub enum Rule {
 }
 
 impl Rules {
+    /// The rules of two sources together. Neither source can take a pattern of the other away.
+    pub fn plus(mut self, other: &Self) -> Self {
+        for (patterns, more) in [
+            (&mut self.host_conditions, &other.host_conditions),
+            (&mut self.reserved_conditions, &other.reserved_conditions),
+            (&mut self.tenant_conditions, &other.tenant_conditions),
+        ] {
+            for pattern in more {
+                if !patterns.contains(pattern) {
+                    patterns.push(pattern.clone());
+                }
+            }
+        }
+        self.upward_only |= other.upward_only;
+        self
+    }
+
+    /// The same in every process. Anyone who can reach vcluster can read it, so it is too short to prove a guess.
+    pub fn checksum(&self) -> u16 {
+        let digest = Sha256::digest(Json::of(self).text());
+        u16::from_be_bytes([digest[0], digest[1]])
+    }
+
     /// `None` if no list names the type.
     pub fn rule_for(&self, type_: &str) -> Option<Rule> {
         let closest = |patterns: &[Pattern]| {
@@ -112,6 +143,21 @@ mod tests {
             };
             assert_eq!(rules.rule_for("a.io/gate"), expected, "{case:?}");
         }
+    }
+
+    #[test]
+    fn a_sum_of_rules_has_each_pattern_once_and_keeps_every_switch() {
+        let rules = |json| serde_json::from_str::<Rules>(json).unwrap();
+        let chart = rules(r#"{"reservedConditions": ["a", "b"], "hostConditions": ["h"]}"#);
+        let config =
+            rules(r#"{"reservedConditions": ["b", "c"], "tenantConditions": ["t"], "upwardOnly": true}"#);
+        let sum = r#"{"reservedConditions": ["a", "b", "c"], "hostConditions": ["h"], "tenantConditions": ["t"],
+            "upwardOnly": true}"#;
+        assert_eq!(chart.clone().plus(&config), rules(sum));
+        assert_eq!(config.clone().plus(&Rules::default()), config);
+        // A daemon and a plugin of different releases compare this.
+        assert_eq!(Rules::default().checksum(), 0x6766);
+        assert_ne!(chart.checksum(), config.checksum());
     }
 
     #[test]

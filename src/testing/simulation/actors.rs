@@ -318,7 +318,7 @@ impl World {
             Side::Host => self.freeze_cache(side, 500),
         }
         if side == Side::Host {
-            self.rules_recorded(self.lease().and_then(|lease| lease.record.rules.or(None)));
+            self.rules_recorded(self.lease().and_then(|lease| lease.record.rules.read()));
             self.actors.stock_vcluster_syncs = false;
             self.after(1, Step::Act(Act::RollBack));
         }

@@ -21,13 +21,13 @@ impl World {
             LeaseRequest::Update(new) => host.update_lease((*new).into())?,
         };
         let lease = self.lease().unwrap();
-        self.rules_recorded(lease.record.rules.or(None));
+        self.rules_recorded(lease.record.rules.read());
         self.inform_plugin();
         Ok(Some(lease))
     }
 
     pub fn rules_recorded(&mut self, rules: Option<Rules>) {
-        let rules = rules.unwrap_or_else(super::actors::configured_rules);
+        let rules = rules.unwrap_or_default().plus(&super::actors::configured_rules());
         if rules != self.checker.rules_in_force {
             self.log(|| format!("the rules in force are {rules:?}"));
             self.checker.rules_in_force = rules;

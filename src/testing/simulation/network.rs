@@ -206,6 +206,7 @@ impl World {
                     writes_in_step: true,
                     fallback: self.plugin.has_fallback,
                     virtual_scheduler: false,
+                    rules_checksum: None,
                 })),
             ),
             Effect::ReadScale => Input::ScaleRead(Some(1)),

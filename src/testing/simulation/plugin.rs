@@ -155,7 +155,10 @@ impl World {
             Event::Start if self.now < self.plugin.starts_at || self.plugin.hooks.is_some() => {}
             Event::Start => {
                 self.log(|| "the plugin starts".to_owned());
-                let surroundings = Surroundings::new(Some(configured_rules()), OWN_POD);
+                let surroundings = Surroundings::new(
+                    crate::leadership::RecordedRules::of(Some(&configured_rules())),
+                    OWN_POD,
+                );
                 let writer = writer::Writer::new(
                     self.plugin.has_fallback,
                     surroundings,

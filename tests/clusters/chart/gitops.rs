@@ -3,6 +3,7 @@
 use std::{fs, path::Path};
 
 use super::*;
+use crate::support::process::scratch;
 
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 

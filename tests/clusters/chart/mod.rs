@@ -1,15 +1,13 @@
 //! The chart, rendered by helm and judged by a real API server. tests/node/ runs it on a kubelet.
 
+mod dashboard;
 mod gitops;
 
 use std::process::Command;
 
 use crate::{
     scene::*,
-    support::{
-        lab::{Flavor, Server, kubeconfig},
-        process::scratch,
-    },
+    support::lab::{Flavor, Server, kubeconfig},
 };
 
 const CHART: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/charts/pod-status-syncer");
@@ -160,11 +158,12 @@ async fn tools_a_namespace_admin_installs_it_and_its_role_is_enough() {
     scene.host.grant("other", Some(&namespace), &[("*", "*", "*")]).await;
     let status = crate::resource::install(&scene).await;
     let values = "podDisruptionBudget.enabled=true,networkPolicy.enabled=true,dashboard.enabled=true,statusResource.enabled=true";
+    crate::discovery::install_vcluster(&scene, &scene.virt_proxy.url, Some(&[])).await;
     let mut install = helm("install", &namespace, values);
     install.env("KUBECONFIG", scene.lab().host.write_kubeconfig("other", &namespace));
     let Output { code, stdout, stderr } = run(install).await;
     assert!(code == 0 && !stderr.contains("PodSecurity"), "{stderr}");
-    assert!(stdout.contains("pod-status-syncer plugin values -n"), "{stdout}");
+    assert!(stdout.contains("pod-status-syncer check -n"), "{stdout}");
 
     let account = format!("/api/v1/namespaces/{namespace}/serviceaccounts/s-pod-status-syncer/token");
     let token = scene.host.create(&account, json!({"spec": {}})).await["status"]["token"].take();
@@ -181,31 +180,39 @@ async fn tools_a_namespace_admin_installs_it_and_its_role_is_enough() {
 
 #[tokio::test]
 #[ignore = "needs helm and promtool; .ci/run runs it"]
-async fn tools_promtool_accepts_the_metrics_the_rules_and_the_dashboards_queries() {
-    let (scene, directory, objects) = (Scene::new().await, scratch(), render(EVERYTHING).await);
-    let mut rules = of_kind(&objects, "PrometheusRule").next().unwrap()["spec"].clone();
-    let dashboard = text(&of_kind(&objects, "ConfigMap").next().unwrap()["data"]["pod-status-syncer.json"]);
-    let dashboard: Value = serde_json::from_str(&dashboard.replace("$__rate_interval", "5m")).unwrap();
-    let panels = dashboard["panels"].as_array().unwrap().iter();
-    let queries = panels.map(
-        |panel| json!({"record": format!("panel:{}", panel["id"]), "expr": panel["targets"][0]["expr"]}),
-    );
-    rules["groups"]
-        .as_array_mut()
-        .unwrap()
-        .push(json!({"name": "dashboard", "rules": queries.collect::<Vec<_>>()}));
-    std::fs::write(directory.path().join("rules"), rules.to_string()).unwrap();
-    std::fs::write(directory.path().join("metrics"), scene.daemon(&[]).await.metrics().await).unwrap();
+async fn tools_promtool_accepts_the_metrics() {
+    let scene = Scene::new().await;
+    let metrics = scene.write("metrics", scene.daemon(&[]).await.metrics().await);
+    let Output { code, stdout, stderr } =
+        run(command("sh", &["-c", &format!("promtool check metrics <'{}'", metrics.display())])).await;
+    assert_eq!(code, 0, "{stdout}{stderr}");
+}
 
-    let mut promtool =
-        command("sh", &["-c", "promtool check rules rules && promtool check metrics <metrics"]);
-    promtool.current_dir(&directory);
-    let Output { code, stdout, stderr } = run(promtool).await;
-    assert!(code == 0 && stdout.contains("16 rules"), "{stdout}{stderr}");
+#[tokio::test]
+#[ignore = "needs helm; .ci/run runs it"]
+async fn tools_a_wrong_namespace_or_name_is_named_at_once() {
+    let mut scene = Scene::new().await;
+    let namespace = scene.host_namespace.clone();
+    crate::discovery::install_vcluster(&scene, &scene.virt_proxy.url, None).await;
+    let kubeconfig = scene.lab().host.write_kubeconfig("admin", &namespace);
+    for (namespace, values, said) in [
+        ("no-such", "", "the namespace no-such has no vcluster;"),
+        (&namespace, "vcluster.name=dmeo", "has no vcluster dmeo; set vcluster.name to one of: demo"),
+        (&namespace, "vcluster.namespace=default", "the namespace default has no vcluster;"),
+        (&namespace, "vcluster.name=later,waitForControlPlane=true", ""),
+        (&namespace, "vcluster.kubeconfig.secretName=not-yet", ""),
+    ] {
+        let mut install = helm("install", namespace, values);
+        install.arg("--dry-run=server").env("KUBECONFIG", &kubeconfig);
+        let Output { code, stderr, .. } = run(install).await;
+        assert!((code == 0) == said.is_empty() && stderr.contains(said), "{values}: {stderr}");
+    }
 }
 
 /// As the user `other`.
 async fn release(scene: &mut Scene, namespace: &str, values: &str) -> Output {
+    let secret = json!({"metadata": {"name": "vc-demo"}, "data": {}});
+    scene.host.try_create(&format!("/api/v1/namespaces/{namespace}/secrets"), &secret).await.ok();
     let mut helm = helm("upgrade", namespace, values);
     helm.arg("--install").env("KUBECONFIG", scene.lab().host.write_kubeconfig("other", namespace));
     run(helm).await
@@ -223,9 +230,10 @@ async fn tools_the_values_of_0_3_0_change_nothing_and_upgrade_to_one_replica() {
     let kubeconfig = scene.lab().host.write_kubeconfig("admin", &namespace);
     let deployment = format!("/apis/apps/v1/namespaces/{namespace}/deployments/s-pod-status-syncer");
     // A server refuses Recreate while the object still has the fields of a rolling update.
-    for (values, strategy) in
-        [(format!("{ignored},replicaCount=2"), "RollingUpdate"), ("replicaCount=1".into(), "Recreate")]
-    {
+    for (values, strategy) in [
+        (format!("{ignored},replicaCount=2,waitForControlPlane=true"), "RollingUpdate"),
+        ("replicaCount=1".into(), "Recreate"),
+    ] {
         let mut upgrade = helm("upgrade", &namespace, &values);
         upgrade.args(["--install", "--reuse-values"]).env("KUBECONFIG", &kubeconfig);
         let Output { code, stderr, .. } = run(upgrade).await;
@@ -255,7 +263,7 @@ async fn tools_an_upgrade_stops_a_replica_first_unless_nothing_else_writes() {
 
 #[tokio::test]
 #[ignore = "needs helm; .ci/run runs it"]
-async fn tools_the_notes_fit_the_state_and_plugin_values_take_the_releases_settings() {
+async fn tools_the_plugin_takes_the_releases_settings_and_not_its_rules() {
     let mut scene = Scene::new().await;
     crate::discovery::install_vcluster(&scene, &scene.virt_proxy.url, None).await;
     let namespace = scene.host_namespace.clone();
@@ -265,30 +273,24 @@ async fn tools_the_notes_fit_the_state_and_plugin_values_take_the_releases_setti
     let values = "reservedConditions={a/*},tenantConditions={a/b},upwardOnly=true,\
         controlPlane.selector=a=b,logFormat=json,hostQps=3,image.tag=v7,image.pullPolicy=Never";
     let notes = release(&mut scene, &namespace, values).await.stdout;
-    assert!(notes.contains("only observes") && notes.contains("--version 0.33.2 "), "{notes}");
+    assert!(notes.contains("pod-status-syncer check -n") && !notes.contains("helm upgrade"), "{notes}");
     let printed = async |scene: &Scene| {
-        let output =
-            run(crate::discovery::from_laptop(scene, "admin", &["plugin", "values", "-n", &namespace])).await;
+        let args = ["plugin", "values", "-n", &namespace, "--skip-image-trial"];
+        let output = run(crate::discovery::from_laptop(scene, "admin", &args)).await;
         assert_eq!(output.code, 0, "{}", output.stderr);
         serde_saphyr::from_str::<Value>(&output.stdout).unwrap()["plugins"]["pod-status-syncer"].take()
     };
     let lines = printed(&scene).await;
     assert_eq!([&lines["image"], &lines["imagePullPolicy"]], ["pod-status-syncer:v7", "Never"]);
-    let config = json!({"hostConditions": [], "reservedConditions": ["a/*"], "tenantConditions": ["a/b"],
-        "upwardOnly": true, "hostQps": 3, "hostBurst": 1000, "logLevel": "info", "logFormat": "json",
+    let config = json!({"hostConditions": [], "reservedConditions": [],
+        "hostQps": 3, "hostBurst": 1000, "logLevel": "info", "logFormat": "json",
         "controlPlane": {"selector": "a=b"}});
     assert_eq!(lines["config"], config);
-    for (args, said) in
-        [(json!(["plugin"]), "has no fallback yet"), (lines["args"].clone(), "is handed over. If")]
-    {
-        let containers = json!([{"name": "pod-status-syncer", "image": "x", "args": args}]);
-        scene
-            .host
-            .merge(&workload, json!({"spec": {"template": {"spec": {"initContainers": containers}}}}))
-            .await;
-        let notes = release(&mut scene, &namespace, values).await.stdout;
-        assert!(notes.contains(said) && !notes.contains("only observes"), "{notes}");
-    }
+    let containers = json!([{"name": "pod-status-syncer", "image": lines["image"], "args": lines["args"]}]);
+    scene
+        .host
+        .merge(&workload, json!({"spec": {"template": {"spec": {"initContainers": containers}}}}))
+        .await;
 
     let has_command = async |scene: &Scene, config: &Value| {
         crate::discovery::put_values(scene, json!({"plugins": {"pod-status-syncer": {"config": config}}}))
@@ -306,6 +308,14 @@ async fn tools_the_notes_fit_the_state_and_plugin_values_take_the_releases_setti
     )
     .await;
     eventually("current values", async || !has_command(&scene, &lines["config"]).await).await;
+    // A gate that the host injects is guarded in the chart, so vcluster need not restart.
+    let inject = |h: &mut Value| h["spec"]["readinessGates"] = json!([{"conditionType": "lb.io/in"}]);
+    let injected = scene.custom_pair(&virtual_pod("web"), inject).await;
+    let guard = format!(
+        "helm upgrade s charts/pod-status-syncer -n {namespace} --reuse-values --wait --set 'hostConditions={{lb.io/in}}'"
+    );
+    assert_eq!(crate::check::check_as(&scene, "admin", &[]).await["command"], guard);
+    tokio::join!(injected.v.delete(), injected.h.delete());
     let mut outdated = lines["config"].clone();
     outdated["logFormat"] = "text".into();
     assert!(has_command(&scene, &outdated).await);
@@ -322,10 +332,7 @@ async fn tools_the_notes_fit_the_state_and_plugin_values_take_the_releases_setti
     let bench = crate::fallback::bench::Bench::start(scene, &lines["config"].to_string()).await;
     let started = bench.plugin.logs_once("these rules are in force").await;
     let started: Value = started.split_once("pod-status-syncer: ").unwrap().1.parse().unwrap();
-    assert!(
-        text(&started["rules"]).contains(r#"["a/*"],"tenantConditions":["a/b"],"upwardOnly":true"#),
-        "{started}"
-    );
+    assert!(text(&started["rules"]).contains(r#""reservedConditions":[]"#), "{started}");
     assert!(!bench.plugin.parent.log().contains("config is bad"));
 }
 
@@ -401,7 +408,7 @@ async fn tools_a_release_in_another_namespace_may_read_the_one_secret() {
 async fn tools_it_asks_for_resource_claims_only_where_the_host_serves_them() {
     for (minor, expected) in [("1.30", false), ("1.34", true)] {
         let host = Server::start(Flavor { minor: Some(minor), ..Flavor::default() }).await.unwrap();
-        let mut helm = helm("template", "default", "");
+        let mut helm = helm("template", "default", "waitForControlPlane=true");
         helm.args(["--dry-run=server", "--kubeconfig"]).arg(host.write_kubeconfig("admin", "default"));
         let Output { code, stdout, stderr } = run(helm).await;
         assert_eq!((code, stdout.contains("[resourceclaims]")), (0, expected), "{minor}: {stderr}");

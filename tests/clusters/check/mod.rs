@@ -1,5 +1,7 @@
 //! The `check` command.
 
+mod daemon;
+mod fleet;
 mod guards;
 
 use crate::{
@@ -22,10 +24,11 @@ pub async fn check_as(scene: &Scene, user: &str, flags: &[&str]) -> Value {
     report
 }
 
-/// All that is not ok, as `CHECK RESULT MESSAGE; CURE`.
-fn problems(report: &Value) -> Vec<String> {
+/// All that is not ok, as `CHECK RESULT MESSAGE; CURE`. No kubelet runs an image here, and plugin_values/ tests that finding.
+pub fn problems(report: &Value) -> Vec<String> {
     let findings = report["findings"].as_array().unwrap().iter().filter(|finding| finding["result"] != "ok");
     findings
+        .filter(|finding| !text(&finding["message"]).starts_with("no pod has run"))
         .map(|f| {
             format!(
                 "{} {} {}; {}",
@@ -53,12 +56,12 @@ pub async fn expect(scene: &Scene, flags: &[&str], expected: &[(&str, &str)]) ->
 /// A pod of the Deployment that `install_daemon` makes, with this status of its container.
 pub async fn add_daemon_pod(scene: &Scene, name: &str, mut container: Value) {
     let pod = json!({"metadata": {"name": name, "labels": {"release": "demo-syncer"}},
-        "spec": {"containers": [{"name": "daemon", "image": "x"}]}});
+        "spec": {"nodeName": "n1", "containers": [{"name": "daemon", "image": "x"}]}});
     container["name"] = "daemon".into();
     scene.host_only(&pod).await.patch("kubelet", json!({"containerStatuses": [container]})).await;
 }
 
-async fn stock() -> Scene {
+pub async fn stock() -> Scene {
     let scene = Scene::bare().await;
     install_vcluster(&scene, &scene.virt_proxy.url, None).await;
     scene
@@ -125,8 +128,10 @@ async fn it_lists_each_condition_type_and_warns_of_rules_that_would_leave_pods_u
     let inject = |h: &mut Value| h["spec"]["readinessGates"] = json!([{"conditionType": "lb.io/in"}]);
     scene.custom_pair(&virtual_pod("d"), inject).await;
     let report =
-        expect(&scene, &[], &[("conditions attention lb.io/in is not reserved", "reserve it")]).await;
-    assert_eq!(report["values"]["reservedConditions"], json!(["lb.io/in", AUDIT]));
+        expect(&scene, &[], &[("conditions attention no rule guards lb.io/in", "hostConditions")]).await;
+    let advised = ["hostConditions", "reservedConditions"].map(|rule| &report["values"][rule]);
+    assert_eq!(advised, [&json!(["lb.io/in"]), &json!([AUDIT])]);
+    assert!(text(&report["command"]).ends_with(" --host-condition lb.io/in"), "{report}");
     let mut forger = virtual_pod("e");
     forger["spec"]["readinessGates"] = json!([{"conditionType": "lb.io/in"}]);
     scene.custom_pair(&forger, |_| {}).await.v.set("tenant", "lb.io/in", "True").await;
@@ -169,18 +174,28 @@ async fn it_names_what_stands_in_the_way_before_the_install() {
     )
     .await;
     scene.host.merge(&format!("{quota}/status"), json!({"status": {"hard": hard, "used": used}})).await;
-    let policy = json!({"metadata": {"name": "closed"}, "spec": {"podSelector": {}, "policyTypes": ["Ingress", "Egress"]}});
-    put(&scene, "apis/networking.k8s.io/v1", "networkpolicies", "NetworkPolicy", policy).await;
     let expected = [
         ("version attention vcluster 0.24.1", "upgrade it to v0.29"),
         ("configuration attention the patch of status.podIP", "remove it"),
         ("configuration attention the plugin zebra", "sorts before"),
-        ("quota attention the quota vc has too little limits.cpu left", "vcluster.namespace"),
-        ("network attention the network policy closed", "release=demo-syncer"),
-        ("network attention the network policy closed", "networkPolicy.enabled"),
         ("hand-over attention the host refuses a new pod of vcluster even without", "specify limits.cpu"),
     ];
-    expect(&scene, &[], &expected).await;
+    assert_eq!(expect(&scene, &[], &expected).await["command"], Value::Null);
+}
+
+#[tokio::test]
+async fn it_judges_a_version_of_vcluster_before_the_upgrade_and_a_daemon_warns_beside_it() {
+    let scene = stock().await;
+    expect(&scene, &["--vcluster-version=v0.37.2"], &[]).await;
+    let too_new = ("version attention vcluster 0.99.0 is newer", "try the plugin");
+    expect(&scene, &["--vcluster-version=0.99.0"], &[too_new]).await;
+
+    let mut pod = crate::guard::control_plane_pod("demo-0", "pod-status-syncer");
+    pod["spec"]["containers"] =
+        json!([{"name": "mesh", "image": "mesh:0.30.0"}, {"name": "syncer", "image": "vcluster:0.99.0"}]);
+    scene.host_only(&pod).await;
+    scene.virt_proxy.set_plugin(true);
+    scene.daemon(&[]).await.logs_once("vcluster 0.99.0 is newer").await;
 }
 
 #[tokio::test]
@@ -220,6 +235,7 @@ async fn it_names_what_is_wrong_with_an_install() {
         ("rights attention the daemon may not", "patch pods/status"),
         ("writer attention", "nothing writes it"),
     );
+    let not_ready = ("daemon attention the daemon is not Ready", "it has no pod");
     let too_few = ("namespaces attention vcluster puts pods in default", "extraHostNamespaces");
     expect(
         &scene,
@@ -228,6 +244,7 @@ async fn it_names_what_is_wrong_with_an_install() {
             too_few,
             no_rights,
             ("rights attention the plugin may not", "watch leases"),
+            not_ready,
             ("plugin attention the plugin has no fallback", "plugin values"),
             frozen,
         ],
@@ -241,17 +258,19 @@ async fn it_names_what_is_wrong_with_an_install() {
     put_values(&scene, config(json!({"reservedCondition": ["a"]}))).await;
     let bad = ("plugin attention the plugin's config is bad: reservedCondition", "correct it");
     let no_lease = ("rights attention the plugin may not", "watch leases");
-    let unfit = ("hand-over attention the plugin's config is bad", "correct it");
-    expect(&scene, &[], &[no_rights, no_lease, bad, unfit, frozen]).await;
+    let unfit = ("hand-over unchecked the plugin's config is bad", "correct that");
+    expect(&scene, &[], &[no_rights, no_lease, not_ready, bad, frozen, ("rules unchecked", "bad"), unfit])
+        .await;
 
     let binding = json!({"metadata": {"name": "all"}, "roleRef": admin, "subjects": [accounts]});
     put(&scene, "apis/rbac.authorization.k8s.io/v1", "rolebindings", "RoleBinding", binding).await;
     let daemon = scene.spawn(&["--leader-elect", "--reserved-condition=a"]);
     daemon.in_mode("writing").await;
+    add_daemon_pod(&scene, "s-0", json!({"ready": true, "state": {"running": {}}})).await;
+    // A rule of the chart needs no hand-over.
     put_values(&scene, config(json!({}))).await;
-    expect(&scene, &[], &[("plugin attention", "other rules than the daemon")]).await;
-    put_values(&scene, config(json!({"reservedConditions": ["a"]}))).await;
-    expect(&scene, &[], &[]).await;
+    let report = expect(&scene, &[], &[]).await;
+    assert_eq!([&report["safe"], &report["command"]], [&json!(true), &Value::Null]);
 }
 
 #[tokio::test]
@@ -266,7 +285,7 @@ async fn it_sees_a_rollout_of_the_daemon_that_fails_and_a_plugin_of_another_rele
     };
     add_daemon_pod(&scene, "old", json!({"ready": true, "state": {"running": {}}})).await;
     add_daemon_pod(&scene, "starting", json!({"state": {"waiting": {"reason": "ContainerCreating"}}})).await;
-    assert_eq!(of_the_daemon().await, [] as [String; 0]);
+    assert!(of_the_daemon().await[0].starts_with("daemon attention the daemon is not Ready"));
 
     let ended = json!({"terminated": {"exitCode": 2, "message": "error: unexpected argument\n\nUsage: run"}});
     add_daemon_pod(
@@ -282,7 +301,7 @@ async fn it_sees_a_rollout_of_the_daemon_that_fails_and_a_plugin_of_another_rele
     scene.host.merge(&deployment, json!({"spec": {"template": {"spec": {"containers": containers}}}})).await;
     let found = of_the_daemon().await;
     let expected = [
-        "pod new keeps ending, with exit code 2: error: unexpected argument;",
+        "pod new ends with exit code 2: error: unexpected argument;",
         "cannot be created: minimum cpu usage is 50m",
         "the daemon is of 0.4.0, and the plugin of 0.3.0",
     ];
@@ -301,7 +320,7 @@ async fn what_it_may_not_read_is_unchecked() {
     let findings = report["findings"].as_array().unwrap();
     assert_eq!(
         (&findings[0]["check"], &findings[0]["result"], findings.len()),
-        (&json!("version"), &json!("ok"), 12)
+        (&json!("version"), &json!("ok"), 11)
     );
     assert!(
         findings[1..]

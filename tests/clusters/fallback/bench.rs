@@ -16,7 +16,8 @@ use crate::{
 /// What vcluster's own role has of all that the plugin needs.
 pub const VCLUSTERS_RIGHTS: &[(&str, &str, &str)] =
     &[("", "pods", "get list watch patch"), ("", "pods/status", "patch")];
-const PRINTED_RIGHTS: &[(&str, &str, &str)] = &[("coordination.k8s.io", "leases", "list watch")];
+pub const PRINTED_RIGHTS: &[(&str, &str, &str)] =
+    &[("coordination.k8s.io", "leases", "list watch create update")];
 
 pub struct Bench {
     reconciler: Option<Reconciler>,
@@ -53,6 +54,17 @@ async fn show_fallback(scene: &Scene) {
     scene.host_only(&pod).await.set("kubelet", "Ready", "True").await;
 }
 
+async fn launch(scene: &Scene, proxies: &[Proxy; 2], flag: &str, mut values: Value, config: &str) -> Plugin {
+    let kubeconfigs = [(&proxies[0], "admin"), (&proxies[1], "other")]
+        .map(|(proxy, user)| kubeconfig(json!({"server": proxy.url}), token(user), "").to_string());
+    values["name"] = VCLUSTER.into();
+    let init = json!({"currentNamespace": scene.host_namespace, "config": BASE64_STANDARD.encode(values.to_string())});
+    if flag == "--fallback" {
+        show_fallback(scene).await;
+    }
+    Plugin::launch(&under_test(), flag, Some(kubeconfigs), init, config).await
+}
+
 /// Returns how long a change took to go both ways.
 pub async fn time_round_trip(pair: &Pair, status: &str, since: Instant) -> Duration {
     round_trip(pair, status).await;
@@ -75,18 +87,39 @@ impl Bench {
     pub async fn with(mut scene: Scene, flag: &str, mut values: Value, config: &str) -> Self {
         let proxies =
             [Proxy::start(&scene.lab().virt.url()).await, Proxy::start(&scene.lab().host.url()).await];
-        let kubeconfigs = [(&proxies[0], "admin"), (&proxies[1], "other")]
-            .map(|(proxy, user)| kubeconfig(json!({"server": proxy.url}), token(user), "").to_string());
-        values["name"] = VCLUSTER.into();
-        let values = BASE64_STANDARD.encode(values.to_string());
-        let init = json!({"currentNamespace": scene.host_namespace, "config": values});
-        if flag == "--fallback" {
-            show_fallback(&scene).await;
-        }
-        let plugin = Plugin::launch(&under_test(), flag, Some(kubeconfigs), init, config).await;
+        values["plugins"]["pod-status-syncer"] = json!({});
+        let plugin = launch(&scene, &proxies, flag, values, config).await;
         let bench = Self { reconciler: None, plugin, proxies, scene };
         bench.forward_probes();
         bench
+    }
+
+    /// A new pod of vcluster, with these values. They may lack the plugin, though the pod has it.
+    pub async fn restart(&mut self, values: Value) {
+        self.stop().await;
+        let config = values["plugins"]["pod-status-syncer"]["config"].to_string();
+        self.plugin = launch(&self.scene, &self.proxies, "--fallback", values, &config).await;
+        self.reconciler = Some(Reconciler::start(&self.plugin, &self.scene));
+        self.forward_probes();
+        self.virt_proxy.cut();
+    }
+
+    /// A new pod of vcluster without the plugin.
+    pub async fn restart_as_stock(&mut self) {
+        self.stop().await;
+        self.host.delete(&format!("{}/demo-0", self.host_pods())).await;
+        self.host_only(&crate::guard::control_plane_pod("demo-0", "kubernetes")).await;
+        self.virt_proxy.set_plugin(false);
+        self.virt_proxy.heal();
+        self.virt_proxy.cut();
+    }
+
+    async fn stop(&mut self) {
+        if self.reconciler.take().is_some() {
+            for pid in [self.plugin.child().await, self.plugin.pid()].into_iter().rev() {
+                crate::support::process::signal(pid, Signal::KILL);
+            }
+        }
     }
 
     fn probe_url(&self) -> String {

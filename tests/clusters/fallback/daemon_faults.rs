@@ -105,7 +105,7 @@ async fn an_uninstall_lifts_no_rule_until_the_record_is_removed() {
     assert!(!goes_down(&pair, RESERVED).await);
     daemon.process.signal(Signal::TERM);
     daemon.process.exited().await;
-    assert!(!goes_down(&pair, RESERVED).await && goes_down(&pair, "older").await);
+    assert!(!goes_down(&pair, RESERVED).await && !goes_down(&pair, "older").await);
     // Nor does a restart of the plugin.
     signal(bench.plugin.child().await, Signal::KILL);
     assert!(!goes_down(&pair, RESERVED).await);

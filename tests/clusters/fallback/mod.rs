@@ -22,7 +22,7 @@ use crate::{
 const RESERVED: &str = "platform.example.com/approved";
 
 /// Whether a tenant's condition of this type reaches the host.
-async fn goes_down(pair: &Pair, kind: &str) -> bool {
+pub async fn goes_down(pair: &Pair, kind: &str) -> bool {
     let value = format!("Value{}", fastrand::u32(..));
     pair.v.set("tenant", kind, &value).await;
     round_trip(pair, &value).await;
@@ -36,10 +36,11 @@ async fn with_no_chart_it_syncs_by_its_own_rules_and_takes_no_lease() {
     let pair = bench.synced("web").await;
     assert!(!goes_down(&pair, RESERVED).await && goes_down(&pair, "example.com/other").await);
     let line = bench.plugin.logs_once("these rules are in force").await;
-    assert!(line.contains(RESERVED) && line.contains("plugins.pod-status-syncer.config"), "{line}");
+    assert!(line.contains(RESERVED) && line.contains("the plugin's config"), "{line}");
     assert!(bench.plugin.logged("example.com/other").iter().any(|line| line.starts_with("[INFO]")));
     assert!(bench.plugin.logged(RESERVED).iter().any(|line| line.contains(&pair.v.name)));
-    assert!(bench.host.try_get(&lease_path(&bench)).await.is_err());
+    eventually("its record", async || bench.host.try_get(&lease_path(&bench)).await.is_ok()).await;
+    assert_eq!(bench.holder().await, "");
 
     let child = bench.plugin.child().await;
     let read =

@@ -23,8 +23,8 @@ impl Drop for Reconciler {
 
 async fn reconcile(plugin: PluginClient, site: Site) {
     let host_pods = "/api/v1/pods?labelSelector=vcluster.loft.sh/managed-by&";
-    let virt = site.virt.watch("/api/v1/pods?", "").await.unwrap().map(|line| (0, line));
-    let host = site.host.watch(host_pods, "").await.unwrap().map(|line| (1, line));
+    let virt = site.virt.watch("/api/v1/pods?", "0").await.unwrap().map(|line| (0, line));
+    let host = site.host.watch(host_pods, "0").await.unwrap().map(|line| (1, line));
     let mut events = Box::pin(futures::stream::select(virt, host));
     let mut caches: BTreeMap<String, [Option<Value>; 2]> = BTreeMap::new();
     while let Some((side, line)) = events.next().await {

@@ -17,7 +17,7 @@ async fn admits(scene: &Scene, container: Value) -> bool {
 }
 
 /// Each container in the scene's namespace must meet `rule`, which says something about `c`.
-async fn require(scene: &Scene, rule: &str) {
+pub async fn require(scene: &Scene, rule: &str) {
     const GROUP: &str = "/apis/admissionregistration.k8s.io/v1";
     let (namespace, marker) = (&scene.host_namespace, format!("marker{}", fastrand::u32(..)));
     let object = |kind: &str, spec: Value| json!({"apiVersion": "admissionregistration.k8s.io/v1", "kind": kind, "metadata": {"name": namespace}, "spec": spec});
@@ -55,7 +55,7 @@ async fn a_limit_range_that_admits_vcluster_admits_the_plugin() {
         json!({"requests": {"cpu": "200m", "memory": "256Mi"}, "limits": {"cpu": "200m", "memory": "256Mi"}});
     let (scene, _) = vcluster(syncer("resources", own.clone())).await;
     let limits =
-        json!([{"type": "Container", "min": {"cpu": "50m"}, "maxLimitRequestRatio": {"memory": "1"}}]);
+        json!([{"type": "Container", "min": {"cpu": "100m"}, "maxLimitRequestRatio": {"memory": "1"}}]);
     put(
         &scene,
         "api/v1",
@@ -73,6 +73,49 @@ async fn a_limit_range_that_admits_vcluster_admits_the_plugin() {
     assert!(admits(&scene, with(&printed["resources"])).await);
     assert_eq!(printed["resources"], own, "the pod stays Guaranteed");
     assert_eq!(scene.host.items(&scene.host_pods()).await, [] as [Value; 0]);
+}
+
+#[tokio::test]
+async fn the_init_container_is_small_and_is_fitted_to_vclusters_container_behind_a_sidecar() {
+    let sized =
+        |name, image, requests| json!({"name": name, "image": image, "resources": {"requests": requests}});
+    let sidecar = sized("mesh", "mesh:1.20.0", json!({"cpu": "1m"}));
+    let pod = |cpu, memory| {
+        json!([sidecar, sized("syncer", "vcluster:0.36.1", json!({"cpu": cpu, "memory": memory}))])
+    };
+    let (scene, workload) = vcluster(with_pod(json!({"containers": pod("2", "8Gi")}))).await;
+    let small = json!({"requests": {"cpu": "50m", "memory": "128Mi"}});
+    assert_eq!(plugin(&scene, &[IMAGE]).await["resources"], small);
+    expect(&scene, &[], &[]).await;
+
+    // As 0.3.0 left it, once vcluster was made smaller.
+    let mut large = sized("pod-status-syncer", "x", json!({"cpu": "2", "memory": "8Gi"}));
+    large["args"] = json!(["--fallback"]);
+    scene
+        .host
+        .merge(&workload, with_pod(json!({"containers": pod("200m", "1Gi"), "initContainers": [large]})))
+        .await;
+    put_values(&scene, json!({"plugins": {"pod-status-syncer": {}}})).await;
+    assert!(
+        check_as(&scene, "admin", &[]).await.to_string().contains("asks for more resources than vcluster")
+    );
+    assert_eq!(plugin(&scene, &[IMAGE]).await["resources"], small);
+}
+
+#[tokio::test]
+async fn a_rule_that_exempts_the_caller_is_tried_as_the_controller_or_is_unchecked() {
+    let (scene, _) = vcluster(json!({})).await;
+    let is_a_person = "!request.userInfo.username.startsWith('system:')";
+    require(&scene, &format!("{is_a_person} || c.image.startsWith('registry.example.com')")).await;
+    plugin(&scene, &[IMAGE]).await;
+    is_refused(&scene, &["--image=elsewhere/syncer"], &["pod with the plugin", "rule {17}"]).await;
+
+    scene.host.grant("other", Some(&scene.host_namespace), &[("*", "*", "*")]).await;
+    let found = crate::check::problems(&check_as(&scene, "other", &["--image=elsewhere/syncer"]).await);
+    assert!(
+        found.iter().any(|found| found.starts_with("hand-over unchecked you may not impersonate")),
+        "{found:?}"
+    );
 }
 
 #[tokio::test]

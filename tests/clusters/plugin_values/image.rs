@@ -24,21 +24,23 @@ async fn the_default_registry_is_not_doubled() {
 async fn an_image_that_would_not_run_is_refused() {
     let (scene, _) = vcluster(json!({})).await;
     install_daemon(&scene, &[]).await;
-    assert!(values(&scene, &[]).await.stderr.contains("warning: no pod has been seen to run x"));
+    assert!(values(&scene, &[]).await.stderr.contains("warning: no pod has run x"));
     add_daemon_pod(
         &scene,
         "s-0",
         json!({"imageID": "x@sha256:0", "lastState": {"terminated": {"exitCode": 255}}}),
     )
     .await;
-    is_refused(&scene, &[], &["s-0 cannot start x"]).await;
+    is_refused(&scene, &[], &["s-0 ends with exit code 255"]).await;
     is_refused(&scene, &["--image=syncer:0.2.0"], &["the image is of 0.2.0"]).await;
     add_daemon_pod(&scene, "s-1", json!({"imageID": "x@sha256:0", "ready": true, "state": {"running": {}}}))
         .await;
+    // On vcluster's node.
+    scene.host_only(&crate::guard::control_plane_pod("demo-0", "kubernetes")).await;
     let Output { code, stderr, .. } = values(&scene, &[]).await;
     assert_eq!((code, stderr.as_str()), (0, ""));
     add_daemon_pod(&scene, "s-2", json!({"state": {"waiting": {"reason": "ImagePullBackOff"}}})).await;
-    is_refused(&scene, &[], &["s-2 cannot pull x"]).await;
+    is_refused(&scene, &[], &["s-2 cannot pull its image"]).await;
     plugin(&scene, &[IMAGE]).await;
 }
 
@@ -68,6 +70,7 @@ async fn a_pull_secret_reaches_tenants_only_on_request() {
     let Output { stdout, stderr, .. } = values(&scene, &bring).await;
     let expected = account(json!({"imagePullSecrets": [{"name": "mirror"}, {"name": "private"}]}));
     assert_eq!(serde_saphyr::from_str::<Value>(&stdout).unwrap()["controlPlane"], expected["controlPlane"]);
+    assert!(stdout.contains("addedPullSecrets:\n      - private\n"), "{stdout}");
     assert!(stderr.contains("to tenants' pods too"), "{stderr}");
 
     // The next upgrade would undo a patch, now that the values have a list.

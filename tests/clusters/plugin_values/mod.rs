@@ -2,6 +2,7 @@
 
 mod admission;
 mod image;
+mod trial;
 
 use crate::{
     check::{check_as, expect},
@@ -22,8 +23,8 @@ async fn vcluster(more: Value) -> (Scene, String) {
 }
 
 async fn values(scene: &Scene, flags: &[&str]) -> Output {
-    run(from_laptop(scene, "admin", &[&["plugin", "values", "-n", &scene.host_namespace], flags].concat()))
-        .await
+    let args = [&["plugin", "values", "-n", &scene.host_namespace, "--skip-image-trial"], flags].concat();
+    run(from_laptop(scene, "admin", &args)).await
 }
 
 async fn plugin(scene: &Scene, flags: &[&str]) -> Value {
@@ -43,7 +44,7 @@ async fn is_refused(scene: &Scene, flags: &[&str], parts: &[&str]) {
     let finding =
         report["findings"].as_array().unwrap().iter().find(|finding| finding["check"] == "hand-over");
     let finding = finding.unwrap();
-    assert_eq!(finding["result"], "attention");
+    assert_eq!([&finding["result"], &report["command"]], [&json!("attention"), &Value::Null]);
     assert_eq!(format!("error: {}; {}\n", text(&finding["message"]), text(&finding["cure"])), stderr);
 }
 
@@ -58,13 +59,19 @@ async fn check_prints_the_command_with_vclusters_own_version() {
         scene.host_namespace
     );
     let command = async |flags: &[&str]| expect(&scene, flags, &[]).await["command"].take();
-    assert_eq!(command(&[]).await, format!("{values_alone} --image IMAGE | {helm}"));
+    let line = |flags: &str, helms: &str| {
+        format!(r#"values=$({values_alone} {flags}) && printf %s "$values" | {helm}{helms}"#)
+    };
+    assert_eq!(command(&[]).await, line("--image IMAGE", ""));
     assert_eq!(
         command(&["--image=a:1", "--context=lab", "--reserved-condition=a.io/*"]).await,
-        format!(
-            "{values_alone} --context lab --image a:1 --reserved-condition 'a.io/*' | {helm} --kube-context lab"
-        )
+        line("--image a:1 --reserved-condition 'a.io/*' --context lab", " --kube-context lab")
     );
+    // After a refusal, helm does not run.
+    let stubs = "pod-status-syncer() { return 1; }; helm() { echo upgraded; }";
+    let printed = command(&["--image=a:1"]).await;
+    let refused = run(crate::scene::command("bash", &["-c", &format!("{stubs}; {}", text(&printed))])).await;
+    assert_eq!((refused.code, &*refused.stdout), (1, ""));
     let Output { code, stderr, .. } = values(&scene, &[]).await;
     assert!(code == 2 && stderr.contains("give --image"), "{stderr}");
 
@@ -123,7 +130,8 @@ async fn in_a_cluster_role_the_rights_name_our_lease_and_check_tells_of_a_restor
     let with_namespace_sync = json!({"sync": {"toHost": {"namespaces": {"enabled": true}}}});
     put_values(&scene, with_namespace_sync).await;
     let expected = json!([{"apiGroups": ["coordination.k8s.io"], "resources": ["leases"],
-        "resourceNames": ["pod-status-syncer-demo"], "verbs": ["list", "watch"]}]);
+        "resourceNames": ["pod-status-syncer-demo"], "verbs": ["list", "watch", "update"]},
+        {"apiGroups": ["coordination.k8s.io"], "resources": ["leases"], "verbs": ["create"]}]);
     assert_eq!(plugin(&scene, &[IMAGE]).await["rbac"]["role"]["extraRules"], expected);
     let offline = run(command(BINARY, &["plugin", "values", IMAGE, "--vcluster-name=demo"])).await.stdout;
     let offline: Value = serde_saphyr::from_str(&offline).unwrap();
@@ -149,7 +157,11 @@ async fn a_vcluster_in_which_the_plugin_could_not_work_is_refused() {
         is_refused(&scene, &[IMAGE], &[cause]).await;
     }
     put_values(&scene, json!({})).await;
-    let containers = json!([{"name": "syncer", "image": "vcluster:0.20.4"}]);
+    scene.host.merge(&workload, json!({"spec": {"replicas": 0}})).await;
+    is_refused(&scene, &[IMAGE], &["paused", "resume it first"]).await;
+    scene.host.merge(&workload, json!({"spec": {"replicas": 1}})).await;
+    let containers =
+        json!([{"name": "mesh", "image": "mesh:1.20.0"}, {"name": "syncer", "image": "vcluster:0.20.4"}]);
     scene.host.merge(&workload, json!({"spec": {"template": {"spec": {"containers": containers}}}})).await;
     is_refused(&scene, &[IMAGE], &["upgrade vcluster first"]).await;
 }
@@ -166,4 +178,25 @@ async fn other_plugins_are_read_as_helm_and_vcluster_read_them() {
     put_values_text(&scene, &text).await;
     expect(&scene, &[], &[("configuration attention the plugin tail runs after ours", "sorts before")]).await;
     plugin(&scene, &[IMAGE]).await;
+}
+
+#[tokio::test]
+async fn an_upgrade_lifts_no_rule_that_0_3_0_copied_and_revives_no_permission() {
+    let (scene, _) = vcluster(json!({})).await;
+    install_vcluster(&scene, &scene.virt_proxy.url, Some(&["--fallback"])).await;
+    let record = json!({"rules": {"known": {"reservedConditions": ["a/*"], "hostConditions": ["shown"]}}, "version": "0.3.0"});
+    let lease = json!({"metadata": {"name": "pod-status-syncer-demo",
+        "annotations": {"pod-status-syncer.dev/record": record.to_string()}}});
+    put(&scene, "apis/coordination.k8s.io/v1", "leases", "Lease", lease).await;
+    let copied = |config: Value| json!({"plugins": {"pod-status-syncer": {"config": config}}});
+    let current = json!({"reservedConditions": ["a/*", "older"], "hostConditions": ["shown"]});
+    put_values(&scene, copied(current.clone())).await;
+    assert_eq!(plugin(&scene, &[]).await["config"], current);
+    let lifted = plugin(&scene, &["--reserved-condition=", "--host-condition="]).await;
+    assert_eq!(lifted["config"], json!({"reservedConditions": [], "hostConditions": []}));
+
+    put_values(&scene, copied(json!({"tenantConditions": ["a/gate"], "upwardOnly": true}))).await;
+    is_refused(&scene, &[], &["--tenant-condition a/gate --upward-only=true"]).await;
+    let config = plugin(&scene, &["--tenant-condition=", "--upward-only=false"]).await["config"].take();
+    assert_eq!([&config["tenantConditions"], &config["upwardOnly"]], [&json!([]), &json!(false)]);
 }

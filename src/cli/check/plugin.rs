@@ -1,0 +1,166 @@
+//! Checks that the plugin is there, runs, has current values, and cannot be taken out by accident.
+
+use k8s_openapi::{
+    api::{
+        admissionregistration::v1::ValidatingAdmissionPolicyBinding,
+        apps::v1::{Deployment, StatefulSet},
+        core::v1::Container,
+    },
+    jiff::Timestamp,
+};
+use serde_json::json;
+
+use super::finding::{Checked, Finding};
+use crate::{
+    cli::{
+        lookup::{REMOVABLE, WorkloadObject, is_sole_writer},
+        plugin::fit::Target,
+    },
+    client::{Admission, Collection, optional},
+    leadership::{Handover, HandoverFault, PLUGIN_NAME, RECORD, lease_name},
+    plugin::PluginKeys,
+    sync::{Scope, Verb, plan::Rules, pod::Json, quantity},
+};
+
+/// As in charts/keep-plugin.yaml.
+const POLICY: &str = "pod-status-syncer-keep-plugin";
+
+/// Whether the plugin makes vcluster's pod ask for more than vcluster's own container does.
+fn is_oversized(workload: &WorkloadObject) -> bool {
+    let requests = |container: Option<&Container>| container?.resources.clone()?.requests;
+    let own = requests(workload.vclusters_container()).unwrap_or_default();
+    let mut ours = requests(workload.plugin()).into_iter().flatten();
+    // The values for any vcluster ask for this much, as vcluster's own init container does.
+    let least = |name: &str| if name == "cpu" { "50m" } else { "128Mi" };
+    ours.any(|(name, amount)| {
+        let room = [own.get(&name).map_or("0", |own| &own.0), least(&name)];
+        room.into_iter().all(|room| quantity::parse(&amount.0) > quantity::parse(room))
+    })
+}
+
+pub fn values(target: &Target<'_>) -> Checked {
+    let Target { installation, host_flags, .. } = target;
+    let (workload, lease) = (installation.workload.as_ref()?, installation.lease.as_ref()?);
+    let (namespace, lease_name) = (workload.namespace(), lease_name(&installation.vcluster));
+    if workload.handover() == Handover::None
+        && let Some(daemon) = target.daemon
+        && is_sole_writer(daemon.flags.as_ref()?)
+    {
+        return Ok(vec![Finding::attention(
+            "the daemon is the sole writer beside vcluster's own sync, which deletes from the host each condition that it hides",
+            "set soleWriter=false at once, and take --sole-writer and its variable out of extraArgs and extraEnv",
+        )]);
+    }
+    let mut findings = vec![match (workload.handover(), installation.plugin_keys()?) {
+        (Handover::None, _) if lease.plugin.is_some() => {
+            let delete = host_flags.command_line(&["kubectl", "-n", namespace, "delete", "lease", &lease_name]);
+            Finding::outdated_values(HandoverFault::Lost.to_string())
+                .extend_hint(&format!("or, if you meant to remove the plugin, run: {delete}"))
+        }
+        (Handover::None, None) => Finding::ok("vcluster has no plugin yet, and syncs status itself"),
+        (Handover::None, Some(_)) => Finding::outdated_values(format!(
+            "vcluster's pods have no init container called {PLUGIN_NAME}, so no daemon would write"
+        )),
+        (_, None) => Finding::outdated_values(
+            "vcluster's values have lost the plugin's config and rights, as after an upgrade that was refused",
+        )
+        .extend_hint("or roll that upgrade back"),
+        (Handover::Plugin, _) => {
+            Finding::outdated_values("the plugin has no fallback, so status stands still while no daemon runs")
+        }
+        (_, Some(keys)) if !keys.problems.is_empty() => Finding::attention(
+            format!("the plugin's config is bad: {}", keys.problems.join("; ")),
+            "correct it in vcluster's values",
+        ),
+        _ if is_oversized(workload) => {
+            Finding::outdated_values("the plugin's init container asks for more resources than vcluster does")
+        }
+        _ if lacks_settings_of_chart(target) => {
+            Finding::ok("the fallback is on, though it has not all of the chart's settings")
+        }
+        _ => Finding::ok("the plugin's values are current, and the fallback is on"),
+    }];
+    let describe = |rules: &Rules| Json::of(rules).text().to_owned();
+    if let Some(rules) = installation.plugins_rules().ok().filter(|rules| *rules != Rules::default()) {
+        findings.push(Finding::ok(format!(
+            "only `plugin values` lifts these rules of its config: {}",
+            describe(&rules)
+        )));
+    }
+    if let (Ok(rules), None) = (installation.daemons_rules(), target.daemon)
+        && rules != Rules::default()
+    {
+        let lift = ["kubectl", "-n", namespace, "annotate", "lease", &lease_name, &format!("{RECORD}-")];
+        let lift = host_flags.command_line(&lift);
+        findings.push(Finding::ok(format!(
+            "the last daemon's rules stay in force: {}; to lift them: {lift}",
+            describe(&rules)
+        )));
+    }
+    Ok(findings)
+}
+
+pub fn lacks_settings_of_chart(target: &Target<'_>) -> bool {
+    let (Some(daemon), Ok(Some(keys))) = (target.daemon, target.installation.plugin_keys()) else {
+        return false;
+    };
+    let Ok(Some(chart)) = daemon.fallback_settings() else { return false };
+    let of_chart = PluginKeys::parse(Json::of(&chart.config).text());
+    chart.enabled
+        && keys != PluginKeys { rules: keys.rules.clone(), problems: keys.problems.clone(), ..of_chart }
+}
+
+/// Has findings only for what is wrong with vcluster's pods.
+pub fn pods(Target { installation, host_flags, .. }: &Target<'_>) -> Checked {
+    let (workload, control_plane) = (installation.workload.as_ref()?, installation.control_plane.as_ref()?);
+    let mut findings = Vec::new();
+    if let Some((cause, cure)) = control_plane.failed_start(workload, host_flags) {
+        findings.push(Finding::attention(cause, cure));
+    } else if control_plane.handover(Timestamp::now()) == Some(Handover::Partial) {
+        let message = "vcluster runs pods with the plugin and without, so tenants see the host's conditions, and no rule is sure to hold";
+        findings.push(Finding::attention(message, "finish its rollout, or roll it back"));
+    }
+    if let Some(problem) = control_plane.why_rules_are_unknown() {
+        findings.push(Finding::attention(problem, "see the other findings, and the plugin's log"));
+    }
+    Ok(findings)
+}
+
+/// The policy is optional, since only a cluster's admin can apply it.
+pub async fn policy(target: &Target<'_>) -> Checked {
+    let workload = target.installation.workload.as_ref()?;
+    let is_in_force = match refuses_removal(target, workload).await {
+        Some(is_refused) => is_refused,
+        None => {
+            let call =
+                Collection::of::<ValidatingAdmissionPolicyBinding>(&Scope::All).call(Verb::Get, POLICY);
+            let binding = optional(target.host.send(&call).await).map_err(|error| error.to_string())?;
+            binding.is_some() && workload.annotation(REMOVABLE).is_none()
+        }
+    };
+    Ok(vec![Finding::ok(match (is_in_force, workload.annotation(REMOVABLE)) {
+        (true, _) => "keep-plugin is in force, and refuses an upgrade that would drop the plugin".to_owned(),
+        (false, Some(_)) => format!("keep-plugin is not in force while vcluster has the annotation {REMOVABLE}"),
+        (false, None) => "keep-plugin is not in force, so an upgrade of vcluster can drop the plugin; apply charts/keep-plugin.yaml".to_owned(),
+    })])
+}
+
+/// By a dry run, which the admin of a namespace may make. `None` if there is no plugin to remove, or no such right.
+async fn refuses_removal(target: &Target<'_>, workload: &WorkloadObject) -> Option<bool> {
+    let index = workload
+        .pod()?
+        .init_containers
+        .iter()
+        .flatten()
+        .position(|container| container.name == PLUGIN_NAME)?;
+    let patch = json!([{"op": "remove", "path": format!("/spec/template/spec/initContainers/{index}")}]);
+    let collection = match workload.is_stateful_set {
+        true => Collection::inside::<StatefulSet>(workload.namespace()),
+        false => Collection::inside::<Deployment>(workload.namespace()),
+    };
+    match target.host.dry_run(collection.call(Verb::JsonPatch, workload.name()).with(&patch)).await.ok()? {
+        Admission::Admitted(_) => Some(false),
+        // Another rule may have refused first.
+        Admission::Refused(message) => message.contains(POLICY).then_some(true),
+    }
+}
