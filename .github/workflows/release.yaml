@@ -11,7 +11,14 @@ permissions:
   packages: write
 
 jobs:
+  test:
+    runs-on: ubuntu-24.04
+    steps:
+      - uses: actions/checkout@v4
+      - run: cargo test --locked
+
   image:
+    needs: test
     strategy:
       matrix:
         include:
@@ -37,6 +44,7 @@ jobs:
           docker push "$image"
 
   binary:
+    needs: test
     strategy:
       matrix:
         include:

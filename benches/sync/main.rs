@@ -4,6 +4,7 @@ mod alone;
 mod audit;
 mod beside;
 mod changes;
+mod commands;
 mod densities;
 mod figures;
 mod fill;
@@ -35,6 +36,8 @@ enum Part {
     Alone,
     NotReady,
     Log,
+    /// Needs kubectl
+    Commands,
     /// Against the vcluster in VCLUSTER_BIN
     Vcluster,
 }
@@ -48,7 +51,7 @@ struct Flags {
     #[arg(long, default_value = "3")]
     runs: usize,
     /// The parts to measure
-    #[arg(long, value_delimiter = ',', default_value = "alone,not-ready,log,vcluster")]
+    #[arg(long, value_delimiter = ',', default_value = "alone,not-ready,log,commands,vcluster")]
     parts: Vec<Part>,
     /// Beside vcluster, only lone changes and pods' lives
     #[arg(long)]
@@ -75,6 +78,7 @@ async fn main() {
                 Part::Alone => alone::measure(&flags.pairs, &figures).await,
                 Part::NotReady => not_ready::measure(&figures).await,
                 Part::Log => logging::measure(&figures).await,
+                Part::Commands => commands::measure(&figures).await,
                 Part::Vcluster if std::env::var_os("VCLUSTER_BIN").is_some() => {
                     beside::measure(&flags, &figures).await
                 }

@@ -89,9 +89,15 @@ impl HostFlags {
     pub async fn open(&self) -> Result<Arc<Cluster>, Fatal> {
         let (kubeconfig, context) = (self.host_kubeconfig.clone(), self.host_context.clone());
         let prefers_in_cluster = self.prefers_in_cluster;
-        Ok(Cluster::new(Source { kubeconfig, context, prefers_in_cluster, ..Source::new(Side::Host) })
-            .await?
-            .into())
+        Ok(Cluster::new(Source {
+            kubeconfig,
+            context,
+            prefers_in_cluster,
+            side: Side::Host,
+            ..Source::default()
+        })
+        .await?
+        .into())
     }
 }
 

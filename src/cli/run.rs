@@ -24,8 +24,12 @@ use crate::{
         task::{Clusters, aside},
     },
     leadership::Identity,
-    report::{Metrics, admin, logging},
-    sync::{health::State, pod::Side, watch::PodWatch},
+    report::{Metrics, Standing, admin, logging},
+    sync::{
+        health::State,
+        pod::{PerSide, Side},
+        watch::PodWatch,
+    },
 };
 
 const CONTROL_PLANE_POLL: Duration = Duration::from_secs(2);
@@ -87,6 +91,7 @@ impl Run {
             () = stop.notified() => return Ok(()),
         };
         self.control_plane.apply_to(&mut clusters.config);
+        clusters.config.servers = PerSide::new(|side| clusters.api[side].server.clone());
         info!(
             version = env!("CARGO_PKG_VERSION"),
             host_server = clusters.api[Side::Host].server,
@@ -133,7 +138,8 @@ async fn report_scale(Clusters { api, config }: &Clusters, metrics: &Metrics) {
         if let Ok(replicas) =
             api[Side::Host].replicas(&config.namespace, &config.control_plane_workload()).await
         {
-            metrics.set_state(if replicas == Some(0) { State::ScaledToZero } else { State::Frozen });
+            let state = if replicas == Some(0) { State::ScaledToZero } else { State::Frozen };
+            metrics.set_standing(Standing { state, ..Standing::AT_START });
         }
     }
 }

@@ -16,7 +16,6 @@ use crate::{
         Config, WatchId,
         task::{Clusters, now},
     },
-    report,
     sync::{
         ApiError, Scope,
         engine::{
@@ -87,9 +86,6 @@ impl Part {
                 );
                 if !self.holds(&put.key) {
                     return self.cache.forget(&put.key);
-                }
-                if let Some(why) = put.skip {
-                    report::skipped(watch.side(), &raw.id, why);
                 }
                 // The first pod of a pair is counted twice here, until `make_room` counts again.
                 self.bytes += self.cache.record(&put.key).map_or(0, |record| record.bytes());

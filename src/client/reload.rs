@@ -9,7 +9,7 @@ use tracing::{info, warn};
 
 use super::{Call, Cluster, Collection, ConfigError, SecretKey, optional, reply};
 use crate::sync::{
-    ApiError, Failure, Verb,
+    ApiError, Failure, Verb, log,
     text::printable,
     watch::{Event, Request},
 };
@@ -37,7 +37,6 @@ impl Cluster {
     /// Runs for ever if this cluster's kubeconfig is in a Secret. The last text stays in use while the Secret is gone.
     pub async fn follow_secret_on(&self, host: &Self) {
         let Some(source) = self.loaded.lock().source.secret.clone() else { return };
-        let mut has_warned = false;
         let sink = |event: Event| {
             match event {
                 Event::Listed(raw) | Event::Changed(raw) => {
@@ -49,10 +48,8 @@ impl Cluster {
                         ),
                     }
                 }
-                Event::Connected(_) => has_warned = false,
-                Event::Interrupted(Some(error)) if !has_warned => {
-                    has_warned = true;
-                    warn!(error = error.to_string(), "cannot watch the kubeconfig's Secret; retrying");
+                Event::Interrupted(Some(error)) => {
+                    log::failed(error, "cannot watch the kubeconfig's Secret; retrying")
                 }
                 _ => {}
             }
@@ -65,7 +62,6 @@ impl Cluster {
     /// Runs for ever. New credentials are adopted only once they can list `pods`.
     pub async fn follow_kubeconfig(&self, pods: Collection) {
         let trial = pods.list_or_watch(&Request::Version);
-        let mut failed_digest = None;
         loop {
             sleep(POLL).await;
             let (source, files, adopted_digest) = {
@@ -82,13 +78,11 @@ impl Cluster {
             }
             match self.reload(Some(&trial)).await {
                 Ok(()) => info!(cluster = self.side.name(), "reloaded credentials"),
-                Err(_) if failed_digest == digest => {}
                 Err(ConfigError(error)) => {
                     warn!(
                         cluster = self.side.name(),
                         error, "the changed kubeconfig does not work; keeping the old one"
                     );
-                    failed_digest = digest;
                 }
             }
         }

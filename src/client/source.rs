@@ -21,16 +21,11 @@ const CREDENTIAL_PLUGIN_TIMEOUT: Duration = Duration::from_secs(60);
 #[error("{0}")]
 pub struct ConfigError(pub String);
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, derive_more::Display)]
+#[display("{namespace}/{name}")]
 pub struct NamespacedName {
     pub namespace: String,
     pub name: String,
-}
-
-impl fmt::Display for NamespacedName {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}/{}", self.namespace, self.name)
-    }
 }
 
 #[derive(Clone, Debug)]
@@ -39,7 +34,7 @@ pub struct SecretKey {
     pub key: String,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Source {
     pub side: Side,
     /// A file, or a list in the style of `KUBECONFIG`.
@@ -69,23 +64,6 @@ pub(super) struct Loaded {
 }
 
 impl Source {
-    pub fn new(side: Side) -> Self {
-        let (kubeconfig, text, secret, context, server, tls_server_name, prefers_in_cluster, direct, via) =
-            Default::default();
-        Self {
-            side,
-            kubeconfig,
-            text,
-            secret,
-            context,
-            server,
-            tls_server_name,
-            prefers_in_cluster,
-            direct,
-            via,
-        }
-    }
-
     pub(super) fn digest(&self, files: &[PathBuf]) -> u64 {
         let mut hasher = DefaultHasher::new();
         self.text.as_ref().map(ExposeSecret::expose_secret).hash(&mut hasher);

@@ -5,14 +5,8 @@ use std::{fs, sync::Arc};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use kube::{Config, client::ConfigExt, config::AuthInfo};
 use rustls::{
-    CertificateError, ClientConfig, DigitallySignedStruct, Error, RootCertStore, SignatureScheme,
-    client::{
-        WebPkiServerVerifier,
-        danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
-        verify_server_name,
-    },
-    pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime, pem::PemObject},
-    server::ParsedCertificate,
+    ClientConfig, Error, RootCertStore,
+    pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
     sign::{CertifiedKey, SingleCertAndKey},
 };
 use secrecy::ExposeSecret;
@@ -22,7 +16,7 @@ use crate::sync::text::root_cause;
 const SUPPORTED: &str =
     "this program's TLS library takes RSA of 2048 bits or more, P-256, P-384 and Ed25519, but not P-521";
 const OTHER_AUTHORITY: &str = "its certificate is not from the kubeconfig's certificate-authority, as after the cluster \
-    was recreated; get a current kubeconfig";
+    was recreated; get a current kubeconfig, which has the authority and not the server's own certificate";
 const WAY_AROUND: &str = "or run `kubectl proxy` and use its address";
 
 /// kube brings the system's authorities, a service account's changing authority, and a credential plugin's certificate.
@@ -32,6 +26,9 @@ pub fn client_config(mut config: Config) -> Result<ClientConfig, String> {
     if let Some(authorities) = &mut config.root_cert {
         // Go passes over what it cannot read as a certificate.
         authorities.retain(|der| store.add(CertificateDer::from(&der[..])).is_ok());
+        if authorities.is_empty() {
+            return Err("its certificate authority holds no PEM certificate".to_owned());
+        }
     }
     let mut tls = config.rustls_client_config().map_err(|error| match root_cause(&error) {
         cause if cause.contains("UnsupportedCertVersion") => {
@@ -41,12 +38,6 @@ pub fn client_config(mut config: Config) -> Result<ClientConfig, String> {
     })?;
     if let Some(identity) = identity {
         tls.client_auth_cert_resolver = Arc::new(SingleCertAndKey::from(identity));
-    }
-    if let (Some(authorities), None) = (config.root_cert, config.root_cert_file) {
-        let chains = WebPkiServerVerifier::builder_with_provider(store.into(), tls.crypto_provider().clone())
-            .build()
-            .map_err(|_| "its certificate authority holds no PEM certificate")?;
-        tls.dangerous().set_certificate_verifier(Arc::new(Verifier { chains, authorities }));
     }
     Ok(tls)
 }
@@ -87,72 +78,6 @@ fn take_identity(user: &mut AuthInfo) -> Result<Option<CertifiedKey>, String> {
     }
 }
 
-/// Beyond the usual chains, this accepts a certificate that is itself among the authorities.
-#[derive(Debug)]
-struct Verifier {
-    chains: Arc<WebPkiServerVerifier>,
-    authorities: Vec<Vec<u8>>,
-}
-
-/// rustls does not check the key usage of a certificate that is marked as an authority. A search for the two
-/// identifiers is enough, since this certificate comes from the user's own kubeconfig.
-fn is_for_servers(certificate: &[u8]) -> bool {
-    const EXTENDED_KEY_USAGE: &[u8] = &[6, 3, 0x55, 0x1d, 0x25];
-    const SERVER_AUTH: &[u8] = &[6, 8, 0x2b, 6, 1, 5, 5, 7, 3, 1];
-    let has = |identifier| memchr::memmem::find(certificate, identifier).is_some();
-    !has(EXTENDED_KEY_USAGE) || has(SERVER_AUTH)
-}
-
-impl ServerCertVerifier for Verifier {
-    fn verify_server_cert(
-        &self,
-        certificate: &CertificateDer<'_>,
-        intermediates: &[CertificateDer<'_>],
-        name: &ServerName<'_>,
-        ocsp: &[u8],
-        now: UnixTime,
-    ) -> Result<ServerCertVerified, Error> {
-        let verdict = self.chains.verify_server_cert(certificate, intermediates, name, ocsp, now);
-        // rustls checks the dates first, so neither of these errors can hide an expired certificate.
-        let lacks_only_an_issuer = match &verdict {
-            Err(Error::InvalidCertificate(CertificateError::UnknownIssuer)) => true,
-            Err(Error::InvalidCertificate(CertificateError::Other(other))) => {
-                other.to_string().contains("CaUsedAsEndEntity") && is_for_servers(certificate)
-            }
-            _ => false,
-        };
-        if !lacks_only_an_issuer
-            || !self.authorities.iter().any(|authority| authority == certificate.as_ref())
-        {
-            return verdict;
-        }
-        verify_server_name(&ParsedCertificate::try_from(certificate)?, name)
-            .map(|()| ServerCertVerified::assertion())
-    }
-
-    fn verify_tls12_signature(
-        &self,
-        message: &[u8],
-        certificate: &CertificateDer<'_>,
-        signature: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, Error> {
-        self.chains.verify_tls12_signature(message, certificate, signature)
-    }
-
-    fn verify_tls13_signature(
-        &self,
-        message: &[u8],
-        certificate: &CertificateDer<'_>,
-        signature: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, Error> {
-        self.chains.verify_tls13_signature(message, certificate, signature)
-    }
-
-    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.chains.supported_verify_schemes()
-    }
-}
-
 /// Turns rustls's words for a failed handshake into a cause and a hint.
 pub fn explain(error: String) -> String {
     let says = |word| error.contains(word);
@@ -171,7 +96,7 @@ pub fn explain(error: String) -> String {
         )
     } else if says("CaUsedAsEndEntity") {
         format!(
-            "its certificate is marked as an authority; give that very certificate as certificate-authority, {WAY_AROUND}"
+            "its certificate is marked as an authority, which the TLS library refuses; issue another, {WAY_AROUND}"
         )
     } else if says("UnknownIssuer") {
         OTHER_AUTHORITY.to_owned()

@@ -3,10 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use k8s_openapi::api::core::v1::LocalObjectReference;
-use serde::{
-    Deserialize,
-    de::{DeserializeOwned, IgnoredAny},
-};
+use serde::{Deserialize, de::DeserializeOwned};
+use serde_json::Value;
 use serde_saphyr::{DuplicateKeyPolicy, MergeKeyPolicy, NonFiniteFloatPolicy};
 use sha2::{Digest, Sha256};
 
@@ -74,57 +72,15 @@ pub fn from_go_yaml<T: DeserializeOwned>(text: &str) -> Option<T> {
     serde_saphyr::from_str_with_options(text, options).ok()
 }
 
-/// An entry is null where a user has removed that plugin.
-type Plugins = Option<BTreeMap<String, Option<Plugin>>>;
-
+/// The whole of them, since only a few are read, and those lie deep.
 #[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct Values {
-    /// Set only in the values that vcluster gives a plugin.
-    pub name: String,
-    /// Helm adds this to the values of each chart that has a parent.
-    pub global: Option<IgnoredAny>,
-    plugins: Plugins,
-    #[serde(rename = "plugin")]
-    older_plugins: Plugins,
-    rbac: Rbac,
-    private_nodes: Feature,
-    sync: SyncValues,
-    control_plane: ControlPlane,
-    integrations: Integrations,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Integrations {
-    metrics_server: Feature,
-}
+pub struct Values(Value);
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct ControlPlane {
-    distro: Distros,
-    advanced: Advanced,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Distros {
-    k8s: Distro,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Distro {
-    scheduler: Feature,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Advanced {
-    virtual_scheduler: Feature,
-    default_image_registry: Option<String>,
-    service_account: ServiceAccount,
+pub struct Plugin {
+    pub config: Value,
+    version: Option<String>,
 }
 
 #[derive(Default, Deserialize)]
@@ -134,130 +90,85 @@ pub struct ServiceAccount {
     pub image_pull_secrets: Option<Vec<LocalObjectReference>>,
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Rbac {
-    role: Role,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Role {
-    enabled: Option<bool>,
-    overwrite_rules: Option<Vec<IgnoredAny>>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-pub struct Plugin {
-    pub config: serde_json::Value,
-    version: Option<String>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct SyncValues {
-    to_host: ToHost,
-    from_host: FromHost,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct FromHost {
-    nodes: Feature,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct ToHost {
-    pods: Option<Feature>,
-    namespaces: Feature,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Feature {
-    enabled: bool,
-    mappings: Mappings,
-    patches: Option<Vec<Patch>>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Patch {
-    path: String,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Mappings {
-    /// From virtual namespaces to the host's.
-    by_name: Option<BTreeMap<String, String>>,
-}
-
 impl Values {
-    /// `None` unless these are the values that vcluster gives a plugin.
+    /// `path` is written as in vcluster's docs. A value that is absent, null or of another type counts as the default.
+    fn get<T: DeserializeOwned + Default>(&self, path: &str) -> T {
+        T::deserialize(path.split('.').fold(&self.0, |value, key| &value[key])).unwrap_or_default()
+    }
+
+    /// `None` unless these are the values that vcluster gives a plugin. Only those have a name.
     pub fn site(&self, namespace: &str) -> Option<Site> {
-        (!self.name.is_empty()).then(|| Site {
-            vcluster: self.name.clone(),
+        let vcluster = self.get::<Option<String>>("name").filter(|name| !name.is_empty())?;
+        Some(Site {
             namespace: namespace.to_owned(),
-            host_scopes: self.host_scopes(&self.name, namespace),
-            synced_namespaces: self.synced_namespaces(&self.name),
+            host_scopes: self.host_scopes(&vcluster, namespace),
+            synced_namespaces: self.synced_namespaces(&vcluster),
             virtual_scheduler: self.has_virtual_scheduler(),
             may_label_nodes: self.may_label_nodes(),
             has_plugin_in_values: self.plugins().contains_key(PLUGIN_NAME),
+            vcluster,
         })
+    }
+
+    /// Helm adds `global` to the values of each chart that has a parent.
+    pub fn are_of_a_parent_chart(&self) -> bool {
+        !self.0["global"].is_null()
+    }
+
+    /// An entry is null where a user has removed that plugin.
+    fn plugins_under(&self, key: &str) -> impl Iterator<Item = (String, Plugin)> {
+        let entries: BTreeMap<String, Option<Plugin>> = self.get(key);
+        entries.into_iter().filter_map(|(name, plugin)| Some((name, plugin?)))
     }
 
     /// The plugins that vcluster starts from its folder, in the order in which it calls them. Under the older key, one
     /// that is not of `version: v2` is a sidecar, and is called before all of these.
-    pub fn plugins(&self) -> BTreeMap<&str, &Plugin> {
-        fn entries(plugins: &Plugins) -> impl Iterator<Item = (&str, &Plugin)> {
-            plugins.iter().flatten().filter_map(|(name, plugin)| Some((name.as_str(), plugin.as_ref()?)))
-        }
+    pub fn plugins(&self) -> BTreeMap<String, Plugin> {
         let older =
-            entries(&self.older_plugins).filter(|(_, plugin)| plugin.version.as_deref() == Some("v2"));
-        older.chain(entries(&self.plugins)).collect()
+            self.plugins_under("plugin").filter(|(_, plugin)| plugin.version.as_deref() == Some("v2"));
+        older.chain(self.plugins_under("plugins")).collect()
     }
 
     pub fn has_under_older_key(&self, plugin: &str) -> bool {
-        self.older_plugins.as_ref().and_then(|plugins| plugins.get(plugin)).is_some_and(Option::is_some)
+        self.plugins_under("plugin").any(|(name, _)| name == plugin)
     }
 
-    pub fn default_image_registry(&self) -> Option<&str> {
-        self.control_plane.advanced.default_image_registry.as_deref().filter(|registry| !registry.is_empty())
+    /// Empty if there is none.
+    pub fn default_image_registry(&self) -> String {
+        self.get("controlPlane.advanced.defaultImageRegistry")
     }
 
-    pub fn service_account(&self) -> &ServiceAccount {
-        &self.control_plane.advanced.service_account
+    pub fn service_account(&self) -> ServiceAccount {
+        self.get("controlPlane.advanced.serviceAccount")
     }
 
     /// Whether vcluster's chart adds a plugin's `rbac.role.extraRules` to vcluster's role.
     pub fn grants_rights_of_plugins(&self) -> bool {
-        let Role { enabled, overwrite_rules } = &self.rbac.role;
-        *enabled != Some(false) && overwrite_rules.as_ref().is_none_or(Vec::is_empty)
+        let overwritten: Vec<Value> = self.get("rbac.role.overwriteRules");
+        self.get::<Option<bool>>("rbac.role.enabled") != Some(false) && overwritten.is_empty()
     }
 
-    /// Whether that role is a ClusterRole.
-    pub fn has_cluster_wide_role(&self) -> bool {
-        self.sync.to_host.namespaces.enabled
+    /// vcluster's role is then a ClusterRole.
+    pub fn syncs_namespaces(&self) -> bool {
+        self.get("sync.toHost.namespaces.enabled")
     }
 
-    pub fn synced_namespaces(&self, vcluster: &str) -> BTreeMap<String, String> {
-        let Feature { enabled: true, mappings: Mappings { by_name: Some(by_name) }, .. } =
-            &self.sync.to_host.namespaces
-        else {
-            return BTreeMap::new();
-        };
+    fn synced_namespaces(&self, vcluster: &str) -> BTreeMap<String, String> {
+        let by_name: BTreeMap<String, String> = self.get("sync.toHost.namespaces.mappings.byName");
         let named = |text: &String| text.replace("${name}", vcluster);
-        by_name.iter().map(|(from, to)| (named(from), named(to))).collect()
+        by_name
+            .iter()
+            .filter(|_| self.syncs_namespaces())
+            .map(|(from, to)| (named(from), named(to)))
+            .collect()
     }
 
     pub fn host_scopes(&self, vcluster: &str, namespace: &str) -> Vec<Scope> {
-        let pods = &self.sync.to_host.pods;
         let mut names: BTreeSet<_> = self.synced_namespaces(vcluster).into_values().collect();
         names.insert(namespace.to_owned());
-        if self.private_nodes.enabled || pods.as_ref().is_some_and(|pods| !pods.enabled) {
+        // Go leaves out a switch that is off.
+        let syncs_pods = self.get("sync.toHost.pods.enabled") || self.0["sync"]["toHost"]["pods"].is_null();
+        if self.get("privateNodes.enabled") || !syncs_pods {
             Vec::new()
         } else if names.iter().any(|name| name.contains('*')) {
             vec![Scope::All]
@@ -267,24 +178,24 @@ impl Values {
     }
 
     /// vcluster then makes a host pod only for a pod that has a node.
-    pub fn has_virtual_scheduler(&self) -> bool {
-        let ControlPlane { distro, advanced } = &self.control_plane;
-        distro.k8s.scheduler.enabled || advanced.virtual_scheduler.enabled
+    fn has_virtual_scheduler(&self) -> bool {
+        self.get("controlPlane.distro.k8s.scheduler.enabled")
+            || self.get("controlPlane.advanced.virtualScheduler.enabled")
     }
 
     /// Whether vcluster has fake Nodes, and a label that is added to one on a read cannot get out. The metrics server's
     /// integration copies a Node's labels to its metrics.
     fn may_label_nodes(&self) -> bool {
-        let has_fake_nodes = !self.private_nodes.enabled && !self.sync.from_host.nodes.enabled;
-        has_fake_nodes && !self.integrations.metrics_server.enabled
+        let features =
+            ["privateNodes.enabled", "sync.fromHost.nodes.enabled", "integrations.metricsServer.enabled"];
+        !features.into_iter().any(|path| self.get(path))
     }
 
-    /// The paths of `sync.toHost.pods.patches` that are in a pod's status.
-    pub fn status_patches(&self) -> impl Iterator<Item = &str> {
-        let patches = self.sync.to_host.pods.iter().flat_map(|pods| pods.patches.iter().flatten());
-        patches
-            .map(|patch| patch.path.as_str())
-            .filter(|path| path.split(['.', '[']).next() == Some("status"))
+    /// The paths in a pod's status that vcluster is to patch.
+    pub fn status_patches(&self) -> Vec<String> {
+        let patches: Vec<Value> = self.get("sync.toHost.pods.patches");
+        let paths = patches.iter().filter_map(|patch| patch["path"].as_str());
+        paths.filter(|path| path.split(['.', '[']).next() == Some("status")).map(str::to_owned).collect()
     }
 }
 

@@ -9,7 +9,7 @@ use std::{
 
 use bytes::Bytes;
 use futures::{Stream, StreamExt};
-use kube::client::Body;
+use kube::{client::Body, core::ListMeta};
 use serde::{Deserialize, de::DeserializeOwned};
 use tracing::warn;
 
@@ -24,15 +24,7 @@ use crate::sync::{
 
 #[derive(Deserialize)]
 struct Page {
-    metadata: PageMetadata,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct PageMetadata {
-    resource_version: String,
-    #[serde(default)]
-    r#continue: String,
+    metadata: ListMeta,
 }
 
 /// One reply, cut into frames as it arrives.
@@ -87,7 +79,8 @@ impl Connection<'_> {
 
 fn page_end(envelope: &[u8]) -> Option<Frame> {
     let Page { metadata } = serde_json::from_slice(envelope).ok()?;
-    Some(Frame::PageEnd { version: metadata.resource_version.parse().ok()?, token: metadata.r#continue })
+    let version = metadata.resource_version?.parse().ok()?;
+    Some(Frame::PageEnd { version, token: metadata.continue_.unwrap_or_default() })
 }
 
 fn frame(line: &[u8]) -> Result<Frame, Failure> {

@@ -7,7 +7,7 @@ use clap::{Args, builder::BoolishValueParser};
 use crate::{
     client::{Workload, control_plane_selector},
     leadership::Identity,
-    sync::{Scope, duration, parse, plan::Rules},
+    sync::{Scope, duration, parse, plan::Rules, pod::PerSide},
 };
 
 pub const DEFAULT_HOST_QPS: u32 = 100;
@@ -55,6 +55,9 @@ pub struct Config {
     /// Where vcluster runs on the host. The Lease and the PodStatusSync are there too.
     #[arg(skip)]
     pub namespace: String,
+    /// For the log.
+    #[arg(skip)]
+    pub servers: PerSide<String>,
     #[arg(skip)]
     pub host_scopes: Vec<Scope>,
     #[arg(skip)]

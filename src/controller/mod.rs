@@ -17,17 +17,19 @@ pub mod task;
 use std::time::{Duration, Instant};
 
 use fastrand::Rng;
+use tracing::{info, warn};
 
 pub use config::{Config, DEFAULT_HOST_BURST, DEFAULT_HOST_QPS};
 pub use io::{Effect, Input, WatchId};
 
 use self::refresher::Refresher;
 use crate::{
-    leadership::{Elector, Goal, Guard, Leadership, Lease, ScaleCheck, Situation},
+    leadership::{Elector, Goal, Guard, HandoverFault, Leadership, Lease, ScaleCheck, Situation},
     report::{Report, Standing},
     sync::{
         Now,
-        engine::{Action, Context, Engine, Permit},
+        engine::{Action, Context, Engine, Permit, PodReport},
+        log,
         plan::Rules,
         pod::Side,
         rate_limit::Rate,
@@ -61,7 +63,10 @@ pub struct Controller {
     refresher: Refresher,
     /// The permit that the engine last had, so that parked work is resumed when the permit changes.
     last_permit: Permit,
-    reported: Option<Standing>,
+    standing: Standing,
+    logged_fault: Option<HandoverFault>,
+    /// Since the rules last changed, or this replica last stood by.
+    has_logged_rules: bool,
 }
 
 impl Controller {
@@ -84,7 +89,9 @@ impl Controller {
             engine: Engine::new(config.workers, Rate::new(config.host_qps, config.host_burst), &mut rng),
             refresher: Refresher::new(config.refresh_interval, now),
             last_permit: Permit::Denied,
-            reported: None,
+            standing: Standing::AT_START,
+            logged_fault: None,
+            has_logged_rules: false,
             config,
         }
     }
@@ -135,6 +142,7 @@ impl Controller {
         let plugin = self.leadership.guard.as_ref().and_then(|guard| guard.plugin).unwrap_or_default();
         let context = Context {
             rules: Some(&self.rules),
+            leads: self.leads(now.instant),
             watchers: &self.watchers,
             beside_vcluster: !self.config.sole_writer,
             plugin,
@@ -156,17 +164,17 @@ impl Controller {
                 let Some(guard) = &mut self.leadership.guard else { return };
                 guard.probed(probe, reply, now.instant);
                 if let Some(error) = guard.probe_failure() {
-                    effects.push(Effect::Report(Report::ProbeFailed(error.clone())));
+                    log::failed(error, "cannot confirm the hand-over; retrying");
                 }
             }
             Input::ScaleRead(replicas) => self.leadership.scale.answered(replicas),
             Input::Lease(reply) => {
                 if let Ok(Some(lease)) = &reply {
-                    self.add_plugins_rules(lease, now, effects);
+                    self.add_plugins_rules(lease, now);
                 }
                 let led = self.leads(now.instant);
                 if let Some(error) = self.leadership.elector.answered(reply, now.instant) {
-                    effects.push(Effect::Report(Report::LeaseFailed(error)));
+                    log::failed(&error, "cannot take or renew the Lease; retrying");
                 } else if !led && self.leads(now.instant) {
                     // The last leader may have seen changes that these watches have not brought yet.
                     self.watchers.iter_mut().for_each(|(_, watcher)| watcher.catch_up(now.instant));
@@ -177,13 +185,13 @@ impl Controller {
         }
     }
 
-    fn add_plugins_rules(&mut self, lease: &Lease, now: Now, effects: &mut Vec<Effect>) {
+    fn add_plugins_rules(&mut self, lease: &Lease, now: Now) {
         let Some(guard) = &mut self.leadership.guard else { return };
         let Some(of_plugin) = guard.lease_read(lease) else { return };
         let rules = self.config.rules.clone().plus(&of_plugin);
         if rules != self.rules {
-            effects.push(Effect::Report(Report::Rules(rules.clone())));
             self.rules = rules;
+            self.has_logged_rules = false;
             let (engine, context) = self.engine(now);
             engine.review_all(&context);
         }
@@ -207,15 +215,29 @@ impl Controller {
                 self.leadership.guard.as_mut().and_then(|guard| guard.receive(frame, now.instant))
             }
         };
-        effects.push(Effect::Report(match (id, event) {
-            (WatchId::Pods(watch), Some(Event::Connected(error))) => Report::Connected(watch, error),
-            (WatchId::Pods(watch), Some(Event::Interrupted(error))) => {
-                Report::PodWatchInterrupted(watch.side(), error.cloned())
+        let (side, is_of_pods) = (id.side(), id != WatchId::ControlPlane);
+        match event {
+            Some(Event::Connected(earlier_error)) if is_of_pods => {
+                let namespace = match id {
+                    WatchId::Pods(PodWatch::Host(index)) => self.config.host_scopes[index].name(),
+                    _ => "*",
+                };
+                info!(cluster = side.name(), server = self.config.servers[side], namespace, "connected");
+                effects.extend(
+                    earlier_error.map(|error| Effect::Report(Report::Pod(PodReport::Recovered(error)))),
+                );
             }
-            (_, Some(Event::Interrupted(Some(error)))) => Report::WatchFailed(error.clone()),
-            (_, Some(Event::Undecodable)) => Report::UndecodableObject(id.side()),
-            _ => return,
-        }));
+            Some(Event::Interrupted(error)) => {
+                if let Some(error) = error {
+                    log::failed(error, "cannot watch; retrying");
+                }
+                effects.extend(is_of_pods.then_some(Effect::Report(Report::PodWatchInterrupted(side))));
+            }
+            Some(Event::Undecodable) => {
+                warn!(cluster = side.name(), resource = "pods", "skipping an object that cannot be decoded");
+            }
+            _ => {}
+        }
     }
 
     fn stop(&mut self, now: Instant) {
@@ -293,7 +315,7 @@ impl Controller {
     fn advance_watchers(&mut self, now: Instant, effects: &mut Vec<Effect>) -> Option<Instant> {
         let pods = self.watchers.iter_mut().map(|(watch, watcher)| (WatchId::Pods(watch), watcher));
         let guard = self.leadership.guard.as_mut();
-        let control_plane = guard.map(|guard| (WatchId::ControlPlane, &mut guard.control_plane.watcher));
+        let control_plane = guard.map(|guard| (WatchId::ControlPlane, &mut guard.watcher));
         let wakes = pods.chain(control_plane).filter_map(|(id, watcher)| {
             effects.extend(watcher.poll(now).map(|request| Effect::Connect(id, request)));
             watcher.wake_at()

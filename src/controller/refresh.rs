@@ -1,8 +1,11 @@
 //! What a controller reports of itself: its standing at each change, and the summary at each refresh.
 
-use std::time::{Duration, Instant};
+use std::{
+    mem::discriminant,
+    time::{Duration, Instant},
+};
 
-use tracing::info;
+use tracing::{error, info, warn};
 
 use super::{
     Controller, Effect, Lifecycle,
@@ -10,11 +13,12 @@ use super::{
 };
 use crate::{
     leadership::{Guard, HandoverFault},
-    report::{NAMESPACES_MISSING, Refresh, Report, Standing},
+    report::{Report, Standing},
     sync::{
         Now,
         engine::scan::{Findings, IN_TRANSIT},
-        health::{Mode, Reason, RefreshResult, TenantEvent, Verdict},
+        health::{Mode, Reason, RefreshResult, State, Summary, TenantEvent, Verdict},
+        pod::Json,
         watch::Watcher,
     },
 };
@@ -22,6 +26,9 @@ use crate::{
 /// Drift is lasting after one refresh interval, within these bounds.
 const SHORTEST_LASTING: Duration = Duration::from_secs(5);
 const LONGEST_LASTING: Duration = Duration::from_secs(30);
+const NAMESPACES_MISSING: &str = "vcluster's sync.toHost.namespaces puts pods in host namespaces that this daemon \
+    does not watch; add them with --host-namespace or --all-host-namespaces (in the chart, extraHostNamespaces or \
+    allHostNamespaces)";
 
 impl Controller {
     pub(super) fn report_standing(&mut self, now: Instant, effects: &mut Vec<Effect>) {
@@ -32,12 +39,59 @@ impl Controller {
         let standing = Standing {
             mode: self.leadership.mode(&situation),
             state: self.leadership.state(&situation),
-            fault: guard.and_then(Guard::fault),
             misses_namespaces: guard.is_some_and(Guard::misses_namespaces),
         };
-        if self.reported.as_ref() != Some(&standing) {
-            let before = self.reported.replace(standing.clone());
-            effects.push(Effect::Report(Report::Standing { before, now: standing }));
+        let fault = guard.and_then(Guard::fault);
+        let before = std::mem::replace(&mut self.standing, standing);
+        if standing != before {
+            effects.push(Effect::Report(Report::Standing(standing)));
+        }
+        if standing.mode != before.mode {
+            info!(mode = <&str>::from(standing.mode), "{}", standing.mode);
+        }
+        if standing.misses_namespaces && !before.misses_namespaces {
+            error!("{NAMESPACES_MISSING}");
+        }
+        self.log_rules();
+        match &fault {
+            _ if fault.as_ref().map(discriminant) == self.logged_fault.as_ref().map(discriminant) => {}
+            Some(fault @ HandoverFault::PluginDead) => error!("{fault}"),
+            // Each refresh logs a loss.
+            Some(HandoverFault::Lost) | None => {}
+            Some(fault) => warn!("{fault}"),
+        }
+        self.logged_fault = fault;
+    }
+
+    fn log_rules(&mut self) {
+        match self.standing.mode {
+            Mode::Writing | Mode::DryRun if !self.has_logged_rules => {
+                let from = match self.rules == self.config.rules {
+                    true => "this daemon's flags",
+                    false => "this daemon's flags and the plugin's config",
+                };
+                info!(event = "rules", rules = %Json::of(&self.rules).text(), from, "these rules are in force");
+                self.has_logged_rules = true;
+            }
+            Mode::Standby => self.has_logged_rules = false,
+            _ => {}
+        }
+    }
+
+    fn log_lasting_faults(&self, summary: &Summary) {
+        if self.standing.state == State::Lost {
+            error!("{}; run `pod-status-syncer check -n {}`", HandoverFault::Lost, self.config.namespace);
+        }
+        if self.standing.mode == Mode::Writing && summary.control_plane_pods == Some(0) {
+            warn!(
+                selector = self.config.control_plane_selector(),
+                "no control-plane pod matches the selector, so a replica without the plugin would go unnoticed; \
+                 check --control-plane-selector and --control-plane-namespace"
+            );
+        }
+        let mut pods = self.leadership.guard.iter().flat_map(|guard| guard.control_plane.items.values());
+        if let Some((problem, cure)) = pods.find_map(|pod| pod.version.as_ref()?.problem()) {
+            warn!("{problem}; {cure}");
         }
     }
 
@@ -52,7 +106,7 @@ impl Controller {
             ));
         }
         let error = (self.watchers.iter().find_map(Watcher::error))
-            .or_else(|| guard?.control_plane.watcher.error())
+            .or_else(|| guard?.watcher.error())
             .or_else(|| guard?.probe_failure())
             .or(self.leadership.elector.error.as_ref());
         if let Some(error) = error {
@@ -74,7 +128,7 @@ impl Controller {
     }
 
     pub(super) fn advance_refresh(&mut self, now: Now, effects: &mut Vec<Effect>) {
-        let Some(Standing { mode, state, .. }) = self.reported else { return };
+        let Standing { mode, state, .. } = self.standing;
         let headline = (mode, self.obstacle().map(|obstacle| obstacle.reason), state);
         match self.refresher.poll(headline, &self.watchers, self.queues_are_empty(), now.instant) {
             Some(Due::Relist) => {
@@ -83,7 +137,7 @@ impl Controller {
                     watcher.relist();
                 }
                 if let Some(guard) = &mut self.leadership.guard {
-                    guard.control_plane.watcher.relist();
+                    guard.watcher.relist();
                 }
             }
             Some(Due::Scan) => self.refresher.scan = Some(self.engine.begin_scan()),
@@ -118,8 +172,7 @@ impl Controller {
         engine.heal(&mut findings, mode != Mode::Standby, &context);
 
         let Findings { summary, mut tenant_events, .. } = findings;
-        let mut pods = self.leadership.guard.iter().flat_map(|guard| guard.control_plane.items().values());
-        let vcluster_version = pods.find_map(|pod| pod.version.clone());
+        self.log_lasting_faults(&summary);
         // A pod that is missing from a cache that is behind or partial may well exist.
         if mode != Mode::Writing || !self.watchers.all_live() {
             tenant_events.clear();
@@ -127,7 +180,7 @@ impl Controller {
             tenant_events.retain(|(_, event)| *event != TenantEvent::HostPodMissing);
         }
         let id = self.refresher.finish(headline, now.instant);
-        let result = RefreshResult { id, summary, verdict, state, time: now.wall, interval };
-        Effect::Report(Report::Refreshed(Box::new(Refresh { result, mode, tenant_events, vcluster_version })))
+        let result = RefreshResult { id, summary, verdict, mode, state, time: now.wall, interval };
+        Effect::Report(Report::Refreshed(Box::new(result), tenant_events))
     }
 }

@@ -14,7 +14,7 @@ use tracing::info;
 use super::{Config, Controller, Effect, Input, WatchId};
 use crate::{
     client::{Call, Cluster, Collection},
-    report::{HEARTBEAT, Metrics, Reporter, Subjects, follow_log_level},
+    report::{HEARTBEAT, Metrics, Publisher, Reporter, logging::follow_log_level},
     sync::{
         Now, Scope,
         pod::{PerSide, Side},
@@ -82,27 +82,22 @@ impl Clusters {
     /// Runs until `stop` completes and the queues are drained.
     pub async fn run(&self, metrics: Arc<Metrics>, stop: impl Future<Output = ()>) {
         let Self { api, config } = self;
-        let subjects = Subjects {
-            api,
-            vcluster: &config.vcluster,
-            namespace: &config.namespace,
-            host_scopes: &config.host_scopes,
-            identity: &config.identity,
-            rules: &config.rules,
-            control_plane_selector: config.control_plane_selector(),
-        };
-        let reporter = Reporter::new(subjects, metrics);
+        metrics.attach(api, &config.vcluster, &config.namespace);
+        let reporter = Reporter::new(metrics);
+        let (host, namespace, identity) = (&api[Side::Host], &config.namespace, &config.identity);
+        let publisher =
+            config.status_resource.as_ref().map(|name| Publisher { host, namespace, name, identity });
         tokio::select! {
             () = self.drive_controller(&reporter, stop) => {}
-            () = aside(reporter.run(config.status_resource.as_deref())) => {}
+            () = aside(reporter.run(&api[Side::Virtual], publisher)) => {}
         }
     }
 
-    async fn drive_controller(&self, reporter: &Reporter<'_>, stop: impl Future<Output = ()>) {
+    async fn drive_controller(&self, reporter: &Reporter, stop: impl Future<Output = ()>) {
         let mut controller = Controller::new(self.config.clone(), fastrand::u64(..), Instant::now());
         let mut requests = FuturesUnordered::<LocalBoxFuture<Option<Input>>>::new();
         let mut connections = StreamMap::<WatchId, LocalBoxStream<Frame>>::new();
-        let mut reconcile_requests = reporter.reconcile_requests();
+        let mut reconcile_requests = reporter.requests.subscribe();
         let mut stop = pin!(stop.fuse());
         let mut timer = pin!(tokio::time::sleep(HEARTBEAT));
         let (mut input, mut effects) = (Input::Wake, Vec::new());
@@ -112,7 +107,8 @@ impl Clusters {
             let wake_at =
                 controller.handle(input, now, &mut effects).map_or(heartbeat_at, |at| at.min(heartbeat_at));
             let queue_depths = PerSide::new(|side| controller.engine.queue_depth(side));
-            reporter.observe(controller.leads(now.instant), queue_depths, now);
+            reporter.metrics.observe(&queue_depths, now.instant);
+            reporter.leads.set(controller.leads(now.instant));
             for effect in effects.drain(..) {
                 match effect {
                     Effect::Connect(id, request) => {

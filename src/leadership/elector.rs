@@ -207,7 +207,7 @@ impl Elector {
 
     fn failed(&mut self, error: ApiError, now: Instant) -> Option<ApiError> {
         if error.code() == Some(409) {
-            self.term = None;
+            // The plugin or a person may have annotated the Lease. If a rival has it, the read ends the term.
             self.step = Step::ReadAt(Some(now + FAST_POLL / 2));
         } else if self.goal.wants_lease() {
             self.error = if self.leading_since(now).is_some() { None } else { Some(error.clone()) };

@@ -17,7 +17,7 @@ use crate::sync::{
     engine::PluginInfo,
     plan::Rules,
     pod::PodId,
-    watch::{Event, Frame, Informer, Watcher},
+    watch::{Event, Frame, Mirror, Watcher},
 };
 
 /// A dead plugin breaks no watch. Each probe costs vcluster about as much as half a change of a pod.
@@ -81,7 +81,9 @@ pub struct Guard {
     /// By the wall clock, as of the controller's last turn.
     pub now: Timestamp,
     watched_scopes: Vec<Scope>,
-    pub control_plane: Informer<ControlPlanePod>,
+    /// Of vcluster's own pods.
+    pub watcher: Watcher,
+    pub control_plane: Mirror<ControlPlanePod>,
     /// The last probe, and when the next is due. `None` for that time while the probe is under way.
     last_probe: Option<(Probe, Option<Instant>)>,
     last_answer: Option<Answer>,
@@ -102,7 +104,8 @@ impl Guard {
         Self {
             now: Timestamp::UNIX_EPOCH,
             watched_scopes,
-            control_plane: Informer::new(rng),
+            watcher: Watcher::new(rng.fork()),
+            control_plane: Mirror::default(),
             last_probe: None,
             last_answer: None,
             plugin: None,
@@ -114,7 +117,12 @@ impl Guard {
     }
 
     pub fn receive<'a>(&mut self, frame: &'a Frame, now: Instant) -> Option<Event<'a>> {
-        self.control_plane.receive(frame, now, |raw| ControlPlanePod::of(raw, &self.watched_scopes))
+        let event = self.watcher.receive(frame, now)?;
+        self.control_plane.apply(&event, |raw| ControlPlanePod::of(raw, &self.watched_scopes));
+        if matches!(event, Event::Interrupted(_)) {
+            self.watcher.catch_up(now);
+        }
+        Some(event)
     }
 
     /// Returns the plugin's rules, if they can be read.
@@ -200,13 +208,14 @@ impl Guard {
     }
 
     fn stock_pod(&self) -> Option<&PodId> {
-        let mut pods = self.control_plane.items().iter();
+        let mut pods = self.control_plane.items.iter();
         pods.find(|(_, pod)| pod.handover(self.now) == Some(Handover::None)).map(|(id, _)| id)
     }
 
     /// How many pods vcluster has. `None` while that is not known.
     pub fn pod_count(&self) -> Option<usize> {
-        self.control_plane.is_reliable().then_some(self.control_plane.items().len())
+        let is_current = self.watcher.is_live() && !self.watcher.is_behind();
+        is_current.then_some(self.control_plane.items.len())
     }
 
     /// How many pods vcluster has, once the plugin has answered.
@@ -216,7 +225,7 @@ impl Guard {
 
     /// By vcluster's pods, or by the probe where the selector matches none.
     pub fn handover(&self) -> Handover {
-        match Handover::of_pods(self.control_plane.items().values(), self.now) {
+        match Handover::of_pods(self.control_plane.items.values(), self.now) {
             Some(handover @ (Handover::None | Handover::Partial | Handover::WithFallback)) => handover,
             None if self.lacks_plugin() => Handover::None,
             _ if self.plugin.is_some_and(|plugin| plugin.fallback) => Handover::WithFallback,
@@ -225,11 +234,11 @@ impl Guard {
     }
 
     pub fn fallback_runs(&self) -> bool {
-        self.control_plane.items().values().any(ControlPlanePod::runs_fallback) && !self.plugin_is_dead()
+        self.control_plane.items.values().any(ControlPlanePod::runs_fallback) && !self.plugin_is_dead()
     }
 
     pub fn misses_namespaces(&self) -> bool {
-        self.control_plane.items().values().any(|pod| pod.uses_unwatched_namespace)
+        self.control_plane.items.values().any(|pod| pod.uses_unwatched_namespace)
     }
 
     /// vcluster answers the probe with a 5xx when nothing listens behind it.

@@ -10,7 +10,7 @@ use super::{surroundings::Surroundings, writer::Writer};
 use crate::{
     client::{Call, Cluster, Collection, values::Site},
     leadership::{HOST_NAMESPACES, LeaseRequest, PROBLEM},
-    sync::{Scope, Verb, retry},
+    sync::{Scope, Verb, log, retry},
 };
 
 const POLL: Duration = Duration::from_secs(1);
@@ -38,7 +38,7 @@ pub async fn run(writer: &Writer, host: &Cluster, site: &Site, own_pod: &str) {
             errors.extend(host.send(&call).await.err());
         }
         errors.retain(|error| !error.is_stale());
-        errors.iter().for_each(|error| writer.log.repeats.warn(error, FAILED));
+        errors.iter().for_each(|error| log::failed(error, FAILED));
         failures = if errors.is_empty() { 0 } else { failures.saturating_add(1) };
     }
 }

@@ -16,8 +16,8 @@ use crate::{
     client::{Cluster, Collection, control_plane_selector},
     controller::task::now,
     leadership::lease_name,
-    report::follow_log_level,
-    sync::{Scope, pod::Side, watch::Event},
+    report::{limits, logging::follow_log_level},
+    sync::{Scope, log, pod::Side, watch::Event},
 };
 
 const MINUTE: Duration = Duration::from_secs(60);
@@ -64,8 +64,7 @@ async fn tidy_each_minute(Hooks { writer, nodes, .. }: &Hooks, clients: &Clients
     loop {
         sleep(MINUTE).await;
         writer.backlog.lock().forget_old_pods();
-        writer.log.repeats.sweep();
-        writer.log.stories.sweep();
+        limits::sweep();
         if let Some(nodes) = nodes {
             nodes.check_all(clients).await;
         }
@@ -96,7 +95,7 @@ async fn watch(
 ) {
     let sink = |event: Event| {
         if let Event::Interrupted(Some(error)) = event {
-            writer.log.repeats.warn(error, warning);
+            log::failed(error, warning);
         }
         apply(&mut writer.surroundings.lock(), &event);
         writer.follow_policy(now());

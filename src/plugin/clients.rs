@@ -56,7 +56,7 @@ impl Clients {
     pub async fn cluster(&self, side: Side) -> Result<&Cluster, ApiError> {
         let open = async || {
             let text = self.kubeconfigs[side].clone().ok_or(())?;
-            Cluster::new(Source { text: Some(text.into()), ..Source::new(side) }).await.map_err(drop)
+            Cluster::new(Source { text: Some(text.into()), side, ..Source::default() }).await.map_err(drop)
         };
         self.clusters[side].get_or_try_init(open).await.map_err(|()| {
             let failure =

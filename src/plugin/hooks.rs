@@ -18,7 +18,7 @@ use super::{
     writer::Writer,
 };
 use crate::sync::{
-    Now,
+    Now, log,
     plan::Pair,
     pod::{Pod, RawObject, Side},
 };
@@ -115,10 +115,7 @@ impl Hooks {
             return Ok(None);
         }
         let stored = servers.get_pod(side, &pod.id, READ_TIMEOUT).await.unwrap_or_else(|error| {
-            self.writer
-                .log
-                .repeats
-                .warn(&error, "cannot read a pod, so vcluster may have to repeat its update");
+            log::failed(&error, "cannot read a pod, so vcluster may have to repeat its update");
             None
         });
         let stored = str::from_utf8(stored.as_deref().unwrap_or_default()).unwrap_or_default();

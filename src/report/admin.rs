@@ -14,8 +14,11 @@ use tokio::{
     time::{Instant, sleep_until},
 };
 
-use super::{Metrics, serve::serve_untrusted};
-use crate::sync::health::{self, Reason};
+use super::{
+    metrics::{Metrics, Standing},
+    serve::serve_untrusted,
+};
+use crate::sync::health::{self, Mode};
 
 /// The controller's loop turns at least this often, even with nothing to do.
 pub const HEARTBEAT: Duration = Duration::from_secs(5);
@@ -41,14 +44,16 @@ fn routes(metrics: Arc<Metrics>) -> Router {
         Some(idle) if idle > STUCK_AFTER => (StatusCode::SERVICE_UNAVAILABLE, "the sync loop is stuck\n"),
         _ => (StatusCode::OK, "ok\n"),
     };
-    let ready = async |State(metrics): State<Arc<Metrics>>| match metrics.has_started() {
-        true if metrics.has_reason(Reason::NamespacesMissing) => {
+    let ready = async |State(metrics): State<Arc<Metrics>>| match *metrics.standing.lock() {
+        // A rollout must not wait for a vcluster that is meant to be off.
+        Standing { state: health::State::ScaledToZero, .. } => (StatusCode::OK, "ok\n"),
+        Standing { mode: Mode::Starting, .. } => {
+            (StatusCode::SERVICE_UNAVAILABLE, "the caches have not synced yet\n")
+        }
+        Standing { misses_namespaces: true, .. } => {
             (StatusCode::SERVICE_UNAVAILABLE, "vcluster uses host namespaces that are not watched\n")
         }
-        true => (StatusCode::OK, "ok\n"),
-        // A rollout must not wait for a vcluster that is meant to be off.
-        false if metrics.has_state(health::State::ScaledToZero) => (StatusCode::OK, "ok\n"),
-        false => (StatusCode::SERVICE_UNAVAILABLE, "the caches have not synced yet\n"),
+        _ => (StatusCode::OK, "ok\n"),
     };
     let turn = Arc::new(Mutex::new(Instant::now()));
     let encoded = async move |State(metrics): State<Arc<Metrics>>| {

@@ -13,7 +13,6 @@ use k8s_openapi::{
 };
 use serde_json::json;
 use tokio::{sync::Notify, time::sleep_until};
-use tracing::warn;
 
 use crate::{
     client::{Cluster, Collection},
@@ -21,6 +20,7 @@ use crate::{
         ApiError, Verb,
         engine::cache::Key,
         health::TenantEvent,
+        log,
         plan::{MAX_CONDITIONS, MAX_TEXT_BYTES, stranded},
         pod::{FIELD_MANAGER, PodId, Side},
         rate_limit::{Limiter, Rate},
@@ -132,7 +132,6 @@ impl Recorder {
     /// Runs for ever.
     pub async fn run(&self, cluster: &Cluster) {
         let mut limiter = Limiter::new(RATE);
-        let mut was_failing = false;
         loop {
             sleep_until(limiter.ready_at(Instant::now()).into()).await;
             let next = self.queue.borrow_mut().next(Instant::now());
@@ -141,11 +140,9 @@ impl Recorder {
                 continue;
             };
             limiter.take(Instant::now());
-            let result = send(cluster, &pod, &tenant_event).await;
-            if !was_failing && let Err(error) = &result {
-                warn!(error = error.to_string(), "cannot record Events for tenants; sync goes on");
+            if let Err(error) = send(cluster, &pod, &tenant_event).await {
+                log::failed(&error, "cannot record Events for tenants; sync goes on");
             }
-            was_failing = result.is_err();
         }
     }
 }

@@ -8,7 +8,7 @@ use std::{
 use lru::LruCache;
 
 use crate::sync::{
-    pod::{Digest, PodId},
+    pod::Digest,
     rate_limit::{Rate, TokenBucket},
 };
 
@@ -18,11 +18,17 @@ const EACH_POD: Rate = Rate::every(Duration::from_secs(10), 20);
 const ALL_PODS: Rate = Rate::new(200, 4000);
 const PODS_REMEMBERED: NonZeroUsize = NonZeroUsize::new(2048).unwrap();
 
-/// A virtual pod, and its host pod if it has one.
-#[derive(Clone, Debug, PartialEq)]
+/// The fields by which a pod's lines are found.
+#[derive(Debug, Default, PartialEq)]
+pub struct PodNames {
+    pub pod: String,
+    pub uid: String,
+    pub host_pod: String,
+}
+
+#[derive(Debug, PartialEq)]
 pub struct LeftOut {
-    pub pod: PodId,
-    pub host_pod: Option<PodId>,
+    pub names: PodNames,
     pub lines: u64,
 }
 
@@ -46,8 +52,8 @@ impl Default for Flapping {
 
 impl Flapping {
     /// Whether to log a line about this pod. A rare line, such as that of its end, passes the pod's own limit.
-    pub fn admits(&mut self, pod: &PodId, host_pod: Option<&PodId>, is_rare: bool, now: Instant) -> bool {
-        let allowance = self.pods.get_or_insert_mut(Digest::of(&pod.uid), Allowance::default);
+    pub fn admits(&mut self, names: PodNames, is_rare: bool, now: Instant) -> bool {
+        let allowance = self.pods.get_or_insert_mut(Digest::of(&names.uid), Allowance::default);
         if (is_rare || allowance.bucket.next(EACH_POD, now) <= now)
             && self.all_pods.next(ALL_PODS, now) <= now
         {
@@ -55,8 +61,7 @@ impl Flapping {
             self.all_pods.take(ALL_PODS, now);
             return true;
         }
-        let first = || Box::new(LeftOut { pod: pod.clone(), host_pod: host_pod.cloned(), lines: 0 });
-        allowance.left_out.get_or_insert_with(first).lines += 1;
+        allowance.left_out.get_or_insert_with(|| Box::new(LeftOut { names, lines: 0 })).lines += 1;
         self.left_out += 1;
         false
     }
@@ -80,8 +85,8 @@ impl Flapping {
 mod tests {
     use super::*;
 
-    fn pod(number: u32) -> PodId {
-        PodId { uid: number.to_string(), ..PodId::default() }
+    fn pod(number: u32) -> PodNames {
+        PodNames { uid: number.to_string(), ..PodNames::default() }
     }
 
     /// Each pod changes ten times a second. Returns the lines of each second.
@@ -90,7 +95,7 @@ mod tests {
         for step in 0..seconds * pods * 10 {
             let since = Duration::from_millis(100) * step / pods;
             lines[since.as_secs() as usize] +=
-                usize::from(flapping.admits(&pod(step % pods), None, false, start + since));
+                usize::from(flapping.admits(pod(step % pods), false, start + since));
         }
         lines
     }
@@ -111,8 +116,8 @@ mod tests {
         let (mut flapping, start) = (Flapping::default(), Instant::now());
         assert_eq!(flap(&mut flapping, 1, start, 25).iter().sum::<usize>(), 22);
         let now = start + Duration::from_secs(25);
-        assert!(flapping.admits(&pod(1), None, false, now) && flapping.admits(&pod(0), None, true, now));
-        assert_eq!(flapping.sweep(now), (228, vec![LeftOut { pod: pod(0), host_pod: None, lines: 228 }]));
+        assert!(flapping.admits(pod(1), false, now) && flapping.admits(pod(0), true, now));
+        assert_eq!(flapping.sweep(now), (228, vec![LeftOut { names: pod(0), lines: 228 }]));
         assert_eq!(flapping.sweep(now), (0, Vec::new()));
     }
 }

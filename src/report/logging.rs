@@ -8,7 +8,7 @@ use std::{
 
 use clap::{Args, ValueEnum};
 use parking_lot::Mutex;
-use tracing::{Event, Level, Subscriber, level_filters::LevelFilter};
+use tracing::{Event, Level, Subscriber, info, level_filters::LevelFilter, warn};
 use tracing_appender::non_blocking::{ErrorCounter, NonBlockingBuilder, WorkerGuard};
 use tracing_subscriber::{
     Registry,
@@ -19,7 +19,11 @@ use tracing_subscriber::{
     reload,
 };
 
-use crate::sync::pod::Json;
+use super::limits::Limits;
+use crate::{
+    leadership::LOG_LEVEL,
+    sync::{pod::Json, text::printable},
+};
 
 /// Lines that may wait for a reader of standard error, before more are dropped.
 const BUFFERED_LINES: usize = 4096;
@@ -105,10 +109,25 @@ fn filter(level: LogLevel) -> Targets {
     Targets::new().with_target(env!("CARGO_CRATE_NAME"), level)
 }
 
-/// `None` stands for the configured level.
-pub fn set_level(level: Option<LogLevel>) {
-    if let Some((flags, handle)) = STARTED.get() {
-        handle.reload(filter(level.unwrap_or(flags.log_level))).ok();
+/// `text` is the value of the Lease's annotation, whether or not that has changed.
+pub fn follow_log_level(text: Option<&str>) {
+    static LAST: Mutex<Option<String>> = Mutex::new(None);
+    let Some((flags, handle)) = STARTED.get() else { return };
+    if std::mem::replace(&mut *LAST.lock(), text.map(str::to_owned)).as_deref() == text {
+        return;
+    }
+    let level = text.and_then(|text| LogLevel::from_str(text.trim(), true).ok());
+    handle.reload(filter(level.unwrap_or(flags.log_level))).ok();
+    match (text, level) {
+        (Some(text), Some(_)) => {
+            info!(to = text.trim(), annotation = LOG_LEVEL, "the Lease sets the log level")
+        }
+        (Some(text), None) => warn!(
+            value = printable(text),
+            annotation = LOG_LEVEL,
+            "the Lease names no log level; write error, warn, info, debug or trace"
+        ),
+        (None, _) => info!("the log level is the configured one again"),
     }
 }
 
@@ -134,7 +153,7 @@ impl LogFlags {
 
     fn start_with(&self, writer: impl for<'a> MakeWriter<'a> + Send + Sync + 'static) {
         let (filter, handle) = reload::Layer::new(filter(self.log_level));
-        let logs = tracing_subscriber::registry().with(filter);
+        let logs = tracing_subscriber::registry().with(filter).with(Limits);
         let lines = fmt::layer().with_writer(writer).log_internal_errors(false);
         let (format, flags) = (fmt::format().with_target(false), *self);
         STARTED.get_or_init(|| (flags, handle));

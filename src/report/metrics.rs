@@ -22,11 +22,13 @@ use prometheus_client::{
 use strum::{IntoStaticStr, VariantArray};
 use tracing_appender::non_blocking::ErrorCounter;
 
-use super::{Report, Subjects};
-use crate::sync::{
-    engine::PodReport,
-    health::{Mode, Reason, State, Summary, Verdict},
-    pod::{PerSide, Side},
+use crate::{
+    client::Cluster,
+    sync::{
+        ApiError,
+        health::{Mode, Reason, State, Summary, Verdict},
+        pod::{PerSide, Side},
+    },
 };
 
 type Labelled<M, const N: usize = 1> = Family<[(&'static str, &'static str); N], M>;
@@ -40,6 +42,18 @@ enum WriteOutcome {
     Error,
 }
 
+/// Whether a replica writes, and whether pod status flows.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Standing {
+    pub mode: Mode,
+    pub state: State,
+    pub misses_namespaces: bool,
+}
+
+impl Standing {
+    pub const AT_START: Self = Self { mode: Mode::Starting, state: State::Frozen, misses_namespaces: false };
+}
+
 /// Written by the controller, and read by the admin port's thread.
 pub struct Metrics {
     registry: Registry,
@@ -48,12 +62,13 @@ pub struct Metrics {
     contacts: OnceLock<PerSide<Arc<AtomicI64>>>,
     vcluster: Family<[(&'static str, String); 3], Gauge>,
     last_turn: Mutex<Option<Instant>>,
+    pub standing: Mutex<Standing>,
     dropped_log_lines: Counter,
     lag: Labelled<Histogram>,
     writes: Labelled<Counter, 2>,
     watch_restarts: Labelled<Counter>,
-    stranded: Counter,
-    refused: Counter,
+    pub stranded: Counter,
+    pub refused: Counter,
     queue_depth: PerSide<Gauge>,
     last_contact: Labelled<Gauge>,
     mode: Labelled<Gauge>,
@@ -89,6 +104,7 @@ impl Metrics {
                 "Always 1, labelled with the vcluster and with who serves this",
             ),
             last_turn: Mutex::default(),
+            standing: Standing::AT_START.into(),
             dropped_log_lines: add(
                 r,
                 "log_lines_dropped",
@@ -130,14 +146,13 @@ impl Metrics {
             WriteOutcome::VARIANTS.iter().for_each(|outcome| drop(metrics.writes(side, *outcome)));
         }
         metrics.refreshed(&Summary::default(), &Verdict::new(Reason::Starting, ""));
-        set_one_of(&metrics.mode, "mode", Mode::Starting);
-        metrics.set_state(State::Frozen);
+        metrics.set_standing(Standing::AT_START);
         metrics
     }
 
     /// Once the clusters are known. The admin port is served before that.
-    pub(super) fn attach(&self, Subjects { api, vcluster, namespace, .. }: &Subjects) {
-        let labels = [("name", *vcluster), ("control_plane_namespace", namespace), ("role", "daemon")];
+    pub fn attach(&self, api: &PerSide<Arc<Cluster>>, vcluster: &str, namespace: &str) {
+        let labels = [("name", vcluster), ("control_plane_namespace", namespace), ("role", "daemon")];
         self.vcluster.get_or_create(&labels.map(|(name, value)| (name, value.to_owned()))).set(1);
         self.contacts.get_or_init(|| PerSide::new(|side| api[side].last_contact.clone()));
     }
@@ -146,37 +161,25 @@ impl Metrics {
         self.writes.get_or_create_owned(&[("direction", target.direction()), ("outcome", outcome.into())])
     }
 
-    pub fn count(&self, report: &Report) {
-        match report {
-            Report::Pod(PodReport::Wrote { write, lag, .. }) => {
-                self.writes(write.side, WriteOutcome::Success).inc();
-                let histogram = self.lag.get_or_create(&[("direction", write.side.direction())]);
-                if let Some(lag) = lag {
-                    histogram.observe(lag.as_secs_f64());
-                }
-            }
-            Report::Pod(PodReport::WriteRejected { side, error, .. }) => {
-                let outcome = match (error.is_stale(), error.is_refusal()) {
-                    (true, _) => WriteOutcome::Conflict,
-                    (false, true) => WriteOutcome::Refused,
-                    (false, false) => WriteOutcome::Error,
-                };
-                self.writes(*side, outcome).inc();
-            }
-            Report::Pod(PodReport::StrandedPodEnded(_)) => drop(self.stranded.inc()),
-            Report::Pod(PodReport::ConditionsRefused { refusals, .. }) => {
-                self.refused.inc_by(refusals.len() as u64);
-            }
-            Report::PodWatchInterrupted(side, _) => {
-                self.watch_restarts.get_or_create(&[("cluster", side.name())]).inc();
-            }
-            Report::Standing { now, .. } => {
-                set_one_of(&self.mode, "mode", now.mode);
-                self.set_state(now.state);
-            }
-            Report::Refreshed(refresh) => self.refreshed(&refresh.result.summary, &refresh.result.verdict),
-            _ => {}
+    /// `lag` is the time since the change was seen.
+    pub fn wrote(&self, side: Side, lag: Option<Duration>) {
+        self.writes(side, WriteOutcome::Success).inc();
+        if let Some(lag) = lag {
+            self.lag.get_or_create(&[("direction", side.direction())]).observe(lag.as_secs_f64());
         }
+    }
+
+    pub fn write_rejected(&self, side: Side, error: &ApiError) {
+        let outcome = match (error.is_stale(), error.is_refusal()) {
+            (true, _) => WriteOutcome::Conflict,
+            (false, true) => WriteOutcome::Refused,
+            (false, false) => WriteOutcome::Error,
+        };
+        self.writes(side, outcome).inc();
+    }
+
+    pub fn watch_restarted(&self, side: Side) {
+        self.watch_restarts.get_or_create(&[("cluster", side.name())]).inc();
     }
 
     /// After each turn of the controller.
@@ -192,23 +195,11 @@ impl Metrics {
         self.last_turn.lock().map(|turn| turn.elapsed())
     }
 
-    pub fn has_started(&self) -> bool {
-        self.mode.get_or_create(&[("mode", Mode::Starting.into())]).get() == 0
-    }
-
-    pub fn has_state(&self, state: State) -> bool {
-        self.state.get_or_create(&[("state", state.into())]).get() == 1
-    }
-
-    pub fn has_reason(&self, reason: Reason) -> bool {
-        self.reason.get_or_create(&[("reason", reason.name())]).get() == 1
-    }
-
     pub fn dropped_log_lines(&self) -> u64 {
         self.log_lines.dropped_lines() as u64
     }
 
-    fn refreshed(&self, summary: &Summary, verdict: &Verdict) {
+    pub fn refreshed(&self, summary: &Summary, verdict: &Verdict) {
         self.pairs.set(summary.pairs);
         for (state, count) in summary.states() {
             self.pods.get_or_create(&[("state", state)]).set(count);
@@ -217,8 +208,10 @@ impl Metrics {
         set_one_of(&self.reason, "reason", verdict.reason);
     }
 
-    pub fn set_state(&self, state: State) {
-        set_one_of(&self.state, "state", state);
+    pub fn set_standing(&self, standing: Standing) {
+        set_one_of(&self.mode, "mode", standing.mode);
+        set_one_of(&self.state, "state", standing.state);
+        *self.standing.lock() = standing;
     }
 
     pub fn encode(&self) -> String {

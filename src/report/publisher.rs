@@ -6,7 +6,10 @@
 
 use std::{ops::ControlFlow, time::Duration};
 
-use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
+use k8s_openapi::{
+    apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time},
+    jiff::Timestamp,
+};
 use serde::Deserialize;
 use serde_json::json;
 use tokio::{sync::watch, time::sleep};
@@ -14,7 +17,6 @@ use tracing::{info, warn};
 
 use super::{
     conditions::Conditions,
-    repeats::Repeats,
     resource::{PodStatusSync, SyncSpec, SyncStatus},
 };
 use crate::{
@@ -23,12 +25,14 @@ use crate::{
     sync::{
         Verb, duration,
         health::{Reason, ReconcileRequest, RefreshResult, RequestId, Verdict},
+        log,
         pod::RawObject,
         retry,
         watch::Event,
     },
 };
 
+const REQUESTED_AT: &str = "pod-status-syncer.dev/requestedAt";
 /// The least time between two heartbeats, however short the refresh interval is.
 const HEARTBEAT_SECONDS: i64 = 30;
 
@@ -41,22 +45,9 @@ struct SyncObject {
 }
 
 #[derive(Default, Deserialize)]
-struct Annotations {
-    #[serde(rename = "pod-status-syncer.dev/requestedAt")]
-    requested_at: Option<String>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Metadata {
-    generation: i64,
-    annotations: Annotations,
-}
-
-#[derive(Default, Deserialize)]
 #[serde(default)]
 struct Stored {
-    metadata: Metadata,
+    metadata: ObjectMeta,
     spec: SyncSpec,
     /// Decoded apart from the rest, so that a status which someone has mangled is simply written anew.
     status: serde_json::Value,
@@ -68,8 +59,8 @@ impl SyncObject {
         Self {
             id: RequestId {
                 uid: raw.id.uid.clone(),
-                generation: metadata.generation,
-                request: metadata.annotations.requested_at,
+                generation: metadata.generation.unwrap_or(0),
+                request: metadata.annotations.unwrap_or_default().remove(REQUESTED_AT),
             },
             resource_version: raw.resource_version.clone(),
             interval: spec.interval.as_deref().map(duration::parse),
@@ -142,7 +133,6 @@ pub struct Publisher<'a> {
     pub namespace: &'a str,
     pub name: &'a str,
     pub identity: &'a Identity,
-    pub repeats: &'a Repeats,
 }
 
 impl Publisher<'_> {
@@ -206,7 +196,7 @@ impl Publisher<'_> {
                 Event::Changed(raw) => update(Some(SyncObject::read(&raw))),
                 Event::Deleted(_) => update(None),
                 Event::Interrupted(Some(error)) if error.is_not_found() => update(None),
-                Event::Interrupted(Some(error)) => self.repeats.warn(error, "cannot watch; retrying"),
+                Event::Interrupted(Some(error)) => log::failed(error, "cannot watch; retrying"),
                 Event::Interrupted(None) | Event::Connected(_) | Event::Replayed(_) | Event::Undecodable => {}
             }
             ControlFlow::Continue(())
@@ -225,7 +215,7 @@ impl Publisher<'_> {
         match self.host.send(&call).await {
             // After a conflict, the watch brings the newer object.
             Err(error) if !error.is_stale() => {
-                self.repeats.warn(&error, "cannot update the PodStatusSync; sync goes on");
+                log::failed(&error, "cannot update the PodStatusSync; sync goes on");
                 false
             }
             _ => true,

@@ -1,108 +1,114 @@
-//! Passes each report on to the log, the metrics, the Events and the PodStatusSync.
+//! Passes each report on to the metrics, the Events and the PodStatusSync.
 
-use std::{
-    cell::{Cell, RefCell},
-    sync::Arc,
-};
+use std::{cell::Cell, sync::Arc};
 
 use tokio::sync::watch;
+use tracing::info;
 
-use super::{Metrics, Report, events::Recorder, pod_log::PodLog, publisher::Publisher};
+use super::{
+    events::Recorder,
+    limits,
+    metrics::{Metrics, Standing},
+    publisher::Publisher,
+};
 use crate::{
     client::Cluster,
-    leadership::Identity,
     sync::{
-        Now, Scope,
-        engine::PodReport,
+        engine::{PodReport, cache::Key},
         health::{Mode, ReconcileRequest, RefreshResult, TenantEvent},
-        plan::Rules,
-        pod::{PerSide, Side},
+        pod::Side,
     },
 };
 
-/// What the reports speak of.
-pub struct Subjects<'a> {
-    pub api: &'a PerSide<Arc<Cluster>>,
-    pub vcluster: &'a str,
-    pub namespace: &'a str,
-    pub host_scopes: &'a [Scope],
-    pub identity: &'a Identity,
-    pub rules: &'a Rules,
-    pub control_plane_selector: String,
+/// Something that happened in the controller, and that more than the log must learn of.
+pub enum Report {
+    Pod(PodReport),
+    PodWatchInterrupted(Side),
+    Standing(Standing),
+    Refreshed(Box<RefreshResult>, Vec<(Key, TenantEvent)>),
 }
 
-pub struct Reporter<'a> {
-    pub(super) subjects: Subjects<'a>,
-    pub(super) metrics: Arc<Metrics>,
-    pub(super) rules_in_force: RefCell<Rules>,
-    /// Since this replica last stood by.
-    pub(super) has_logged_rules: Cell<bool>,
-    pub(super) pod_log: PodLog,
+pub struct Reporter {
+    pub metrics: Arc<Metrics>,
+    pub leads: Cell<bool>,
     events: Recorder,
     results: watch::Sender<Option<RefreshResult>>,
-    requests: watch::Sender<ReconcileRequest>,
-    pub(super) leads: Cell<bool>,
+    pub requests: watch::Sender<ReconcileRequest>,
 }
 
-impl<'a> Reporter<'a> {
-    pub fn new(subjects: Subjects<'a>, metrics: Arc<Metrics>) -> Self {
-        metrics.attach(&subjects);
-        Self {
-            rules_in_force: subjects.rules.clone().into(),
-            subjects,
-            metrics,
-            has_logged_rules: Cell::new(false),
-            pod_log: PodLog::default(),
-            events: Recorder::default(),
-            results: watch::Sender::default(),
-            requests: watch::Sender::default(),
-            leads: Cell::new(false),
-        }
-    }
-
-    pub fn reconcile_requests(&self) -> watch::Receiver<ReconcileRequest> {
-        self.requests.subscribe()
-    }
-
-    /// After each turn of the controller.
-    pub fn observe(&self, leads: bool, queue_depth: PerSide<usize>, now: Now) {
-        self.leads.set(leads);
-        self.metrics.observe(&queue_depth, now.instant);
+impl Reporter {
+    pub fn new(metrics: Arc<Metrics>) -> Self {
+        let (leads, events, results, requests) = Default::default();
+        Self { metrics, leads, events, results, requests }
     }
 
     pub fn report(&self, report: Report) {
-        self.metrics.count(&report);
-        self.log(&report);
         match report {
-            Report::Pod(PodReport::StrandedPodEnded(pod)) => self.events.once(pod, TenantEvent::Stranded),
-            Report::Pod(PodReport::ConditionsRefused { key, refusals, .. }) => {
-                let types = refusals.into_iter().map(|refusal| refusal.type_).collect();
-                self.events.once(key, TenantEvent::ConditionsRefused(types));
+            Report::Pod(PodReport::Wrote { side, lag }) => self.metrics.wrote(side, lag),
+            Report::Pod(PodReport::WriteRejected(side, error)) => self.metrics.write_rejected(side, &error),
+            Report::Pod(PodReport::Recovered(error)) => limits::recovered(&error),
+            Report::Pod(PodReport::StrandedPodEnded(pod)) => {
+                self.metrics.stranded.inc();
+                self.events.once(pod, TenantEvent::Stranded);
             }
-            Report::Refreshed(refresh) => {
-                self.events.lasting(refresh.tenant_events, refresh.result.interval);
+            Report::Pod(PodReport::ConditionsRefused(pod, types)) => {
+                self.metrics.refused.inc_by(types.len() as u64);
+                self.events.once(pod, TenantEvent::ConditionsRefused(types));
+            }
+            Report::PodWatchInterrupted(side) => self.metrics.watch_restarted(side),
+            Report::Standing(standing) => self.metrics.set_standing(standing),
+            Report::Refreshed(result, tenant_events) => {
+                self.metrics.refreshed(&result.summary, &result.verdict);
+                self.log_summary(&result);
+                self.events.lasting(tenant_events, result.interval);
                 // What a replica found as a standby must not be published once it leads.
-                let is_outdated = matches!(refresh.mode, Mode::Starting | Mode::Standby);
-                self.results.send_replace(if is_outdated { None } else { Some(refresh.result) });
+                let is_outdated = matches!(result.mode, Mode::Starting | Mode::Standby);
+                self.results.send_replace(if is_outdated { None } else { Some(*result) });
             }
-            _ => {}
         }
     }
 
+    fn log_summary(&self, RefreshResult { summary, verdict, mode, state, .. }: &RefreshResult) {
+        let not_ready = summary.not_ready_pods.first().map(|pod| format!("{}: {}", pod.pod, pod.reason));
+        let drifted =
+            summary.drifted_pods.first().map(|pod| format!("{}: {}", pod.pod, pod.fields.join(", ")));
+        let (repeated_errors, left_out) = limits::sweep();
+        info!(
+            mode = <&str>::from(mode),
+            state = <&str>::from(state),
+            healthy = verdict.is_ready(),
+            reason = verdict.reason.name(),
+            cause = (!verdict.is_ready()).then_some(verdict.message.as_str()),
+            pairs = summary.pairs,
+            ready = summary.ready,
+            not_ready = summary.not_ready,
+            finished = summary.finished,
+            drifted = summary.drifted,
+            failing = summary.failing,
+            missing_on_host = summary.missing_on_host,
+            orphaned_on_host = summary.orphaned_on_host,
+            duplicated_on_host = summary.duplicated_on_host,
+            unscheduled = summary.unscheduled,
+            skipped = summary.skipped,
+            held_by_host_gate = summary.held_by_host_gate,
+            held_by_tenant_gate = summary.held_by_tenant_gate,
+            control_plane_pods = summary.control_plane_pods,
+            repeated_errors,
+            lines_left_out = (left_out > 0).then_some(left_out),
+            dropped_log_lines = Some(self.metrics.dropped_log_lines()).filter(|lines| *lines > 0),
+            first_not_ready = not_ready,
+            first_drifted = drifted,
+            first_skipped = summary.skipped_pods.first(),
+            "summary"
+        );
+    }
+
     /// Runs for ever.
-    pub async fn run(&self, status_resource: Option<&str>) {
-        let Subjects { api, namespace, identity, .. } = self.subjects;
+    pub async fn run(&self, virtual_cluster: &Cluster, publisher: Option<Publisher<'_>>) {
         let publish = async {
-            let Some(name) = status_resource else { return };
-            let publisher = Publisher {
-                host: &api[Side::Host],
-                namespace,
-                name,
-                identity,
-                repeats: &self.pod_log.repeats,
-            };
+            let Some(publisher) = publisher else { return };
             publisher.run(&self.requests, self.results.subscribe(), || self.leads.get()).await;
         };
-        tokio::join!(self.events.run(&api[Side::Virtual]), publish);
+        tokio::join!(self.events.run(virtual_cluster), publish);
     }
 }

@@ -71,7 +71,8 @@ impl Failure {
 }
 
 /// Cheap to clone, since one outage is recorded on every pod that the outage stops.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, derive_more::Deref)]
+#[deref(forward)]
 pub struct ApiError(Arc<FailedRequest>);
 
 #[derive(Debug, PartialEq)]
@@ -81,14 +82,6 @@ pub struct FailedRequest {
     pub verb: Verb,
     pub resource: String,
     pub failure: Failure,
-}
-
-impl std::ops::Deref for ApiError {
-    type Target = FailedRequest;
-
-    fn deref(&self) -> &FailedRequest {
-        &self.0
-    }
 }
 
 impl ApiError {
@@ -164,7 +157,7 @@ impl ApiError {
     /// Equal for errors that an operator would call the same problem.
     pub fn kind(&self) -> String {
         match self.code() {
-            Some(code) => format!("{} {code} {} {}", self.side, self.verb.name(), self.resource),
+            Some(code) => format!("{} {code} {} {}", self.side, self.verb, self.resource),
             None if self.failure == Failure::TimedOut && self.is_write() => format!("{} slow", self.side),
             None => match &self.failure {
                 // A server that is back with another certificate is a new problem. The digits may be the time of day.
@@ -182,7 +175,6 @@ impl std::error::Error for ApiError {}
 impl fmt::Display for ApiError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let FailedRequest { side, server, verb, resource, failure } = &**self;
-        let verb = verb.name();
         write!(f, "the {side} cluster at {server} ")?;
         match failure {
             Failure::Unreachable(cause) => write!(f, "is unreachable: {cause}"),

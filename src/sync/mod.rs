@@ -11,6 +11,7 @@ pub mod duration;
 pub mod engine;
 mod error;
 pub mod health;
+pub mod log;
 pub mod parse;
 pub mod plan;
 pub mod pod;
@@ -45,30 +46,19 @@ impl Now {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// Shown as RBAC spells it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
+#[strum(serialize_all = "lowercase")]
 pub enum Verb {
     Get,
     List,
     Watch,
     Create,
     Update,
+    #[strum(to_string = "patch")]
     JsonPatch,
     /// A server-side apply.
+    #[strum(to_string = "patch")]
     Apply,
     Delete,
-}
-
-impl Verb {
-    /// As RBAC spells it.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Get => "get",
-            Self::List => "list",
-            Self::Watch => "watch",
-            Self::Create => "create",
-            Self::Update => "update",
-            Self::JsonPatch | Self::Apply => "patch",
-            Self::Delete => "delete",
-        }
-    }
 }

@@ -14,7 +14,8 @@ pub fn vclusters_container(pod: &PodSpec) -> Option<&Container> {
     pod.containers.iter().find(|container| container.name == "syncer").or(pod.containers.first())
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, derive_more::Display)]
+#[display("{text}")]
 pub struct VclusterVersion {
     text: String,
     /// Major and minor.
@@ -55,12 +56,6 @@ impl FromStr for VclusterVersion {
             }
             _ => Err("write a version such as 0.36.1"),
         }
-    }
-}
-
-impl fmt::Display for VclusterVersion {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.text)
     }
 }
 

@@ -44,11 +44,11 @@ async fn only_a_vcluster_whose_status_stands_still_is_frozen() {
         assert_eq!(new.metric("state{state=\"scaled-to-zero\"}").await, 1.0);
     }
 
-    // An uninstall in the right order.
+    // vcluster comes back without the plugin.
     scene.host_only(&control_plane_pod("demo-0", "kubernetes")).await;
     scene.virt_proxy.heal();
     daemon.logs_once("has lost the plugin").await;
-    in_state(&daemon, "not-adopted").await;
+    in_state(&daemon, "lost").await;
     assert!(!daemon.process.log().contains("--sole-writer"));
 }
 

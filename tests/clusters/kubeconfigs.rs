@@ -187,10 +187,9 @@ async fn tools_certificates_and_credentials_work_as_with_kubectl() {
             Explained("not P-521. Issue another, or run `kubectl proxy`"),
         ),
         (served("issued.test", "ca"), syncer(), Works),
-        (served("issued.test", "issued"), syncer(), Works),
-        (served("own.test", "own"), syncer(), Works),
-        (served("issued.wrong", "issued"), syncer(), Refused("not valid for name")),
-        (served("own.wrong", "own"), syncer(), Refused("not valid for name")),
+        (served("issued.test", "issued"), syncer(), Explained("not the server's own certificate")),
+        (served("own.test", "own"), syncer(), Explained("marked as an authority")),
+        (served("issued.wrong", "ca"), syncer(), Refused("not valid for name")),
         (served("expired.test", "expired"), syncer(), Refused("expired")),
         (served("foreign.test", "foreign"), syncer(), Refused("certificate")),
         (

@@ -29,8 +29,8 @@ fn pages_for_users() -> Vec<String> {
 
 /// The commands in the `sh` blocks under a heading, each on one line.
 pub fn commands(page: &str, heading: &str) -> Vec<String> {
-    let blocks = blocks(page, heading, "sh\n").concat().replace("\\\n", "");
-    crate::status::words(&blocks)
+    let blocks = blocks(page, heading, "sh\n").concat();
+    crate::status::words(&blocks.replace("\\\n", "").replace("&&\n", "&& ").replace("\n  |", " |"))
 }
 
 fn blocks(page: &str, heading: &str, language: &str) -> Vec<String> {
@@ -143,6 +143,7 @@ async fn add_daemon_pod(site: &Site) {
     let deployment = site.host.get("/apis/apps/v1/namespaces/team/deployments/s-pod-status-syncer").await;
     let mut pod = deployment["spec"]["template"].clone();
     pod["metadata"]["name"] = "s-pod-status-syncer-7c9d-x2kqp".into();
+    pod["spec"]["nodeName"] = "n1".into();
     site.host_only(&pod)
         .await
         .patch("kubelet", json!({"containerStatuses": [container_status("daemon")]}))
@@ -181,11 +182,17 @@ async fn tools_the_output_that_the_manual_shows_is_the_programs() {
             json!({"metadata": metadata, "spec": {"template": {"spec": {"containers": containers}}}}),
         )
         .await;
-    let install = commands("docs/install.md", "Install the chart").remove(0).replace(" --wait", "");
-    assert_eq!(reader.type_in(&install).await.code, 0);
+    for install in commands("docs/install.md", "Install the chart") {
+        assert_eq!(reader.type_in(&install.replace(" --wait", "")).await.code, 0);
+    }
     add_daemon_pod(&site).await;
+    let stock_pod = site.host_only(&control_plane_pod("demo-0", "kubernetes")).await;
+    let mut daemon = scene.command("run", &["--host-namespace=team", "--admin-address=127.0.0.1:0"]);
+    let daemon =
+        Process::start(daemon.env("HOSTNAME", "s-pod-status-syncer-7c9d-x2kqp"), &scene.file("daemon.log"))
+            .unwrap();
+    eventually("the Lease", async || daemon.log().contains("took the Lease")).await;
     reader.follow("docs/install.md", "Install the chart").await;
-    reader.follow("docs/install.md", "Hand over").await;
 
     let values: Value =
         serde_saphyr::from_str(&reader.type_in("pod-status-syncer plugin values -n team").await.stdout)
@@ -194,14 +201,11 @@ async fn tools_the_output_that_the_manual_shows_is_the_programs() {
     let containers = json!([{"name": "pod-status-syncer", "image": plugin["image"], "args": plugin["args"]}]);
     site.host.merge(workload, json!({"spec": {"template": {"spec": {"initContainers": containers}}}})).await;
     put_values(&site, values).await;
+    stock_pod.delete().await;
     let mut pod = control_plane_pod("demo-0", "pod-status-syncer");
     pod["spec"]["initContainers"] = containers;
     site.host_only(&pod).await;
     scene.virt_proxy.set_plugin(true);
-    let mut daemon = scene.command("run", &["--host-namespace=team", "--admin-address=127.0.0.1:0"]);
-    let daemon =
-        Process::start(daemon.env("HOSTNAME", "s-pod-status-syncer-7c9d-x2kqp"), &scene.file("daemon.log"))
-            .unwrap();
     eventually("a writer", async || {
         reader.type_in("pod-status-syncer list -n team").await.stdout.contains("syncing")
     })
@@ -232,4 +236,36 @@ async fn tools_the_output_that_the_manual_shows_is_the_programs() {
             .stdout
             .contains("Usage: kubectl pod-status <COMMAND>")
     );
+}
+
+#[tokio::test]
+#[ignore = "needs jq; .ci/run runs it"]
+async fn tools_the_uninstall_removes_only_our_values_and_stops_at_any_failure() {
+    let secrets = |names: &[&str]| {
+        let names: Value = names.iter().map(|name| json!({"name": name})).collect();
+        json!({"advanced": {"serviceAccount": {"imagePullSecrets": names}}})
+    };
+    let plugins = json!({"other": {}, "pod-status-syncer": {"config": {"addedPullSecrets": ["ours"]}}});
+    let values = json!({"plugins": plugins, "controlPlane": secrets(&["mirror", "ours"])});
+    let uninstall = async |chart: &str, values: &str| {
+        let stubs = r#"kubectl() { :; }; helm() { case "$1 $2" in
+            "get metadata") echo "{\"chart\": \"$CHART\", \"version\": \"0.33.2\"}";;
+            "get values") [ "$VALUES" ] && echo "$VALUES";; *) echo "$*" >&2; cat;; esac; }"#;
+        let mut shell =
+            command("sh", &["-c", &format!("{stubs}\n{}", commands("docs/tasks.md", "Uninstall")[0])]);
+        shell.envs([("CHART", chart), ("VALUES", values)]);
+        run(shell).await
+    };
+    let Output { stdout, stderr, .. } = uninstall("vcluster", &values.to_string()).await;
+    assert_eq!(
+        stdout.parse::<Value>().unwrap(),
+        json!({"plugins": {"other": {}}, "controlPlane": secrets(&["mirror"])})
+    );
+    assert!(stderr.contains("--version 0.33.2 "), "{stderr}");
+    let bare = uninstall("vcluster", r#"{"plugins": {"pod-status-syncer": {}}}"#).await;
+    assert_eq!(bare.stdout.parse::<Value>().unwrap(), json!({"plugins": {}}));
+    for (chart, values) in [("a-parent", "{}"), ("vcluster", "")] {
+        let Output { code, stderr, .. } = uninstall(chart, values).await;
+        assert_eq!((code, &*stderr), (1, ""));
+    }
 }

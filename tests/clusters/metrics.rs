@@ -54,7 +54,6 @@ async fn the_dashboard_and_rules_use_real_metrics_and_the_docs_cover_all() {
     let metrics = scene.daemon(&[]).await.metrics().await;
     for user in [
         include_str!("../../charts/pod-status-syncer/files/dashboard.json"),
-        include_str!("../../charts/pod-status-syncer/templates/prometheusrule.yaml"),
         include_str!("../../charts/alerts.yaml"),
     ] {
         assert!(

@@ -212,9 +212,11 @@ async fn sync_and_sigterm_work_while_nobody_reads_the_log() {
 }
 
 #[tokio::test]
-async fn a_huge_pod_stays_when_it_changes_and_a_skipped_one_is_reported_is_synced_and_comes_back() {
-    let mut scene = Scene::new().await;
+async fn a_huge_pod_stays_when_it_changes_and_a_skipped_one_is_reported_is_left_to_the_fallback_and_comes_back()
+ {
+    let mut scene = crate::fallback::bench::scene().await;
     scene.spoil();
+    let scene = crate::fallback::bench::Bench::start(scene, "").await;
     let daemon = scene.daemon(&["--refresh-interval=3s"]).await;
     let mut pairs = Vec::new();
     for number in 0..33 {

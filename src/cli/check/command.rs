@@ -13,7 +13,7 @@ impl Target<'_> {
     /// parent chart, which shows by `global` in the values.
     fn version_for_helm(&self) -> Option<String> {
         let workload = self.installation.workload.as_ref().ok()?;
-        let has_parent = self.installation.values.as_ref().ok()?.global.is_some();
+        let has_parent = self.installation.values.as_ref().ok()?.are_of_a_parent_chart();
         workload
             .chart_version()
             .filter(|_| workload.helm_release() == Some(workload.release()) && !has_parent)

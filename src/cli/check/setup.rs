@@ -31,12 +31,14 @@ pub fn configuration(installation: &Installation) -> Checked {
     }
     for path in values.status_patches() {
         let message =
-            format!("the patch of {} in sync.toHost.pods has no effect with the plugin", printable(path));
+            format!("the patch of {} in sync.toHost.pods has no effect with the plugin", printable(&path));
         findings.push(Finding::attention(message, "remove it, or leave this vcluster as it is"));
     }
-    for name in values.plugins().into_keys().filter(|name| *name > PLUGIN_NAME) {
-        let message =
-            format!("the plugin {} runs after ours, and can undo its work if it hooks pods", printable(name));
+    for name in values.plugins().into_keys().filter(|name| name.as_str() > PLUGIN_NAME) {
+        let message = format!(
+            "the plugin {} runs after ours, and can undo its work if it hooks pods",
+            printable(&name)
+        );
         findings.push(Finding::attention(message, format!("give it a name that sorts before {PLUGIN_NAME}")));
     }
     if findings.is_empty() {

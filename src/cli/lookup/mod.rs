@@ -63,15 +63,11 @@ impl IfAbsent {
         message: &str,
         attempt: impl AsyncFn() -> Result<T, LookupError>,
     ) -> Result<T, Fatal> {
-        let mut logged = String::new();
         loop {
             match attempt().await {
                 Ok(value) => return Ok(value),
                 Err(LookupError::Retryable(error)) if self == Self::Wait => {
-                    if error != logged {
-                        warn!(error, "{message}");
-                        logged = error;
-                    }
+                    warn!(error, "{message}");
                     tokio::time::sleep(POLL).await;
                 }
                 Err(LookupError::Retryable(error) | LookupError::Fatal(error)) => return Err(error.into()),
@@ -250,7 +246,8 @@ impl CommonFlags {
             server: self.virtual_server.clone(),
             tls_server_name: self.virtual_tls_server_name.clone(),
             direct: self.virtual_no_proxy,
-            ..Source::new(Side::Virtual)
+            side: Side::Virtual,
+            ..Source::default()
         }
     }
 

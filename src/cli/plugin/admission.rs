@@ -154,7 +154,7 @@ fn pod_of(workload: &WorkloadObject, old_pod: Option<&Pod>, plugin: Option<Conta
 impl Target<'_> {
     /// `image` is what the node will pull.
     pub(super) async fn fit_container(&self, values: &mut HelmValues, image: &str) -> Result<(), FitError> {
-        let workload = self.workload()?;
+        let workload = self.installation.workload.as_ref()?;
         let pod = workload.pod().ok_or("vcluster's workload has no pod template")?;
         let vcluster = workload.vclusters_container().ok_or("vcluster's pod template has no container")?;
         let (own, present) = (vclusters_resources(vcluster, workload.plugin()), workload.plugin());
@@ -196,7 +196,10 @@ impl Target<'_> {
         plugin: Option<Container>,
         as_caller: &mut Option<String>,
     ) -> Result<Admission, FitError> {
-        let (workload, old_pods) = (self.workload()?, self.control_plane()?.live_pods().collect::<Vec<_>>());
+        let (workload, old_pods) = (
+            self.installation.workload.as_ref()?,
+            self.installation.control_plane.as_ref()?.live_pods().collect::<Vec<_>>(),
+        );
         let pod = pod_of(workload, old_pods.first().copied(), plugin);
         let call = Collection::inside::<Pod>(workload.namespace()).create(&pod);
         let controller = match workload.is_stateful_set {

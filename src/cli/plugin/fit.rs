@@ -7,9 +7,9 @@ use super::{image::ImageFlags, values::HelmValues};
 use crate::{
     cli::{
         flags::{HostFlags, RuleFlags},
-        lookup::{ControlPlane, Daemon, Installation, LookupError, WorkloadObject, access},
+        lookup::{Daemon, Installation, LookupError, access},
     },
-    client::{Cluster, values::Values},
+    client::Cluster,
     leadership::{PLUGIN_NAME, RecordedRules},
     sync::{ApiError, plan::Rules},
 };
@@ -17,28 +17,18 @@ use crate::{
 /// Before this release, vcluster crashes on a plugin that registers the probe.
 const FIRST_WITH_PROBE: (u32, u32) = (0, 21);
 
+#[derive(derive_more::From)]
 pub enum FitError {
     /// The plugin would not start or not work in this vcluster.
     Unfit { cause: String, fix: String },
     /// Something that the answer depends on was not given, or could not be read.
+    #[from(String, &String, &str)]
     Failed(String),
 }
 
 impl FitError {
     pub(super) fn unfit(cause: impl Into<String>, fix: impl Into<String>) -> Self {
         Self::Unfit { cause: cause.into(), fix: fix.into() }
-    }
-}
-
-impl From<String> for FitError {
-    fn from(cause: String) -> Self {
-        Self::Failed(cause)
-    }
-}
-
-impl From<&str> for FitError {
-    fn from(cause: &str) -> Self {
-        Self::Failed(cause.to_owned())
     }
 }
 
@@ -62,18 +52,6 @@ pub struct Target<'a> {
 }
 
 impl Target<'_> {
-    pub(super) fn workload(&self) -> Result<&WorkloadObject, String> {
-        self.installation.workload.as_ref().map_err(Clone::clone)
-    }
-
-    pub(super) fn values(&self) -> Result<&Values, String> {
-        self.installation.values.as_ref().map_err(Clone::clone)
-    }
-
-    pub(super) fn control_plane(&self) -> Result<&ControlPlane, String> {
-        self.installation.control_plane.as_ref().map_err(Clone::clone)
-    }
-
     /// `image` is what the node is to pull.
     pub async fn fit(
         &self,
@@ -90,20 +68,27 @@ impl Target<'_> {
     }
 
     fn require_support(&self) -> Result<(), FitError> {
-        let (values, Installation { vcluster, namespace, .. }) = (self.values()?, self.installation);
+        let (values, Installation { vcluster, namespace, .. }) =
+            (self.installation.values.as_ref()?, self.installation);
         if values.host_scopes(vcluster, namespace).is_empty() {
             return Err(FitError::unfit(
                 "this vcluster runs no pods on the host",
                 "leave it without the plugin",
             ));
         }
-        if self.workload()?.is_scaled_to_zero() {
+        if self.installation.workload.as_ref()?.is_scaled_to_zero() {
             return Err(FitError::unfit(
                 "vcluster is paused, and an upgrade would wake it or fail",
                 "resume it first",
             ));
         }
-        if self.workload()?.vcluster_version().is_some_and(|version| version.number < FIRST_WITH_PROBE) {
+        if self
+            .installation
+            .workload
+            .as_ref()?
+            .vcluster_version()
+            .is_some_and(|version| version.number < FIRST_WITH_PROBE)
+        {
             return Err(FitError::unfit(
                 "this release of vcluster crashes on the plugin",
                 "upgrade vcluster first",
@@ -121,7 +106,7 @@ impl Target<'_> {
     }
 
     async fn fit_fallback(&self, values: &mut HelmValues, flags: &RuleFlags) -> Result<(), FitError> {
-        let (plugin, vcluster_values) = (&mut values.plugin, self.values()?);
+        let (plugin, vcluster_values) = (&mut values.plugin, self.installation.values.as_ref()?);
         if let Some(Value::Object(config)) =
             vcluster_values.plugins().get(PLUGIN_NAME).map(|ours| &ours.config)
         {
@@ -155,14 +140,14 @@ impl Target<'_> {
         // With namespace sync, vcluster's chart puts these rights into a ClusterRole. Otherwise they reach vcluster's
         // own namespace only, and name no Lease, so that they still hold after a restore under another name.
         let vcluster = self.installation.vcluster.as_str();
-        plugin.grant_lease(if vcluster_values.has_cluster_wide_role() { Some(vcluster) } else { None });
+        plugin.grant_lease(if vcluster_values.syncs_namespaces() { Some(vcluster) } else { None });
         self.require_lease_rights().await
     }
 
     /// A plugin that records no rules goes by the daemon's alone. What its `config` permits beyond those may be a copy
     /// of a rule that was lifted long ago, and would come into force with this plugin.
     fn require_no_revived_rule(&self, config: &Rules, flags: &RuleFlags) -> Result<(), FitError> {
-        let lease = self.installation.lease.as_ref().map_err(Clone::clone)?;
+        let lease = self.installation.lease.as_ref()?;
         if *lease.plugins_rules() != RecordedRules::Absent || lease.record.rules == RecordedRules::Absent {
             return Ok(());
         }
@@ -199,11 +184,13 @@ impl Target<'_> {
     }
 
     async fn require_lease_rights(&self) -> Result<(), FitError> {
-        if self.values()?.grants_rights_of_plugins() {
+        if self.installation.values.as_ref()?.grants_rights_of_plugins() {
             return Ok(());
         }
-        let (account, needed) =
-            (self.workload()?.service_account(), access::to_share_rules(self.installation));
+        let (account, needed) = (
+            self.installation.workload.as_ref()?.service_account(),
+            access::to_share_rules(self.installation),
+        );
         match access::lacking(self.host, Some(&account), needed).await? {
             None => Ok(()),
             Some(lacking) => Err(FitError::unfit(

@@ -4,7 +4,6 @@ use std::collections::BTreeSet;
 
 use clap::Args;
 use k8s_openapi::api::core::v1::{LocalObjectReference, Pod, PodSpec, Secret, ServiceAccount};
-use kube::ResourceExt;
 use serde::de::IgnoredAny;
 use serde_json::json;
 
@@ -17,15 +16,12 @@ use crate::{
         environment::CommaList,
         lookup::{
             Daemon, WorkloadObject,
-            trouble::{Trouble, is_ready},
+            trouble::{is_live, is_ready},
         },
     },
     client::{Collection, optional},
     sync::{Verb, parse, release::ImageVersion, text::printable},
 };
-
-/// A stop, a bad flag, and a kill for memory. An image for another architecture gives none of these.
-const ENDS_OF_A_STARTED_PROGRAM: [i32; 3] = [0, 2, 137];
 
 #[derive(Args)]
 pub struct ImageFlags {
@@ -84,30 +80,8 @@ fn require_this_release(image: &str) -> Result<(), FitError> {
 }
 
 fn has_image(pod: &Pod, image: &str) -> bool {
-    pod.spec
-        .iter()
-        .flat_map(|spec| &spec.containers)
-        .any(|container| container.image.as_deref() == Some(image))
-}
-
-/// An error if one of the daemon's pods cannot pull their image, or none can start it.
-fn require_daemon_starts(pods: &[Pod]) -> Result<(), FitError> {
-    for pod in pods {
-        let trouble = match Trouble::of_pod(pod) {
-            Some(trouble @ Trouble::CannotPull(_)) => trouble,
-            Some(trouble @ Trouble::Ends { exit_code, .. })
-                if !ENDS_OF_A_STARTED_PROGRAM.contains(&exit_code) && !pods.iter().any(is_ready) =>
-            {
-                trouble
-            }
-            _ => continue,
-        };
-        return Err(FitError::unfit(
-            format!("the daemon's pod {} {trouble}, and so would vcluster's", pod.name_any()),
-            "correct the chart's image or imagePullSecrets",
-        ));
-    }
-    Ok(())
+    let mut containers = pod.spec.iter().flat_map(|spec| &spec.containers);
+    containers.any(|container| container.image.as_deref() == Some(image))
 }
 
 /// Whether a scheduler chooses among the same nodes for both.
@@ -137,7 +111,7 @@ impl Target<'_> {
     /// `None` if neither a flag nor the host names one.
     pub fn image<'a>(&'a self, flags: &'a ImageFlags) -> Option<&'a str> {
         let of_daemon = self.daemon.and_then(|daemon| daemon.image());
-        let of_plugin = self.workload().ok().and_then(WorkloadObject::plugin_image);
+        let of_plugin = self.installation.workload.as_ref().ok().and_then(WorkloadObject::plugin_image);
         flags.image.as_deref().or(of_daemon).or(of_plugin)
     }
 
@@ -148,16 +122,16 @@ impl Target<'_> {
     ) -> Result<(), FitError> {
         let image = values.plugin.image.clone();
         require_this_release(&image)?;
-        if let Some(registry) = self.values()?.default_image_registry() {
-            values.plugin.image = below_registry(&image, registry)?.to_owned();
+        let registry = self.installation.values.as_ref()?.default_image_registry();
+        if !registry.is_empty() {
+            values.plugin.image = below_registry(&image, &registry)?.to_owned();
         }
-        let workload = self.workload()?;
-        values.is_image_proven = self.control_plane()?.has_run(&image);
+        let workload = self.installation.workload.as_ref()?;
+        values.is_image_proven = self.installation.control_plane.as_ref()?.has_run(&image);
         let mut daemons_secrets = BTreeSet::new();
         if let Some(daemon) = self.daemon {
             let mut pods = daemon.workload.pods(self.host).await?;
-            pods.retain(|pod| has_image(pod, &image));
-            require_daemon_starts(&pods)?;
+            pods.retain(|pod| is_live(pod) && has_image(pod, &image));
             values.is_image_proven |= self.runs_beside_vcluster(&daemon.workload, &pods)?;
             daemons_secrets = self.pull_secrets_of(&daemon.workload).await?;
         }
@@ -173,14 +147,16 @@ impl Target<'_> {
 
     /// In another namespace or on other nodes, other rules and registries may apply.
     fn runs_beside_vcluster(&self, daemon: &WorkloadObject, pods: &[Pod]) -> Result<bool, FitError> {
-        let vcluster = self.workload()?;
+        let vcluster = self.installation.workload.as_ref()?;
         let has_same_nodes =
             daemon.pod().zip(vcluster.pod()).is_some_and(|(one, other)| is_placed_alike(one, other));
-        let vclusters_nodes: Vec<_> = self.control_plane()?.live_pods().filter_map(node).collect();
+        let vclusters_nodes: Vec<_> =
+            self.installation.control_plane.as_ref()?.live_pods().filter_map(node).collect();
         let is_beside =
             |pod: &Pod| has_same_nodes || node(pod).is_some_and(|node| vclusters_nodes.contains(&node));
         Ok(daemon.namespace() == vcluster.namespace()
-            && pods.iter().any(|pod| is_ready(pod) && is_beside(pod)))
+            && pods.iter().all(is_ready)
+            && pods.iter().any(is_beside))
     }
 
     /// Those of a workload's pod template or, as Kubernetes chooses them, else those of its service account.
@@ -199,7 +175,7 @@ impl Target<'_> {
 
     /// Where vcluster's values list any, each upgrade puts that list in place of the service account's own.
     fn pull_secrets_in_values(&self) -> Result<BTreeSet<String>, FitError> {
-        let account = self.values()?.service_account();
+        let account = self.installation.values.as_ref()?.service_account();
         let listed = account.image_pull_secrets.as_deref().filter(|_| account.enabled != Some(false));
         Ok(names(listed.unwrap_or_default()).collect())
     }
@@ -209,7 +185,7 @@ impl Target<'_> {
         if needed.is_empty() {
             return Ok(());
         }
-        let (workload, in_values) = (self.workload()?, self.pull_secrets_in_values()?);
+        let (workload, in_values) = (self.installation.workload.as_ref()?, self.pull_secrets_in_values()?);
         let may_patch = in_values.is_empty();
         let present = if may_patch { self.pull_secrets_of(workload).await? } else { in_values };
         if needed.is_subset(&present) {
@@ -242,14 +218,15 @@ impl Target<'_> {
             return Ok(());
         }
         let by_hand = "add the Secret to that account's imagePullSecrets, and drop --image-pull-secret";
-        if self.values()?.service_account().enabled == Some(false) {
+        if self.installation.values.as_ref()?.service_account().enabled == Some(false) {
             let cause =
                 "vcluster's chart does not make its service account, so values cannot bring a pull secret";
             return Err(FitError::unfit(cause, by_hand));
         }
         self.require_secrets_exist(&given).await?;
         let in_values = self.pull_secrets_in_values()?;
-        let (all, present) = (&in_values | &given, self.pull_secrets_of(self.workload()?).await?);
+        let (all, present) =
+            (&in_values | &given, self.pull_secrets_of(self.installation.workload.as_ref()?).await?);
         if !present.is_subset(&all) {
             let dropped = listed(present.difference(&all));
             let cause = format!(

@@ -66,7 +66,7 @@ fn job(name: &str, vcluster: &PodSpec, values: &HelmValues, image: &str) -> Job 
 impl Target<'_> {
     /// `image` is what the node will pull.
     pub async fn run_trial(&self, values: &HelmValues, image: &str) -> Result<(), FitError> {
-        let workload = self.workload()?;
+        let workload = self.installation.workload.as_ref()?;
         let pod = workload.pod().ok_or("vcluster's workload has no pod template")?;
         let name = format!("pod-status-syncer-trial-{:08x}", fastrand::u32(..));
         let jobs = Collection::inside::<Job>(workload.namespace());

@@ -24,6 +24,7 @@ use crate::{
 /// The volume in which vcluster looks for plugins.
 pub const VOLUME: &str = "plugins";
 
+#[derive(Default)]
 pub struct HelmValues {
     pub plugin: PluginValues,
     /// Of vcluster's service account. Helm replaces the whole list.
@@ -37,7 +38,7 @@ pub struct HelmValues {
 }
 
 /// `plugins.pod-status-syncer` in vcluster's values.
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct PluginValues {
     pub image: String,
@@ -154,16 +155,9 @@ impl HelmValues {
             args: vec!["plugin".to_owned(), "install".to_owned(), format!("/{VOLUME}/{PLUGIN_NAME}")],
             resources: default_resources(),
             security_context: restricted(),
-            config: Map::new(),
-            rbac: Rbac::default(),
+            ..PluginValues::default()
         };
-        Self {
-            plugin,
-            pull_secrets: Vec::new(),
-            is_image_proven: false,
-            tried_as_caller: None,
-            warnings: Vec::new(),
-        }
+        Self { plugin, ..Self::default() }
     }
 
     /// `present` are those that vcluster's values list already.

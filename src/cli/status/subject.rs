@@ -2,19 +2,15 @@
 
 use std::{collections::BTreeSet, str::FromStr};
 
-use k8s_openapi::{
-    api::{
-        apps::v1::{Deployment, StatefulSet},
-        batch::v1::Job,
-        core::v1::Pod,
-    },
-    apimachinery::pkg::apis::meta::v1::{LabelSelector, ObjectMeta},
+use k8s_openapi::api::{
+    apps::v1::{Deployment, StatefulSet},
+    batch::v1::Job,
+    core::v1::Pod,
 };
 use kube::core::Selector;
-use serde::Deserialize;
 
 use crate::{
-    cli::Fatal,
+    cli::{Fatal, lookup::WorkloadObject},
     client::{Cluster, Collection},
     sync::{Scope, parse, pod::PodId, watch::Event},
 };
@@ -61,17 +57,6 @@ impl FromStr for Subject {
     }
 }
 
-#[derive(Deserialize)]
-struct Workload {
-    metadata: ObjectMeta,
-    spec: WorkloadSpec,
-}
-
-#[derive(Deserialize)]
-struct WorkloadSpec {
-    selector: LabelSelector,
-}
-
 impl Subject {
     pub fn is_pod(&self, pod: &PodId) -> bool {
         self.name == pod.name && self.namespace.as_ref().is_none_or(|namespace| *namespace == pod.namespace)
@@ -91,9 +76,8 @@ impl Subject {
             Kind::Job => Collection::of::<Job>(&scope),
             Kind::Deployment | Kind::Pod => Collection::of::<Deployment>(&scope),
         };
-        let found: Vec<Workload> = virtual_cluster.items(&collection.named(name)).await?;
-        let namespaces: Vec<_> =
-            found.iter().filter_map(|workload| workload.metadata.namespace.as_deref()).collect();
+        let found: Vec<WorkloadObject> = virtual_cluster.items(&collection.named(name)).await?;
+        let namespaces: Vec<_> = found.iter().map(WorkloadObject::namespace).collect();
         let ([workload], [namespace]) = (&found[..], &namespaces[..]) else {
             return Err(match (&self.namespace, namespaces.join(", ")) {
                 (Some(namespace), _) => format!("the vcluster has no {kind} {name} in {namespace}"),

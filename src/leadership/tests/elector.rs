@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::SECOND;
 use crate::{
     leadership::{Elector, Goal, Identity, Lease, LeaseRequest},
-    sync::{Now, plan::Rules},
+    sync::{ApiError, Failure, Now, Verb, plan::Rules, pod::Side},
 };
 
 const ACQUIRED: &str = "2026-01-01T00:00:10.500000Z";
@@ -95,6 +95,19 @@ fn a_term_counts_from_the_request_and_a_gap_starts_a_new_one() {
         elector.answered(Ok(Some(renewal)), start + SECOND * answered);
         assert_eq!(elector.leading_since(start + SECOND * (sent + 9)), Some(start + SECOND * since));
         assert_eq!(elector.leading_since(start + SECOND * (sent + 10)), None);
+    }
+}
+
+#[test]
+fn a_conflict_ends_the_term_only_if_the_lease_has_another_holder() {
+    for (holder, since) in [("me_1", true), ("other", false)] {
+        let (mut elector, start) = (elector(), Instant::now());
+        show(&mut elector, None, start);
+        assert!(elector.poll(at(start + 2 * SECOND)).is_some());
+        let conflict = ApiError::new(Side::Host, "", Verb::Update, "", Failure::from_status(409, None, b""));
+        elector.answered(Err(conflict), start + 2 * SECOND);
+        show(&mut elector, lease(holder, 2), start + 3 * SECOND);
+        assert_eq!(elector.leading_since(start + 3 * SECOND), since.then_some(start));
     }
 }
 

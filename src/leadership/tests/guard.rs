@@ -45,7 +45,7 @@ impl Lab {
 
     fn control_plane(&mut self, frame: Frame) {
         self.now += SECOND;
-        self.guard.control_plane.watcher.poll(self.now);
+        self.guard.watcher.poll(self.now);
         self.guard.receive(&frame, self.now);
     }
 

@@ -18,16 +18,14 @@ use super::{
     object::HookPod,
     surroundings::{Policy, Surroundings},
 };
-use crate::{
-    report::PodLog,
-    sync::{
-        Now,
-        engine::cache::Key,
-        plan::{KUBELETS_MOMENT, Pair, Storable, Update},
-        pod::{Digest, PerSide, Pod, PodId, Side},
-        rate_limit::Rate,
-        watch::Event,
-    },
+use crate::sync::{
+    Now,
+    engine::cache::Key,
+    log,
+    plan::{KUBELETS_MOMENT, Pair, Storable, Update},
+    pod::{Digest, PerSide, Pod, PodId, Side},
+    rate_limit::Rate,
+    watch::Event,
 };
 
 /// How long a difference is left to another writer, and how long vcluster has for a copy of metadata.
@@ -39,17 +37,16 @@ pub struct Writer {
     pub backlog: Mutex<Backlog>,
     storable: Mutex<PerSide<Storable>>,
     rng: Mutex<Rng>,
-    pub log: PodLog,
     /// A turn may be due sooner than the backlog last said.
     pub noted: Notify,
 }
 
 impl Writer {
     pub fn new(has_fallback: bool, surroundings: Surroundings, host_rate: Rate, rng: Rng) -> Self {
-        let (storable, log, noted) = Default::default();
+        let (storable, noted) = Default::default();
         let (surroundings, rng) = (surroundings.into(), rng.into());
         let backlog = Backlog::new(host_rate).into();
-        Self { has_fallback, surroundings, backlog, storable, rng, log, noted }
+        Self { has_fallback, surroundings, backlog, storable, rng, noted }
     }
 
     fn known(&self, id: &Key) -> MappedMutexGuard<'_, Known> {
@@ -149,7 +146,7 @@ impl Writer {
         known.history.pair_changed(&pair);
         if self.has_fallback && !daemon_leads {
             let refusals = known.history.new_refusals(&pair, policy.rules.as_ref());
-            self.log.refused(id, &pair.host_pod.id, &refusals);
+            log::refused(&pair, &refusals);
         }
         pair.history.clone_from(&known.history);
         drop(known);

@@ -11,6 +11,7 @@ use crate::{
     sync::{
         ApiError,
         engine::cache::Key,
+        log,
         plan::{Pair, Update, stranded},
         pod::{Digest, PerSide, Pod, PodId, Side},
         retry,
@@ -97,7 +98,7 @@ impl Writer {
             Ok(Outcome::Again) => Duration::ZERO,
             Ok(Outcome::Later(pause)) => pause,
             Err(error) => {
-                self.log.write_failed(side, id, self.known(id).host_pod.as_ref(), &error);
+                log::write_failed(side, id, self.known(id).host_pod.as_ref(), &error);
                 self.known(id).final_status_has_failed |= side == Side::Virtual;
                 error.retry_after().unwrap_or_default()
             }
@@ -183,7 +184,7 @@ impl Writer {
         if self.patch(id, Side::Virtual, v, &update, servers).await?.is_none() {
             return Ok(Outcome::Again);
         }
-        self.log.ended_stranded_pod(id);
+        log::ended_stranded_pod(id);
         Ok(Outcome::Done)
     }
 
@@ -233,7 +234,7 @@ impl Writer {
                 return Ok(Outcome::Again);
             }
         };
-        self.log.wrote(side, pair, &update, policy.rules.as_ref(), None);
+        log::wrote(side, pair, &update, policy.rules.as_ref(), None);
         update.learn_fields(&stored.status, &mut self.storable.lock()[side]);
         *pair.pod_mut(side) = stored;
         // Admission control may rewrite a value, and would do so again.

@@ -4,14 +4,13 @@ use std::time::{Duration, Instant};
 
 use super::{
     Context,
-    cache::{Cached, Key, Skip},
+    cache::{Cached, Key},
     work::Work,
     write_state::Attempt,
 };
 use crate::sync::{
     ApiError,
-    health::story::Milestone,
-    plan::{Patch, Refusal, Update, Withheld},
+    plan::{Patch, Update},
     pod::{Pod, PodId, Side},
     watch::PodWatch,
 };
@@ -45,10 +44,6 @@ pub struct Write {
 impl Write {
     pub fn target(&self) -> &Pod {
         self.work.target(self.side)
-    }
-
-    pub fn host_pod(&self) -> Option<&PodId> {
-        Some(&self.work.pair()?.host_pod.id)
     }
 
     pub fn patch(&self) -> Patch {
@@ -98,8 +93,6 @@ pub enum Purpose {
     /// A relist has not reached this pod yet. After the read, the write to the pod need not wait for the list.
     Unlisted(Attempt),
     Recheck,
-    /// The pod was skipped, and the cache has room for it now, for good or as its guest.
-    Readmit,
 }
 
 /// A resource claim on the host.
@@ -109,68 +102,17 @@ pub struct ClaimRead {
     pub(super) key: Key,
 }
 
-/// Something that happened to a pod, for the log, the metrics and tenant Events.
+/// What the metrics, the tenants' Events and the log's limits must learn of.
 pub enum PodReport {
-    /// `lag` is the time since the change was seen. `recovered` is the error of the failed attempt before, if any.
     Wrote {
-        write: Box<Write>,
+        side: Side,
+        /// The time since the change was seen.
         lag: Option<Duration>,
-        recovered: Option<ApiError>,
     },
-    WouldWrite(Box<Write>),
-    /// A write failed. `lasting` says that the pod now backs off, and is not queued again at once.
-    WriteRejected {
-        side: Side,
-        key: Key,
-        host_pod: Option<PodId>,
-        error: ApiError,
-        lasting: bool,
-    },
-    FieldRefused {
-        key: Key,
-        host_pod: Option<PodId>,
-        error: ApiError,
-    },
-    Rewritten {
-        side: Side,
-        key: Key,
-        host_pod: Option<PodId>,
-        leftover: Box<Update>,
-    },
-    Unstorable {
-        side: Side,
-        path: String,
-    },
-    Rival(Box<Write>),
-    /// Every replica reports this, whether or not it leads.
-    Reached {
-        key: Key,
-        host_pod: Option<PodId>,
-        milestone: Milestone,
-    },
+    WriteRejected(Side, ApiError),
+    /// A request that failed with this error has now succeeded.
+    Recovered(ApiError),
     StrandedPodEnded(Key),
-    OverLimits {
-        key: Key,
-        host_pod: PodId,
-        withheld: Withheld,
-    },
-    /// Reported once for each pod and condition type.
-    ConditionsRefused {
-        key: Key,
-        host_pod: PodId,
-        refusals: Vec<Refusal>,
-    },
-    Skipped {
-        side: Side,
-        pod: PodId,
-        why: Skip,
-    },
-    DuplicateHost {
-        key: Key,
-        host_pod: PodId,
-        followed: Option<PodId>,
-    },
-    WentBackInTime(Side),
-    ReadFailed(ApiError),
-    ClaimReadFailed(ApiError),
+    /// Once for each pod and condition type.
+    ConditionsRefused(Key, Vec<String>),
 }

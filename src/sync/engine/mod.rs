@@ -35,7 +35,8 @@ use self::{
 use crate::sync::{
     Now,
     health::story::Story,
-    plan::{History, Pair, Rules, USUAL_COPY},
+    log::{self, about_pod},
+    plan::{History, MAX_CONDITIONS, MAX_TEXT_BYTES, Pair, Rules, USUAL_COPY},
     pod::{PerSide, Pod, PodId, Side},
     rate_limit::{Limiter, Rate},
     watch::{PodWatch, PodWatchers},
@@ -78,6 +79,8 @@ pub struct Context<'a> {
     /// Whether vcluster syncs the same pods. False for a sole writer.
     pub beside_vcluster: bool,
     pub plugin: PluginInfo,
+    /// A standby sees the same pods, and each line of a pod's story is to stand once.
+    pub leads: bool,
     pub permit: Permit,
     pub now: Now,
 }
@@ -138,18 +141,11 @@ impl Engine {
         let (side, id) = (version.watch.side(), version.id);
         let is_new_host = side == Side::Host && !version.deleted && self.cache.get(side, id).is_none();
         let put = self.cache.put(version, context.now);
-        if let Some(why) = put.skip {
-            self.actions.push(Action::Report(PodReport::Skipped { side, pod: id.clone(), why }));
-        }
         if is_new_host
             && let Some(record) = self.cache.record(&put.key).filter(|record| record.live_hosts() > 1)
         {
-            let followed = record.cached(side).and_then(|cached| cached.id());
-            self.actions.push(Action::Report(PodReport::DuplicateHost {
-                key: put.key.clone(),
-                host_pod: id.clone(),
-                followed,
-            }));
+            let followed = record.cached(side).and_then(|cached| cached.id()).map(|id| id.to_string());
+            about_pod!(warn, put.key, Some(id), followed, "more than one host pod claims this pod");
         }
         if let Some(former) = &put.former {
             self.review(former, None, context);
@@ -163,7 +159,7 @@ impl Engine {
             return Side::BOTH.into_iter().for_each(|side| self.writers[side].remove(key));
         };
         let state = record.state(fresh, context.beside_vcluster);
-        report_milestones(key, &state, &mut record.story, context, &mut self.actions);
+        tell_story(key, &state, &mut record.story, context);
         if let RecordState::Pair(pair) = &state {
             record.history.pair_changed(pair);
             record.metadata_copy.observe(pair, context.patience_for_metadata(), context.now.instant);
@@ -172,8 +168,15 @@ impl Engine {
                 let withheld = pair.withheld(context.rules);
                 if withheld.hit_a_limit() {
                     record.over_limits = true;
-                    let (key, host_pod) = (key.clone(), pair.host_pod.id.clone());
-                    self.actions.push(Action::Report(PodReport::OverLimits { key, host_pod, withheld }));
+                    about_pod!(
+                        warn,
+                        key,
+                        Some(&pair.host_pod.id),
+                        left_out = withheld.over_limit,
+                        text_cut = withheld.text_cut,
+                        "this pod is over the limit of {MAX_CONDITIONS} conditions, \
+                         or of {MAX_TEXT_BYTES} bytes for a reason or message"
+                    );
                 }
             }
         }
@@ -183,9 +186,9 @@ impl Engine {
             && self.writers[Side::Virtual].take_ending(key)
             && !pod.authors.someone_else_set_phase
         {
+            log::ended_stranded_pod(key);
             self.actions.push(Action::Report(PodReport::StrandedPodEnded(key.clone())));
         }
-        let is_skipped = matches!(state, RecordState::Skipped);
         let work = Work::of(state, record, context.now);
         let [needs_up, needs_down] =
             Side::BOTH.map(|side| self.writers[side].review(key, work.as_ref(), context));
@@ -193,11 +196,8 @@ impl Engine {
             record.compared(pair, Side::Virtual, needs_up);
             record.compared(pair, Side::Host, needs_down);
         }
-        let is_stranded = matches!(work, Some(Work::Stranded { .. }));
         if !needs_up && work.as_ref().is_some_and(Work::is_final_status) {
             self.delivered_final_status(key, context);
-        } else if !is_skipped && !is_stranded && !needs_up && !needs_down && self.cache.guest() == Some(key) {
-            self.cache.dismiss_guest(false);
         }
     }
 
@@ -279,26 +279,21 @@ fn report_refusals(
     }
     let refusals = history.new_refusals(pair, context.rules);
     if !refusals.is_empty() {
-        let (key, host_pod) = (key.clone(), pair.host_pod.id.clone());
-        actions.push(Action::Report(PodReport::ConditionsRefused { key, host_pod, refusals }));
+        log::refused(pair, &refusals);
+        let types = refusals.into_iter().map(|refusal| refusal.type_).collect();
+        actions.push(Action::Report(PodReport::ConditionsRefused(key.clone(), types)));
     }
 }
 
-fn report_milestones(
-    key: &Key,
-    state: &RecordState,
-    story: &mut Story,
-    context: &Context,
-    actions: &mut Vec<Action>,
-) {
+fn tell_story(key: &Key, state: &RecordState, story: &mut Story, context: &Context) {
     let (v, pair) = match state {
         RecordState::Pair(pair) => (&pair.virtual_pod, Some(&**pair)),
         RecordState::VirtualOnly(v) => (&**v, None),
         _ => return,
     };
     let may_write = matches!(context.permit, Permit::Granted { .. });
-    for milestone in story.advance(v, pair, context.rules, may_write, context.now.wall.as_second()) {
-        let host_pod = pair.map(|pair| pair.host_pod.id.clone());
-        actions.push(Action::Report(PodReport::Reached { key: key.clone(), host_pod, milestone }));
+    let milestones = story.advance(v, pair, context.rules, may_write, context.now.wall.as_second());
+    if context.leads {
+        milestones.iter().for_each(|milestone| milestone.log(key, pair.map(|pair| &pair.host_pod.id)));
     }
 }

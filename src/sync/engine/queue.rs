@@ -44,6 +44,7 @@ struct Running {
     dirty: bool,
 }
 
+#[derive(Default)]
 pub struct WorkQueue<Key> {
     workers: usize,
     /// By place, and then in order of arrival.
@@ -60,21 +61,9 @@ pub struct WorkQueue<Key> {
     paused_until: Option<Instant>,
 }
 
-impl<Key: Clone + Ord> WorkQueue<Key> {
+impl<Key: Clone + Default + Ord> WorkQueue<Key> {
     pub fn new(workers: u16) -> Self {
-        Self {
-            workers: workers.into(),
-            waiting: BTreeMap::new(),
-            places: BTreeMap::new(),
-            arrivals: 0,
-            ready: 0,
-            running: BTreeMap::new(),
-            timers: BTreeSet::new(),
-            due: BTreeMap::new(),
-            failures_in_a_row: 0,
-            next_retry: None,
-            paused_until: None,
-        }
+        Self { workers: workers.into(), ..Self::default() }
     }
 
     pub fn add(&mut self, key: &Key) {

@@ -1,12 +1,14 @@
 //! What the engine takes from the replies to its own writes and reads.
 
+use tracing::warn;
+
 use super::{
-    Action, ClaimRead, Context, Engine, PodReport, Read, Write,
+    Action, ClaimRead, Context, Engine, Read, Write,
     action::{Purpose, RequestOrigin},
     cache::PodVersion,
 };
 use crate::sync::{
-    ApiError,
+    ApiError, log,
     pod::{Pod, Side},
 };
 
@@ -44,7 +46,7 @@ impl Engine {
     pub fn read(&mut self, read: &Read, result: Result<Option<Pod>, ApiError>, context: &Context) {
         let now = context.now.instant;
         if let Err(error) = &result {
-            self.actions.push(Action::Report(PodReport::ReadFailed(error.clone())));
+            log::failed(error, "cannot read a pod again");
         }
         let taken = result.map(|pod| match pod {
             Some(pod) => self.absorb(read.origin, pod, context) != Absorbed::Unusable,
@@ -67,7 +69,6 @@ impl Engine {
                 }
                 self.writers[read.side.other()].read_done(read, taken, now);
             }
-            Purpose::Readmit => self.rechecks.read_done(),
             Purpose::Recheck => {
                 self.rechecks.read_done();
                 // A claim may have been given its virtual name since.
@@ -91,7 +92,9 @@ impl Engine {
         match (result, self.cache.record_mut(&read.key)) {
             (Ok(virtual_name), Some(record)) => drop(record.claims.insert(read.name, virtual_name)),
             (Ok(_), None) => {}
-            (Err(error), _) => self.actions.push(Action::Report(PodReport::ClaimReadFailed(error))),
+            (Err(error), _) => {
+                log::failed(&error, "cannot read a resource claim; its name stays off the virtual pod")
+            }
         }
         self.review(&read.key, None, context);
     }
@@ -105,11 +108,11 @@ impl Engine {
         }
         let Some(cached) = self.cache.get(watch.side(), &pod.id) else { return Absorbed::Unusable };
         if number < origin.version {
-            self.actions.push(Action::Report(PodReport::WentBackInTime(watch.side())));
+            warn!(cluster = watch.side().name(), "a pod went back in time, as after a restore; relisting");
             self.actions.push(Action::Relist(watch));
             return Absorbed::Unusable;
         }
-        let is_known = number < cached.version || (number == cached.version && cached.skip().is_none());
+        let is_known = number < cached.version || (number == cached.version && cached.is_held());
         if is_known && !cached.unlisted {
             return Absorbed::Known;
         }

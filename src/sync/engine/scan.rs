@@ -177,7 +177,11 @@ impl Findings {
                     return settled;
                 }
             }
-            RecordState::Skipped => self.summary.add_skipped(key),
+            RecordState::Skipped => {
+                self.summary.add_skipped(key);
+                // There may be room for it by now.
+                self.doubtful.push(key.clone());
+            }
             RecordState::VirtualOnly(pod) if pod.is_terminating() || pod.status.is_finished() => {}
             RecordState::VirtualOnly(pod)
                 if let Some(reason) = explain::why_unscheduled(&pod, view.virtual_scheduler) =>

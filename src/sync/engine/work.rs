@@ -4,7 +4,7 @@ use super::cache::{Record, RecordState};
 use crate::sync::{
     Now,
     plan::{History, Pair, Rules, Storable, Update, stranded},
-    pod::{Pod, Side},
+    pod::{Pod, PodId, Side},
 };
 
 pub enum Work {
@@ -31,6 +31,10 @@ impl Work {
             }),
             _ => None,
         }
+    }
+
+    pub fn host_pod(&self) -> Option<&PodId> {
+        Some(&self.pair()?.host_pod.id)
     }
 
     pub fn pair(&self) -> Option<&Pair> {

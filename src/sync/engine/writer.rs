@@ -6,6 +6,7 @@ use std::{
 };
 
 use fastrand::Rng;
+use tracing::info;
 
 use super::{
     Context,
@@ -18,8 +19,10 @@ use super::{
 };
 use crate::sync::{
     ApiError, Failure,
-    plan::{History, Rules, Storable, Update},
+    log::{self, about_pod},
+    plan::{History, Rules, Storable, Subject, Update},
     pod::{Pod, Side},
+    text::printable,
 };
 
 /// A healthy server takes milliseconds.
@@ -31,6 +34,7 @@ const SLOW_WRITE_MEMORY: Duration = Duration::from_secs(120);
 /// How long a denial counts while the write is not tried again, as in a replica that has lost the Lease.
 const DENIAL_MEMORY: Duration = Duration::from_secs(60);
 
+#[derive(Default)]
 pub struct Writer {
     side: Side,
     pub queue: WorkQueue<Key>,
@@ -57,16 +61,7 @@ pub enum Turn {
 
 impl Writer {
     pub fn new(side: Side, workers: u16, rng: Rng) -> Self {
-        Self {
-            side,
-            queue: WorkQueue::new(workers),
-            storable: Storable::default(),
-            states: BTreeMap::new(),
-            in_flight: BTreeMap::new(),
-            slow_write: None,
-            denied: None,
-            rng,
-        }
+        Self { side, queue: WorkQueue::new(workers), rng, ..Self::default() }
     }
 
     pub fn state(&self, key: &Key) -> Option<&WriteState> {
@@ -175,21 +170,6 @@ impl Writer {
             self.queue.start(key, class);
         }
 
-        let (deadline, drifted_since) = (state.deadline(), state.drifted_since);
-        let write = |work, Planned { update, attempt, refusal }| {
-            let origin = RequestOrigin::of(record.cached(side)?, context);
-            Some(Box::new(Write {
-                side,
-                key: key.clone(),
-                work,
-                update,
-                deadline,
-                attempt,
-                refusal,
-                origin,
-                drifted_since,
-            }))
-        };
         match step {
             Step::InSync => {
                 self.in_sync(key, Some(&work), context);
@@ -205,18 +185,23 @@ impl Writer {
             Step::Retry(at) => self.queue.retry_at(key, at),
             Step::BackOffFromRival(at, planned) => {
                 self.queue.add_at(key, at);
-                actions.extend(write(work, planned).map(|write| Action::Report(PodReport::Rival(write))));
+                log_rival(side, key, &work, &planned.update);
             }
             Step::LogOnly(planned) => {
                 state.mark_no_op(planned.attempt);
-                actions
-                    .extend(write(work, planned).map(|write| Action::Report(PodReport::WouldWrite(write))));
+                log_dry_run(side, key, &work, &planned.update);
             }
-            Step::Write(_, planned) => {
-                state.begin(planned.attempt, now);
+            Step::Write(_, Planned { update, attempt, refusal }) => {
+                let (deadline, drifted_since) = (state.deadline(), state.drifted_since);
+                state.begin(attempt, now);
                 state.ending |= work.pair().is_none();
                 self.in_flight.insert(key.clone(), now);
-                actions.extend(write(work, planned).map(Action::Write));
+                if let Some(target) = record.cached(side) {
+                    let (key, origin) = (key.clone(), RequestOrigin::of(target, context));
+                    let write =
+                        Write { side, key, work, update, deadline, attempt, refusal, origin, drifted_since };
+                    actions.push(Action::Write(Box::new(write)));
+                }
                 return Turn::Asked(side);
             }
             Step::Read(_, from, purpose) => {
@@ -247,49 +232,46 @@ impl Writer {
         let lost = (stored.status != write.update.wanted || !write.update.unconfirmed.is_empty())
             .then(|| Update::between(&stored.status, write.update.wanted.clone(), &self.storable));
         let lost_values = lost.iter().flatten().any(|lost| !lost.subjects.is_empty());
+        // A write of only the valid part has not ended the drift.
+        let lag = write.drifted_since.filter(|_| write.refusal.is_none()).map(|since| now - since);
+        actions.push(Action::Report(PodReport::Wrote { side: self.side, lag }));
+        if let Some(pair) = write.work.pair() {
+            log::wrote(self.side, pair, &write.update, context.rules, lag);
+        }
         if let Some(error) = write.refusal.clone() {
             // The full update is tried again next. If the server did not keep even the valid part, the two writes would
             // alternate for ever, so that case backs off.
             if lost_values {
                 self.failed(&write.key, write.attempt, error, write.origin.sent, now);
             }
-            return actions.push(Action::Report(PodReport::Wrote { write, lag: None, recovered: None }));
+            return;
         }
 
         let state = self.states.entry(write.key.clone()).or_default();
-        let recovered = state.failure.as_ref().map(|failed| failed.error.clone());
+        if let Some(failed) = &state.failure {
+            actions.push(Action::Report(PodReport::Recovered(failed.error.clone())));
+        }
         state.wrote(write.attempt, write.origin.sent, now, &mut self.rng);
         if lost.is_some() {
             for path in write.update.learn_fields(&stored.status, &mut self.storable) {
-                actions.push(Action::Report(PodReport::Unstorable { side: self.side, path }));
+                let (cluster, field) = (self.side.name(), printable(&path));
+                info!(cluster, field, "this server does not store a status field; ignoring it");
             }
-            self.avoid_no_op_repeat(&mut write, stored, context.rules, actions);
+            self.avoid_no_op_repeat(&mut write, stored, context.rules);
         }
-        let lag = write.drifted_since.map(|since| now - since);
-        actions.push(Action::Report(PodReport::Wrote { write, lag, recovered }));
     }
 
     /// Admission control may rewrite a value, and would do so again.
-    fn avoid_no_op_repeat(
-        &mut self,
-        write: &mut Write,
-        stored: &Pod,
-        rules: Option<&Rules>,
-        actions: &mut Vec<Action>,
-    ) {
+    fn avoid_no_op_repeat(&mut self, write: &mut Write, stored: &Pod, rules: Option<&Rules>) {
         let before = std::mem::replace(write.work.target_mut(self.side), stored.clone());
         let leftover = write.work.plan(self.side, rules, &self.storable);
         *write.work.target_mut(self.side) = before;
         if let Some(leftover) = leftover {
             let attempt = Attempt { intent: leftover.intent, version: stored.resource_version };
             self.states.entry(write.key.clone()).or_default().mark_no_op(attempt);
-            let (side, key, host_pod) = (self.side, write.key.clone(), write.host_pod().cloned());
-            actions.push(Action::Report(PodReport::Rewritten {
-                side,
-                key,
-                host_pod,
-                leftover: Box::new(leftover),
-            }));
+            let (cluster, fields) = (self.side.name(), leftover.describe());
+            let message = "the server stored something else than it was sent";
+            about_pod!(warn, write.key, write.work.host_pod(), cluster, fields, "{message}");
         }
     }
 
@@ -315,12 +297,13 @@ impl Writer {
         if error.is_stale() {
             state.outdated(attempt, now, &mut self.rng);
         } else if history.is_some_and(|history| history.refuse(invalid, &update.wanted, write.target())) {
-            let (key, host_pod) = (key.clone(), write.host_pod().cloned());
-            actions.push(Action::Report(PodReport::FieldRefused { key, host_pod, error: error.clone() }));
+            let message = "leaving a refused field out of a container's status";
+            about_pod!(warn, key, write.work.host_pod(), error = error.to_string(), "{message}");
         } else if update.without(invalid, &write.target().status, &self.storable).is_some() {
             state.partly_invalid(attempt, error.clone());
         } else {
             lasting = true;
+            log::write_failed(side, key, write.work.host_pod(), &error);
             let failures = self.failed(key, attempt, error.clone(), origin.sent, now);
             if error.lacks_rights() && failures >= LASTING_FAILURES {
                 self.denied = Some(key.clone());
@@ -329,8 +312,7 @@ impl Writer {
         if !lasting {
             self.queue.add(key);
         }
-        let (key, host_pod) = (key.clone(), write.host_pod().cloned());
-        actions.push(Action::Report(PodReport::WriteRejected { side, key, host_pod, error, lasting }));
+        actions.push(Action::Report(PodReport::WriteRejected(side, error)));
     }
 
     fn finish(&mut self, write: &Write, now: Instant) {
@@ -375,6 +357,43 @@ impl Writer {
             state.claim_read_failed(now, &mut self.rng);
         }
     }
+}
+
+fn log_dry_run(side: Side, key: &Key, work: &Work, update: &Update) {
+    if let (Side::Host, Some(pair)) = (side, work.pair()) {
+        for type_ in update.conditions().take(log::LINES_PER_WRITE) {
+            log::condition(side, pair, update, type_, "would write a condition");
+        }
+    } else if !update.subjects.is_empty() {
+        about_pod!(
+            info,
+            key,
+            work.host_pod(),
+            cluster = side.name(),
+            fields = update.describe(),
+            "would write status"
+        );
+    }
+}
+
+fn log_rival(side: Side, key: &Key, work: &Work, update: &Update) {
+    let authors = &work.target(side).authors;
+    let rival = update.subjects.iter().find_map(|subject| match subject {
+        Subject::Condition(type_) => authors.condition_editor(type_),
+        Subject::Field(_) => authors.field_editor.as_deref(),
+    });
+    // managedFields keep no record of who removed something.
+    let rival = printable(rival.unwrap_or("<unknown>"));
+    let message = "another writer keeps undoing our writes; backing off on this pod";
+    about_pod!(
+        warn,
+        key,
+        work.host_pod(),
+        cluster = side.name(),
+        rival,
+        fields = update.describe(),
+        "{message}"
+    );
 }
 
 #[cfg(test)]

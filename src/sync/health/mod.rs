@@ -49,6 +49,7 @@ pub struct RefreshResult {
     pub id: RequestId,
     pub summary: Summary,
     pub verdict: Verdict,
+    pub mode: Mode,
     pub state: State,
     pub time: Timestamp,
     /// The time until the next refresh.

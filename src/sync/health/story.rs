@@ -5,8 +5,9 @@
 
 use super::{explain, gates::is_hosts_gate};
 use crate::sync::{
+    log::about_pod,
     plan::{Pair, Rules},
-    pod::{Condition, Pod},
+    pod::{Condition, Pod, PodId},
     text::printable,
 };
 
@@ -36,6 +37,29 @@ pub enum Milestone {
         phase: String,
         reason: String,
     },
+}
+
+impl Milestone {
+    pub fn log(&self, v: &PodId, h: Option<&PodId>) {
+        match self {
+            Self::Ready { waited_seconds: waited_s, last } => {
+                about_pod!(info, v, h, event = "ready", waited_s, last, "the pod is Ready");
+            }
+            Self::NotReady { cause } => {
+                about_pod!(info, v, h, event = "not_ready", cause, "the pod is no longer Ready");
+            }
+            Self::HostGateClosed { gate, state } => {
+                let message = "a readiness gate of the host has closed";
+                about_pod!(info, v, h, event = "host_gate_closed", "type" = gate, state, "{message}");
+            }
+            Self::Disrupted { phase, reason } => {
+                about_pod!(info, v, h, event = "disrupted", phase, reason, "the pod is disrupted");
+            }
+            Self::Finished { phase, reason } => {
+                about_pod!(info, v, h, event = "finished", phase, reason, "the pod has finished");
+            }
+        }
+    }
 }
 
 /// Small, since every pod has one.

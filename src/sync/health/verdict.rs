@@ -6,17 +6,22 @@ use strum::{IntoStaticStr, VariantArray};
 
 use crate::sync::{ApiError, Failure, pod::Side};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr, VariantArray)]
+/// Shown as the message that is logged when the mode begins.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr, VariantArray, derive_more::Display)]
 #[strum(serialize_all = "kebab-case")]
 pub enum Mode {
-    /// The caches are not whole yet.
+    #[display("listing pods")]
     Starting,
+    #[display("syncing pod status")]
     Writing,
-    /// A watch broke, and the hand-over is not confirmed again yet.
+    #[display("writes wait until the watches are up and the hand-over is confirmed")]
     Paused,
     /// Something else may be writing pod status.
+    #[display("observing only: no pod is written")]
     Observing,
+    #[display("standing by with warm caches")]
     Standby,
+    #[display("dry run: writes are only logged")]
     DryRun,
 }
 

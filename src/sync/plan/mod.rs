@@ -33,7 +33,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 
-pub use down::{MAX_CONDITIONS, MAX_TEXT_BYTES, Withheld};
+pub use down::{MAX_CONDITIONS, MAX_TEXT_BYTES};
 pub use history::History;
 pub use metadata_copy::{MetadataCopy, USUAL_COPY};
 pub use ownership::{Owner, is_custom};

@@ -37,7 +37,7 @@ fn gates_go_first_and_text_is_cut_on_a_character() {
     assert_eq!(host.conditions.len(), MAX_CONDITIONS + 1, "with the receipt");
     assert_eq!(host.condition("gate").unwrap().message.len(), 4095);
     assert_eq!(host.condition("c69"), None);
-    assert_eq!(pair.withheld(Some(&rules())), Withheld { over_limit: 7, text_cut: true });
+    assert_eq!(pair.withheld(Some(&rules())), super::down::Withheld { over_limit: 7, text_cut: true });
 }
 
 #[test]

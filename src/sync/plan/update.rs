@@ -2,7 +2,6 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    fmt,
     hash::{DefaultHasher, Hash, Hasher},
 };
 
@@ -14,19 +13,12 @@ use crate::sync::{
     text::printable,
 };
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, derive_more::Display)]
 pub enum Subject {
+    #[display("conditions[{}]", printable(_0))]
     Condition(String),
+    #[display("{}", printable(_0))]
     Field(String),
-}
-
-impl fmt::Display for Subject {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Condition(type_) => write!(f, "conditions[{}]", printable(type_)),
-            Self::Field(name) => f.write_str(&printable(name)),
-        }
-    }
 }
 
 #[derive(Clone, Debug)]

@@ -9,7 +9,6 @@ pub struct ContainerStatus {
     pub ready: bool,
     pub restart_count: i32,
     pub state: ContainerState,
-    pub last_state: ContainerState,
 }
 
 #[derive(Default, Deserialize)]
@@ -23,6 +22,4 @@ pub struct ContainerState {
 pub struct StateDetail {
     pub reason: String,
     pub exit_code: i32,
-    /// Left as text, so that a time out of range does not fail the whole list.
-    pub finished_at: Option<String>,
 }

@@ -15,8 +15,7 @@ mod receipt;
 mod spec;
 mod status;
 
-use std::fmt;
-
+use derive_more::Display;
 use k8s_openapi::jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -32,10 +31,14 @@ pub use status::{Condition, Json, Status};
 /// The label that marks a host pod as a given vcluster's.
 pub const MANAGED_BY: &str = "vcluster.loft.sh/managed-by";
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, strum::Display, strum::IntoStaticStr)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Display, strum::IntoStaticStr,
+)]
+#[display(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
 pub enum Side {
     Virtual,
+    #[default]
     Host,
 }
 
@@ -91,17 +94,12 @@ impl<T> std::ops::IndexMut<Side> for PerSide<T> {
 }
 
 /// One incarnation of a pod: a recreated pod has the same name and another id.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, Display)]
+#[display("{namespace}/{name}")]
 pub struct PodId {
     pub namespace: String,
     pub name: String,
     pub uid: String,
-}
-
-impl fmt::Display for PodId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}/{}", self.namespace, self.name)
-    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

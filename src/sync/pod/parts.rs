@@ -1,7 +1,5 @@
 //! A set of a condition's fields, as a record in `managedFields` names them.
 
-use std::ops::{BitOr, BitOrAssign};
-
 use serde::{
     Deserialize, Serialize,
     de::{IgnoredAny, MapAccess},
@@ -9,50 +7,26 @@ use serde::{
 
 use super::members::Members;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Parts(u8);
+bitflags::bitflags! {
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+    pub struct Parts: u8 {
+        const TYPE = 1;
+        const STATUS = 1 << 1;
+        const REASON = 1 << 2;
+        const MESSAGE = 1 << 3;
+        const LAST_PROBE_TIME = 1 << 4;
+        const LAST_TRANSITION_TIME = 1 << 5;
+        const OBSERVED_GENERATION = 1 << 6;
+        /// The condition's place in the list.
+        const ENTRY = 1 << 7;
+        const VALUE = Self::STATUS.bits() | Self::REASON.bits() | Self::MESSAGE.bits();
+    }
+}
 
 impl Parts {
-    pub const TYPE: Self = Self(1);
-    pub const STATUS: Self = Self(1 << 1);
-    pub const REASON: Self = Self(1 << 2);
-    pub const MESSAGE: Self = Self(1 << 3);
-    pub const LAST_PROBE_TIME: Self = Self(1 << 4);
-    pub const LAST_TRANSITION_TIME: Self = Self(1 << 5);
-    pub const OBSERVED_GENERATION: Self = Self(1 << 6);
-    /// The condition's place in the list.
-    pub const ENTRY: Self = Self(1 << 7);
-    pub const VALUE: Self = Self(Self::STATUS.0 | Self::REASON.0 | Self::MESSAGE.0);
-
-    pub fn is_empty(self) -> bool {
-        self.0 == 0
-    }
-
-    pub fn contains(self, other: Self) -> bool {
-        self.0 & other.0 == other.0
-    }
-
     /// Like [`Self::contains`], but ignores `observedGeneration`: a server that drops that field still records it.
     pub fn covers(self, other: Self) -> bool {
         (self | Self::OBSERVED_GENERATION).contains(other)
-    }
-
-    pub fn intersects(self, other: Self) -> bool {
-        self.0 & other.0 != 0
-    }
-}
-
-impl BitOr for Parts {
-    type Output = Self;
-
-    fn bitor(self, other: Self) -> Self {
-        Self(self.0 | other.0)
-    }
-}
-
-impl BitOrAssign for Parts {
-    fn bitor_assign(&mut self, other: Self) {
-        self.0 |= other.0;
     }
 }
 

@@ -8,7 +8,7 @@
 //! that were deleted while it was disconnected.
 
 mod backoff;
-mod informer;
+mod mirror;
 #[cfg(test)]
 mod tests;
 mod watcher;
@@ -21,7 +21,7 @@ use std::{
 use bytes::Bytes;
 use fastrand::Rng;
 
-pub use informer::{Informer, Mirror};
+pub use mirror::Mirror;
 pub use watcher::Watcher;
 
 use crate::sync::{

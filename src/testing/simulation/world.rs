@@ -285,7 +285,7 @@ impl World {
     }
 
     fn heard(&mut self, slot: usize, report: &Report) -> Verdict {
-        if let Report::Standing { now, .. } = report {
+        if let Report::Standing(now) = report {
             self.log(|| format!("r{slot} is {:?}, and sees {:?}", now.mode, now.state));
             if now.mode == Mode::Writing {
                 return self.check_one_leader(slot);

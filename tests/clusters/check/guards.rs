@@ -130,7 +130,10 @@ async fn it_adds_a_tenants_gate_to_an_allow_list_and_reads_that_list_from_the_da
     assert_eq!(report["values"], rules);
 
     install_daemon(&scene, &[("RESERVED_CONDITION", "*"), ("TENANT_CONDITION", "example.com/*")]).await;
-    assert_eq!(check_as(&scene, "admin", &[]).await["values"]["tenantConditions"], json!(["example.com/*", GATE]));
+    assert_eq!(
+        check_as(&scene, "admin", &[]).await["values"]["tenantConditions"],
+        json!(["example.com/*", GATE])
+    );
 }
 
 #[tokio::test]

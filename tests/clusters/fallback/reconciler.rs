@@ -25,7 +25,9 @@ async fn reconcile(plugin: PluginClient, site: Site) {
     let host_pods = "/api/v1/pods?labelSelector=vcluster.loft.sh/managed-by&";
     let virt = site.virt.watch("/api/v1/pods?", "0").await.unwrap().map(|line| (0, line));
     let host = site.host.watch(host_pods, "0").await.unwrap().map(|line| (1, line));
-    let mut events = Box::pin(futures::stream::select(virt, host));
+    // A server ends a watch whose reader is slow.
+    let (queue, mut events) = futures::channel::mpsc::unbounded();
+    tokio::spawn(futures::stream::select(virt, host).map(Ok).forward(queue));
     let mut caches: BTreeMap<String, [Option<Value>; 2]> = BTreeMap::new();
     while let Some((side, line)) = events.next().await {
         let Ok(mut event) = serde_json::from_str::<Value>(&line) else { continue };

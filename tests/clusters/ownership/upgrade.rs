@@ -105,7 +105,7 @@ async fn each_condition_keeps_its_owner_and_check_lists_those_that_change_hands(
 
         let report = check_as(&scene, "admin", &[]).await;
         let listed: Vec<_> =
-            report["findings"].as_array().unwrap().iter().filter(|f| f["result"] != "ok").collect();
+            report["findings"].as_array().unwrap().iter().filter(|f| f["result"] == "attention").collect();
         assert!(
             listed.len() == 1
                 && text(&listed[0]["message"]).starts_with(&format!("{OVERRULED} changes hands")),
@@ -113,7 +113,8 @@ async fn each_condition_keeps_its_owner_and_check_lists_those_that_change_hands(
         );
         assert_eq!(listed[0]["pods"], json!([pair.v.id()]));
         assert_eq!(report["values"]["reservedConditions"], json!([HOST_GATE, OVERRULED, HOST_ONLY]));
-        assert_eq!(check_as(&scene, "admin", &["--tenant-condition", OVERRULED]).await["safe"], true);
+        let settled = check_as(&scene, "admin", &["--tenant-condition", OVERRULED]).await;
+        assert_eq!(crate::check::problems(&settled), [""; 0]);
         scene.hand_over().await;
         let exposed = check_as(&scene, "admin", &["--tenant-condition=*"]).await;
         assert_eq!(

@@ -21,26 +21,19 @@ async fn the_default_registry_is_not_doubled() {
 }
 
 #[tokio::test]
-async fn an_image_that_would_not_run_is_refused() {
+async fn the_daemon_proves_an_image_only_while_all_its_pods_run_it() {
     let (scene, _) = vcluster(json!({})).await;
     install_daemon(&scene, &[]).await;
-    assert!(values(&scene, &[]).await.stderr.contains("warning: no pod has run x"));
-    add_daemon_pod(
-        &scene,
-        "s-0",
-        json!({"imageID": "x@sha256:0", "lastState": {"terminated": {"exitCode": 255}}}),
-    )
-    .await;
-    is_refused(&scene, &[], &["s-0 ends with exit code 255"]).await;
+    let is_proven = async || !values(&scene, &[]).await.stderr.contains("warning: no pod has run x");
+    assert!(!is_proven().await);
     is_refused(&scene, &["--image=syncer:0.2.0"], &["the image is of 0.2.0"]).await;
     add_daemon_pod(&scene, "s-1", json!({"imageID": "x@sha256:0", "ready": true, "state": {"running": {}}}))
         .await;
     // On vcluster's node.
     scene.host_only(&crate::guard::control_plane_pod("demo-0", "kubernetes")).await;
-    let Output { code, stderr, .. } = values(&scene, &[]).await;
-    assert_eq!((code, stderr.as_str()), (0, ""));
+    assert!(is_proven().await);
     add_daemon_pod(&scene, "s-2", json!({"state": {"waiting": {"reason": "ImagePullBackOff"}}})).await;
-    is_refused(&scene, &[], &["s-2 cannot pull its image"]).await;
+    assert!(!is_proven().await);
     plugin(&scene, &[IMAGE]).await;
 }
 

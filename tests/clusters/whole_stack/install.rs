@@ -4,7 +4,7 @@ use std::fs;
 
 use super::{
     outages::{SHARED, exchange, gated_pair},
-    stack::{DAEMON, Stack, host, succeed},
+    stack::{CHART, DAEMON, Stack, host, succeed},
 };
 use crate::{manual::commands, scene::*, support::vcluster::setting};
 
@@ -12,14 +12,32 @@ const VCLUSTERS_CHART: &str = "vcluster --repo https://charts.loft.sh";
 
 /// In the repository, with the program under test as `pod-status-syncer`. The lab has no network, so vcluster's chart
 /// comes from a directory.
-async fn type_in(line: &str) -> String {
+async fn try_line(line: &str) -> Output {
     let line = line.replace(VCLUSTERS_CHART, &setting("VCLUSTER_CHART").display().to_string());
     let prelude = format!(
         "set -o pipefail; cd '{}'; pod-status-syncer() {{ '{}' \"$@\"; }}",
         env!("CARGO_MANIFEST_DIR"),
         under_test()
     );
-    succeed("bash", &["-c", &format!("{prelude}\n{line}")]).await
+    run_within(300 * SECOND, command("bash", &["-c", &format!("{prelude}\n{line}")])).await
+}
+
+async fn type_in(line: &str) -> String {
+    let Output { code, stdout, stderr } = try_line(line).await;
+    assert_eq!(code, 0, "{line}: {stdout}{stderr}");
+    stdout
+}
+
+async fn printed_command(flags: &str) -> String {
+    let report = try_line(&format!("pod-status-syncer check -n team -o json {flags}")).await.stdout;
+    report.parse::<Value>().unwrap()["command"].as_str().expect(&report).to_owned()
+}
+
+async fn until_state(state: &str) {
+    let has_it = async || {
+        try_line("pod-status-syncer list -n team").await.stdout.contains(&format!(" {state} ")).then_some(())
+    };
+    within(180 * SECOND, state, has_it).await;
 }
 
 /// The pod that runs now must have the plugin, and must have started at the first try.
@@ -34,18 +52,19 @@ async fn assert_started_with_the_plugin(stack: &Stack) -> Value {
 #[tokio::test]
 #[ignore = "needs root, VCLUSTER_BIN and VCLUSTER_CHART; run tests/stack/run.sh"]
 async fn the_commands_of_the_readme_install_it() {
-    let [get_the_program, install, hand_over] = &commands("README.md", "Install")[..] else { panic!() };
+    let [get_the_program, policy, install, check] = &commands("README.md", "Install")[..] else { panic!() };
     // tests/install.sh does that.
     assert_eq!(get_the_program, "cargo install --locked --path .");
 
     let stack = Stack::install("team", "").await;
     let pair = gated_pair(&stack).await;
+    type_in(policy).await;
     let notes = type_in(&format!("{install} --set logFormat=json --set 'hostConditions={{{SHARED}}}'")).await;
+    assert!(notes.contains(check), "{notes}");
+    let report = type_in(check).await;
+    let hand_over = report.lines().last().unwrap();
     // A chart from source has the version 0.0.1.
-    let expected = hand_over.replace("0.36.1", "0.0.1");
-    assert!(notes.replace(" --vcluster-name demo", "").contains(&expected), "{notes}");
-    let report = run(command(&under_test(), &["check", "-n", "team"])).await.stdout;
-    assert!(report.contains(&expected) && report.contains("a dry run admits"), "{report}");
+    assert!(report.contains("This is safe") && hand_over.contains("--version 0.0.1 "), "{report}");
 
     type_in(hand_over).await;
     assert_started_with_the_plugin(&stack).await;
@@ -53,7 +72,7 @@ async fn the_commands_of_the_readme_install_it() {
     exchange(&pair).await;
     let listed = succeed(&under_test(), &["list", "-n", "team"]).await;
     let versions = [env!("CARGO_PKG_VERSION"); 2].join(" ");
-    assert!(crate::status::words(&listed)[1].ends_with(&versions), "{listed}");
+    assert!(crate::status::words(&listed)[1].contains(&versions), "{listed}");
 
     stack.set_replicas(VCLUSTER, 0).await;
     eventually("vcluster to stop", async || stack.control_plane_pods().await.is_empty()).await;
@@ -67,9 +86,73 @@ async fn the_commands_of_the_readme_install_it() {
     the_story_goes_on_in_vclusters_log(&stack, &pair).await;
 
     for line in commands("docs/tasks.md", "Uninstall") {
-        type_in(&line.replace("vcluster.json", &stack.file("vcluster.json"))).await;
+        type_in(&line).await;
     }
+    stack.wait_for_rollout().await;
     assert!(succeed(&under_test(), &["list", "-n", "team"]).await.contains("not-adopted"));
+    type_in("kubectl delete -f charts/keep-plugin.yaml").await;
+    stack.uninstall().await;
+}
+
+#[tokio::test]
+#[ignore = "needs root, VCLUSTER_BIN and VCLUSTER_CHART; run tests/stack/run.sh"]
+async fn a_bad_image_is_refused_and_no_upgrade_drops_a_rule_unseen() {
+    const GUARD: &str = "lb.example.com/healthy";
+    let stack = Stack::install("team", "").await;
+    let pair = gated_pair(&stack).await;
+    let is_guarded = async || {
+        let forged = format!("Forged{}", fastrand::u32(..));
+        pair.v.set("tenant", GUARD, &forged).await;
+        exchange(&pair).await;
+        pair.h.status_of(GUARD).await != Some(forged)
+    };
+    let before = stack.control_plane_pods().await;
+    let Output { code, stderr, .. } = try_line(&printed_command("--image localhost/mistyped:1").await).await;
+    assert!(code == 1 && stderr.contains("cannot pull its image"), "{stderr}");
+    assert_eq!(stack.control_plane_pods().await[0]["metadata"]["uid"], before[0]["metadata"]["uid"]);
+
+    let image = "--image localhost/mirror/pod-status-syncer:1";
+    type_in(
+        &printed_command(&format!("{image} --reserved-condition {GUARD} --host-condition {SHARED}")).await,
+    )
+    .await;
+    assert_started_with_the_plugin(&stack).await;
+    stack.release(CHART, "team", "replicaCount=1").await;
+    until_state("syncing").await;
+    assert!(is_guarded().await);
+
+    // The policy refuses, and vcluster restarts before anyone has rolled back.
+    type_in("kubectl apply -f charts/keep-plugin.yaml").await;
+    eventually("the policy", async || {
+        try_line("pod-status-syncer check -n team").await.stdout.contains("is in force")
+    })
+    .await;
+    let from_a_file =
+        format!("helm upgrade demo {VCLUSTERS_CHART} -n team --wait -f {}", stack.file("values.json"));
+    let Output { code, stderr, .. } = try_line(&from_a_file).await;
+    assert!(code != 0 && stderr.contains("would take the plugin"), "{stderr}");
+    type_in("kubectl -n team delete pod -l app=vcluster").await;
+    stack.wait_for_rollout().await;
+    assert!(is_guarded().await);
+    for command in ["list", "check"] {
+        let Output { code, stdout, .. } = try_line(&format!("pod-status-syncer {command} -n team")).await;
+        assert!(code == 1 && stdout.contains("cannot read the rules"), "{stdout}");
+    }
+    type_in("helm rollback demo -n team --wait").await;
+    eventually("the rights", async || try_line("pod-status-syncer list -n team").await.code == 0).await;
+    assert!(is_guarded().await);
+
+    type_in("kubectl delete -f charts/keep-plugin.yaml").await;
+    eventually("the policy to go", async || try_line(&from_a_file).await.code == 0).await;
+    until_state("lost").await;
+    stack.wait_for_rollout().await;
+    type_in("helm upgrade s charts/pod-status-syncer -n team --reuse-values --set test.timeout=15s").await;
+    assert!(!stack.helm_test_passes("team").await);
+    type_in("kubectl -n team delete pod s-pod-status-syncer-test").await;
+    type_in(&printed_command("").await).await;
+    stack.wait_for_rollout().await;
+    until_state("syncing").await;
+    assert!(is_guarded().await);
     stack.uninstall().await;
 }
 

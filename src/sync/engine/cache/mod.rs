@@ -8,9 +8,8 @@ mod tests;
 
 use std::{collections::BTreeMap, ops::Bound, sync::Arc, time::Duration};
 
-use budget::Budget;
 use record::HostPod;
-pub use record::{Cached, Record, RecordState, Skip};
+pub use record::{Cached, Record, RecordState};
 pub use settled::{Ledger, Settled};
 
 use crate::sync::{
@@ -39,14 +38,14 @@ pub struct Put {
     pub key: Key,
     /// The host pod's former key, if its annotations now name another pod.
     pub former: Option<Key>,
-    pub skip: Option<Skip>,
 }
 
 #[derive(Default)]
 pub struct Cache {
     records: BTreeMap<Key, Box<Record>>,
     keys_by_host_uid: BTreeMap<Arc<str>, Key>,
-    budget: Budget,
+    /// What the held pods take beyond the ordinary size.
+    budget_used: usize,
     ledger: Ledger,
 }
 
@@ -117,9 +116,7 @@ impl Cache {
             // An orphan, under a key that no virtual pod can have.
             _ => self.key_for(&PodId { uid: id.uid.clone(), ..PodId::default() }),
         };
-        let has_changed = deleted || self.version(watch.side(), id) != Some(number);
-        let cached = Cached { body: self.admit(&key, version), version: number, watch, unlisted: false };
-        let skip = cached.skip();
+        let cached = Cached { body: self.admit(version), version: number, watch, unlisted: false };
         let former = known.filter(|known| *known != key);
         if let Some(former) = &former {
             self.change(former, |record| {
@@ -159,15 +156,13 @@ impl Cache {
                 let before = record.hosts.extract_if(.., |host| *host.uid == id.uid).next();
                 let uid = before.map_or_else(|| id.uid.as_str().into(), |before| before.uid);
                 record.hosts.reserve_exact(1);
+                let created = created.try_into().unwrap_or(0);
                 record.hosts.push(HostPod { cached, uid, created, terminating, gone: deleted });
                 let Some(pod) = pod else { return };
                 record.history.host_pod_changed(pod, || record.virtual_pod.as_ref()?.pod());
             }
         });
-        if has_changed {
-            self.invite_if_skipped(&key);
-        }
-        Put { key, former, skip }
+        Put { key, former }
     }
 
     fn key_for(&self, id: &PodId) -> Key {
@@ -190,7 +185,6 @@ impl Cache {
                 *host.uid != id.uid || host.cached.pod().is_some_and(|pod| pod.status.is_finished())
             });
         });
-        self.invite_if_skipped(&key);
         Some(key)
     }
 
@@ -209,11 +203,11 @@ impl Cache {
     fn change(&mut self, key: &Key, change: impl FnOnce(&mut Record)) {
         let Some(record) = self.records.get_mut(key) else { return };
         self.ledger.set(key, record, None);
-        self.budget.refund(key, record);
+        self.budget_used -= record.excess();
         let before: Vec<_> = record.hosts.iter().map(|host| host.uid.clone()).collect();
         change(record);
         record.order_hosts();
-        self.budget.charge(key, record);
+        self.budget_used += record.excess();
         for uid in before.iter().filter(|uid| !record.hosts.iter().any(|host| host.uid == **uid)) {
             self.keys_by_host_uid.remove(uid);
         }

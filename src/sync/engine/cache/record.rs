@@ -15,17 +15,10 @@ const ORDINARY_BYTES: usize = 8 << 10;
 const OVERHEAD_BYTES: usize = 1536;
 const HUGE_UNPACKED_BYTES: usize = 128 << 10;
 
-/// Why a pod is known, but not held.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Skip {
-    Undecodable,
-    /// The pod needs this many bytes of the budget.
-    NoRoom(usize),
-}
-
 pub(super) enum Body {
     Held(Packed),
-    Skipped(Box<PodId>, Skip),
+    /// The pod cannot be decoded, or there is no room for it.
+    Skipped(Box<PodId>),
 }
 
 pub struct Cached {
@@ -48,26 +41,12 @@ impl Cached {
     pub fn id(&self) -> Option<PodId> {
         match &self.body {
             Body::Held(packed) => packed.unpack().map(|pod| pod.id),
-            Body::Skipped(id, _) => Some(PodId::clone(id)),
+            Body::Skipped(id) => Some(PodId::clone(id)),
         }
     }
 
-    pub fn skip(&self) -> Option<Skip> {
-        match self.body {
-            Body::Held(_) => None,
-            Body::Skipped(_, skip) => Some(skip),
-        }
-    }
-
-    /// Gives up the pod's body, and returns how much of the budget that frees.
-    pub(super) fn evict(&mut self) -> usize {
-        let needed = self.excess();
-        if needed > 0
-            && let Some(id) = self.id()
-        {
-            self.body = Body::Skipped(Box::new(id), Skip::NoRoom(needed));
-        }
-        needed
+    pub fn is_held(&self) -> bool {
+        self.packed().is_some()
     }
 
     pub(super) fn excess(&self) -> usize {
@@ -86,7 +65,7 @@ pub(super) struct HostPod {
     pub cached: Cached,
     /// Shared with the cache's index of host pods.
     pub uid: Arc<str>,
-    pub created: i64,
+    pub created: u32,
     pub terminating: bool,
     /// Deleted, and kept until its final status has reached the virtual pod.
     pub gone: bool,
@@ -99,7 +78,7 @@ pub struct Record {
     /// The host pod to follow comes first.
     pub(super) hosts: Vec<HostPod>,
     /// When the last followed host pod was created. An older host pod's final status is outdated.
-    followed_created: i64,
+    followed_created: u32,
     /// From when a pod without its counterpart is worth reporting.
     pub alone_from: Instant,
     /// Whether the virtual pod has scheduling gates, and whether it has a node.
@@ -171,6 +150,11 @@ impl Record {
         OVERHEAD_BYTES + self.all().filter_map(Cached::packed).map(Packed::bytes).sum::<usize>()
     }
 
+    /// What the record draws on the budget for huge pods.
+    pub(super) fn excess(&self) -> usize {
+        self.all().map(Cached::excess).sum()
+    }
+
     pub fn follows_terminating_host_pod(&self) -> bool {
         self.hosts.first().is_some_and(|host| host.terminating)
     }
@@ -184,7 +168,7 @@ impl Record {
         let mut pod = |side| {
             let cached = self.cached(side)?;
             let is_cached_version = |(of, pod): &mut (Side, Pod)| {
-                *of == side && cached.skip().is_none() && pod.resource_version == cached.version
+                *of == side && cached.is_held() && pod.resource_version == cached.version
             };
             Some(fresh.take_if(is_cached_version).map(|(_, pod)| pod).or_else(|| cached.pod()))
         };
@@ -233,18 +217,6 @@ impl Record {
         }
     }
 
-    /// The pods that were skipped for lack of room, each with the bytes that it needs.
-    pub fn waiting_for_room(&self) -> impl Iterator<Item = (usize, &Cached)> {
-        self.all().filter_map(|cached| match cached.skip()? {
-            Skip::NoRoom(needed) => Some((needed, cached)),
-            Skip::Undecodable => None,
-        })
-    }
-
-    pub(super) fn smallest_skipped(&self) -> Option<(usize, &Cached)> {
-        self.waiting_for_room().min_by_key(|(needed, _)| *needed)
-    }
-
     pub(super) fn all(&self) -> impl Iterator<Item = &Cached> {
         self.virtual_pod.iter().chain(self.hosts.iter().map(|host| &host.cached))
     }
@@ -264,7 +236,7 @@ impl Record {
             let useful = is_first
                 && !self.virtual_deleted
                 && host.created >= self.followed_created
-                && host.cached.skip().is_none();
+                && host.cached.is_held();
             is_first = false;
             !host.gone || useful
         });

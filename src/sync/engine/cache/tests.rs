@@ -22,6 +22,11 @@ fn put(cache: &mut Cache, watch: PodWatch, pod: &Pod) -> Put {
     change(cache, watch, pod, false)
 }
 
+fn is_held(cache: &mut Cache, v: &Pod) -> bool {
+    put(cache, VIRTUAL, v);
+    cache.get(Side::Virtual, &v.id).unwrap().is_held()
+}
+
 fn followed(cache: &Cache) -> Option<(String, bool)> {
     match cache.record(&Fixture::new().pod().id)?.state(None, true) {
         RecordState::Pair(pair) => Some((pair.host_pod.id.uid, pair.host_gone)),
@@ -115,7 +120,7 @@ fn any_history_leaves_nothing_behind() {
         virtual_pods.iter().for_each(|pod| drop(cache.remove(Side::Virtual, &pod.id, now())));
         host_pods.iter().for_each(|pod| drop(cache.remove(Side::Host, &pod.id, now())));
         assert!(
-            cache.records.is_empty() && cache.keys_by_host_uid.is_empty() && cache.budget.used == 0,
+            cache.records.is_empty() && cache.keys_by_host_uid.is_empty() && cache.budget_used == 0,
             "seed {seed}"
         );
     }
@@ -125,32 +130,12 @@ fn any_history_leaves_nothing_behind() {
 fn huge_pods_share_a_budget_and_one_that_is_held_stays() {
     let numbered = huge_pods();
     let cache = &mut Cache::default();
-    assert_eq!((0..40).take_while(|n| put(cache, VIRTUAL, &numbered(*n)).skip.is_none()).count(), 32);
-    assert_eq!(put(cache, VIRTUAL, &Fixture::new().pod()).skip, None);
-    assert_eq!(put(cache, VIRTUAL, &numbered(1)).skip, None);
-    assert!(cache.readmissible().is_none());
+    assert_eq!((0..40).take_while(|n| is_held(cache, &numbered(*n))).count(), 32);
+    assert!(is_held(cache, &Fixture::new().pod()));
+    assert!(is_held(cache, &numbered(1)));
+    assert!(!is_held(cache, &numbered(32)));
     cache.remove(Side::Virtual, &numbered(0).id, now());
-    assert_eq!(cache.readmissible().unwrap().1.id(), Some(numbered(32).id));
-    assert_eq!(put(cache, VIRTUAL, &numbered(32)).skip, None);
-    assert!(cache.budget.waiting_for_room.is_empty() && !cache.has_pods_to_invite());
-}
-
-#[test]
-fn skipped_pods_that_changed_are_guests_in_turn_and_leave_the_budget_as_it_was() {
-    let numbered = huge_pods();
-    let cache = &mut Cache::default();
-    (0..34).for_each(|n| drop(put(cache, VIRTUAL, &numbered(n))));
-    let used = cache.budget.used;
-    for (guest, needs_another_turn) in [(32, true), (33, false), (32, false)] {
-        assert_eq!(*cache.invite_guest().unwrap().0, numbered(guest).id);
-        assert_eq!(put(cache, VIRTUAL, &numbered(guest)).skip, None);
-        cache.dismiss_guest(needs_another_turn);
-        assert_eq!(cache.budget.used, used);
-    }
-    put(cache, VIRTUAL, &numbered(33));
-    assert!(!cache.has_pods_to_invite(), "a relist brings the same version");
-    put(cache, VIRTUAL, &Pod { resource_version: 2, ..numbered(33) });
-    assert!(cache.has_pods_to_invite());
+    assert!(is_held(cache, &numbered(32)));
 }
 
 /// The allocator's next size is 320 bytes, which would cost 9 MiB more at 150,000 pairs.
