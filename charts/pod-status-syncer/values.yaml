@@ -13,7 +13,7 @@ vcluster:
   server: ""
   tlsServerName: ""
   kubeconfig:
-    # By default vc-<name>, which holds admin credentials. docs/security.md shows how to use fewer rights.
+    # By default vc-<name>, which holds admin credentials. docs/reference/support.md shows how to use fewer rights.
     secretName: ""
     key: config
     context: ""

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use crate::scene::*;
 
 fn names_in(text: &str) -> BTreeSet<&str> {
-    let words = text.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
+    let words = text.split(|c: char| !c.is_ascii_alphanumeric() && c != '_' && c != ':');
     words
         .filter(|word| word.len() > "pod_status_syncer_".len() && word.starts_with("pod_status_syncer_"))
         .collect()

@@ -20,10 +20,10 @@ fn plugin() -> Option<&'static Path> {
     Some(Path::new(BINARY))
 }
 
-/// The YAML in the security page that begins so.
+/// The YAML in the manual that begins so.
 fn documented(start: &str) -> Value {
     let mut blocks =
-        include_str!("../../docs/security.md").split("```").filter_map(|block| block.strip_prefix("yaml\n"));
+        include_str!("../../docs/reference/support.md").split("```").filter_map(|block| block.strip_prefix("yaml\n"));
     serde_saphyr::from_str(blocks.find(|block| block.starts_with(start)).unwrap()).unwrap()
 }
 
