@@ -67,7 +67,7 @@ impl TenantEvent {
             Self::WaitingForHost(shown) => {
                 let gates = if shown.is_empty() { String::new() } else { format!(": {}", shown.join(", ")) };
                 format!(
-                    "This pod's containers and its own readiness gates are ready. It waits for a check by the \
+                    "This pod's containers are ready, and so are any gates that you set. It waits for a check by the \
                      platform that runs this cluster{gates}. If that lasts, ask your platform team."
                 )
             }
