@@ -61,9 +61,9 @@ async fn the_commands_of_the_readme_install_it() {
     type_in(policy).await;
     let notes = type_in(&format!("{install} --set logFormat=json --set 'hostConditions={{{SHARED}}}'")).await;
     assert!(notes.contains(check), "{notes}");
-    let report = type_in(check).await;
+    // A vcluster from source names no release, and its chart has the version 0.0.1.
+    let report = type_in(&format!("{check} --vcluster-version 0.36.1")).await;
     let hand_over = report.lines().last().unwrap();
-    // A chart from source has the version 0.0.1.
     assert!(report.contains("This is safe") && hand_over.contains("--version 0.0.1 "), "{report}");
 
     type_in(hand_over).await;
@@ -101,6 +101,8 @@ async fn a_bad_image_is_refused_and_no_upgrade_drops_a_rule_unseen() {
     let stack = Stack::install("team", "").await;
     let pair = gated_pair(&stack).await;
     let is_guarded = async || {
+        // The NodePort follows a new pod a moment after that is Ready.
+        eventually("vcluster's API", async || pair.v.api.try_get(&pair.v.path()).await.is_ok()).await;
         let forged = format!("Forged{}", fastrand::u32(..));
         pair.v.set("tenant", GUARD, &forged).await;
         exchange(&pair).await;
