@@ -22,8 +22,9 @@ fn plugin() -> Option<&'static Path> {
 
 /// The YAML in the manual that begins so.
 fn documented(start: &str) -> Value {
-    let mut blocks =
-        include_str!("../../docs/reference/support.md").split("```").filter_map(|block| block.strip_prefix("yaml\n"));
+    let mut blocks = include_str!("../../docs/reference/support.md")
+        .split("```")
+        .filter_map(|block| block.strip_prefix("yaml\n"));
     serde_saphyr::from_str(blocks.find(|block| block.starts_with(start)).unwrap()).unwrap()
 }
 
