@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, path::PathBuf, sync::Arc};
 
 use clap::{Args, builder::BoolishValueParser};
 
-use super::{Fatal, environment::CommaList, parsers};
+use super::{Result, environment::CommaList, parsers};
 use crate::{
     client::{Cluster, NamespacedName, Source, Workload},
     controller::Config,
@@ -86,7 +86,7 @@ pub struct HostFlags {
 }
 
 impl HostFlags {
-    pub async fn open(&self) -> Result<Arc<Cluster>, Fatal> {
+    pub async fn open(&self) -> Result<Arc<Cluster>> {
         let (kubeconfig, context) = (self.host_kubeconfig.clone(), self.host_context.clone());
         let prefers_in_cluster = self.prefers_in_cluster;
         Ok(Cluster::new(Source {

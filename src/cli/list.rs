@@ -11,7 +11,7 @@ use k8s_openapi::{
 use serde::Serialize;
 
 use super::{
-    Fatal,
+    Result,
     flags::HostFlags,
     lookup::{ControlPlane, Daemon, WorkloadObject},
     output::{OutputFlag, table},
@@ -97,7 +97,7 @@ struct Row {
 }
 
 impl List {
-    pub async fn execute(self) -> Result<ExitCode, Fatal> {
+    pub async fn execute(self) -> Result<ExitCode> {
         let host = self.host.open().await?;
         let namespace = self.namespace.clone().unwrap_or_else(|| host.namespace.clone());
         let scope = if self.all_namespaces { Scope::All } else { Scope::Namespace(namespace.clone()) };
@@ -113,7 +113,7 @@ impl List {
             }
             format!("No vcluster in the namespace {namespace}. Try -A.\n")
         } else {
-            table(HEADER, listing.vclusters.iter().map(|row| row.cells(listing.now)))?
+            table(HEADER, listing.vclusters.iter().map(|row| row.cells(listing.now)))
         };
         for Row { namespace, name, state, cause, cure, .. } in &listing.vclusters {
             let Some(cause) = cause else { continue };

@@ -2,6 +2,7 @@
 
 mod check;
 mod environment;
+mod error;
 mod flags;
 mod list;
 mod lookup;
@@ -24,10 +25,8 @@ use std::{
 
 use clap::{CommandFactory, FromArgMatches, Parser};
 
+use self::error::{Error, Result};
 use crate::report::{logging, resource};
-
-/// Ends a command with exit code 2, and one message that names the cause and what to do.
-type Fatal = Box<dyn std::error::Error>;
 
 /// Keeps pod status true between a virtual Kubernetes cluster and its host.
 #[derive(Parser)]
@@ -65,7 +64,7 @@ pub fn main() -> ExitCode {
     crate::client::silence_token_panics();
     let result = if crate::plugin::process::started_by_vcluster() {
         log_flags_in_vcluster().start();
-        crate::plugin::process::run_parent().map(|()| ExitCode::SUCCESS)
+        crate::plugin::process::run_parent().map(|()| ExitCode::SUCCESS).map_err(Error::from)
     } else {
         let cli = command().try_get_matches().and_then(|matches| Cli::from_arg_matches(&matches));
         execute(cli.unwrap_or_else(|error| environment::blame(error).exit()))
@@ -78,7 +77,7 @@ fn log_flags_in_vcluster() -> logging::LogFlags {
     logging::LogFlags { is_in_vcluster: true, ..crate::plugin::PluginKeys::from_environment().logs }
 }
 
-fn execute(cli: Cli) -> Result<ExitCode, Fatal> {
+fn execute(cli: Cli) -> Result<ExitCode> {
     match cli {
         Cli::Run(run) => return block_on(run.execute()),
         Cli::Check(check) => return block_on(check.execute()),
@@ -86,7 +85,7 @@ fn execute(cli: Cli) -> Result<ExitCode, Fatal> {
         Cli::Status(status) => return block_on(status.execute()),
         Cli::Wait(wait) => return block_on(wait.execute()),
         Cli::Plugin(plugin) => return plugin.execute(),
-        Cli::Crd => print(serde_saphyr::to_string(&resource::definition())?.as_bytes())?,
+        Cli::Crd => print(output::yaml(&resource::definition())?.as_bytes())?,
         Cli::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut command(), env!("CARGO_PKG_NAME"), &mut script);
@@ -97,7 +96,7 @@ fn execute(cli: Cli) -> Result<ExitCode, Fatal> {
 }
 
 /// On one thread, since the work is mostly waiting, and passing it between threads would cost more than doing it.
-fn block_on(command: impl Future<Output = Result<ExitCode, Fatal>>) -> Result<ExitCode, Fatal> {
+fn block_on(command: impl Future<Output = Result<ExitCode>>) -> Result<ExitCode> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let result = runtime.block_on(command);
     // A credential plugin or a name lookup that hangs must not hold up the exit.

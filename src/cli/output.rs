@@ -9,7 +9,7 @@ use clap::{Args, ValueEnum};
 use serde::Serialize;
 use tabwriter::TabWriter;
 
-use super::{Fatal, print};
+use super::{Result, print};
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Format {
@@ -26,11 +26,11 @@ pub struct OutputFlag {
 }
 
 impl OutputFlag {
-    pub fn show(&self, report: &impl Serialize, tables: String, is_well: bool) -> Result<ExitCode, Fatal> {
+    pub fn show(&self, report: &impl Serialize, tables: String, is_well: bool) -> Result<ExitCode> {
         let text = match self.output {
             Format::Table => tables,
-            Format::Json => serde_json::to_string_pretty(report)? + "\n",
-            Format::Yaml => serde_saphyr::to_string(report)?,
+            Format::Json => serde_json::to_string_pretty(report).map_err(io::Error::from)? + "\n",
+            Format::Yaml => yaml(report)?,
         };
         print(text.as_bytes())?;
         Ok(if is_well { ExitCode::SUCCESS } else { ExitCode::FAILURE })
@@ -46,22 +46,23 @@ impl OutputFlag {
         let text = match self.output {
             Format::Table => line,
             Format::Json => serde_json::to_string(entry)? + "\n",
-            Format::Yaml => format!("---\n{}", serde_saphyr::to_string(entry).map_err(io::Error::other)?),
+            Format::Yaml => format!("---\n{}", yaml(entry)?),
         };
         io::stdout().write_all(text.as_bytes())
     }
 }
 
+pub fn yaml(value: &impl Serialize) -> io::Result<String> {
+    serde_saphyr::to_string(value).map_err(io::Error::other)
+}
+
 /// A table in the style of kubectl's. Cells must have passed through `printable`, which leaves no tab or line break.
-pub fn table<const N: usize>(
-    header: [&str; N],
-    rows: impl IntoIterator<Item = [String; N]>,
-) -> io::Result<String> {
+pub fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {
     let mut table = TabWriter::new(Vec::new()).padding(3);
-    writeln!(table, "{}", header.join("\t"))?;
+    // Writing to memory cannot fail.
+    writeln!(table, "{}", header.join("\t")).ok();
     for row in rows {
-        writeln!(table, "{}", row.join("\t"))?;
+        writeln!(table, "{}", row.join("\t")).ok();
     }
-    let bytes = table.into_inner().map_err(|_| io::Error::other("cannot lay out a table"))?;
-    Ok(String::from_utf8_lossy(&bytes).into_owned())
+    String::from_utf8_lossy(&table.into_inner().unwrap_or_default()).into_owned()
 }

@@ -13,7 +13,7 @@ use tokio_stream::wrappers::SignalStream;
 use tracing::{info, warn};
 
 use super::{
-    Fatal,
+    Result,
     flags::{CommonFlags, ControlPlaneFlags},
     lookup::IfAbsent,
     parsers, wait,
@@ -56,7 +56,7 @@ pub struct Run {
 }
 
 impl Run {
-    pub async fn execute(mut self) -> Result<ExitCode, Fatal> {
+    pub async fn execute(mut self) -> Result<ExitCode> {
         let pod = std::env::var("HOSTNAME").unwrap_or_else(|_| "pod-status-syncer".to_owned());
         self.config.identity = Identity(format!("{pod}_{:016x}", fastrand::u64(..)));
         self.common.host.prefers_in_cluster = true;
@@ -77,7 +77,7 @@ impl Run {
         Ok(ExitCode::SUCCESS)
     }
 
-    async fn serve(&self, stop: &Notify) -> Result<(), Fatal> {
+    async fn serve(&self, stop: &Notify) -> Result<()> {
         if let Some(name) = &self.common.vcluster_name {
             logging::name_vcluster(name);
         }

@@ -9,7 +9,7 @@ use std::{
 
 use futures::future::try_join_all;
 
-use super::lookup::ControlPlane;
+use super::{Error, Result, lookup::ControlPlane};
 use crate::{
     client::retry_if_throttled,
     controller::{
@@ -17,13 +17,13 @@ use crate::{
         task::{Clusters, now},
     },
     sync::{
-        ApiError, Scope,
+        Scope,
         engine::{
             cache::{Cache, Key, PodVersion, Record, RecordState},
             scan::{Scan, View},
         },
         health::{Summary, explain},
-        plan::{Pair, Storable, Subject},
+        plan::{Pair, Subject},
         pod::{PerSide, Pod, PodId, Side},
         text::printable,
         watch::{Event, PodWatch},
@@ -114,7 +114,7 @@ impl Part {
         }
     }
 
-    async fn read(self, clusters: &Clusters) -> Result<Self, ApiError> {
+    async fn read(self, clusters: &Clusters) -> Result<Self> {
         let part = RefCell::new(self);
         let watches = (0..clusters.config.host_scopes.len()).map(PodWatch::Host).chain([PodWatch::Virtual]);
         let lists = watches.map(async |watch| {
@@ -151,15 +151,15 @@ impl Snapshot {
         budget: Option<usize>,
         wanted: Option<Wanted<'_>>,
         mut visit: impl FnMut(&Pair),
-    ) -> Result<Self, ApiError> {
-        let (mut snapshot, mut storable) = (Self::default(), PerSide::default());
+    ) -> Result<Self> {
+        let mut snapshot = Self::default();
         let (hasher, budget, mut range) = (RandomState::new(), budget.unwrap_or(usize::MAX), 0..=u32::MAX);
         // A failed probe does not show that there is no plugin, and a field that waits for vcluster would then look drifted.
         let plugin = clusters.api[Side::Virtual].probe().await.unwrap_or(Some(Default::default()));
         loop {
             let part = Part { cache: Cache::default(), range, hasher: hasher.clone(), bytes: 0, budget };
             let Part { cache, range: read, .. } = part.read(clusters).await?;
-            let mut scan = Scan::new(&cache, storable);
+            let mut scan = Scan::new(&cache);
             let view = View {
                 cache: &cache,
                 writers: None,
@@ -171,14 +171,13 @@ impl Snapshot {
             snapshot.summary.merge(
                 std::iter::repeat_with(|| scan.step(&view)).flatten().next().unwrap_or_default().summary,
             );
-            storable = scan.storable().clone();
             for (key, record) in cache.records_after(None) {
                 let state = record.state(None, view.beside_vcluster);
                 snapshot.count(&state, &view, &mut visit);
                 snapshot.has_host_pods |= record.cached(Side::Host).is_some();
                 if let Some(named_side) = wanted.and_then(|wanted| named_side(wanted, key, record)) {
-                    let (pods, pairing) =
-                        (PerSide::new(|side| record.pod(side)), explain(state, &view, &storable));
+                    let pods = PerSide::new(|side| record.pod(side));
+                    let pairing = explain(state, &view);
                     snapshot.found.push(Found { named_side, key: key.clone(), pods, pairing });
                 }
             }
@@ -202,18 +201,18 @@ impl Snapshot {
     }
 
     /// With no pair at all, the flags more likely name two clusters that have nothing to do with each other.
-    pub async fn check_match(&self, clusters: &Clusters) -> Result<(), String> {
+    pub async fn check_match(&self, clusters: &Clusters) -> Result<()> {
         let Clusters { api, config: Config { vcluster, namespace, host_scopes, .. } } = clusters;
         if self.summary.pairs + self.summary.skipped > 0 {
             return Ok(());
         }
         if self.alone[Side::Host] > 0 {
-            return Err(format!(
+            return Err(Error::Invalid(format!(
                 "none of the {} host pods of {vcluster} belongs to a pod in the virtual cluster at {}; \
                  is that another vcluster? Check --virtual-kubeconfig and --virtual-context",
                 self.alone[Side::Host],
                 api[Side::Virtual].server
-            ));
+            )));
         }
         if self.has_host_pods {
             return Ok(());
@@ -222,21 +221,22 @@ impl Snapshot {
         let found = ControlPlane::all(&api[Side::Host], &home).await.unwrap_or_default();
         let names: Vec<_> = found.into_keys().map(|(_, name)| name).collect();
         let has_pods = self.alone[Side::Virtual] > 0;
-        match (names.contains(vcluster), names.first()) {
-            (true, _) if has_pods && !home.is_within(host_scopes) => Err(format!(
+        let mismatch = match (names.contains(vcluster), names.first()) {
+            (true, _) if has_pods && !home.is_within(host_scopes) => format!(
                 "the virtual cluster has pods, but the host namespaces that were given have none of {vcluster}; \
                  did you mean --host-namespace {namespace}?"
-            )),
-            (false, Some(other)) => Err(format!(
+            ),
+            (false, Some(other)) => format!(
                 "the namespace {namespace} has no vcluster {vcluster}; did you mean --vcluster-name {}?",
                 printable(other)
-            )),
-            (false, None) if has_pods => Err(format!(
+            ),
+            (false, None) if has_pods => format!(
                 "the virtual cluster has pods, but {namespace} on the host has none of a vcluster {vcluster}; \
                  check --vcluster-name, and -n or --host-namespace. `list -A` shows all vclusters"
-            )),
-            _ => Ok(()),
-        }
+            ),
+            _ => return Ok(()),
+        };
+        Err(mismatch.into())
     }
 }
 
@@ -247,10 +247,10 @@ fn named_side(wanted: Wanted, key: &Key, record: &Record) -> Option<Side> {
     wanted(Side::Host, &record.cached(Side::Host)?.id()?).then_some(Side::Host)
 }
 
-fn explain(state: RecordState, view: &View, storable: &PerSide<Storable>) -> Pairing {
+fn explain(state: RecordState, view: &View) -> Pairing {
     let (by_design, reason) = match state {
         RecordState::Pair(pair) => {
-            let updates = Side::BOTH.map(|side| pair.plan(side, view.rules, &storable[side]));
+            let updates = Side::BOTH.map(|side| view.plan(&pair, side));
             let subjects = updates.into_iter().flatten().flat_map(|update| update.subjects).collect();
             return Pairing::Pair(pair, subjects);
         }

@@ -8,15 +8,15 @@ use tokio::time::{sleep, timeout};
 use tracing::{error, info};
 
 use super::{
-    Fatal,
+    Error, Result,
     flags::{CommonFlags, ControlPlaneFlags, NamespaceFlag},
-    lookup::{IfAbsent, LookupError, writer},
+    lookup::{IfAbsent, writer},
 };
 use crate::{
     client::{Cluster, Collection, NamespacedName, optional},
     controller::{WatchId, task::Clusters},
     leadership::Lease,
-    sync::{Verb, duration, pod::Side, watch::Event},
+    sync::{Verb, duration, pod::Side},
 };
 
 /// How close to this machine's clock a renewal must be, to count without a second one.
@@ -47,7 +47,7 @@ pub struct Wait {
 }
 
 impl Wait {
-    pub async fn execute(self) -> Result<ExitCode, Fatal> {
+    pub async fn execute(self) -> Result<ExitCode> {
         self.common.logs.start();
         let mut reason = "a cluster or the kubeconfig's Secret has not answered yet".to_owned();
         match timeout(self.timeout, self.wait(&mut reason)).await {
@@ -59,7 +59,7 @@ impl Wait {
         }
     }
 
-    async fn wait(&self, reason: &mut String) -> Result<(), Fatal> {
+    async fn wait(&self, reason: &mut String) -> Result<()> {
         let mut clusters = self.common.find(self.target.namespace.as_deref(), IfAbsent::Wait).await?;
         self.control_plane.apply_to(&mut clusters.config);
         until_active(&clusters, &self.control_plane, self.poll_interval, reason).await?;
@@ -77,7 +77,7 @@ pub async fn until_active(
     flags: &ControlPlaneFlags,
     poll: Duration,
     last_reason: &mut String,
-) -> Result<(), Fatal> {
+) -> Result<()> {
     let mut last_renewal = None;
     let check = async || {
         check_pods(clusters).await?;
@@ -93,42 +93,36 @@ pub async fn until_active(
 
 async fn until<T>(
     what: &str,
-    mut check: impl AsyncFnMut() -> Result<T, LookupError>,
+    mut check: impl AsyncFnMut() -> Result<T>,
     poll: Duration,
     last_reason: &mut String,
-) -> Result<T, Fatal> {
+) -> Result<T> {
     loop {
         match check().await {
             Ok(found) => return Ok(found),
-            Err(LookupError::Fatal(reason)) => return Err(reason.into()),
-            Err(LookupError::Retryable(reason)) => *last_reason = reason,
+            Err(error) if error.may_pass() => *last_reason = error.to_string(),
+            Err(error) => return Err(error),
         }
         info!(reason = last_reason.as_str(), "waiting for {what}");
         sleep(poll).await;
     }
 }
 
-async fn check_pods(clusters: &Clusters) -> Result<(), LookupError> {
+async fn check_pods(clusters: &Clusters) -> Result<()> {
     let (host, namespace) = (&clusters.api[Side::Host], &clusters.config.namespace);
     let workload = clusters.config.control_plane_workload();
     let Some(wanted) = host.replicas(namespace, &workload).await? else {
-        return Err(LookupError::Fatal(format!(
+        return Err(Error::Invalid(format!(
             "the host has no {workload} in {namespace}; check --vcluster-name, --control-plane-namespace and \
              --control-plane-workload"
         )));
     };
-    let mut pods = Vec::new();
-    let collect = |event: &Event| match event {
-        Event::ListStarted => pods.clear(),
-        Event::Listed(object) => pods.extend(object.to_pod()),
-        _ => {}
-    };
-    host.list(&clusters.collection(WatchId::ControlPlane), collect).await?;
+    let mut pods = host.collect(&clusters.collection(WatchId::ControlPlane), |raw| raw.to_pod().ok()).await?;
     // An evicted pod of a Deployment stays until someone deletes it, and is no replica.
     pods.retain(|pod| pod.is_terminating() || !pod.status.is_finished());
     // Neither is a pod on a lost node, which stays Terminating until someone forces it out.
     pods.retain(|pod| !pod.deletion.is_some_and(|deletion| deletion.is_overdue(Timestamp::now())));
-    Err(LookupError::Retryable(if wanted == 0 {
+    Err(Error::NotYet(if wanted == 0 {
         format!("the {workload} is scaled to 0 replicas")
     } else if let Some(pod) = pods.iter().find(|pod| pod.is_terminating()) {
         format!("control-plane pod {} is terminating", pod.id)
@@ -144,11 +138,11 @@ async fn check_lease(
     cluster: &Cluster,
     name: &NamespacedName,
     last_renewal: &mut Option<Timestamp>,
-) -> Result<(), LookupError> {
+) -> Result<()> {
     let call = Collection::inside::<coordination::Lease>(&name.namespace).call(Verb::Get, &name.name);
     let lease: Option<Lease> = optional(cluster.fetch(&call).await)?;
     let Some(renewed) = lease.and_then(|lease| lease.renewed) else {
-        return Err(LookupError::Retryable(format!(
+        return Err(Error::NotYet(format!(
             "Lease {name} does not exist or was never renewed (--skip-control-plane-lease if this vcluster keeps none)"
         )));
     };
@@ -156,5 +150,5 @@ async fn check_lease(
     if has_advanced || Timestamp::now().duration_since(renewed).unsigned_abs() <= FRESH {
         return Ok(());
     }
-    Err(LookupError::Retryable(format!("Lease {name} has not been renewed since {renewed:.0}")))
+    Err(Error::NotYet(format!("Lease {name} has not been renewed since {renewed:.0}")))
 }

@@ -19,6 +19,7 @@ use super::{
 };
 use crate::sync::{
     ApiError, Failure,
+    pod::RawObject,
     watch::{Event, Frame, Request, Watcher},
 };
 
@@ -177,6 +178,22 @@ impl Cluster {
                 position.store(watcher.position().unwrap_or(0), Ordering::Relaxed);
             }
         }
+    }
+
+    /// Lists in pages, and keeps only what `keep` takes from each object.
+    pub async fn collect<T>(
+        &self,
+        collection: &Collection,
+        keep: impl Fn(&RawObject) -> Option<T>,
+    ) -> Result<Vec<T>, ApiError> {
+        let mut kept = Vec::new();
+        let sink = |event: &Event| match event {
+            Event::ListStarted => kept.clear(),
+            Event::Listed(raw) => kept.extend(keep(raw)),
+            _ => {}
+        };
+        self.list(collection, sink).await?;
+        Ok(kept)
     }
 
     /// Passes on one consistent list, from its last `ListStarted` to `ListDone`.

@@ -26,6 +26,7 @@ pub use lease::{Identity, LOG_LEVEL, Lease, RECORD, Record, RecordedRules, lease
 pub use scale::ScaleCheck;
 pub use tables::{Goal, Writer, state};
 
+use self::tables::Link;
 use crate::sync::{
     engine::Permit,
     health::{Mode, State},
@@ -113,21 +114,17 @@ impl Leadership {
     }
 
     pub fn goal(&self, situation: &Situation) -> Goal {
-        let (watchers, now) = (situation.watchers, situation.now);
         if !self.uses_lease {
-            Goal::Leave
-        } else if self.is_dry_run || !watchers.have_synced() {
-            Goal::Follow
-        } else if self.scale.is_zero {
-            // No other daemon can reach a vcluster that is scaled to 0, and someone has to report that state.
-            Goal::HoldImpaired
-        } else if let Some((_, since)) = watchers[PodWatch::Virtual].broken() {
-            // Daemons share their rights and their namespaces, but another one may have a path to vcluster.
-            if self.leads(now) && now - since < CUT_OFF_LIMIT { Goal::HoldImpaired } else { Goal::Follow }
-        } else if self.evidence(situation) == Evidence::Confirmed && !self.is_impaired(situation) {
-            Goal::Hold
-        } else {
-            Goal::HoldImpaired
+            return Goal::Leave;
         }
+        let Situation { watchers, now, .. } = *situation;
+        let link = match watchers[PodWatch::Virtual].broken() {
+            _ if self.scale.is_zero => Link::ScaledToZero,
+            Some((_, since)) if self.leads(now) && now - since < CUT_OFF_LIMIT => Link::JustLost,
+            Some(_) => Link::Lost,
+            None => Link::Up,
+        };
+        let can_write_all = self.evidence(situation) == Evidence::Confirmed && !self.is_impaired(situation);
+        tables::goal(watchers.have_synced() && !self.is_dry_run, link, can_write_all)
     }
 }

@@ -54,6 +54,28 @@ pub enum Goal {
     Hold,
 }
 
+/// Between this daemon and the virtual cluster.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Link {
+    Up,
+    /// This daemon leads, and has yet to report the outage.
+    JustLost,
+    Lost,
+    ScaledToZero,
+}
+
+/// For a daemon that uses the Lease. A candidate has synced its caches, and is no dry run.
+pub fn goal(is_candidate: bool, link: Link, can_write_all: bool) -> Goal {
+    match (is_candidate, link, can_write_all) {
+        (false, ..) => Goal::Follow,
+        // Daemons share their rights and their namespaces, but another one may have a path to vcluster.
+        (_, Link::Lost, _) => Goal::Follow,
+        (_, Link::Up, true) => Goal::Hold,
+        // No other daemon would do better, and someone has to report.
+        (_, Link::Up | Link::JustLost | Link::ScaledToZero, _) => Goal::HoldImpaired,
+    }
+}
+
 impl Goal {
     pub fn wants_lease(self) -> bool {
         matches!(self, Self::HoldImpaired | Self::Hold)

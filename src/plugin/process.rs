@@ -37,14 +37,12 @@ const RESTART_PAUSE: Duration = Duration::from_millis(250);
 /// vcluster deletes a pod as soon as a new child answers, so the child first gets the final statuses that it has missed.
 const REPLAY: Duration = Duration::from_millis(500);
 
-type Error = Box<dyn std::error::Error>;
-
 pub fn started_by_vcluster() -> bool {
     env::args_os().len() == 1 && env::var_os("VCLUSTER_PLUGIN").is_some_and(|value| value == "vcluster")
 }
 
 /// Returns once a child has ended by design: vcluster has gone, or has asked the plugin to shut down.
-pub fn run_parent() -> Result<(), Error> {
+pub fn run_parent() -> io::Result<()> {
     let directory = tempfile::Builder::new().prefix("pod-status-syncer").tempdir()?;
     let socket = directory.path().join("plugin.sock");
     let listener = UnixListener::bind(&socket)?;
@@ -65,7 +63,7 @@ fn run_one_child(
     vcluster: u32,
     init: &mut String,
     pulse: &mut String,
-) -> Result<(), Error> {
+) -> io::Result<()> {
     let (mut link, childs_end) = UnixStream::pair()?;
     link.set_read_timeout(Some(PULSE))?;
     // In a group of its own, since Ctrl-C must not end the plugin before vcluster has shut down.
@@ -85,24 +83,28 @@ fn run_one_child(
             Err(error) if error.kind() == ErrorKind::WouldBlock => missed += 1,
             _ => {
                 let status = child.wait()?;
-                return if status.success() { Ok(()) } else { Err(format!("it ended with {status}").into()) };
+                return if status.success() {
+                    Ok(())
+                } else {
+                    Err(io::Error::other(format!("it ended with {status}")))
+                };
             }
         }
     }
     child.kill()?;
     child.wait()?;
-    Err("it did not answer".into())
+    Err(io::Error::other("it did not answer"))
 }
 
 /// Serves for as long as vcluster runs, even if the parent is killed.
-pub async fn run_child(vcluster: i32) -> Result<(), Error> {
-    let vcluster = Pid::from_raw(vcluster).ok_or("only the plugin starts this command")?;
+pub async fn run_child(vcluster: i32) -> io::Result<()> {
+    let vcluster = Pid::from_raw(vcluster).ok_or(io::Error::other("only the plugin starts this command"))?;
     let listener = UnixListener::from(io::stdin().as_fd().try_clone_to_owned()?);
     listener.set_nonblocking(true)?;
     let connections = UnixListenerStream::new(tokio::net::UnixListener::from_std(listener)?);
     let mut lines = BufReader::new(UnixStream::from(io::stdout().as_fd().try_clone_to_owned()?)).lines();
     let init = lines.next().transpose()?.unwrap_or_default();
-    POSITION.store(lines.next().transpose()?.unwrap_or_default().parse()?, Relaxed);
+    POSITION.store(lines.next().transpose()?.unwrap_or_default().parse().map_err(io::Error::other)?, Relaxed);
     if !init.is_empty() {
         // Without the probe no daemon writes, but vcluster needs the hooks all the same.
         if let Err(error) = service::start(&init) {
@@ -119,7 +121,7 @@ pub async fn run_child(vcluster: i32) -> Result<(), Error> {
     };
     let server = tonic::transport::Server::builder().add_routes(service::routes().await);
     tokio::select! {
-        result = server.serve_with_incoming(connections) => result?,
+        result = server.serve_with_incoming(connections) => result.map_err(io::Error::other)?,
         () = pulse_while_vcluster_runs => {}
     }
     Ok(())

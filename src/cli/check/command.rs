@@ -3,69 +3,66 @@
 use crate::{
     cli::{
         flags::RuleFlags,
-        plugin::{fit::Target, image::ImageFlags},
+        lookup::Target,
+        plugin::image::{ImageFlags, chosen_image},
     },
     sync::plan::{Pattern, Rules},
 };
 
-impl Target<'_> {
-    /// `None` unless `helm upgrade` with vcluster's own chart is the way to change this vcluster. It would replace a
-    /// parent chart, which shows by `global` in the values.
-    fn version_for_helm(&self) -> Option<String> {
-        let workload = self.installation.workload.as_ref().ok()?;
-        let has_parent = self.installation.values.as_ref().ok()?.are_of_a_parent_chart();
-        workload
-            .chart_version()
-            .filter(|_| workload.helm_release() == Some(workload.release()) && !has_parent)
-    }
+/// `None` unless `helm upgrade` with vcluster's own chart is the way to change this vcluster. It would replace a
+/// parent chart, which shows by `global` in the values.
+fn version_for_helm(target: &Target<'_>) -> Option<String> {
+    let workload = target.workload().ok()?;
+    let has_parent = target.values().ok()?.are_of_a_parent_chart();
+    workload.chart_version().filter(|_| workload.helm_release() == Some(workload.release()) && !has_parent)
+}
 
-    pub fn hands_over_by_helm(&self) -> bool {
-        self.version_for_helm().is_some()
-    }
+pub fn hands_over_by_helm(target: &Target<'_>) -> bool {
+    version_for_helm(target).is_some()
+}
 
-    /// Adds to the chart's `hostConditions`. `None` unless the chart is a release of its own, which helm may change.
-    pub fn command_to_guard(&self, gates: &[Pattern]) -> Option<String> {
-        let daemon = self.daemon?;
-        let has_own_release = daemon.fallback_settings().ok()??.has_own_release;
-        let release = daemon.workload.helm_release().filter(|_| has_own_release)?;
-        let rules = daemon.rules().ok()?.plus(&Rules { host_conditions: gates.to_vec(), ..Rules::default() });
-        let value = format!("hostConditions={{{}}}", Pattern::join(&rules.host_conditions));
-        let upgrade =
-            ["helm", "upgrade", release, "charts/pod-status-syncer", "-n", daemon.workload.namespace()];
-        Some(
-            self.host_flags
-                .command_line(&[&upgrade[..], &["--reuse-values", "--wait", "--set", &value]].concat()),
-        )
-    }
+/// Adds to the chart's `hostConditions`. `None` unless the chart is a release of its own, which helm may change.
+pub fn command_to_guard(target: &Target<'_>, gates: &[Pattern]) -> Option<String> {
+    let daemon = target.daemon?;
+    let has_own_release = daemon.fallback_settings().ok()??.has_own_release;
+    let release = daemon.workload.helm_release().filter(|_| has_own_release)?;
+    let rules = daemon.rules().ok()?.plus(&Rules { host_conditions: gates.to_vec(), ..Rules::default() });
+    let value = format!("hostConditions={{{}}}", Pattern::join(&rules.host_conditions));
+    let upgrade = ["helm", "upgrade", release, "charts/pod-status-syncer", "-n", daemon.workload.namespace()];
+    Some(
+        target
+            .host_flags
+            .command_line(&[&upgrade[..], &["--reuse-values", "--wait", "--set", &value]].concat()),
+    )
+}
 
-    /// Gives the plugin's `config` these rules. Where helm is not the way, it only prints the values.
-    pub fn command_to_hand_over(
-        &self,
-        vcluster_name: Option<&str>,
-        image: &ImageFlags,
-        rules: &Rules,
-    ) -> String {
-        let namespace = self.installation.namespace.as_str();
-        let placeholder = if self.image(image).is_none() { Some("IMAGE") } else { None };
-        let secrets = image.pull_secrets().map(|names| Vec::from_iter(names).join(","));
-        let rule_flags = RuleFlags::between(&self.installation.plugins_rules().unwrap_or_default(), rules);
-        let mut words = vec!["pod-status-syncer", "plugin", "values", "-n", namespace];
-        for (flag, value) in [
-            ("--vcluster-name", vcluster_name),
-            ("--image", image.image.as_deref().or(placeholder)),
-            ("--image-pull-secret", secrets.as_deref()),
-        ] {
-            words.extend(value.into_iter().flat_map(|value| [flag, value]));
-        }
-        words.extend(rule_flags.iter().map(String::as_str));
-        let values = self.host_flags.command_line(&words);
-        let Some(version) = self.version_for_helm() else { return values };
-
-        let upgrade =
-            ["helm", "upgrade", &self.installation.vcluster, "vcluster", "--repo", "https://charts.loft.sh"];
-        let flags = ["--version", &version, "-n", namespace, "--reuse-values", "-f", "-"];
-        let helm = self.host_flags.command_line(&[&upgrade[..], &flags].concat());
-        // In a plain pipe, helm would run after a refusal too.
-        format!(r#"values=$({values}) && printf %s "$values" | {helm}"#)
+/// Gives the plugin's `config` these rules. Where helm is not the way, it only prints the values.
+pub fn command_to_hand_over(
+    target: &Target<'_>,
+    vcluster_name: Option<&str>,
+    image: &ImageFlags,
+    rules: &Rules,
+) -> String {
+    let namespace = target.installation.namespace.as_str();
+    let placeholder = if chosen_image(target, image).is_none() { Some("IMAGE") } else { None };
+    let secrets = image.pull_secrets().map(|names| Vec::from_iter(names).join(","));
+    let rule_flags = RuleFlags::between(&target.installation.plugins_rules().unwrap_or_default(), rules);
+    let mut words = vec!["pod-status-syncer", "plugin", "values", "-n", namespace];
+    for (flag, value) in [
+        ("--vcluster-name", vcluster_name),
+        ("--image", image.image.as_deref().or(placeholder)),
+        ("--image-pull-secret", secrets.as_deref()),
+    ] {
+        words.extend(value.into_iter().flat_map(|value| [flag, value]));
     }
+    words.extend(rule_flags.iter().map(String::as_str));
+    let values = target.host_flags.command_line(&words);
+    let Some(version) = version_for_helm(target) else { return values };
+
+    let upgrade =
+        ["helm", "upgrade", &target.installation.vcluster, "vcluster", "--repo", "https://charts.loft.sh"];
+    let flags = ["--version", &version, "-n", namespace, "--reuse-values", "-f", "-"];
+    let helm = target.host_flags.command_line(&[&upgrade[..], &flags].concat());
+    // In a plain pipe, helm would run after a refusal too.
+    format!(r#"values=$({values}) && printf %s "$values" | {helm}"#)
 }

@@ -6,9 +6,10 @@ use k8s_openapi::api::batch::v1::Job;
 use serde::Serialize;
 
 use crate::{
+    cli::Result,
     client::{Cluster, Collection},
     sync::{
-        ApiError, Scope,
+        Scope,
         plan::{Owner, Pair, Rule, Rules, is_custom},
         pod::{Author, Pod, Side},
         text::printable,
@@ -191,7 +192,7 @@ impl Census {
 }
 
 /// The custom types that a `podFailurePolicy` names, each with one such Job.
-pub async fn awaited_by_jobs(virtual_cluster: &Cluster) -> Result<BTreeMap<String, String>, ApiError> {
+pub async fn awaited_by_jobs(virtual_cluster: &Cluster) -> Result<BTreeMap<String, String>> {
     let mut awaited = BTreeMap::new();
     let add = |event: &Event| {
         let Event::Listed(raw) = event else { return };

@@ -1,19 +1,22 @@
 //! Checks the daemon by what it does: one that is Ready and renews its Lease has reached both servers.
 
+use std::collections::BTreeSet;
+
 use k8s_openapi::api::{
     core::v1::{Pod, ResourceQuota},
     networking::v1::NetworkPolicy,
 };
-use kube::{Resource, ResourceExt, core::PartialObjectMeta};
+use kube::{Resource, ResourceExt};
 
 use super::finding::{Checked, Finding};
 use crate::{
     cli::{
+        Result,
+        lookup::Target,
         lookup::{
             Daemon,
             trouble::{Trouble, is_live, is_ready},
         },
-        plugin::fit::Target,
     },
     client::{Call, Collection},
     leadership::Handover,
@@ -26,7 +29,7 @@ pub async fn health(target: &Target<'_>) -> Checked {
     if daemon.workload.is_scaled_to_zero() {
         return Ok(vec![Finding::ok("the daemon is scaled to 0")]);
     }
-    let mut pods = daemon.workload.pods(target.host).await.map_err(|error| error.to_string())?;
+    let mut pods = daemon.workload.pods(target.host).await?;
     pods.retain(is_live);
     let mut findings = Vec::new();
     for pod in &pods {
@@ -61,7 +64,7 @@ pub async fn health(target: &Target<'_>) -> Checked {
     Ok(vec![Finding::attention(format!("{fault}; {reason}"), cure)])
 }
 
-async fn fault(target: &Target<'_>, daemon: &Daemon, pods: &[Pod]) -> Result<Option<&'static str>, String> {
+async fn fault(target: &Target<'_>, daemon: &Daemon, pods: &[Pod]) -> Result<Option<&'static str>> {
     if pods.is_empty() || !pods.iter().all(is_ready) {
         return Ok(Some("the daemon is not Ready"));
     }
@@ -69,8 +72,8 @@ async fn fault(target: &Target<'_>, daemon: &Daemon, pods: &[Pod]) -> Result<Opt
     if !config.uses_lease() || config.dry_run {
         return Ok(None);
     }
-    let (lease, vcluster) = (target.installation.lease.as_ref()?, target.installation.workload.as_ref()?);
-    let now = target.host.time().await.map_err(|error| error.to_string())?;
+    let (lease, vcluster) = (target.installation.lease.as_ref()?, target.workload()?);
+    let now = target.host.time().await?;
     let should_write = vcluster.handover() != Handover::None && !vcluster.is_scaled_to_zero();
     Ok(if !lease.is_renewed(now) {
         Some("the daemon does not renew its Lease")
@@ -105,46 +108,36 @@ async fn own_reason(target: &Target<'_>, daemon: &Daemon, pod: &Pod) -> String {
         .map_or("its log names no cause".to_owned(), |reason| format!("its log says: {}", printable(&reason)))
 }
 
-/// The names of all objects of a kind in the daemon's namespace and in vcluster's.
-async fn names_of<K: Resource<DynamicType = ()>>(
+/// For a daemon that is failing: names all objects of a kind in the daemon's namespace and in vcluster's.
+async fn suspects<K: Resource<DynamicType = ()>>(
     target: &Target<'_>,
     daemon: &Daemon,
-) -> Result<String, String> {
-    let mut namespaces = vec![daemon.workload.namespace(), &target.installation.namespace];
-    namespaces.dedup();
+    what: &str,
+    cure: &str,
+) -> Checked {
     let mut names = Vec::new();
-    for namespace in namespaces {
-        let objects = target.host.items::<PartialObjectMeta>(&Collection::inside::<K>(namespace)).await;
-        let objects = objects.map_err(|error| error.to_string())?;
+    for namespace in BTreeSet::from([daemon.workload.namespace(), &target.installation.namespace]) {
         names.extend(
-            objects
-                .into_iter()
-                .flat_map(|object| object.metadata.name)
-                .map(|name| format!("{namespace}/{name}")),
+            target.host.collect(&Collection::inside::<K>(namespace), |raw| Some(raw.id.to_string())).await?,
         );
     }
-    Ok(printable(&names.join(", ")))
-}
-
-/// For a daemon that is failing.
-pub async fn quotas(target: &Target<'_>, daemon: &Daemon) -> Checked {
-    let names = names_of::<ResourceQuota>(target, daemon).await?;
-    let cure =
-        "if one is the cause, raise it, or install the chart in another namespace with vcluster.namespace";
-    let finding = Finding::attention(format!("these quotas may keep the daemon out: {names}"), cure);
+    let finding = Finding::attention(format!("these {what}: {}", printable(&names.join(", "))), cure);
     Ok(if names.is_empty() { Vec::new() } else { vec![finding] })
 }
 
-/// For a daemon that is failing.
+pub async fn quotas(target: &Target<'_>, daemon: &Daemon) -> Checked {
+    let cure =
+        "if one is the cause, raise it, or install the chart in another namespace with vcluster.namespace";
+    suspects::<ResourceQuota>(target, daemon, "quotas may keep the daemon out", cure).await
+}
+
 pub async fn network_policies(target: &Target<'_>, daemon: &Daemon) -> Checked {
-    let names = names_of::<NetworkPolicy>(target, daemon).await?;
     let cure = format!(
         "if one is the cause, set networkPolicy.enabled in the chart, and admit the pods with release={} in \
          vcluster's policies.networkPolicy.controlPlane.ingress",
         daemon.workload.release()
     );
-    let finding = Finding::attention(format!("these network policies may cut the daemon off: {names}"), cure);
-    Ok(if names.is_empty() { Vec::new() } else { vec![finding] })
+    suspects::<NetworkPolicy>(target, daemon, "network policies may cut the daemon off", &cure).await
 }
 
 /// Has a finding only if the images show that the releases differ.

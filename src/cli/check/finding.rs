@@ -3,6 +3,8 @@
 use serde::Serialize;
 use strum::IntoStaticStr;
 
+use crate::cli::Result;
+
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, IntoStaticStr)]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
@@ -60,4 +62,4 @@ impl Finding {
 }
 
 /// What a check found, or why it could not look.
-pub type Checked = Result<Vec<Finding>, String>;
+pub type Checked = Result<Vec<Finding>>;

@@ -8,7 +8,7 @@ use serde::Serialize;
 use super::{Check, finding::Outcome, report::Report};
 use crate::{
     cli::{
-        Fatal,
+        Result,
         lookup::{Installation, WorkloadObject},
     },
     sync::Scope,
@@ -32,7 +32,7 @@ struct Verdict {
 }
 
 impl Check {
-    pub(super) async fn check_all(&self) -> Result<ExitCode, Fatal> {
+    pub(super) async fn check_all(&self) -> Result<ExitCode> {
         if self.common.names_one_vcluster() {
             return Err(
                 "-A finds each vcluster itself; leave out the flags that name one, or its kubeconfig".into(),
@@ -68,7 +68,7 @@ impl Check {
         vclusters.sort_by(|a, b| (&a.namespace, &a.name).cmp(&(&b.namespace, &b.name)));
         let mut text = String::new();
         for Verdict { namespace, name, report } in vclusters.iter().filter(|verdict| !verdict.report.safe) {
-            let findings = report.finding_table(|finding| finding.result != Outcome::Ok)?;
+            let findings = report.finding_table(|finding| finding.result != Outcome::Ok);
             text += &format!("\n{namespace}/{name} needs attention:\n{findings}{}", report.command_text());
         }
         let safe = vclusters.iter().all(|verdict| verdict.report.safe);

@@ -21,14 +21,14 @@ use self::{
     report::Report,
 };
 use super::{
-    Fatal,
+    Error, Result,
     flags::{CommonFlags, NamespaceFlag},
-    lookup::{Daemon, IfAbsent, Installation, LookupError, Readable, writer},
+    lookup::{Daemon, IfAbsent, Installation, Target, writer},
     memory::MemoryFlag,
     output::OutputFlag,
     plugin::{
-        fit::{FitError, Target},
-        image::ImageFlags,
+        fit::fit,
+        image::{ImageFlags, chosen_image},
     },
     snapshot::Snapshot,
 };
@@ -73,12 +73,12 @@ pub struct Check {
 struct Inside {
     writer: Checked,
     /// With the number of pods that were left out.
-    census: Readable<(Census, i64)>,
-    jobs: Readable<()>,
+    census: Result<(Census, i64)>,
+    jobs: Result<()>,
 }
 
 impl Check {
-    pub async fn execute(self) -> Result<ExitCode, Fatal> {
+    pub async fn execute(self) -> Result<ExitCode> {
         self.common.logs.start();
         if self.all_namespaces {
             return self.check_all().await;
@@ -86,7 +86,7 @@ impl Check {
         let (host, installation) =
             self.common.locate(self.target.namespace.as_deref(), IfAbsent::Fail).await?;
         let report = self.check(&host, &installation, self.memory.budget()?).await?;
-        self.output.show(&report, report.tables()?, report.safe)
+        self.output.show(&report, report.tables(), report.safe)
     }
 
     /// An error means that the two clusters have nothing to do with each other.
@@ -95,8 +95,8 @@ impl Check {
         host: &Arc<Cluster>,
         installation: &Installation,
         budget: Option<usize>,
-    ) -> Readable<Report> {
-        let daemon = Daemon::find(host, installation).await.map_err(|error| error.to_string());
+    ) -> Result<Report> {
+        let daemon = Daemon::find(host, installation).await;
         let found = daemon.as_ref().ok().and_then(Option::as_ref);
         let target = Target { host, host_flags: &self.common.host, installation, daemon: found };
         let rules_in_force = rules_in_force(installation, &daemon);
@@ -108,7 +108,7 @@ impl Check {
         let Inside { writer, census, jobs } = inside?;
         report.add("writer", writer);
         if let Err(cause) = jobs {
-            report.add("conditions", Err(format!("the Jobs' podFailurePolicy was not read: {cause}")));
+            report.add("conditions", Err(format!("the Jobs' podFailurePolicy was not read: {cause}").into()));
         }
         let mut unguarded = Vec::new();
         match census {
@@ -123,7 +123,7 @@ impl Check {
         if let (Err(cause), false) = (&rules_in_force, self.common.rules.give_host_and_reserved_lists()) {
             report.add(
                 "rules",
-                Err(format!("the rules in force cannot be read, so only the flags count: {cause}")),
+                Err(format!("the rules in force cannot be read, so only the flags count: {cause}").into()),
             );
             // The advice would wipe the rules that could not be read.
             (report.values, unguarded) = (None, Vec::new());
@@ -139,7 +139,7 @@ impl Check {
     async fn check_host(
         &self,
         target: &Target<'_>,
-        daemon: &Readable<Option<Daemon>>,
+        daemon: &Result<Option<Daemon>>,
         rules: &Rules,
     ) -> Report {
         let (installation, mut report) = (target.installation, Report::default());
@@ -173,18 +173,18 @@ impl Check {
         host: &Arc<Cluster>,
         config: Config,
         budget: Option<usize>,
-    ) -> Readable<Inside> {
+    ) -> Result<Inside> {
         let unreachable =
-            |cause: String| Inside { writer: Err(cause.clone()), census: Err(cause), jobs: Ok(()) };
+            |cause: Error| Inside { writer: Err(cause.clone()), census: Err(cause), jobs: Ok(()) };
         let clusters =
             match self.common.with_virtual_cluster(host.clone(), config, true, IfAbsent::Fail).await {
                 Ok(clusters) => clusters,
-                Err(cause) => return Ok(unreachable(cause.to_string())),
+                Err(cause) => return Ok(unreachable(cause)),
             };
         let Clusters { api, config } = &clusters;
         // A list would wait far longer for a server that hangs.
         if let Err(error) = api[Side::Virtual].time().await {
-            return Ok(unreachable(error.to_string()));
+            return Ok(unreachable(error.into()));
         }
         let mut census = Census::default();
         let (writer, jobs, snapshot) = tokio::join!(
@@ -194,17 +194,16 @@ impl Check {
         );
         let writer = match writer {
             Ok(writer) => Ok(vec![Finding::ok(format!("pod status is written by {writer}"))]),
-            Err(LookupError::Retryable(cause)) => {
-                Ok(vec![Finding::attention(cause, "follow docs/troubleshooting.md")])
+            Err(cause) if cause.may_pass() => {
+                Ok(vec![Finding::attention(cause.to_string(), "follow docs/troubleshooting.md")])
             }
-            Err(LookupError::Fatal(cause)) => Err(cause),
+            Err(cause) => Err(cause),
         };
-        let jobs = jobs.map(|awaited| census.awaited_by_jobs = awaited).map_err(|error| error.to_string());
+        let jobs = jobs.map(|awaited| census.awaited_by_jobs = awaited);
         if let Ok(snapshot) = &snapshot {
             snapshot.check_match(&clusters).await?;
         }
-        let census =
-            snapshot.map(|snapshot| (census, snapshot.summary.skipped)).map_err(|error| error.to_string());
+        let census = snapshot.map(|snapshot| (census, snapshot.summary.skipped));
         Ok(Inside { writer, census, jobs })
     }
 
@@ -212,7 +211,7 @@ impl Check {
     async fn propose_command(&self, target: &Target<'_>, unguarded: Vec<Pattern>, report: &mut Report) {
         let guards = Rules { host_conditions: unguarded, ..Rules::default() };
         let for_chart =
-            target.command_to_guard(&guards.host_conditions).filter(|_| guards != Rules::default());
+            command::command_to_guard(target, &guards.host_conditions).filter(|_| guards != Rules::default());
         let present = target.installation.plugins_rules().unwrap_or_default();
         let mut config =
             if target.daemon.is_none() { self.common.rules.over(present.clone()) } else { present.clone() };
@@ -226,11 +225,7 @@ impl Check {
             report.rules_afterwards = report.rules_afterwards.take().map(|rules| rules.plus(&guards));
         }
         let is_due = config != present
-            || target
-                .installation
-                .workload
-                .as_ref()
-                .is_ok_and(|workload| workload.handover() == Handover::None)
+            || target.workload().is_ok_and(|workload| workload.handover() == Handover::None)
             || report.findings.iter().any(|named| named.finding.calls_for_new_values)
             || plugin::lacks_settings_of_chart(target);
         let findings = if is_due { self.try_hand_over(target).await } else { Vec::new() };
@@ -241,8 +236,8 @@ impl Check {
                 .vcluster_name
                 .as_ref()
                 .or(self.all_namespaces.then_some(&target.installation.vcluster));
-            steps.push(target.command_to_hand_over(name.map(String::as_str), &self.image, &config));
-            effects.push(match target.hands_over_by_helm() {
+            steps.push(command::command_to_hand_over(target, name.map(String::as_str), &self.image, &config));
+            effects.push(match command::hands_over_by_helm(target) {
                 true => "gives vcluster the plugin's values, and restarts it",
                 false => "prints the plugin's values; put them into vcluster's, wherever those are kept",
             });
@@ -254,16 +249,22 @@ impl Check {
     }
 
     async fn try_hand_over(&self, target: &Target<'_>) -> Vec<Finding> {
-        let image = target.image(&self.image);
+        let image = chosen_image(target, &self.image);
         // vcluster's own image stands in for one that is not known, so that all else can be tried.
-        let workload = target.installation.workload.as_ref().ok();
+        let workload = target.workload().ok();
         let stand_in = workload.and_then(|workload| workload.vclusters_container()?.image.as_deref());
-        let values =
-            match target.fit(image.or(stand_in).unwrap_or_default(), &self.image, &self.common.rules).await {
-                Ok(values) => values,
-                Err(FitError::Unfit { cause, fix }) => return vec![Finding::attention(cause, fix)],
-                Err(FitError::Failed(cause)) => return vec![Finding::unchecked(cause)],
-            };
+        let values = match fit(
+            target,
+            image.or(stand_in).unwrap_or_default(),
+            &self.image,
+            &self.common.rules,
+        )
+        .await
+        {
+            Ok(values) => values,
+            Err(Error::Unfit { cause, fix }) => return vec![Finding::attention(cause, fix)],
+            Err(cause) => return vec![Finding::unchecked(cause)],
+        };
         let admission = match values.tried_as_caller {
             Some(cause) => Finding::unchecked(cause),
             None => Finding::ok("a dry run admits vcluster's pod with the plugin"),
@@ -285,7 +286,7 @@ impl Check {
 }
 
 /// A daemon that has recorded no rules yet will lead by its flags.
-fn rules_in_force(installation: &Installation, daemon: &Readable<Option<Daemon>>) -> Readable<Rules> {
+fn rules_in_force(installation: &Installation, daemon: &Result<Option<Daemon>>) -> Result<Rules> {
     if installation.lease.as_ref()?.record.rules == RecordedRules::Absent
         && let Some(daemon) = daemon.as_ref()?
     {

@@ -13,8 +13,8 @@ use serde_json::json;
 use super::finding::{Checked, Finding};
 use crate::{
     cli::{
+        lookup::Target,
         lookup::{REMOVABLE, WorkloadObject, is_sole_writer},
-        plugin::fit::Target,
     },
     client::{Admission, Collection, optional},
     leadership::{Handover, HandoverFault, PLUGIN_NAME, RECORD, lease_name},
@@ -128,13 +128,13 @@ pub fn pods(Target { installation, host_flags, .. }: &Target<'_>) -> Checked {
 
 /// The policy is optional, since only a cluster's admin can apply it.
 pub async fn policy(target: &Target<'_>) -> Checked {
-    let workload = target.installation.workload.as_ref()?;
+    let workload = target.workload()?;
     let is_in_force = match refuses_removal(target, workload).await {
         Some(is_refused) => is_refused,
         None => {
             let call =
                 Collection::of::<ValidatingAdmissionPolicyBinding>(&Scope::All).call(Verb::Get, POLICY);
-            let binding = optional(target.host.send(&call).await).map_err(|error| error.to_string())?;
+            let binding = optional(target.host.send(&call).await)?;
             binding.is_some() && workload.annotation(REMOVABLE).is_none()
         }
     };

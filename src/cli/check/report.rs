@@ -1,7 +1,5 @@
 //! What `check` prints of one vcluster. The JSON and YAML shapes here are a public interface.
 
-use std::io;
-
 use serde::Serialize;
 
 use super::{
@@ -60,7 +58,7 @@ impl Report {
         self.findings.extend(findings.into_iter().map(|finding| NamedFinding { check, finding }));
     }
 
-    pub fn finding_table(&self, is_shown: fn(&Finding) -> bool) -> io::Result<String> {
+    pub fn finding_table(&self, is_shown: fn(&Finding) -> bool) -> String {
         let mut rows = Vec::new();
         for NamedFinding { check, finding } in self.findings.iter().filter(|named| is_shown(&named.finding)) {
             rows.push([
@@ -83,13 +81,13 @@ impl Report {
         self.safe = self.findings.iter().all(|named| named.finding.result == Outcome::Ok);
     }
 
-    pub fn tables(&self) -> io::Result<String> {
+    pub fn tables(&self) -> String {
         let mut text = String::new();
         if !self.conditions.is_empty() {
             let header = ["CONDITION", "WRITTEN-BY", "PODS", "GATE", "WITH-THESE-RULES"];
-            text = table(header, self.conditions.iter().map(cells))? + "\n";
+            text = table(header, self.conditions.iter().map(cells)) + "\n";
         }
-        text += &self.finding_table(|_| true)?;
+        text += &self.finding_table(|_| true);
         text += if self.safe { "\nThis is safe.\n" } else { "\nThis needs attention.\n" };
         if let Some(values) = &self.values
             && self.values != self.rules_afterwards
@@ -105,7 +103,7 @@ impl Report {
             }
             text += if values.upward_only { "upwardOnly: true\n" } else { "" };
         }
-        Ok(text + &self.command_text())
+        text + &self.command_text()
     }
 
     pub fn command_text(&self) -> String {

@@ -2,7 +2,10 @@
 
 use super::finding::{Checked, Finding};
 use crate::{
-    cli::lookup::{Daemon, Installation, Readable, access},
+    cli::{
+        Result,
+        lookup::{Daemon, Installation, access},
+    },
     client::Cluster,
     leadership::{Handover, lease_name},
 };
@@ -38,7 +41,7 @@ impl Subject {
 pub async fn check(
     host: &Cluster,
     installation: &Installation,
-    daemon: &Readable<Option<Daemon>>,
+    daemon: &Result<Option<Daemon>>,
     upward_only: bool,
 ) -> Checked {
     let (workload, daemon) = (installation.workload.as_ref()?, daemon.as_ref()?);

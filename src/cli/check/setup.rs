@@ -2,7 +2,10 @@
 
 use super::finding::{Checked, Finding};
 use crate::{
-    cli::lookup::{Daemon, Installation, Readable},
+    cli::{
+        Result,
+        lookup::{Daemon, Installation},
+    },
     leadership::PLUGIN_NAME,
     sync::{Scope, release::VclusterVersion, text::printable},
 };
@@ -47,7 +50,7 @@ pub fn configuration(installation: &Installation) -> Checked {
     Ok(findings)
 }
 
-pub fn namespaces(installation: &Installation, daemon: &Readable<Option<Daemon>>) -> Checked {
+pub fn namespaces(installation: &Installation, daemon: &Result<Option<Daemon>>) -> Checked {
     installation.values.as_ref()?;
     let names = |scopes: &[Scope]| printable(&scopes.iter().map(Scope::name).collect::<Vec<_>>().join(", "));
     let mut needed = installation.host_scopes();

@@ -7,7 +7,6 @@ use k8s_openapi::{
     jiff::Timestamp,
 };
 use kube::ResourceExt;
-use serde_json::value::RawValue;
 
 use super::{
     trouble::{Trouble, is_live},
@@ -44,12 +43,13 @@ impl ControlPlane {
     pub async fn all(host: &Cluster, scope: &Scope) -> Result<BTreeMap<(String, String), Self>, ApiError> {
         let collection = Collection::of::<Pod>(scope).labels(format!("app=vcluster,release,!{MANAGED_BY}"));
         let mut all = BTreeMap::<_, Self>::new();
-        for json in host.items::<Box<RawValue>>(&collection).await? {
-            let Ok(raw) = RawObject::new(json.get().as_bytes()) else { continue };
-            let Ok(pod) = serde_json::from_slice::<Pod>(raw.json) else { continue };
-            let vcluster = (raw.id.namespace.clone(), label(&pod.metadata, "release").to_owned());
+        let decode = |raw: &RawObject| {
+            Some((serde_json::from_slice::<Pod>(raw.json).ok()?, ControlPlanePod::of(raw, &[])))
+        };
+        for (pod, summary) in host.collect(&collection, decode).await? {
+            let vcluster = (pod.namespace().unwrap_or_default(), label(&pod.metadata, "release").to_owned());
             let control_plane = all.entry(vcluster).or_default();
-            control_plane.summaries.push(ControlPlanePod::of(&raw, &[]));
+            control_plane.summaries.push(summary);
             control_plane.pods.push(pod);
         }
         Ok(all)

@@ -9,12 +9,9 @@ use k8s_openapi::api::{
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use super::{
-    installation::{Installation, Readable},
-    workload::WorkloadObject,
-};
+use super::{installation::Installation, workload::WorkloadObject};
 use crate::{
-    cli::{environment::variable, run::Run},
+    cli::{Result, environment::variable, run::Run},
     client::{Cluster, Collection, chart_release},
     sync::{ApiError, Scope, parse, plan::Rules, text::printable},
 };
@@ -34,7 +31,7 @@ pub struct FallbackSettings {
 
 pub struct Daemon {
     pub workload: WorkloadObject,
-    pub flags: Readable<Run>,
+    pub flags: Result<Run>,
 }
 
 pub fn is_sole_writer(flags: &Run) -> bool {
@@ -45,7 +42,7 @@ impl Daemon {
     pub async fn find(
         host: &Cluster,
         Installation { vcluster, namespace, .. }: &Installation,
-    ) -> Result<Option<Self>, ApiError> {
+    ) -> Result<Option<Self>> {
         if let Some(daemon) = Self::all_in(host, namespace, vcluster).await?.into_iter().next() {
             return Ok(Some(daemon));
         }
@@ -90,7 +87,7 @@ impl Daemon {
         Some((flags.control_plane.control_plane_namespace.as_ref()?, flags.common.vcluster_name.as_ref()?))
     }
 
-    pub fn rules(&self) -> Readable<Rules> {
+    pub fn rules(&self) -> Result<Rules> {
         Ok(self.flags.as_ref()?.common.rules.over(Rules::default()))
     }
 
@@ -103,15 +100,15 @@ impl Daemon {
     }
 
     /// `None` for a daemon that no chart of this release has made.
-    pub fn fallback_settings(&self) -> Readable<Option<FallbackSettings>> {
+    pub fn fallback_settings(&self) -> Result<Option<FallbackSettings>> {
         let Some(json) = self.workload.annotation(FALLBACK_SETTINGS) else { return Ok(None) };
         serde_json::from_str(json).map_err(|_| {
-            format!("the annotation {FALLBACK_SETTINGS} on the daemon's Deployment is damaged; upgrade its release")
+            format!("the annotation {FALLBACK_SETTINGS} on the daemon's Deployment is damaged; upgrade its release").into()
         })
     }
 
     /// A daemon that does harm comes first, and then one that may.
-    async fn all_in(host: &Cluster, namespace: &str, vcluster: &str) -> Result<Vec<Self>, ApiError> {
+    async fn all_in(host: &Cluster, namespace: &str, vcluster: &str) -> Result<Vec<Self>> {
         let mut daemons = Vec::new();
         for workload in host.items::<WorkloadObject>(&Collection::inside::<Deployment>(namespace)).await? {
             let Some(pod) = workload.pod() else { continue };
@@ -160,11 +157,11 @@ fn arguments(container: &Container) -> Option<Vec<&String>> {
     (*arguments.first()? == "run").then_some(arguments)
 }
 
-fn parse_flags(pod: &PodSpec) -> Readable<Run> {
+fn parse_flags(pod: &PodSpec) -> Result<Run> {
     let daemon = pod.containers.iter().find_map(|container| Some((container, arguments(container)?)));
     let (container, arguments) = daemon.ok_or("no container of the daemon's pod has the command `run`")?;
     if container.env_from.iter().flatten().next().is_some() {
-        return Err("the daemon's container has envFrom, which may set any flag".to_owned());
+        return Err("the daemon's container has envFrom, which may set any flag".into());
     }
 
     let mut command = Run::augment_args(Command::new("run"));
@@ -172,7 +169,7 @@ fn parse_flags(pod: &PodSpec) -> Readable<Run> {
         let name = variable(flag);
         let Some(set) = container.env.iter().flatten().rfind(|set| set.name == name) else { continue };
         if set.value_from.is_some() {
-            return Err(format!("the daemon's container takes {name} from another object"));
+            return Err(format!("the daemon's container takes {name} from another object").into());
         }
         // A variable acts as its flag's default, and an empty one is not set.
         if let Some(value) = set.value.clone().filter(|value| !value.trim().is_empty()) {
@@ -183,7 +180,7 @@ fn parse_flags(pod: &PodSpec) -> Readable<Run> {
     run.map_err(|error| {
         let error = error.to_string();
         let cause = error.lines().next().unwrap_or_default().trim_start_matches("error: ");
-        format!("the daemon's flags cannot be read: {}", printable(cause))
+        format!("the daemon's flags cannot be read: {}", printable(cause)).into()
     })
 }
 
@@ -193,7 +190,7 @@ mod tests {
 
     use super::*;
 
-    fn read(container: Value) -> Readable<Run> {
+    fn read(container: Value) -> Result<Run> {
         let pod = json!({"containers": [{"name": "mesh", "args": ["proxy"]}, container]});
         parse_flags(&serde_json::from_value(pod).unwrap())
     }

@@ -2,8 +2,9 @@
 
 use secrecy::ExposeSecret;
 
-use super::{LookupError, control_plane::ControlPlane, workload::WorkloadObject};
+use super::{control_plane::ControlPlane, workload::WorkloadObject};
 use crate::{
+    cli::{Error, Result},
     client::{
         Cluster, NamespacedName, SecretKey,
         values::{Values, from_go_yaml},
@@ -15,17 +16,14 @@ use crate::{
 
 const UNREADABLE: &str = "this release cannot read the rules on the Lease";
 
-/// A value, or why it could not be read.
-pub type Readable<T> = Result<T, String>;
-
 pub struct Installation {
     pub vcluster: String,
     pub namespace: String,
-    pub workload: Readable<WorkloadObject>,
-    pub values: Readable<Values>,
+    pub workload: Result<WorkloadObject>,
+    pub values: Result<Values>,
     /// Empty if there is none.
-    pub lease: Readable<Lease>,
-    pub control_plane: Readable<ControlPlane>,
+    pub lease: Result<Lease>,
+    pub control_plane: Result<ControlPlane>,
 }
 
 impl Installation {
@@ -35,22 +33,20 @@ impl Installation {
         namespace: &str,
         name: Option<&str>,
         may_be_absent: bool,
-    ) -> Result<Self, LookupError> {
+    ) -> Result<Self> {
         let found = WorkloadObject::of_vclusters(host, &Scope::Namespace(namespace.to_owned())).await;
         let (vcluster, workload) = match (found, name) {
-            (Err(error), Some(name)) if error.code() == Some(403) => {
-                (name.to_owned(), Err(error.to_string()))
-            }
+            (Err(error), Some(name)) if error.code() == Some(403) => (name.to_owned(), Err(error.into())),
             (Err(error), None) if error.code() == Some(403) => {
-                return Err(LookupError::Fatal(format!("{error}; or give --vcluster-name")));
+                return Err(Error::Invalid(format!("{error}; or give --vcluster-name")));
             }
             (Err(error), _) => return Err(error.into()),
             (Ok(found), Some(name)) if found.is_empty() && may_be_absent => (
                 name.to_owned(),
-                Err(format!("no workload in {namespace} has the labels app=vcluster,release={name}")),
+                Err(format!("no workload in {namespace} has the labels app=vcluster,release={name}").into()),
             ),
             (Ok(found), name) => {
-                let workload = choose(found, namespace, name).map_err(LookupError::Fatal)?;
+                let workload = choose(found, namespace, name)?;
                 (workload.release().to_owned(), Ok(workload))
             }
         };
@@ -61,15 +57,15 @@ impl Installation {
         host: &Cluster,
         namespace: String,
         vcluster: String,
-        workload: Readable<WorkloadObject>,
+        workload: Result<WorkloadObject>,
     ) -> Self {
         let (values, lease, control_plane) = tokio::join!(
             read_values(host, &namespace, &vcluster),
             host.lease(&namespace, &vcluster, LeaseRequest::Get),
             ControlPlane::of(host, &namespace, &vcluster)
         );
-        let lease = lease.map(|lease| *lease.unwrap_or_default()).map_err(|error| error.to_string());
-        let control_plane = control_plane.map_err(|error| error.to_string());
+        let lease = lease.map(|lease| *lease.unwrap_or_default()).map_err(Error::from);
+        let control_plane = control_plane.map_err(Error::from);
         Self { vcluster, namespace, workload, values, lease, control_plane }
     }
 
@@ -81,38 +77,39 @@ impl Installation {
     }
 
     /// The plugin's `config`, if vcluster's values have the plugin.
-    pub fn plugin_keys(&self) -> Readable<Option<PluginKeys>> {
+    pub fn plugin_keys(&self) -> Result<Option<PluginKeys>> {
         let plugins = self.values.as_ref()?.plugins();
         Ok(plugins.get(PLUGIN_NAME).map(|plugin| PluginKeys::parse(&plugin.config.to_string())))
     }
 
     /// Those of the plugin's `config`. Once vcluster's values have lost the plugin, those that it last recorded.
-    pub fn plugins_rules(&self) -> Readable<Rules> {
+    pub fn plugins_rules(&self) -> Result<Rules> {
         match self.plugin_keys() {
             Ok(Some(PluginKeys { rules, problems, .. })) => {
-                rules.ok_or_else(|| format!("the plugin's config is bad: {}", problems.join("; ")))
+                rules.ok_or_else(|| format!("the plugin's config is bad: {}", problems.join("; ")).into())
             }
             Err(cause) if self.lease.as_ref()?.plugin.is_none() => Err(cause),
-            _ => self.lease.as_ref()?.plugins_rules().read().ok_or_else(|| UNREADABLE.to_owned()),
+            _ => self.lease.as_ref()?.plugins_rules().read().ok_or_else(|| UNREADABLE.into()),
         }
     }
 
     /// Those that the last daemon has recorded.
-    pub fn daemons_rules(&self) -> Readable<Rules> {
-        self.lease.as_ref()?.record.rules.read().ok_or_else(|| UNREADABLE.to_owned())
+    pub fn daemons_rules(&self) -> Result<Rules> {
+        self.lease.as_ref()?.record.rules.read().ok_or_else(|| UNREADABLE.into())
     }
 
     /// The rules in force.
-    pub fn rules(&self) -> Readable<Rules> {
+    pub fn rules(&self) -> Result<Rules> {
         Ok(self.daemons_rules()?.plus(&self.plugins_rules()?))
     }
 }
 
-fn choose(mut found: Vec<WorkloadObject>, namespace: &str, name: Option<&str>) -> Readable<WorkloadObject> {
+fn choose(mut found: Vec<WorkloadObject>, namespace: &str, name: Option<&str>) -> Result<WorkloadObject> {
     if found.is_empty() {
         return Err(format!(
             "the host has no vcluster in the namespace {namespace}; `list -A` shows where they are"
-        ));
+        )
+        .into());
     }
     let names = found.iter().map(WorkloadObject::release).collect::<Vec<_>>().join(", ");
     found.retain(|workload| name.is_none_or(|name| workload.release() == name));
@@ -121,17 +118,17 @@ fn choose(mut found: Vec<WorkloadObject>, namespace: &str, name: Option<&str>) -
         (_, Some(name)) => format!("no vcluster {name}"),
         (_, None) => "several vclusters".to_owned(),
     };
-    Err(format!("the namespace {namespace} has {problem}; give --vcluster-name one of: {names}"))
+    Err(format!("the namespace {namespace} has {problem}; give --vcluster-name one of: {names}").into())
 }
 
-async fn read_values(host: &Cluster, namespace: &str, vcluster: &str) -> Readable<Values> {
+async fn read_values(host: &Cluster, namespace: &str, vcluster: &str) -> Result<Values> {
     let secret = NamespacedName { namespace: namespace.to_owned(), name: format!("vc-config-{vcluster}") };
     let source = SecretKey { secret, key: "config.yaml".to_owned() };
-    let found = host.get_secret(&source).await.map_err(|error| error.to_string())?;
+    let found = host.get_secret(&source).await?;
     let text = found.and_then(|secret| source.text(secret).ok());
     let text =
         text.ok_or_else(|| format!("the Secret {} with vcluster's values is absent", source.secret))?;
     // The parser's own words would quote the values, which may hold credentials.
     from_go_yaml(text.expose_secret())
-        .ok_or_else(|| format!("the values in the Secret {} cannot be read", source.secret))
+        .ok_or_else(|| format!("the values in the Secret {} cannot be read", source.secret).into())
 }

@@ -5,6 +5,7 @@ mod control_plane;
 mod daemon;
 mod installation;
 mod route;
+mod target;
 pub mod trouble;
 mod workload;
 
@@ -14,41 +15,24 @@ use tracing::warn;
 
 pub use control_plane::{ControlPlane, REMOVABLE};
 pub use daemon::{Daemon, is_sole_writer};
-pub use installation::{Installation, Readable};
+pub use installation::Installation;
+pub use target::Target;
 pub use workload::WorkloadObject;
 
-use super::{Fatal, flags::CommonFlags};
+use super::{Error, Result, flags::CommonFlags};
 use crate::{
-    client::{Cluster, ConfigError, NamespacedName, SecretKey, Source},
+    client::{Cluster, NamespacedName, SecretKey, Source},
     controller::{Config, task::Clusters},
     leadership::{HandoverFault, LeaseRequest, lease_name},
     report::logging,
     sync::{
-        ApiError, Scope,
+        Scope,
         plan::Rules,
         pod::{PerSide, Side},
     },
 };
 
 const POLL: Duration = Duration::from_secs(2);
-
-pub enum LookupError {
-    Retryable(String),
-    Fatal(String),
-}
-
-impl From<ApiError> for LookupError {
-    fn from(error: ApiError) -> Self {
-        let is_fatal = error.is_denied() || error.code() == Some(400);
-        if is_fatal { Self::Fatal(error.to_string()) } else { Self::Retryable(error.to_string()) }
-    }
-}
-
-impl From<ConfigError> for LookupError {
-    fn from(error: ConfigError) -> Self {
-        Self::Fatal(error.0)
-    }
-}
 
 /// What to do while the host is away, or while vcluster's Secret or pod does not exist.
 #[derive(Clone, Copy, PartialEq)]
@@ -58,26 +42,22 @@ pub enum IfAbsent {
 }
 
 impl IfAbsent {
-    async fn retry<T>(
-        self,
-        message: &str,
-        attempt: impl AsyncFn() -> Result<T, LookupError>,
-    ) -> Result<T, Fatal> {
+    async fn retry<T>(self, message: &str, attempt: impl AsyncFn() -> Result<T>) -> Result<T> {
         loop {
             match attempt().await {
                 Ok(value) => return Ok(value),
-                Err(LookupError::Retryable(error)) if self == Self::Wait => {
-                    warn!(error, "{message}");
+                Err(error) if error.may_pass() && self == Self::Wait => {
+                    warn!(error = error.to_string(), "{message}");
                     tokio::time::sleep(POLL).await;
                 }
-                Err(LookupError::Retryable(error) | LookupError::Fatal(error)) => return Err(error.into()),
+                Err(error) => return Err(error),
             }
         }
     }
 }
 
 /// Who writes pod status, or why nothing does.
-pub async fn writer(Clusters { api, config }: &Clusters) -> Result<String, LookupError> {
+pub async fn writer(Clusters { api, config }: &Clusters) -> Result<String> {
     let (host, Config { namespace, vcluster, .. }) = (&api[Side::Host], config);
     let (plugin, lease, now) = tokio::join!(
         api[Side::Virtual].probe(),
@@ -90,15 +70,12 @@ pub async fn writer(Clusters { api, config }: &Clusters) -> Result<String, Looku
             // The chart gives a sole writer no rights on Leases.
             let lease = lease.or_else(|error| if error.lacks_rights() { Ok(None) } else { Err(error) })?;
             return match lease.and_then(|lease| lease.plugin) {
-                Some(_) => Err(LookupError::Retryable(HandoverFault::Lost.to_string())),
+                Some(_) => Err(Error::NotYet(HandoverFault::Lost.to_string())),
                 None => Ok("vcluster, which has not handed over".to_owned()),
             };
         }
         Err(error) if error.code() >= Some(500) => {
-            return Err(LookupError::Retryable(format!(
-                "{error}; if that lasts, {}",
-                HandoverFault::PluginDead
-            )));
+            return Err(Error::NotYet(format!("{error}; if that lasts, {}", HandoverFault::PluginDead)));
         }
         Err(error) => return Err(error.into()),
     };
@@ -109,7 +86,7 @@ pub async fn writer(Clusters { api, config }: &Clusters) -> Result<String, Looku
         let fallback = ControlPlane::of(host, namespace, vcluster).await?.fallback();
         return Ok(fallback.unwrap_or_else(|| "fallback".to_owned()));
     }
-    Err(LookupError::Retryable(format!(
+    Err(Error::NotYet(format!(
         "vcluster has handed pod status over, and nothing writes it: the fallback is off, and no daemon that can write \
          all pods renews the Lease {namespace}/{}; see the daemon's log",
         lease_name(vcluster)
@@ -149,7 +126,7 @@ impl CommonFlags {
     }
 
     /// By the flags alone, as the daemon runs.
-    pub async fn open(&self, mut config: Config, if_absent: IfAbsent) -> Result<Clusters, Fatal> {
+    pub async fn open(&self, mut config: Config, if_absent: IfAbsent) -> Result<Clusters> {
         let required = "--vcluster-name is required, and --virtual-kubeconfig or --virtual-kubeconfig-secret";
         config.vcluster.clone_from(self.explicit_vcluster().ok_or(required)?);
         logging::name_vcluster(&config.vcluster);
@@ -162,7 +139,7 @@ impl CommonFlags {
     }
 
     /// For the commands that people run.
-    pub async fn find(&self, namespace: Option<&str>, if_absent: IfAbsent) -> Result<Clusters, Fatal> {
+    pub async fn find(&self, namespace: Option<&str>, if_absent: IfAbsent) -> Result<Clusters> {
         if namespace.is_none() && self.explicit_vcluster().is_some() {
             let mut clusters = self.open(Config::default(), if_absent).await?;
             let Config { namespace, vcluster, rules, .. } = &mut clusters.config;
@@ -177,7 +154,7 @@ impl CommonFlags {
         let (host, installation) = self.locate(namespace, if_absent).await?;
         let rules = installation.rules().inspect_err(|cause| {
             warn!(
-                cause,
+                cause = cause.to_string(),
                 "the rules in force cannot be read; give them with --host-condition, --reserved-condition and --tenant-condition"
             );
         });
@@ -189,7 +166,7 @@ impl CommonFlags {
         &self,
         namespace: Option<&str>,
         if_absent: IfAbsent,
-    ) -> Result<(Arc<Cluster>, Installation), Fatal> {
+    ) -> Result<(Arc<Cluster>, Installation)> {
         let host = self.host.open().await?;
         let namespace = namespace.map(str::to_owned).or_else(|| self.first_host_namespace());
         let namespace = namespace.unwrap_or_else(|| host.namespace.clone());
@@ -218,7 +195,7 @@ impl CommonFlags {
         config: Config,
         was_located: bool,
         if_absent: IfAbsent,
-    ) -> Result<Clusters, Fatal> {
+    ) -> Result<Clusters> {
         if self.virtual_kubeconfig.is_some() && self.virtual_kubeconfig_secret.is_some() {
             return Err("give either --virtual-kubeconfig or --virtual-kubeconfig-secret".into());
         }
@@ -231,7 +208,7 @@ impl CommonFlags {
         };
         let address = |cluster: &Cluster| cluster.server.replace("://localhost:", "://127.0.0.1:");
         if address(&host) == address(&virtual_cluster) {
-            return Err(Fatal::from(format!(
+            return Err(Error::Invalid(format!(
                 "--host-kubeconfig and --virtual-kubeconfig both lead to {}; point one at the other cluster, \
                  with --host-context, --virtual-context or --virtual-server if need be",
                 host.server
@@ -251,12 +228,7 @@ impl CommonFlags {
         }
     }
 
-    async fn open_secret(
-        &self,
-        host: &Cluster,
-        config: &Config,
-        was_located: bool,
-    ) -> Result<Cluster, LookupError> {
+    async fn open_secret(&self, host: &Cluster, config: &Config, was_located: bool) -> Result<Cluster> {
         let Config { vcluster, namespace, .. } = config;
         let default = NamespacedName { namespace: namespace.clone(), name: format!("vc-{vcluster}") };
         let secret = self.virtual_kubeconfig_secret.clone().unwrap_or(default);
@@ -264,15 +236,15 @@ impl CommonFlags {
         let secret = SecretKey { secret, key: self.virtual_kubeconfig_key.clone() };
         let text = match host.get_secret(&secret).await {
             Ok(Some(found)) => secret.text(found).map_err(|keys| {
-                LookupError::Fatal(format!(
+                Error::Invalid(format!(
                     "{flag}: it has no such key; give --virtual-kubeconfig-key one of: {keys}"
                 ))
             }),
-            Ok(None) => Err(LookupError::Retryable(format!(
+            Ok(None) => Err(Error::NotYet(format!(
                 "{flag}: there is no such Secret; vcluster creates vc-<name> once it is up"
             ))),
-            Err(error) if error.is_denied() => Err(LookupError::Fatal(format!("{flag}: {error}"))),
-            Err(error) => Err(LookupError::Retryable(format!("{flag}: {error}"))),
+            Err(error) if error.is_denied() => Err(Error::Invalid(format!("{flag}: {error}"))),
+            Err(error) => Err(Error::NotYet(format!("{flag}: {error}"))),
         };
         let source = Source { text: Some(text?), secret: Some(secret), ..self.virtual_source() };
         if !was_located || self.virtual_server.is_some() {

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use k8s_openapi::api::core::v1::Service;
 
-use super::LookupError;
 use crate::{
+    cli::{Error, Result},
     client::{Call, Cluster, Collection, Source, control_plane_selector},
     sync::Verb,
 };
@@ -22,12 +22,7 @@ async fn answers(cluster: &Cluster) -> bool {
 }
 
 /// `source` is the kubeconfig from vcluster's Secret.
-pub async fn find(
-    host: &Cluster,
-    namespace: &str,
-    vcluster: &str,
-    source: Source,
-) -> Result<Cluster, LookupError> {
+pub async fn find(host: &Cluster, namespace: &str, vcluster: &str, source: Source) -> Result<Cluster> {
     // By default the kubeconfig names a port-forward that the user is to make. Another program may have that port.
     let exported = Cluster::new(source.clone()).await?;
     if !exported.server.ends_with(&format!("://{NAME}:{PORT}")) && answers(&exported).await {
@@ -50,14 +45,12 @@ pub async fn find(
     }
 
     let forward = host.forward(namespace, control_plane_selector(vcluster, None), PORT).await.map_err(|cause| {
-        LookupError::Fatal(format!(
+        Error::Invalid(format!(
             "the vcluster cannot be reached directly, nor by a port-forward: {cause}. Or give --virtual-context or --virtual-server"
         ))
     })?;
     let address = forward.ok_or_else(|| {
-        LookupError::Retryable(format!(
-            "the vcluster {namespace}/{vcluster} has no pod that is Ready; start it"
-        ))
+        Error::NotYet(format!("the vcluster {namespace}/{vcluster} has no pod that is Ready; start it"))
     })?;
     Ok(through(address.to_string(), format!("a port-forward to {namespace}/{vcluster}")).await?)
 }

@@ -10,15 +10,15 @@ use k8s_openapi::{
     apimachinery::pkg::{api::resource::Quantity, apis::meta::v1::OwnerReference},
 };
 
-use super::{
-    fit::{FitError, Target},
-    values::{HelmValues, VOLUME},
-};
+use super::values::{HelmValues, VOLUME};
 use crate::{
-    cli::lookup::WorkloadObject,
+    cli::{
+        Error, Result,
+        lookup::{Target, WorkloadObject},
+    },
     client::{Admission, Collection},
     leadership::PLUGIN_NAME,
-    sync::{Failure, quantity},
+    sync::quantity,
 };
 
 /// The user of our image.
@@ -151,79 +151,74 @@ fn pod_of(workload: &WorkloadObject, old_pod: Option<&Pod>, plugin: Option<Conta
     Pod { metadata, spec: Some(spec), status: None }
 }
 
-impl Target<'_> {
-    /// `image` is what the node will pull.
-    pub(super) async fn fit_container(&self, values: &mut HelmValues, image: &str) -> Result<(), FitError> {
-        let workload = self.installation.workload.as_ref()?;
-        let pod = workload.pod().ok_or("vcluster's workload has no pod template")?;
-        let vcluster = workload.vclusters_container().ok_or("vcluster's pod template has no container")?;
-        let (own, present) = (vclusters_resources(vcluster, workload.plugin()), workload.plugin());
+/// `image` is what the node will pull.
+pub(super) async fn fit_container(target: &Target<'_>, values: &mut HelmValues, image: &str) -> Result<()> {
+    let workload = target.workload()?;
+    let pod = workload.pod().ok_or("vcluster's workload has no pod template")?;
+    let vcluster = workload.vclusters_container().ok_or("vcluster's pod template has no container")?;
+    let (own, present) = (vclusters_resources(vcluster, workload.plugin()), workload.plugin());
 
-        let mut first_refusal = None;
-        for context in security_contexts(pod, vcluster, present, values.plugin.security_context.clone()) {
-            // A LimitRange may have a minimum.
-            for resources in [capped(own.clone()), own.clone()] {
-                values.plugin.resources = resources;
-                values.plugin.security_context = context.clone();
-                match self.try_pod(Some(values.plugin.container(image)), &mut values.tried_as_caller).await? {
-                    Admission::Admitted(pod) if contradicts_its_user(&pod) => break,
-                    Admission::Admitted(_) => return Ok(()),
-                    Admission::Refused(message) if values.plugin.resources == own => {
-                        first_refusal.get_or_insert(message);
-                        break;
-                    }
-                    Admission::Refused(_) => {}
+    let mut first_refusal = None;
+    for context in security_contexts(pod, vcluster, present, values.plugin.security_context.clone()) {
+        // A LimitRange may have a minimum.
+        for resources in [capped(own.clone()), own.clone()] {
+            values.plugin.resources = resources;
+            values.plugin.security_context = context.clone();
+            match try_pod(target, Some(values.plugin.container(image)), &mut values.tried_as_caller).await? {
+                Admission::Admitted(pod) if contradicts_its_user(&pod) => break,
+                Admission::Admitted(_) => return Ok(()),
+                Admission::Refused(message) if values.plugin.resources == own => {
+                    first_refusal.get_or_insert(message);
+                    break;
                 }
+                Admission::Refused(_) => {}
             }
         }
-        if let Admission::Refused(message) = self.try_pod(None, &mut values.tried_as_caller).await? {
-            return Err(FitError::unfit(
-                format!("the host refuses a new pod of vcluster even without the plugin: {message}"),
-                "mend that first, since the hand-over restarts vcluster",
-            ));
-        }
-        let message =
-            first_refusal.unwrap_or_else(|| "it is made to run as root, and told not to".to_owned());
-        Err(FitError::unfit(
-            format!("the host refuses vcluster's pod with the plugin: {message}"),
-            format!("have that rule admit the init container {PLUGIN_NAME}"),
-        ))
     }
+    if let Admission::Refused(message) = try_pod(target, None, &mut values.tried_as_caller).await? {
+        return Err(Error::unfit(
+            format!("the host refuses a new pod of vcluster even without the plugin: {message}"),
+            "mend that first, since the hand-over restarts vcluster",
+        ));
+    }
+    let message = first_refusal.unwrap_or_else(|| "it is made to run as root, and told not to".to_owned());
+    Err(Error::unfit(
+        format!("the host refuses vcluster's pod with the plugin: {message}"),
+        format!("have that rule admit the init container {PLUGIN_NAME}"),
+    ))
+}
 
-    /// As the controller that will make the pod, since a rule may exempt the caller.
-    async fn try_pod(
-        &self,
-        plugin: Option<Container>,
-        as_caller: &mut Option<String>,
-    ) -> Result<Admission, FitError> {
-        let (workload, old_pods) = (
-            self.installation.workload.as_ref()?,
-            self.installation.control_plane.as_ref()?.live_pods().collect::<Vec<_>>(),
-        );
-        let pod = pod_of(workload, old_pods.first().copied(), plugin);
-        let call = Collection::inside::<Pod>(workload.namespace()).create(&pod);
-        let controller = match workload.is_stateful_set {
-            true => "system:serviceaccount:kube-system:statefulset-controller",
-            false => "system:serviceaccount:kube-system:replicaset-controller",
-        };
-        let admission = match self.host.dry_run(call.clone().impersonating(controller)).await {
-            Err(error) if matches!(error.failure, Failure::Status { code: 403, .. }) => {
-                *as_caller =
-                    Some(format!("you may not impersonate {controller}, so vcluster's pod was tried as you"));
-                self.host.dry_run(call).await?
-            }
-            admission => admission?,
-        };
-        // A dry run counts the new pod beside the old ones. Only a Deployment of one replica does so in its rollout.
-        let deletes_first = old_pods.len() > usize::from(!workload.is_stateful_set);
-        Ok(match admission {
-            // The quota comes last in admission, so all else has admitted the pod.
-            Admission::Refused(refusal) if deletes_first && is_only_full(&refusal) => {
-                Admission::Admitted(serde_json::to_vec(&pod).unwrap_or_default().into())
-            }
-            admission => admission,
-        })
-    }
+/// As the controller that will make the pod, since a rule may exempt the caller.
+async fn try_pod(
+    target: &Target<'_>,
+    plugin: Option<Container>,
+    as_caller: &mut Option<String>,
+) -> Result<Admission> {
+    let workload = target.workload()?;
+    let old_pods: Vec<_> = target.control_plane()?.live_pods().collect();
+    let pod = pod_of(workload, old_pods.first().copied(), plugin);
+    let call = Collection::inside::<Pod>(workload.namespace()).create(&pod);
+    let controller = match workload.is_stateful_set {
+        true => "system:serviceaccount:kube-system:statefulset-controller",
+        false => "system:serviceaccount:kube-system:replicaset-controller",
+    };
+    let admission = match target.host.dry_run(call.clone().impersonating(controller)).await {
+        Err(error) if error.code() == Some(403) => {
+            *as_caller =
+                Some(format!("you may not impersonate {controller}, so vcluster's pod was tried as you"));
+            target.host.dry_run(call).await?
+        }
+        admission => admission?,
+    };
+    // A dry run counts the new pod beside the old ones. Only a Deployment of one replica does so in its rollout.
+    let deletes_first = old_pods.len() > usize::from(!workload.is_stateful_set);
+    Ok(match admission {
+        // The quota comes last in admission, so all else has admitted the pod.
+        Admission::Refused(refusal) if deletes_first && is_only_full(&refusal) => {
+            Admission::Admitted(serde_json::to_vec(&pod).unwrap_or_default().into())
+        }
+        admission => admission,
+    })
 }
 
 #[cfg(test)]

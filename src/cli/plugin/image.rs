@@ -7,15 +7,13 @@ use k8s_openapi::api::core::v1::{LocalObjectReference, Pod, PodSpec, Secret, Ser
 use serde::de::IgnoredAny;
 use serde_json::json;
 
-use super::{
-    fit::{FitError, Target},
-    values::HelmValues,
-};
+use super::values::HelmValues;
 use crate::{
     cli::{
+        Error, Result,
         environment::CommaList,
         lookup::{
-            Daemon, WorkloadObject,
+            Daemon, Target, WorkloadObject,
             trouble::{is_live, is_ready},
         },
     },
@@ -51,12 +49,12 @@ fn image(text: &str) -> Result<String, &'static str> {
 }
 
 /// vcluster's chart puts its `defaultImageRegistry` in front of any plugin's image, even a fully qualified one.
-fn below_registry<'a>(image: &'a str, registry: &str) -> Result<&'a str, FitError> {
+fn below_registry<'a>(image: &'a str, registry: &str) -> Result<&'a str> {
     if let Some(rest) = image.strip_prefix(registry).and_then(|rest| rest.strip_prefix('/')) {
         return Ok(rest);
     }
     let (name, registry) = (printable(image.rsplit('/').next().unwrap_or_default()), printable(registry));
-    Err(FitError::unfit(
+    Err(Error::unfit(
         format!(
             "vcluster pulls every image from its defaultImageRegistry {registry}, and {} is not there",
             printable(image)
@@ -66,9 +64,9 @@ fn below_registry<'a>(image: &'a str, registry: &str) -> Result<&'a str, FitErro
 }
 
 /// The values that this release prints would keep an older plugin from starting, or from reading its config.
-fn require_this_release(image: &str) -> Result<(), FitError> {
+fn require_this_release(image: &str) -> Result<()> {
     match ImageVersion::of(image).and_then(|version| version.tag).map(|tag| tag.trim_start_matches('v')) {
-        Some(old @ ("0.1.0" | "0.2.0")) => Err(FitError::unfit(
+        Some(old @ ("0.1.0" | "0.2.0")) => Err(Error::unfit(
             format!(
                 "the image is of {old}, and these values are for a plugin of {}",
                 env!("CARGO_PKG_VERSION")
@@ -107,149 +105,139 @@ fn listed<'a>(names: impl Iterator<Item = &'a String>) -> String {
     printable(&names.cloned().collect::<Vec<_>>().join(","))
 }
 
-impl Target<'_> {
-    /// `None` if neither a flag nor the host names one.
-    pub fn image<'a>(&'a self, flags: &'a ImageFlags) -> Option<&'a str> {
-        let of_daemon = self.daemon.and_then(|daemon| daemon.image());
-        let of_plugin = self.installation.workload.as_ref().ok().and_then(WorkloadObject::plugin_image);
-        flags.image.as_deref().or(of_daemon).or(of_plugin)
-    }
+/// `None` if neither a flag nor the host names one.
+pub fn chosen_image<'a>(target: &'a Target, flags: &'a ImageFlags) -> Option<&'a str> {
+    let of_daemon = target.daemon.and_then(|daemon| daemon.image());
+    let of_plugin = target.workload().ok().and_then(WorkloadObject::plugin_image);
+    flags.image.as_deref().or(of_daemon).or(of_plugin)
+}
 
-    pub(super) async fn fit_image(
-        &self,
-        values: &mut HelmValues,
-        flags: &ImageFlags,
-    ) -> Result<(), FitError> {
-        let image = values.plugin.image.clone();
-        require_this_release(&image)?;
-        let registry = self.installation.values.as_ref()?.default_image_registry();
-        if !registry.is_empty() {
-            values.plugin.image = below_registry(&image, &registry)?.to_owned();
-        }
-        let workload = self.installation.workload.as_ref()?;
-        values.is_image_proven = self.installation.control_plane.as_ref()?.has_run(&image);
-        let mut daemons_secrets = BTreeSet::new();
-        if let Some(daemon) = self.daemon {
-            let mut pods = daemon.workload.pods(self.host).await?;
-            pods.retain(|pod| is_live(pod) && has_image(pod, &image));
-            values.is_image_proven |= self.runs_beside_vcluster(&daemon.workload, &pods)?;
-            daemons_secrets = self.pull_secrets_of(&daemon.workload).await?;
-        }
-        let like = self.daemon.and_then(Daemon::container).or(workload.plugin());
-        if let Some(policy) = like.and_then(|container| container.image_pull_policy.clone()) {
-            values.plugin.image_pull_policy = policy;
-        }
-        match flags.pull_secrets() {
-            Some(given) => self.bring_pull_secrets(values, given).await,
-            None => self.require_pull_secrets(daemons_secrets).await,
-        }
+pub(super) async fn fit_image(
+    target: &Target<'_>,
+    values: &mut HelmValues,
+    flags: &ImageFlags,
+) -> Result<()> {
+    let image = values.plugin.image.clone();
+    require_this_release(&image)?;
+    let registry = target.values()?.default_image_registry();
+    if !registry.is_empty() {
+        values.plugin.image = below_registry(&image, &registry)?.to_owned();
     }
+    let workload = target.workload()?;
+    values.is_image_proven = target.control_plane()?.has_run(&image);
+    let mut daemons_secrets = BTreeSet::new();
+    if let Some(daemon) = target.daemon {
+        let mut pods = daemon.workload.pods(target.host).await?;
+        pods.retain(|pod| is_live(pod) && has_image(pod, &image));
+        values.is_image_proven |= runs_beside_vcluster(target, &daemon.workload, &pods)?;
+        daemons_secrets = pull_secrets_of(target, &daemon.workload).await?;
+    }
+    let like = target.daemon.and_then(Daemon::container).or(workload.plugin());
+    if let Some(policy) = like.and_then(|container| container.image_pull_policy.clone()) {
+        values.plugin.image_pull_policy = policy;
+    }
+    match flags.pull_secrets() {
+        Some(given) => bring_pull_secrets(target, values, given).await,
+        None => require_pull_secrets(target, daemons_secrets).await,
+    }
+}
 
-    /// In another namespace or on other nodes, other rules and registries may apply.
-    fn runs_beside_vcluster(&self, daemon: &WorkloadObject, pods: &[Pod]) -> Result<bool, FitError> {
-        let vcluster = self.installation.workload.as_ref()?;
-        let has_same_nodes =
-            daemon.pod().zip(vcluster.pod()).is_some_and(|(one, other)| is_placed_alike(one, other));
-        let vclusters_nodes: Vec<_> =
-            self.installation.control_plane.as_ref()?.live_pods().filter_map(node).collect();
-        let is_beside =
-            |pod: &Pod| has_same_nodes || node(pod).is_some_and(|node| vclusters_nodes.contains(&node));
-        Ok(daemon.namespace() == vcluster.namespace()
-            && pods.iter().all(is_ready)
-            && pods.iter().any(is_beside))
-    }
+/// In another namespace or on other nodes, other rules and registries may apply.
+fn runs_beside_vcluster(target: &Target<'_>, daemon: &WorkloadObject, pods: &[Pod]) -> Result<bool> {
+    let vcluster = target.workload()?;
+    let has_same_nodes =
+        daemon.pod().zip(vcluster.pod()).is_some_and(|(one, other)| is_placed_alike(one, other));
+    let vclusters_nodes: Vec<_> = target.control_plane()?.live_pods().filter_map(node).collect();
+    let is_beside =
+        |pod: &Pod| has_same_nodes || node(pod).is_some_and(|node| vclusters_nodes.contains(&node));
+    Ok(daemon.namespace() == vcluster.namespace() && pods.iter().all(is_ready) && pods.iter().any(is_beside))
+}
 
-    /// Those of a workload's pod template or, as Kubernetes chooses them, else those of its service account.
-    async fn pull_secrets_of(&self, workload: &WorkloadObject) -> Result<BTreeSet<String>, FitError> {
-        if let Some(secrets @ [_, ..]) = workload.pod().and_then(|pod| pod.image_pull_secrets.as_deref()) {
-            return Ok(names(secrets).collect());
-        }
-        let name = workload.service_account_name();
-        let call = Collection::inside::<ServiceAccount>(workload.namespace()).call(Verb::Get, name);
-        let account = optional(self.host.fetch::<ServiceAccount>(&call).await)?.unwrap_or_default();
-        // OpenShift gives each service account a secret of its own, for the built-in registry.
-        Ok(names(&account.image_pull_secrets.unwrap_or_default())
-            .filter(|name| !name.contains("-dockercfg-"))
-            .collect())
+/// Those of a workload's pod template or, as Kubernetes chooses them, else those of its service account.
+async fn pull_secrets_of(target: &Target<'_>, workload: &WorkloadObject) -> Result<BTreeSet<String>> {
+    if let Some(secrets @ [_, ..]) = workload.pod().and_then(|pod| pod.image_pull_secrets.as_deref()) {
+        return Ok(names(secrets).collect());
     }
+    let name = workload.service_account_name();
+    let call = Collection::inside::<ServiceAccount>(workload.namespace()).call(Verb::Get, name);
+    let account = optional(target.host.fetch::<ServiceAccount>(&call).await)?.unwrap_or_default();
+    // OpenShift gives each service account a secret of its own, for the built-in registry.
+    Ok(names(&account.image_pull_secrets.unwrap_or_default())
+        .filter(|name| !name.contains("-dockercfg-"))
+        .collect())
+}
 
-    /// Where vcluster's values list any, each upgrade puts that list in place of the service account's own.
-    fn pull_secrets_in_values(&self) -> Result<BTreeSet<String>, FitError> {
-        let account = self.installation.values.as_ref()?.service_account();
-        let listed = account.image_pull_secrets.as_deref().filter(|_| account.enabled != Some(false));
-        Ok(names(listed.unwrap_or_default()).collect())
-    }
+/// Where vcluster's values list any, each upgrade puts that list in place of the service account's own.
+fn pull_secrets_in_values(target: &Target<'_>) -> Result<BTreeSet<String>> {
+    let account = target.values()?.service_account();
+    let listed = account.image_pull_secrets.as_deref().filter(|_| account.enabled != Some(false));
+    Ok(names(listed.unwrap_or_default()).collect())
+}
 
-    /// A secret is never brought unasked, since tenants could then pull whatever it opens.
-    async fn require_pull_secrets(&self, needed: BTreeSet<String>) -> Result<(), FitError> {
-        if needed.is_empty() {
-            return Ok(());
-        }
-        let (workload, in_values) = (self.installation.workload.as_ref()?, self.pull_secrets_in_values()?);
-        let may_patch = in_values.is_empty();
-        let present = if may_patch { self.pull_secrets_of(workload).await? } else { in_values };
-        if needed.is_subset(&present) {
-            return self.require_secrets_exist(&needed).await;
-        }
-        let missing = listed(needed.difference(&present));
-        let mut fix = format!(
-            "give --image-pull-secret {missing}, by which tenants' pods get it too, or --image-pull-secret= if the \
-             image needs no secret"
-        );
-        if may_patch {
-            let all: Vec<_> = present.union(&needed).map(|name| json!({"name": name})).collect();
-            let patch = printable(&json!({"imagePullSecrets": all}).to_string());
-            let (namespace, account) = (workload.namespace(), workload.service_account_name());
-            let words = ["kubectl", "-n", namespace, "patch", "serviceaccount", account, "-p", &patch];
-            fix += &format!(". Or give it to vcluster's pod alone: {}", self.host_flags.command_line(&words));
-        }
-        Err(FitError::unfit(
-            format!("the daemon pulls with the Secret {missing}, which vcluster's pod lacks"),
-            fix,
-        ))
+/// A secret is never brought unasked, since tenants could then pull whatever it opens.
+async fn require_pull_secrets(target: &Target<'_>, needed: BTreeSet<String>) -> Result<()> {
+    if needed.is_empty() {
+        return Ok(());
     }
+    let (workload, in_values) = (target.workload()?, pull_secrets_in_values(target)?);
+    let may_patch = in_values.is_empty();
+    let present = if may_patch { pull_secrets_of(target, workload).await? } else { in_values };
+    if needed.is_subset(&present) {
+        return require_secrets_exist(target, &needed).await;
+    }
+    let missing = listed(needed.difference(&present));
+    let mut fix = format!(
+        "give --image-pull-secret {missing}, by which tenants' pods get it too, or --image-pull-secret= if the \
+         image needs no secret"
+    );
+    if may_patch {
+        let all: Vec<_> = present.union(&needed).map(|name| json!({"name": name})).collect();
+        let patch = printable(&json!({"imagePullSecrets": all}).to_string());
+        let (namespace, account) = (workload.namespace(), workload.service_account_name());
+        let words = ["kubectl", "-n", namespace, "patch", "serviceaccount", account, "-p", &patch];
+        fix += &format!(". Or give it to vcluster's pod alone: {}", target.host_flags.command_line(&words));
+    }
+    Err(Error::unfit(format!("the daemon pulls with the Secret {missing}, which vcluster's pod lacks"), fix))
+}
 
-    async fn bring_pull_secrets(
-        &self,
-        values: &mut HelmValues,
-        given: BTreeSet<String>,
-    ) -> Result<(), FitError> {
-        if given.is_empty() {
-            return Ok(());
-        }
-        let by_hand = "add the Secret to that account's imagePullSecrets, and drop --image-pull-secret";
-        if self.installation.values.as_ref()?.service_account().enabled == Some(false) {
-            let cause =
-                "vcluster's chart does not make its service account, so values cannot bring a pull secret";
-            return Err(FitError::unfit(cause, by_hand));
-        }
-        self.require_secrets_exist(&given).await?;
-        let in_values = self.pull_secrets_in_values()?;
-        let (all, present) =
-            (&in_values | &given, self.pull_secrets_of(self.installation.workload.as_ref()?).await?);
-        if !present.is_subset(&all) {
-            let dropped = listed(present.difference(&all));
-            let cause = format!(
-                "vcluster's service account would lose the pull secret {dropped}, which its values lack"
-            );
-            return Err(FitError::unfit(cause, format!("name that one too, or {by_hand}")));
-        }
-        values.add_pull_secrets(&given, &in_values);
-        Ok(())
+async fn bring_pull_secrets(
+    target: &Target<'_>,
+    values: &mut HelmValues,
+    given: BTreeSet<String>,
+) -> Result<()> {
+    if given.is_empty() {
+        return Ok(());
     }
+    let by_hand = "add the Secret to that account's imagePullSecrets, and drop --image-pull-secret";
+    if target.values()?.service_account().enabled == Some(false) {
+        let cause =
+            "vcluster's chart does not make its service account, so values cannot bring a pull secret";
+        return Err(Error::unfit(cause, by_hand));
+    }
+    require_secrets_exist(target, &given).await?;
+    let in_values = pull_secrets_in_values(target)?;
+    let (all, present) = (&in_values | &given, pull_secrets_of(target, target.workload()?).await?);
+    if !present.is_subset(&all) {
+        let dropped = listed(present.difference(&all));
+        let cause =
+            format!("vcluster's service account would lose the pull secret {dropped}, which its values lack");
+        return Err(Error::unfit(cause, format!("name that one too, or {by_hand}")));
+    }
+    values.add_pull_secrets(&given, &in_values);
+    Ok(())
+}
 
-    /// The daemon may be in another namespace.
-    async fn require_secrets_exist(&self, secrets: &BTreeSet<String>) -> Result<(), FitError> {
-        let namespace = &self.installation.namespace;
-        for name in secrets {
-            let call = Collection::inside::<Secret>(namespace).call(Verb::Get, &parse::name(name)?);
-            if optional(self.host.fetch::<IgnoredAny>(&call).await)?.is_none() {
-                let cause = format!("vcluster's namespace {namespace} has no Secret {name}");
-                return Err(FitError::unfit(cause, "create it there"));
-            }
+/// The daemon may be in another namespace.
+async fn require_secrets_exist(target: &Target<'_>, secrets: &BTreeSet<String>) -> Result<()> {
+    let namespace = &target.installation.namespace;
+    for name in secrets {
+        let call = Collection::inside::<Secret>(namespace).call(Verb::Get, &parse::name(name)?);
+        if optional(target.host.fetch::<IgnoredAny>(&call).await)?.is_none() {
+            let cause = format!("vcluster's namespace {namespace} has no Secret {name}");
+            return Err(Error::unfit(cause, "create it there"));
         }
-        Ok(())
     }
+    Ok(())
 }
 
 #[cfg(test)]

@@ -14,12 +14,12 @@ use std::{
 
 use clap::{Args, Subcommand};
 
-use self::{fit::FitError, image::ImageFlags, values::HelmValues};
+use self::{image::ImageFlags, values::HelmValues};
 use super::{
-    Fatal, block_on,
+    Error, Result, block_on,
     flags::{HostFlags, RuleFlags},
     log_flags_in_vcluster,
-    lookup::{Daemon, Installation},
+    lookup::{Daemon, Installation, Target},
     print,
 };
 use crate::{
@@ -70,7 +70,7 @@ pub struct Values {
 }
 
 impl Plugin {
-    pub fn execute(self) -> Result<ExitCode, Fatal> {
+    pub fn execute(self) -> Result<ExitCode> {
         match self {
             Self::Install { dir, fallback } => {
                 plugin::install(&dir, fallback).map_err(|error| {
@@ -81,14 +81,17 @@ impl Plugin {
             Self::Values(values) => block_on(values.execute()),
             Self::Serve { vcluster } => {
                 log_flags_in_vcluster().start_without_blocking();
-                block_on(async { plugin::process::run_child(vcluster).await.map(|()| ExitCode::SUCCESS) })
+                block_on(async {
+                    plugin::process::run_child(vcluster).await?;
+                    Ok(ExitCode::SUCCESS)
+                })
             }
         }
     }
 }
 
 impl Values {
-    async fn execute(&self) -> Result<ExitCode, Fatal> {
+    async fn execute(&self) -> Result<ExitCode> {
         let values = match &self.namespace {
             Some(namespace) => self.fitted(namespace).await,
             None => self.for_any_vcluster(),
@@ -101,15 +104,15 @@ impl Values {
                 print(values.yaml()?.as_bytes())?;
                 Ok(ExitCode::SUCCESS)
             }
-            Err(FitError::Unfit { cause, fix }) => {
-                writeln!(io::stderr(), "error: {cause}; {fix}")?;
+            Err(error @ Error::Unfit { .. }) => {
+                writeln!(io::stderr(), "error: {error}")?;
                 Ok(ExitCode::FAILURE)
             }
-            Err(FitError::Failed(cause)) => Err(cause.into()),
+            Err(error) => Err(error),
         }
     }
 
-    fn for_any_vcluster(&self) -> Result<HelmValues, FitError> {
+    fn for_any_vcluster(&self) -> Result<HelmValues> {
         let image =
             self.image.image.as_ref().ok_or("give --image, or -n to take it from a release of the chart")?;
         let mut values = HelmValues::new(image);
@@ -125,25 +128,24 @@ impl Values {
         Ok(values)
     }
 
-    async fn fitted(&self, namespace: &str) -> Result<HelmValues, FitError> {
-        let host = self.host.open().await.map_err(|error| error.to_string())?;
+    async fn fitted(&self, namespace: &str) -> Result<HelmValues> {
+        let host = self.host.open().await?;
         let installation = Installation::read(&host, namespace, self.vcluster_name.as_deref(), false).await?;
         let daemon = Daemon::find(&host, &installation).await?;
-        let target = fit::Target {
+        let target = Target {
             host: &host,
             host_flags: &self.host,
             installation: &installation,
             daemon: daemon.as_ref(),
         };
-        let image = target
-            .image(&self.image)
+        let image = image::chosen_image(&target, &self.image)
             .ok_or("no release of the chart names an image; install the chart first, or give --image")?;
-        let mut values = target.fit(image, &self.image, &self.rules).await?;
+        let mut values = fit::fit(&target, image, &self.image, &self.rules).await?;
         match (values.is_image_proven, self.skip_image_trial) {
             (true, _) => {}
             (false, false) => {
                 writeln!(io::stderr(), "trying {image} in a short-lived pod").ok();
-                target.run_trial(&values, image).await?;
+                trial::run_trial(&target, &values, image).await?;
             }
             (false, true) => {
                 values

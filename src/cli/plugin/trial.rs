@@ -13,12 +13,12 @@ use k8s_openapi::{
 };
 use tokio::time::{sleep, timeout};
 
-use super::{
-    fit::{FitError, Target},
-    values::{HelmValues, VOLUME},
-};
+use super::values::{HelmValues, VOLUME};
 use crate::{
-    cli::lookup::trouble::Trouble,
+    cli::{
+        Error, Result,
+        lookup::{Target, trouble::Trouble},
+    },
     client::Collection,
     sync::{Verb, text::printable},
 };
@@ -63,54 +63,51 @@ fn job(name: &str, vcluster: &PodSpec, values: &HelmValues, image: &str) -> Job 
     }
 }
 
-impl Target<'_> {
-    /// `image` is what the node will pull.
-    pub async fn run_trial(&self, values: &HelmValues, image: &str) -> Result<(), FitError> {
-        let workload = self.installation.workload.as_ref()?;
-        let pod = workload.pod().ok_or("vcluster's workload has no pod template")?;
-        let name = format!("pod-status-syncer-trial-{:08x}", fastrand::u32(..));
-        let jobs = Collection::inside::<Job>(workload.namespace());
-        let created = self.host.send(&jobs.create(&job(&name, pod, values, image))).await;
-        created.map_err(|error| format!("the image cannot be tried: {error}; or {SKIP}"))?;
+/// `image` is what the node will pull.
+pub async fn run_trial(target: &Target<'_>, values: &HelmValues, image: &str) -> Result<()> {
+    let workload = target.workload()?;
+    let pod = workload.pod().ok_or("vcluster's workload has no pod template")?;
+    let name = format!("pod-status-syncer-trial-{:08x}", fastrand::u32(..));
+    let jobs = Collection::inside::<Job>(workload.namespace());
+    let created = target.host.send(&jobs.create(&job(&name, pod, values, image))).await;
+    created.map_err(|error| format!("the image cannot be tried: {error}; or {SKIP}"))?;
 
-        let mut waits_for = "was not made".to_owned();
-        let outcome = timeout(PATIENCE, self.follow_trial(&name, &mut waits_for)).await;
-        let with_its_pod =
-            DeleteOptions { propagation_policy: Some("Background".to_owned()), ..DeleteOptions::default() };
-        // If this fails, the Job's own deadline removes it.
-        self.host.send(&jobs.call(Verb::Delete, &name).with(&with_its_pod)).await.ok();
-        let seconds = PATIENCE.as_secs();
-        outcome.map_err(|_| {
-            format!("after {seconds} s, the pod that tries the image {waits_for}; try again, or {SKIP}")
-        })?
-    }
+    let mut waits_for = "was not made".to_owned();
+    let outcome = timeout(PATIENCE, follow_trial(target, &name, &mut waits_for)).await;
+    let with_its_pod =
+        DeleteOptions { propagation_policy: Some("Background".to_owned()), ..DeleteOptions::default() };
+    // If this fails, the Job's own deadline removes it.
+    target.host.send(&jobs.call(Verb::Delete, &name).with(&with_its_pod)).await.ok();
+    let seconds = PATIENCE.as_secs();
+    outcome.map_err(|_| {
+        format!("after {seconds} s, the pod that tries the image {waits_for}; try again, or {SKIP}")
+    })?
+}
 
-    async fn follow_trial(&self, job: &str, waits_for: &mut String) -> Result<(), FitError> {
-        let namespace = &self.installation.namespace;
-        // A tenant's pod can have any label, but not this owner.
-        let pods = Collection::inside::<Pod>(namespace).labels(format!("job-name={job}"));
-        let is_the_jobs =
-            |pod: &Pod| pod.metadata.owner_references.iter().flatten().any(|owner| owner.name == job);
-        let refusals = Collection::inside::<Event>(namespace)
-            .fields(format!("involvedObject.name={job},reason=FailedCreate"));
-        loop {
-            sleep(POLL).await;
-            let Some(pod) = self.host.items::<Pod>(&pods).await?.into_iter().find(is_the_jobs) else {
-                let Some(refusal) = self.host.items::<Event>(&refusals).await?.pop() else { continue };
-                let refusal = printable(&refusal.message.unwrap_or_default());
-                let cause = format!("the host refuses the pod that tries the image: {refusal}");
-                return Err(FitError::unfit(cause, format!("have that rule admit it, or {SKIP}")));
-            };
-            match Trouble::of_pod(&pod) {
-                Some(trouble @ Trouble::Unscheduled(_)) => *waits_for = trouble.to_string(),
-                Some(trouble) => {
-                    let cause =
-                        format!("a pod with the plugin's image {trouble}, so vcluster would not start");
-                    return Err(FitError::unfit(cause, "correct --image, or give --image-pull-secret"));
-                }
-                None if has_succeeded(&pod) => return Ok(()),
-                None => *waits_for = "has not finished".to_owned(),
+async fn follow_trial(target: &Target<'_>, job: &str, waits_for: &mut String) -> Result<()> {
+    let namespace = &target.installation.namespace;
+    // A tenant's pod can have any label, but not this owner.
+    let pods = Collection::inside::<Pod>(namespace).labels(format!("job-name={job}"));
+    let is_the_jobs =
+        |pod: &Pod| pod.metadata.owner_references.iter().flatten().any(|owner| owner.name == job);
+    let refusals = Collection::inside::<Event>(namespace)
+        .fields(format!("involvedObject.name={job},reason=FailedCreate"));
+    loop {
+        sleep(POLL).await;
+        let Some(pod) = target.host.items::<Pod>(&pods).await?.into_iter().find(is_the_jobs) else {
+            let Some(refusal) = target.host.items::<Event>(&refusals).await?.pop() else { continue };
+            let refusal = printable(&refusal.message.unwrap_or_default());
+            let cause = format!("the host refuses the pod that tries the image: {refusal}");
+            return Err(Error::unfit(cause, format!("have that rule admit it, or {SKIP}")));
+        };
+        match Trouble::of_pod(&pod) {
+            Some(trouble @ Trouble::Unscheduled(_)) => *waits_for = trouble.to_string(),
+            Some(trouble) => {
+                let cause = format!("a pod with the plugin's image {trouble}, so vcluster would not start");
+                return Err(Error::unfit(cause, "correct --image, or give --image-pull-secret"));
             }
+            None if has_succeeded(&pod) => return Ok(()),
+            None => *waits_for = "has not finished".to_owned(),
         }
     }
 }

@@ -1,6 +1,6 @@
 //! The Helm values for vcluster that install the plugin. No I/O.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, io};
 
 use k8s_openapi::{
     api::{
@@ -16,6 +16,7 @@ use serde::Serialize;
 use serde_json::{Map, Value, json};
 
 use crate::{
+    cli::output::yaml,
     leadership::{FALLBACK_FLAG, PLUGIN_NAME, lease_name},
     plugin::{ADDED_PULL_SECRETS, PluginKeys},
     sync::plan::Rules,
@@ -175,12 +176,12 @@ impl HelmValues {
         self.plugin.config.insert(ADDED_PULL_SECRETS.to_owned(), json!(&earlier | &(given - present)));
     }
 
-    pub fn yaml(&self) -> Result<String, impl std::error::Error + use<>> {
+    pub fn yaml(&self) -> io::Result<String> {
         let mut values = json!({"plugins": {PLUGIN_NAME: self.plugin}});
         if !self.pull_secrets.is_empty() {
             values["controlPlane"]["advanced"]["serviceAccount"]["imagePullSecrets"] =
                 json!(self.pull_secrets);
         }
-        serde_saphyr::to_string(&values)
+        yaml(&values)
     }
 }

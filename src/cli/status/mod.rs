@@ -5,7 +5,7 @@ mod subject;
 mod watch;
 mod workload;
 
-use std::{io, process::ExitCode};
+use std::process::ExitCode;
 
 use clap::{Args, builder::BoolishValueParser};
 use futures::{StreamExt, stream};
@@ -17,9 +17,9 @@ use self::{
     workload::WorkloadView,
 };
 use super::{
-    Fatal,
+    Result,
     flags::{CommonFlags, NamespaceFlag},
-    lookup::{IfAbsent, LookupError, is_plugin_dead, writer},
+    lookup::{IfAbsent, is_plugin_dead, writer},
     memory::MemoryFlag,
     output::{OutputFlag, table},
     snapshot::{Found, Snapshot},
@@ -60,7 +60,7 @@ pub struct Status {
 }
 
 impl Status {
-    pub async fn execute(self) -> Result<ExitCode, Fatal> {
+    pub async fn execute(self) -> Result<ExitCode> {
         if self.watch && self.subject.as_ref().is_none_or(|subject| subject.kind != Kind::Pod) {
             return Err(WATCH_NEEDS_A_POD.into());
         }
@@ -78,7 +78,7 @@ impl Status {
         self.show_workload(&clusters, &subject).await
     }
 
-    async fn show_all(&self, clusters: &Clusters) -> Result<ExitCode, Fatal> {
+    async fn show_all(&self, clusters: &Clusters) -> Result<ExitCode> {
         let budget = self.memory.budget()?;
         let (snapshot, writer) =
             tokio::join!(Snapshot::take(clusters, budget, None, |_| {}), writer(clusters));
@@ -86,35 +86,30 @@ impl Status {
         snapshot.check_match(clusters).await?;
         let (writer, said) = match writer {
             Ok(writer) => (Some(writer.clone()), writer),
-            Err(LookupError::Retryable(cause)) => (None, format!("none: {cause}")),
-            Err(LookupError::Fatal(cause)) => (None, format!("not known: {cause}")),
+            Err(cause) if cause.may_pass() => (None, format!("none: {cause}")),
+            Err(cause) => (None, format!("not known: {cause}")),
         };
         let plugin_dead = writer.is_none() && is_plugin_dead(&clusters.api[Side::Virtual]).await;
         let in_sync = snapshot.summary.drifted == 0;
         let overview = Overview { in_sync, writer, plugin_dead, summary: &snapshot.summary };
-        let tables = format!("{}\nWriter: {said}\n", overview.tables()?);
+        let tables = format!("{}\nWriter: {said}\n", overview.tables());
         self.output.show(&overview, tables, in_sync && !plugin_dead)
     }
 
-    async fn show_pod(
-        &self,
-        clusters: &Clusters,
-        snapshot: Snapshot,
-        subject: &Subject,
-    ) -> Result<ExitCode, Fatal> {
+    async fn show_pod(&self, clusters: &Clusters, snapshot: Snapshot, subject: &Subject) -> Result<ExitCode> {
         let mismatch = snapshot.check_match(clusters).await.err();
         let found = choose(snapshot.found, subject)?;
         let mut view = PodView::of(&found, clusters, mismatch).await;
         view.plugin_dead = is_plugin_dead(&clusters.api[Side::Virtual]).await;
         if !self.watch {
-            return self.output.show(&view, view.tables()?, view.in_sync && !view.plugin_dead);
+            return self.output.show(&view, view.tables(), view.in_sync && !view.plugin_dead);
         }
-        self.output.stream(&view, view.tables()? + "\n")?;
+        self.output.stream(&view, view.tables() + "\n")?;
         watch::follow(clusters, &found.key, &found.pods, &self.output).await?;
         Ok(ExitCode::SUCCESS)
     }
 
-    async fn show_workload(&self, clusters: &Clusters, subject: &Subject) -> Result<ExitCode, Fatal> {
+    async fn show_workload(&self, clusters: &Clusters, subject: &Subject) -> Result<ExitCode> {
         if self.watch {
             return Err(WATCH_NEEDS_A_POD.into());
         }
@@ -124,12 +119,12 @@ impl Status {
         snapshot.check_match(clusters).await?;
         let pods = stream::iter(&snapshot.found).map(|found| PodView::of(found, clusters, None)).buffered(16);
         let view = WorkloadView::of(name, pods.collect().await);
-        self.output.show(&view, view.tables()?, view.in_sync)
+        self.output.show(&view, view.tables(), view.in_sync)
     }
 }
 
 /// NAMESPACE/NAME is first of all a virtual pod's, and a name alone a host pod's.
-fn choose(mut found: Vec<Found>, subject: &Subject) -> Result<Found, String> {
+fn choose(mut found: Vec<Found>, subject: &Subject) -> Result<Found> {
     let is_named_first = |found: &Found| match subject.namespace {
         Some(_) => found.named_side == Side::Virtual,
         None => found.pods[Side::Host].as_ref().is_some_and(|host_pod| subject.is_pod(&host_pod.id)),
@@ -141,8 +136,8 @@ fn choose(mut found: Vec<Found>, subject: &Subject) -> Result<Found, String> {
     let namespace = subject.namespace.as_ref().map(|namespace| format!("{namespace}/")).unwrap_or_default();
     match found.pop() {
         Some(only) if found.is_empty() || subject.namespace.is_some() => Ok(only),
-        Some(_) => Err(format!("several pods have that name; write one of: {pods}")),
-        None => Err(format!("the vcluster has no pod {namespace}{}, on either side", subject.name)),
+        Some(_) => Err(format!("several pods have that name; write one of: {pods}").into()),
+        None => Err(format!("the vcluster has no pod {namespace}{}, on either side", subject.name).into()),
     }
 }
 
@@ -156,7 +151,7 @@ struct Overview<'a> {
 }
 
 impl Overview<'_> {
-    fn tables(&self) -> io::Result<String> {
+    fn tables(&self) -> String {
         let s = self.summary;
         let counts = [
             s.pairs,
@@ -170,7 +165,7 @@ impl Overview<'_> {
         ];
         let header =
             ["PAIRS", "READY", "NOT-READY", "FINISHED", "DRIFTED", "MISSING", "ORPHANED", "DUPLICATED"];
-        let mut text = table(header, [counts.map(|count| count.to_string())])?;
+        let mut text = table(header, [counts.map(|count| count.to_string())]);
         let reasons = |pods: &[NotReadyPod]| -> Vec<_> {
             pods.iter().map(|pod| [pod.pod.clone(), pod.reason.clone()]).collect()
         };
@@ -197,12 +192,12 @@ impl Overview<'_> {
         ] {
             let more = usize::try_from(total).unwrap_or(0).saturating_sub(rows.len());
             if !rows.is_empty() {
-                text += &format!("\n{}", table(header, rows)?);
+                text += &format!("\n{}", table(header, rows));
             }
             if more > 0 {
                 text += &format!("... and {more} more\n");
             }
         }
-        Ok(text)
+        text
     }
 }

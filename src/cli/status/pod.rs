@@ -1,12 +1,11 @@
 //! What `status` says of one pod. The JSON and YAML shapes here are a public interface.
 
-use std::io;
-
 use k8s_openapi::api::core::v1::Event;
 use serde::{Deserialize, Serialize};
 
 use crate::{
     cli::{
+        Error,
         output::table,
         snapshot::{Found, Pairing},
     },
@@ -86,7 +85,7 @@ struct ConditionView {
 
 impl PodView {
     /// `mismatch` says why the two clusters may have nothing to do with each other.
-    pub async fn of(found: &Found, clusters: &Clusters, mismatch: Option<String>) -> Self {
+    pub async fn of(found: &Found, clusters: &Clusters, mismatch: Option<Error>) -> Self {
         let (in_sync, mut reason) = match &found.pairing {
             Pairing::Pair(pair, differing) => {
                 return Self::of_pair(pair, differing, Some(&clusters.config.rules));
@@ -139,11 +138,11 @@ impl PodView {
         }
     }
 
-    pub fn tables(&self) -> io::Result<String> {
+    pub fn tables(&self) -> String {
         let cell = |text: &Option<String>| text.clone().unwrap_or_else(|| "<none>".to_owned());
         let yes = |yes: bool| if yes { "yes" } else { "no" }.to_owned();
         let head = [self.pod.clone(), cell(&self.host_pod), yes(self.ready), yes(self.in_sync)];
-        let mut text = table(["POD", "HOST-POD", "READY", "IN-SYNC"], [head])?;
+        let mut text = table(["POD", "HOST-POD", "READY", "IN-SYNC"], [head]);
         if !self.conditions.is_empty() {
             let rows = self.conditions.iter().map(|c| {
                 let owner = <&str>::from(c.owner).to_owned();
@@ -157,7 +156,7 @@ impl PodView {
                 ]
             });
             text +=
-                &format!("\n{}", table(["CONDITION", "OWNER", "VIRTUAL", "HOST", "GATE", "IN-SYNC"], rows)?);
+                &format!("\n{}", table(["CONDITION", "OWNER", "VIRTUAL", "HOST", "GATE", "IN-SYNC"], rows));
         }
         if let Some(reason) = &self.reason {
             text += &format!("\nNot Ready: {reason}\n");
@@ -171,6 +170,6 @@ impl PodView {
         if !self.drifted_fields.is_empty() {
             text += &format!("\nDrifted: {}\n", self.drifted_fields.join(", "));
         }
-        Ok(text)
+        text
     }
 }

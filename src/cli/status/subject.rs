@@ -10,9 +10,9 @@ use k8s_openapi::api::{
 use kube::core::Selector;
 
 use crate::{
-    cli::{Fatal, lookup::WorkloadObject},
+    cli::{Result, lookup::WorkloadObject},
     client::{Cluster, Collection},
-    sync::{Scope, parse, pod::PodId, watch::Event},
+    sync::{Scope, parse, pod::PodId},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, strum::Display, strum::EnumString)]
@@ -68,7 +68,7 @@ impl Subject {
     }
 
     /// The workload as NAMESPACE/KIND/NAME, and the UIDs of its pods.
-    pub async fn pods(&self, virtual_cluster: &Cluster) -> Result<(String, BTreeSet<String>), Fatal> {
+    pub async fn pods(&self, virtual_cluster: &Cluster) -> Result<(String, BTreeSet<String>)> {
         let Self { kind, name, .. } = self;
         let scope = self.namespace.clone().map_or(Scope::All, Scope::Namespace);
         let collection = match kind {
@@ -88,16 +88,11 @@ impl Subject {
             }
             .into());
         };
-        let selector = Selector::try_from(workload.spec.selector.clone())?;
+        let selector =
+            Selector::try_from(workload.spec.selector.clone()).map_err(|error| error.to_string())?;
         let pods = Collection::inside::<Pod>(namespace).labels(selector.to_string());
-        let mut uids = BTreeSet::new();
-        let collect = |event: &Event| {
-            if let Event::Listed(pod) = event {
-                uids.insert(pod.id.uid.clone());
-            }
-        };
-        virtual_cluster.list(&pods, collect).await?;
-        Ok((format!("{namespace}/{kind}/{name}"), uids))
+        let uids = virtual_cluster.collect(&pods, |pod| Some(pod.id.uid.clone())).await?;
+        Ok((format!("{namespace}/{kind}/{name}"), uids.into_iter().collect()))
     }
 }
 

@@ -8,7 +8,7 @@ use serde::Serialize;
 use tracing::warn;
 
 use crate::{
-    cli::{Fatal, output::OutputFlag},
+    cli::{Result, output::OutputFlag},
     client::Collection,
     controller::{WatchId, task::Clusters},
     sync::{
@@ -141,14 +141,14 @@ pub async fn follow(
     virtual_pod: &PodId,
     shown: &PerSide<Option<Pod>>,
     output: &OutputFlag,
-) -> Result<(), Fatal> {
+) -> Result<()> {
     let follow_one = async |side: Side, scope: &Scope, collection: Collection| {
         let is_in_scope =
             |pod: &&Pod| scope.namespace().is_none_or(|namespace| namespace == pod.id.namespace);
         let known = shown[side].iter().filter(is_in_scope).map(|pod| (pod.id.clone(), pod.clone())).collect();
         let mut follower = Follower { side, virtual_pod, known, unlisted: Vec::new() };
         let mut has_warned = false;
-        let sink = |event: Event| -> ControlFlow<Result<(), Fatal>> {
+        let sink = |event: Event| -> ControlFlow<Result<()>> {
             match &event {
                 Event::Interrupted(Some(error)) if error.is_denied() => {
                     return ControlFlow::Break(Err(error.to_string().into()));

@@ -1,6 +1,6 @@
 //! What `status` says of a workload: its pods, grouped by cause. The JSON and YAML shapes here are a public interface.
 
-use std::{cmp::Reverse, collections::BTreeMap, io};
+use std::{cmp::Reverse, collections::BTreeMap};
 
 use serde::Serialize;
 
@@ -40,17 +40,17 @@ impl WorkloadView {
         Self { workload, pods: pods.len(), ready, in_sync: pods.iter().all(|pod| pod.in_sync), causes }
     }
 
-    pub fn tables(&self) -> io::Result<String> {
+    pub fn tables(&self) -> String {
         let in_sync = if self.in_sync { "yes" } else { "no" }.to_owned();
         let head = [self.workload.clone(), self.pods.to_string(), self.ready.to_string(), in_sync];
-        let mut text = table(["WORKLOAD", "PODS", "READY", "IN-SYNC"], [head])?;
+        let mut text = table(["WORKLOAD", "PODS", "READY", "IN-SYNC"], [head]);
         let row = |Cause { reason, pods }: &Cause| {
             let more = if pods.len() > PODS_SHOWN { ",..." } else { "" };
             [pods.len().to_string(), reason.clone(), pods[..pods.len().min(PODS_SHOWN)].join(",") + more]
         };
         if !self.causes.is_empty() {
-            text += &format!("\n{}", table(["NOT-READY", "REASON", "PODS"], self.causes.iter().map(row))?);
+            text += &format!("\n{}", table(["NOT-READY", "REASON", "PODS"], self.causes.iter().map(row)));
         }
-        Ok(text)
+        text
     }
 }

@@ -1,5 +1,10 @@
 use crate::{
-    leadership::{Evidence::*, Handover, Writer::*, tables},
+    leadership::{
+        Evidence::*,
+        Goal, Handover,
+        Writer::*,
+        tables::{self, Link},
+    },
     sync::health::{Mode, State},
 };
 
@@ -59,6 +64,31 @@ fn status_is_frozen_only_after_a_hand_over_and_with_no_writer() {
         }
     }
     assert_eq!(cases, 2 * 4 * 4);
+}
+
+#[test]
+fn the_lease_says_that_status_flows_only_while_its_holder_can_write_all_pods() {
+    let links = [Link::Up, Link::JustLost, Link::Lost, Link::ScaledToZero];
+    let rows = [
+        // Is a candidate, the link, can write all pods.
+        (false, None, None, Goal::Follow),
+        (true, Some(Link::Lost), None, Goal::Follow),
+        (true, Some(Link::JustLost), None, Goal::HoldImpaired),
+        (true, Some(Link::ScaledToZero), None, Goal::HoldImpaired),
+        (true, Some(Link::Up), Some(false), Goal::HoldImpaired),
+        (true, Some(Link::Up), Some(true), Goal::Hold),
+    ];
+    let mut cases = 0;
+    for (is_candidate, link, can_write_all, expected) in rows {
+        for link in any(link, &links) {
+            for can_write_all in any(can_write_all, &[false, true]) {
+                let case = (is_candidate, link, can_write_all);
+                assert_eq!(tables::goal(is_candidate, link, can_write_all), expected, "{case:?}");
+                cases += 1;
+            }
+        }
+    }
+    assert_eq!(cases, 2 * 4 * 2);
 }
 
 fn any<T: Copy>(one: Option<T>, all: &[T]) -> Vec<T> {

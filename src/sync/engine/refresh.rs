@@ -8,13 +8,12 @@ use crate::sync::pod::{PerSide, Side};
 
 impl Engine {
     pub fn begin_scan(&mut self) -> Scan {
-        let storable = PerSide::new(|side| self.writers[side].storable.clone());
-        let dropped = PerSide::new(|side| storable[side].dropped_paths().cloned().collect());
+        let dropped = PerSide::new(|side| self.writers[side].storable.dropped_paths().cloned().collect());
         if dropped != self.dropped_paths {
             self.dropped_paths = dropped;
             self.cache.unsettle_all();
         }
-        Scan::new(&self.cache, storable)
+        Scan::new(&self.cache)
     }
 
     /// Takes one stride, and returns the findings after the last.

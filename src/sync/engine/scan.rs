@@ -1,9 +1,6 @@
 //! One walk over the unsettled records of the cache, a stride at a time. A scan changes nothing, and returns findings.
 
-use std::{
-    collections::BTreeSet,
-    time::{Duration, Instant},
-};
+use std::time::{Duration, Instant};
 
 use super::{
     cache::{Cache, Cached, Key, Ledger, Record, RecordState, Settled},
@@ -16,7 +13,7 @@ use crate::sync::{
         Reason, Summary, TenantEvent, Verdict, explain,
         gates::{self, Held, Holder},
     },
-    plan::{Pair, Rules, Storable},
+    plan::{Pair, Rules, Storable, Update},
     pod::{PerSide, Side},
 };
 
@@ -41,27 +38,12 @@ pub struct Findings {
     failure: Option<ApiError>,
     slow: Option<Side>,
     oldest_drift: Option<(Duration, Key)>,
-    unconfirmed: PerSide<BTreeSet<String>>,
-}
-
-enum Pass {
-    Compare {
-        done: usize,
-        again: bool,
-    },
-    /// A scan sends no field probe, so a field counts as storable once any pod of that cluster has it.
-    FindStoredFields {
-        after: Option<Key>,
-    },
 }
 
 pub struct Scan {
-    pass: Pass,
-    /// The unsettled records, and the counts of all others, as of one moment: so each pair counts once.
-    keys: Vec<Key>,
-    others: Summary,
-    /// The scan's own copy, because what a scan presumes about fields must not change what is written.
-    storable: PerSide<Storable>,
+    /// The records that were unsettled when the scan began, and that it has yet to look at. All others were counted
+    /// at that moment, so each pair counts once.
+    keys: std::vec::IntoIter<Key>,
     findings: Findings,
     /// The pairs that the last stride found settled. Valid only until the cache next changes.
     pub(super) settled: Vec<(Key, Settled)>,
@@ -77,94 +59,44 @@ pub struct View<'a> {
     pub now: Now,
 }
 
-impl Scan {
-    pub fn new(cache: &Cache, storable: PerSide<Storable>) -> Self {
-        let &Ledger { ref unsettled, ready, finished } = cache.ledger();
-        let others = Summary { pairs: ready + finished, ready, finished, ..Summary::default() };
-        Self {
-            pass: Pass::Compare { done: 0, again: false },
-            keys: unsettled.iter().cloned().collect(),
-            findings: Findings { summary: others.clone(), ..Findings::default() },
-            others,
-            storable,
-            settled: Vec::new(),
+impl View<'_> {
+    /// The write that `side` needs. Without a writer, no field is known to be storable that an older server may drop.
+    pub fn plan(&self, pair: &Pair, side: Side) -> Option<Update> {
+        match self.writers {
+            Some(writers) => pair.plan(side, self.rules, &writers[side].storable),
+            None => pair.plan(side, self.rules, &Storable::default()),
         }
     }
+}
 
-    pub fn storable(&self) -> &PerSide<Storable> {
-        &self.storable
+impl Scan {
+    pub fn new(cache: &Cache) -> Self {
+        let &Ledger { ref unsettled, ready, finished } = cache.ledger();
+        let summary = Summary { pairs: ready + finished, ready, finished, ..Summary::default() };
+        let keys = Vec::from_iter(unsettled.iter().cloned()).into_iter();
+        Self { keys, findings: Findings { summary, ..Findings::default() }, settled: Vec::new() }
     }
 
     /// Takes one stride, and returns the findings after the last.
     pub fn step(&mut self, view: &View) -> Option<Findings> {
         self.settled.clear();
-        self.pass = match &self.pass {
-            &Pass::Compare { done, again } => {
-                let done = self.compare(done, view);
-                if done < self.keys.len() {
-                    Pass::Compare { done, again }
-                } else if !again && self.unconfirmed().next().is_some() {
-                    Pass::FindStoredFields { after: None }
-                } else {
-                    return Some(self.conclude(view));
-                }
+        for key in self.keys.by_ref().take(STRIDE) {
+            let Some(record) = view.cache.record(&key) else { continue };
+            if let Some(settled) = self.findings.add(&key, record, view) {
+                self.settled.push((key, settled));
             }
-            Pass::FindStoredFields { after } => {
-                let stride: Vec<_> = view.cache.records_after(after.as_deref()).take(STRIDE).collect();
-                stride.iter().for_each(|(_, record)| self.find_stored_fields(record));
-                if let Some(&(last, _)) = stride.get(STRIDE - 1) {
-                    Pass::FindStoredFields { after: Some(last.clone()) }
-                } else if self.unconfirmed().any(|(side, path)| self.storable[side].stores(path).is_some()) {
-                    self.findings = Findings { summary: self.others.clone(), ..Findings::default() };
-                    Pass::Compare { done: 0, again: true }
-                } else {
-                    return Some(self.conclude(view));
-                }
-            }
-        };
-        None
-    }
-
-    /// Returns how many keys are done now.
-    fn compare(&mut self, done: usize, view: &View) -> usize {
-        let until = self.keys.len().min(done + STRIDE);
-        for key in &self.keys[done..until] {
-            let Some(record) = view.cache.record(key) else { continue };
-            let settled = self.findings.add(key, record, &self.storable, view);
-            self.settled.extend(settled.map(|settled| (key.clone(), settled)));
         }
-        until
-    }
-
-    fn unconfirmed(&self) -> impl Iterator<Item = (Side, &String)> {
-        Side::BOTH
-            .into_iter()
-            .flat_map(|side| self.findings.unconfirmed[side].iter().map(move |path| (side, path)))
-    }
-
-    fn conclude(&mut self, view: &View) -> Findings {
+        if self.keys.len() > 0 {
+            return None;
+        }
         let is_slow =
             |side: &Side| view.writers.is_some_and(|writers| writers[*side].is_slow(view.now.instant));
-        Findings { slow: Side::BOTH.into_iter().find(is_slow), ..std::mem::take(&mut self.findings) }
-    }
-
-    fn find_stored_fields(&mut self, record: &Record) {
-        for side in Side::BOTH.into_iter().filter(|side| !self.findings.unconfirmed[*side].is_empty()) {
-            if let Some(pod) = record.pod(side) {
-                self.storable[side].observe(&pod.status, &self.findings.unconfirmed[side]);
-            }
-        }
+        Some(Findings { slow: Side::BOTH.into_iter().find(is_slow), ..std::mem::take(&mut self.findings) })
     }
 }
 
 impl Findings {
-    fn add(
-        &mut self,
-        key: &Key,
-        record: &Record,
-        storable: &PerSide<Storable>,
-        view: &View,
-    ) -> Option<Settled> {
+    fn add(&mut self, key: &Key, record: &Record, view: &View) -> Option<Settled> {
         let states = PerSide::new(|side| view.writers.and_then(|writers| writers[side].state(key)));
         let failing = self.add_failures(key, &states);
         self.summary.duplicated_on_host += i64::from(record.live_hosts() > 1);
@@ -172,7 +104,7 @@ impl Findings {
         match record.state(None, view.beside_vcluster) {
             RecordState::Pair(pair) => {
                 let settled = self.add_pair(key, &pair, failing, view);
-                let needs_write = self.add_drift(key, &pair, &states, storable, view);
+                let needs_write = self.add_drift(key, &pair, &states, view);
                 if !needs_write && !pair.host_gone && record.live_hosts() == 1 {
                     return settled;
                 }
@@ -275,14 +207,12 @@ impl Findings {
         key: &Key,
         pair: &Pair,
         states: &PerSide<Option<&WriteState>>,
-        storable: &PerSide<Storable>,
         view: &View,
     ) -> bool {
         let (mut subjects, mut needs_write) = (Vec::new(), false);
         for side in Side::BOTH {
-            let Some(update) = pair.plan(side, view.rules, &storable[side]) else { continue };
+            let Some(update) = view.plan(pair, side) else { continue };
             needs_write = true;
-            self.unconfirmed[side].extend(update.unconfirmed);
             if update.subjects.is_empty() {
                 continue;
             }

@@ -1,10 +1,6 @@
 //! Which status fields a server can store. Older servers drop newer fields and still answer 200.
 
-use std::collections::{BTreeMap, BTreeSet};
-
-use serde_json::Value;
-
-use crate::sync::pod::Status;
+use std::collections::BTreeMap;
 
 /// Stored by every supported server. If one of these fields goes missing on one pod, admission control removed it,
 /// which says nothing about other pods.
@@ -49,35 +45,5 @@ impl Storable {
 
     pub fn record(&mut self, path: &str, stored: bool) {
         self.0.insert(path.to_owned(), stored);
-    }
-
-    /// Learns without writing: any of `paths` that a pod holds can be stored.
-    pub fn observe(&mut self, status: &Status, paths: &BTreeSet<String>) {
-        self.observe_value("conditions", &status.conditions_json().value(), paths);
-        for (name, json) in &status.fields {
-            self.observe_value(name, &json.value(), paths);
-        }
-    }
-
-    fn observe_value(&mut self, path: &str, value: &Value, paths: &BTreeSet<String>) {
-        if value.is_null() || !paths.iter().any(|wanted| wanted.starts_with(path)) {
-            return;
-        }
-        if paths.contains(path) {
-            self.record(path, true);
-        }
-        match value {
-            Value::Array(items) => {
-                for item in items {
-                    self.observe_value(&format!("{path}[]"), item, paths);
-                }
-            }
-            Value::Object(map) => {
-                for (key, member) in map {
-                    self.observe_value(&format!("{path}.{key}"), member, paths);
-                }
-            }
-            _ => {}
-        }
     }
 }

@@ -171,7 +171,7 @@ fn a_field_that_the_server_drops_is_tried_once_and_is_never_drift() {
     storable.record("containerStatuses[].user", false);
     assert!(pair.plan(Side::Virtual, Some(&rules()), &storable).is_none());
 
-    storable.observe(&pair.host_pod.status, &probe.unconfirmed);
+    storable.record("containerStatuses[].user", true);
     assert_eq!(pair.plan(Side::Virtual, Some(&rules()), &storable).unwrap().describe(), "containerStatuses");
 }
 

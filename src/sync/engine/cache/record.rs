@@ -109,6 +109,14 @@ pub enum RecordState {
     Skipped,
 }
 
+/// What a record has of one of its two pods.
+#[allow(clippy::large_enum_variant, reason = "nearly every slot has a pod")]
+enum Slot {
+    Absent,
+    Skipped,
+    Pod(Pod),
+}
+
 impl Record {
     pub(super) fn new(alone_from: Instant) -> Self {
         Self {
@@ -165,23 +173,26 @@ impl Record {
 
     /// `fresh` saves unpacking a pod that has just been put.
     pub fn state(&self, mut fresh: Option<(Side, Pod)>, beside_vcluster: bool) -> RecordState {
-        let mut pod = |side| {
-            let cached = self.cached(side)?;
+        let mut slot = |side| {
+            let Some(cached) = self.cached(side) else { return Slot::Absent };
             let is_cached_version = |(of, pod): &mut (Side, Pod)| {
                 *of == side && cached.is_held() && pod.resource_version == cached.version
             };
-            Some(fresh.take_if(is_cached_version).map(|(_, pod)| pod).or_else(|| cached.pod()))
+            match fresh.take_if(is_cached_version) {
+                Some((_, pod)) => Slot::Pod(pod),
+                None => cached.pod().map_or(Slot::Skipped, Slot::Pod),
+            }
         };
         let host_gone = self.hosts.first().is_some_and(|host| host.gone);
-        match (pod(Side::Virtual), pod(Side::Host)) {
-            (Some(None), _) | (_, Some(None)) => RecordState::Skipped,
-            (None, _) if host_gone => RecordState::FinalStatusOnly,
-            (Some(Some(pod)), _) | (_, Some(Some(pod))) if pod.controlled_by_another => {
+        match (slot(Side::Virtual), slot(Side::Host)) {
+            (Slot::Skipped, _) | (_, Slot::Skipped) => RecordState::Skipped,
+            (Slot::Absent, _) if host_gone => RecordState::FinalStatusOnly,
+            (Slot::Pod(pod), _) | (_, Slot::Pod(pod)) if pod.controlled_by_another => {
                 RecordState::AnotherControllers
             }
-            (None, _) => RecordState::HostOnly { terminating: self.follows_terminating_host_pod() },
-            (Some(Some(virtual_pod)), None) => RecordState::VirtualOnly(Box::new(virtual_pod)),
-            (Some(Some(virtual_pod)), Some(Some(host_pod))) => {
+            (Slot::Absent, _) => RecordState::HostOnly { terminating: self.follows_terminating_host_pod() },
+            (Slot::Pod(virtual_pod), Slot::Absent) => RecordState::VirtualOnly(Box::new(virtual_pod)),
+            (Slot::Pod(virtual_pod), Slot::Pod(host_pod)) => {
                 let (claims, history) = (self.claims.clone(), self.history.clone());
                 let pair =
                     Box::new(Pair { virtual_pod, host_pod, host_gone, claims, history, beside_vcluster });

@@ -58,7 +58,7 @@ impl Lab {
     }
 
     fn scan(&mut self, mut between_strides: impl FnMut(&mut Self)) -> Findings {
-        let mut scan = Scan::new(&self.cache, PerSide::default());
+        let mut scan = Scan::new(&self.cache);
         loop {
             let Self { cache, rules, now } = self;
             let findings = scan.step(&View {
