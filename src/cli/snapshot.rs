@@ -19,7 +19,7 @@ use crate::{
     sync::{
         Scope,
         engine::{
-            cache::{Cache, Key, PodVersion, Record, RecordState},
+            cache::{Cache, Entry, EntryState, Key, PodVersion},
             scan::{Scan, View},
         },
         health::{Summary, explain},
@@ -88,7 +88,7 @@ impl Part {
                     return self.cache.forget(&put.key);
                 }
                 // The first pod of a pair is counted twice here, until `make_room` counts again.
-                self.bytes += self.cache.record(&put.key).map_or(0, |record| record.bytes());
+                self.bytes += self.cache.entry(&put.key).map_or(0, |entry| entry.bytes());
                 if self.bytes > self.budget {
                     self.make_room();
                 }
@@ -100,8 +100,8 @@ impl Part {
 
     fn make_room(&mut self) {
         loop {
-            self.bytes = self.cache.records_after(None).map(|(_, record)| record.bytes()).sum();
-            if self.bytes <= self.budget / 10 * 9 || self.cache.records_after(None).nth(1).is_none() {
+            self.bytes = self.cache.entries_after(None).map(|(_, entry)| entry.bytes()).sum();
+            if self.bytes <= self.budget / 10 * 9 || self.cache.entries_after(None).nth(1).is_none() {
                 return;
             }
             let (start, end) = (*self.range.start(), *self.range.end());
@@ -109,7 +109,7 @@ impl Part {
                 return;
             }
             self.range = start..=start.midpoint(end);
-            let keys = self.cache.records_after(None).map(|(key, _)| key).filter(|key| !self.holds(key));
+            let keys = self.cache.entries_after(None).map(|(key, _)| key).filter(|key| !self.holds(key));
             keys.cloned().collect::<Vec<_>>().iter().for_each(|key| self.cache.forget(key));
         }
     }
@@ -128,8 +128,8 @@ impl Part {
         let mut part = part.into_inner();
 
         let mut claims = Vec::new();
-        for (key, record) in part.cache.records_after(None) {
-            let RecordState::Pair(pair) = record.state(None, false) else { continue };
+        for (key, entry) in part.cache.entries_after(None) {
+            let EntryState::Pair(pair) = entry.state(None, false) else { continue };
             for name in pair.unresolved_claims() {
                 let read = async || {
                     clusters.api[Side::Host].claim_virtual_name(&pair.host_pod.id.namespace, &name).await
@@ -139,7 +139,7 @@ impl Part {
             }
         }
         for (key, name, virtual_name) in claims {
-            part.cache.record_mut(&key).map(|record| record.claims.insert(name, virtual_name));
+            part.cache.entry_mut(&key).map(|entry| entry.claims.insert(name, virtual_name));
         }
         Ok(part)
     }
@@ -162,7 +162,7 @@ impl Snapshot {
             let mut scan = Scan::new(&cache);
             let view = View {
                 cache: &cache,
-                writers: None,
+                outboxes: None,
                 rules: Some(&clusters.config.rules),
                 beside_vcluster: plugin.is_some(),
                 virtual_scheduler: plugin.is_some_and(|plugin| plugin.virtual_scheduler),
@@ -171,12 +171,12 @@ impl Snapshot {
             snapshot.summary.merge(
                 std::iter::repeat_with(|| scan.step(&view)).flatten().next().unwrap_or_default().summary,
             );
-            for (key, record) in cache.records_after(None) {
-                let state = record.state(None, view.beside_vcluster);
+            for (key, entry) in cache.entries_after(None) {
+                let state = entry.state(None, view.beside_vcluster);
                 snapshot.count(&state, &view, &mut visit);
-                snapshot.has_host_pods |= record.cached(Side::Host).is_some();
-                if let Some(named_side) = wanted.and_then(|wanted| named_side(wanted, key, record)) {
-                    let pods = PerSide::new(|side| record.pod(side));
+                snapshot.has_host_pods |= entry.cached(Side::Host).is_some();
+                if let Some(named_side) = wanted.and_then(|wanted| named_side(wanted, key, entry)) {
+                    let pods = PerSide::new(|side| entry.pod(side));
                     let pairing = explain(state, &view);
                     snapshot.found.push(Found { named_side, key: key.clone(), pods, pairing });
                 }
@@ -186,16 +186,16 @@ impl Snapshot {
         }
     }
 
-    fn count(&mut self, state: &RecordState, view: &View, visit: &mut impl FnMut(&Pair)) {
+    fn count(&mut self, state: &EntryState, view: &View, visit: &mut impl FnMut(&Pair)) {
         match state {
-            RecordState::Pair(pair) => visit(pair),
-            RecordState::VirtualOnly(pod) if pod.is_terminating() || pod.status.is_finished() => {}
-            RecordState::VirtualOnly(pod)
+            EntryState::Pair(pair) => visit(pair),
+            EntryState::VirtualOnly(pod) if pod.is_terminating() || pod.status.is_finished() => {}
+            EntryState::VirtualOnly(pod)
                 if explain::why_unscheduled(pod, view.virtual_scheduler).is_none() =>
             {
                 self.alone[Side::Virtual] += 1
             }
-            RecordState::HostOnly { terminating: false } => self.alone[Side::Host] += 1,
+            EntryState::HostOnly { terminating: false } => self.alone[Side::Host] += 1,
             _ => {}
         }
     }
@@ -240,33 +240,33 @@ impl Snapshot {
     }
 }
 
-fn named_side(wanted: Wanted, key: &Key, record: &Record) -> Option<Side> {
-    if record.cached(Side::Virtual).is_some() && wanted(Side::Virtual, key) {
+fn named_side(wanted: Wanted, key: &Key, entry: &Entry) -> Option<Side> {
+    if entry.cached(Side::Virtual).is_some() && wanted(Side::Virtual, key) {
         return Some(Side::Virtual);
     }
-    wanted(Side::Host, &record.cached(Side::Host)?.id()?).then_some(Side::Host)
+    wanted(Side::Host, &entry.cached(Side::Host)?.id()?).then_some(Side::Host)
 }
 
-fn explain(state: RecordState, view: &View) -> Pairing {
+fn explain(state: EntryState, view: &View) -> Pairing {
     let (by_design, reason) = match state {
-        RecordState::Pair(pair) => {
+        EntryState::Pair(pair) => {
             let updates = Side::BOTH.map(|side| view.plan(&pair, side));
             let subjects = updates.into_iter().flatten().flat_map(|update| update.subjects).collect();
             return Pairing::Pair(pair, subjects);
         }
-        RecordState::AnotherControllers => {
+        EntryState::AnotherControllers => {
             (true, "another controller syncs this pod (vcluster.loft.sh/controlled-by)".to_owned())
         }
-        RecordState::VirtualOnly(pod)
+        EntryState::VirtualOnly(pod)
             if let Some(reason) = explain::why_unscheduled(&pod, view.virtual_scheduler) =>
         {
             (true, reason)
         }
-        RecordState::Skipped => {
+        EntryState::Skipped => {
             (false, "this pod is skipped: it is too large, or cannot be decoded".to_owned())
         }
-        RecordState::VirtualOnly(_) => return Pairing::HostPodMissing,
-        RecordState::HostOnly { .. } | RecordState::FinalStatusOnly => {
+        EntryState::VirtualOnly(_) => return Pairing::HostPodMissing,
+        EntryState::HostOnly { .. } | EntryState::FinalStatusOnly => {
             (false, "the virtual pod that this host pod runs is gone".to_owned())
         }
     };

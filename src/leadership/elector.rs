@@ -142,11 +142,11 @@ impl Elector {
         }
         self.has_claim = true;
         lease.renewed = Some(now.wall);
-        lease.record.writing = Some(self.goal == Goal::Hold);
+        lease.record.writing = Some(self.goal == Goal::Lead);
         lease.record.version = Some(env!("CARGO_PKG_VERSION").to_owned());
         lease.record.rules = self.rules.clone();
         // The plugin's loss must show even if the plugin could not record itself.
-        if self.is_beside_plugin && self.goal == Goal::Hold {
+        if self.is_beside_plugin && self.goal == Goal::Lead {
             lease.plugin.get_or_insert_default();
         }
         // The term counts from before the request: others may see the Lease from that moment on.

@@ -49,9 +49,9 @@ pub enum Goal {
     /// Release the Lease, and keep track of who leads.
     Follow,
     /// Hold the Lease so as to report, although some or all pods cannot be written. The fallback then waits for nobody.
-    HoldImpaired,
+    LeadImpaired,
     /// Hold the Lease, and record there that status flows.
-    Hold,
+    Lead,
 }
 
 /// Between this daemon and the virtual cluster.
@@ -70,14 +70,14 @@ pub fn goal(is_candidate: bool, link: Link, can_write_all: bool) -> Goal {
         (false, ..) => Goal::Follow,
         // Daemons share their rights and their namespaces, but another one may have a path to vcluster.
         (_, Link::Lost, _) => Goal::Follow,
-        (_, Link::Up, true) => Goal::Hold,
+        (_, Link::Up, true) => Goal::Lead,
         // No other daemon would do better, and someone has to report.
-        (_, Link::Up | Link::JustLost | Link::ScaledToZero, _) => Goal::HoldImpaired,
+        (_, Link::Up | Link::JustLost | Link::ScaledToZero, _) => Goal::LeadImpaired,
     }
 }
 
 impl Goal {
     pub fn wants_lease(self) -> bool {
-        matches!(self, Self::HoldImpaired | Self::Hold)
+        matches!(self, Self::LeadImpaired | Self::Lead)
     }
 }

@@ -105,7 +105,7 @@ impl Scene {
 
     pub async fn hand_over(&self) {
         self.virt_proxy.set_plugin(true);
-        self.host_only(&crate::guard::control_plane_pod("demo-0", "pod-status-syncer")).await;
+        self.host_only(&crate::leadership::guard::control_plane_pod("demo-0", "pod-status-syncer")).await;
     }
 
     async fn unadopted() -> Self {

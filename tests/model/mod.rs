@@ -1,5 +1,5 @@
 //! A model of an API server, as far as the daemon uses one. The simulation runs against it, and
-//! tests/clusters/model.rs holds its answers to a real server's. Each uses a part of it only.
+//! tests/clusters/harness/model.rs holds its answers to a real server's. Each uses a part of it only.
 #![allow(dead_code, unused_imports)]
 
 mod pod;

@@ -200,7 +200,7 @@ mod tests {
         for flag in FLAGS_READ {
             let env = json!([{"name": variable(flag), "value": "$(ELSEWHERE)"}]);
             let error = read(json!({"name": "d", "args": ["run"], "env": env})).err().unwrap();
-            assert!(error.contains(flag), "{error}");
+            assert!(error.to_string().contains(flag), "{error}");
         }
     }
 

@@ -28,7 +28,7 @@ fn elector() -> Elector {
 
 /// Shows the elector a Lease, and lets it write if it wants to. Returns whether it then leads.
 fn show(elector: &mut Elector, found: Option<Box<Lease>>, now: Instant) -> bool {
-    elector.set_goal(Goal::Hold);
+    elector.set_goal(Goal::Lead);
     assert!(matches!(elector.poll(at(now)), Some(LeaseRequest::Get)));
     elector.answered(Ok(found), now);
     if let Some(LeaseRequest::Create(lease) | LeaseRequest::Update(lease)) = elector.poll(at(now)) {

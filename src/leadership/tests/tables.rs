@@ -73,10 +73,10 @@ fn the_lease_says_that_status_flows_only_while_its_holder_can_write_all_pods() {
         // Is a candidate, the link, can write all pods.
         (false, None, None, Goal::Follow),
         (true, Some(Link::Lost), None, Goal::Follow),
-        (true, Some(Link::JustLost), None, Goal::HoldImpaired),
-        (true, Some(Link::ScaledToZero), None, Goal::HoldImpaired),
-        (true, Some(Link::Up), Some(false), Goal::HoldImpaired),
-        (true, Some(Link::Up), Some(true), Goal::Hold),
+        (true, Some(Link::JustLost), None, Goal::LeadImpaired),
+        (true, Some(Link::ScaledToZero), None, Goal::LeadImpaired),
+        (true, Some(Link::Up), Some(false), Goal::LeadImpaired),
+        (true, Some(Link::Up), Some(true), Goal::Lead),
     ];
     let mut cases = 0;
     for (is_candidate, link, can_write_all, expected) in rows {

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use super::{
     Context, Permit,
     action::Purpose,
-    cache::Record,
+    cache::Entry,
     queue::Class,
     work::Work,
     write_state::{Attempt, Clearance, WriteState},
@@ -47,7 +47,7 @@ pub struct Planned {
 pub struct Case<'a> {
     pub side: Side,
     pub work: &'a Work,
-    pub record: &'a Record,
+    pub entry: &'a Entry,
     pub state: &'a WriteState,
     pub storable: &'a Storable,
     pub context: &'a Context<'a>,
@@ -90,7 +90,7 @@ impl Case<'_> {
             _ => return Step::Park,
         };
         let is_held = matches!(clearance, Clearance::Wait(_) | Clearance::Retry(_));
-        if !is_held && self.record.cached(side).is_some_and(|cached| cached.unlisted) {
+        if !is_held && self.entry.cached(side).is_some_and(|cached| cached.unlisted) {
             return self.read(side, Purpose::Unlisted(attempt));
         }
         let planned = match clearance {
@@ -132,7 +132,7 @@ impl Case<'_> {
             return Some(self.state.drifted_since? + KUBELETS_MOMENT).filter(|until| now < *until);
         }
         let patience = self.context.patience_for_metadata();
-        self.record.metadata_copy.awaited_until(self.work.pair()?, self.side, patience, now)
+        self.entry.metadata_copy.awaited_until(self.work.pair()?, self.side, patience, now)
     }
 
     /// The target pod is guarded by its resource version, but the source pod may be outdated. Where an outdated source
@@ -150,8 +150,8 @@ impl Case<'_> {
         let has_caught_up = self.state.target_seen.is_some_and(|(_, at)| watchers.are_caught_up(source, at));
         // Two pods can agree by chance, while a watch that is catching up has yet to bring a change and its reversal.
         let is_catching_up =
-            self.record.cached(source).is_some_and(|cached| watchers[cached.watch].is_behind());
-        let is_proven = !self.record.may_be_ahead(self.side, attempt.version)
+            self.entry.cached(source).is_some_and(|cached| watchers[cached.watch].is_behind());
+        let is_proven = !self.entry.may_be_ahead(self.side, attempt.version)
             && (!is_catching_up || self.state.source_read_for == Some(attempt.version));
         if is_proven || pair.host_gone || has_caught_up {
             None
@@ -163,17 +163,17 @@ impl Case<'_> {
     }
 
     fn is_live(&self, side: Side) -> bool {
-        self.record.cached(side).is_some_and(|cached| self.context.watchers[cached.watch].is_live())
+        self.entry.cached(side).is_some_and(|cached| self.context.watchers[cached.watch].is_live())
     }
 
     fn is_in_contact(&self, side: Side) -> bool {
-        self.record.cached(side).is_some_and(|cached| self.context.watchers[cached.watch].is_in_contact())
+        self.entry.cached(side).is_some_and(|cached| self.context.watchers[cached.watch].is_in_contact())
     }
 
     fn read(&self, from: Side, purpose: Purpose) -> Step {
         let class = if self.side == Side::Virtual && from == Side::Host {
             Class::HostRead
-        } else if self.record.is_huge() {
+        } else if self.entry.is_huge() {
             Class::Huge
         } else {
             Class::Ordinary
@@ -182,7 +182,7 @@ impl Case<'_> {
     }
 
     fn class_of_write(&self, update: &Update) -> Class {
-        if self.record.is_huge() {
+        if self.entry.is_huge() {
             Class::Huge
         } else if update.subjects.is_empty() {
             Class::FieldProbe

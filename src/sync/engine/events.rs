@@ -2,7 +2,7 @@
 
 use super::{
     Action, Context, Engine,
-    cache::{PodVersion, Record},
+    cache::{Entry, PodVersion},
 };
 use crate::sync::{
     plan::Storable,
@@ -17,7 +17,7 @@ impl Engine {
             Event::ListStarted => {
                 self.cache.begin_list(watch);
                 // The server may have been upgraded meanwhile, and now store more fields.
-                self.writers[side].storable = Storable::default();
+                self.outboxes[side].storable = Storable::default();
             }
             // A read or a write has brought this version of the pod, or a newer one, since the list began.
             Event::Listed(raw)
@@ -32,7 +32,7 @@ impl Engine {
                     self.review(&key, None, context);
                 }
             }
-            Event::Connected(_) => self.writers[side].reset_backoff(),
+            Event::Connected(_) => self.outboxes[side].reset_backoff(),
             // The reply to our own write has usually brought this version already.
             Event::Changed(raw)
                 if self.cache.get(side, &raw.id).map(|cached| cached.version) >= raw.version() =>
@@ -68,12 +68,12 @@ impl Engine {
     fn learn_from_known_version(&mut self, side: Side, raw: &RawObject, context: &Context) {
         let Some(key) = self.cache.key_of(side, &raw.id).cloned() else { return };
         if side == Side::Host
-            && self.cache.record(&key).is_some_and(Record::follows_terminating_host_pod)
+            && self.cache.entry(&key).is_some_and(Entry::follows_terminating_host_pod)
             && let Ok(pod) = raw.to_pod()
             && pod.has_finished_by_itself()
-            && let Some(record) = self.cache.record_mut(&key)
+            && let Some(entry) = self.cache.entry_mut(&key)
         {
-            record.history.host_pod_changed(&pod, || None);
+            entry.history.host_pod_changed(&pod, || None);
             self.review(&key, None, context);
         }
     }

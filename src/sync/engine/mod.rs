@@ -1,8 +1,8 @@
 //! The sync engine: pods and replies go in, requests come out. No I/O, locks or clock.
 //!
 //! ```text
-//! watch event ─▶ cache ─▶ review ─▶ writer (up)   ─┬─ queue ─▶ decide ─▶ Action
-//!                  ▲            └─▶ writer (down) ─┘                       │
+//! watch event ─▶ cache ─▶ review ─▶ outbox (up)   ─┬─ queue ─▶ decide ─▶ Action
+//!                  ▲            └─▶ outbox (down) ─┘                       │
 //!                  └────────────────────── reply ◀─────────────────────────┘
 //! ```
 
@@ -10,6 +10,7 @@ mod action;
 pub mod cache;
 mod decide;
 mod events;
+mod outbox;
 pub mod queue;
 mod recheck;
 mod refresh;
@@ -17,7 +18,6 @@ mod replies;
 pub mod scan;
 mod work;
 mod write_state;
-mod writer;
 
 use std::time::{Duration, Instant};
 
@@ -27,10 +27,10 @@ use serde::{Deserialize, Serialize};
 pub use action::{Action, ClaimRead, PodReport, Read, Write};
 
 use self::{
-    cache::{Cache, Key, PodVersion, RecordState},
+    cache::{Cache, EntryState, Key, PodVersion},
+    outbox::{Outbox, Turn},
     recheck::Rechecks,
     work::Work,
-    writer::{Turn, Writer},
 };
 use crate::sync::{
     Now,
@@ -98,9 +98,9 @@ impl Context<'_> {
 pub struct Engine {
     cache: Cache,
     /// By the side written to.
-    writers: PerSide<Writer>,
+    outboxes: PerSide<Outbox>,
     host_limiter: Limiter,
-    /// The side whose writer last used the host's rate limit. The other comes first, so that neither can use it all.
+    /// The side whose outbox last used the host's rate limit. The other comes first, so that neither can use it all.
     asked_host_last: Side,
     rechecks: Rechecks,
     /// Cached pods that a read did not find. A watch that catches up without deleting one has missed the deletion.
@@ -114,7 +114,7 @@ impl Engine {
     pub fn new(workers: u16, host_rate: Rate, rng: &mut Rng) -> Self {
         Self {
             cache: Cache::default(),
-            writers: PerSide::new(|side| Writer::new(side, workers, rng.fork())),
+            outboxes: PerSide::new(|side| Outbox::new(side, workers, rng.fork())),
             host_limiter: Limiter::new(host_rate),
             asked_host_last: Side::Host,
             rechecks: Rechecks::default(),
@@ -129,22 +129,21 @@ impl Engine {
     }
 
     pub fn queue_depth(&self, side: Side) -> usize {
-        self.writers[side].queue.depth()
+        self.outboxes[side].queue.depth()
     }
 
     /// Whether a server lets no write through, for lack of rights.
     pub fn writes_lack_rights(&self, now: Instant) -> bool {
-        Side::BOTH.into_iter().any(|side| self.writers[side].lacks_rights(now))
+        Side::BOTH.into_iter().any(|side| self.outboxes[side].lacks_rights(now))
     }
 
     fn put(&mut self, version: &PodVersion, context: &Context) -> Key {
         let (side, id) = (version.watch.side(), version.id);
         let is_new_host = side == Side::Host && !version.deleted && self.cache.get(side, id).is_none();
         let put = self.cache.put(version, context.now);
-        if is_new_host
-            && let Some(record) = self.cache.record(&put.key).filter(|record| record.live_hosts() > 1)
+        if is_new_host && let Some(entry) = self.cache.entry(&put.key).filter(|entry| entry.live_hosts() > 1)
         {
-            let followed = record.cached(side).and_then(|cached| cached.id()).map(|id| id.to_string());
+            let followed = entry.cached(side).and_then(|cached| cached.id()).map(|id| id.to_string());
             about_pod!(warn, put.key, Some(id), followed, "more than one host pod claims this pod");
         }
         if let Some(former) = &put.former {
@@ -155,19 +154,19 @@ impl Engine {
 
     /// Plans both directions after a change. `fresh` saves unpacking a pod that has just been put.
     fn review(&mut self, key: &Key, fresh: Option<(Side, Pod)>, context: &Context) {
-        let Some(record) = self.cache.record_mut(key) else {
-            return Side::BOTH.into_iter().for_each(|side| self.writers[side].remove(key));
+        let Some(entry) = self.cache.entry_mut(key) else {
+            return Side::BOTH.into_iter().for_each(|side| self.outboxes[side].remove(key));
         };
-        let state = record.state(fresh, context.beside_vcluster);
-        tell_story(key, &state, &mut record.story, context);
-        if let RecordState::Pair(pair) = &state {
-            record.history.pair_changed(pair);
-            record.metadata_copy.observe(pair, context.patience_for_metadata(), context.now.instant);
-            report_refusals(key, pair, &mut record.history, context, &mut self.actions);
-            if !record.over_limits && pair.may_exceed_limits() {
+        let state = entry.state(fresh, context.beside_vcluster);
+        tell_story(key, &state, &mut entry.story, context);
+        if let EntryState::Pair(pair) = &state {
+            entry.history.pair_changed(pair);
+            entry.metadata_copy.observe(pair, context.patience_for_metadata(), context.now.instant);
+            report_refusals(key, pair, &mut entry.history, context, &mut self.actions);
+            if !entry.over_limits && pair.may_exceed_limits() {
                 let withheld = pair.withheld(context.rules);
                 if withheld.hit_a_limit() {
-                    record.over_limits = true;
+                    entry.over_limits = true;
                     about_pod!(
                         warn,
                         key,
@@ -181,20 +180,20 @@ impl Engine {
             }
         }
         // Reported when the cache shows the ended pod, and not on the write's reply, which can be lost.
-        if let RecordState::VirtualOnly(pod) = &state
+        if let EntryState::VirtualOnly(pod) = &state
             && pod.status.is_finished()
-            && self.writers[Side::Virtual].take_ending(key)
+            && self.outboxes[Side::Virtual].take_ending(key)
             && !pod.authors.someone_else_set_phase
         {
             log::ended_stranded_pod(key);
             self.actions.push(Action::Report(PodReport::StrandedPodEnded(key.clone())));
         }
-        let work = Work::of(state, record, context.now);
+        let work = Work::of(state, entry, context.now);
         let [needs_up, needs_down] =
-            Side::BOTH.map(|side| self.writers[side].review(key, work.as_ref(), context));
+            Side::BOTH.map(|side| self.outboxes[side].review(key, work.as_ref(), context));
         if let Some(pair) = work.as_ref().and_then(Work::pair) {
-            record.compared(pair, Side::Virtual, needs_up);
-            record.compared(pair, Side::Host, needs_down);
+            entry.compared(pair, Side::Virtual, needs_up);
+            entry.compared(pair, Side::Host, needs_down);
         }
         if !needs_up && work.as_ref().is_some_and(Work::is_final_status) {
             self.delivered_final_status(key, context);
@@ -209,7 +208,7 @@ impl Engine {
     /// Queues the parked pods again after the permit or a watch has changed, and relists a watch that missed a
     /// deletion.
     pub fn resume(&mut self, context: &Context) {
-        Side::BOTH.into_iter().for_each(|side| self.writers[side].queue.unpark_all());
+        Side::BOTH.into_iter().for_each(|side| self.outboxes[side].queue.unpark_all());
         let decided =
             self.not_found.extract_if(.., |(watch, _, since)| context.watchers[*watch].is_caught_up(*since));
         let missed = decided.filter(|(watch, pod, _)| self.cache.get(watch.side(), pod).is_some());
@@ -223,27 +222,27 @@ impl Engine {
         let more = sides.map(|side| (0..TURNS_AT_ONCE).all(|_| self.next_turn(side, context)));
         let recheck_at = self.recheck(context);
         let host_at = self.host_limiter.ready_at(now);
-        let has_waiting = Side::BOTH.into_iter().any(|side| self.writers[side].queue.has_waiting());
+        let has_waiting = Side::BOTH.into_iter().any(|side| self.outboxes[side].queue.has_waiting());
         let host_wake = (has_waiting && host_at > now).then_some(host_at);
-        let queue_wakes = Side::BOTH.map(|side| self.writers[side].queue.wake_at(now));
+        let queue_wakes = Side::BOTH.map(|side| self.outboxes[side].queue.wake_at(now));
         let at_once = more.contains(&true).then_some(now);
         queue_wakes.into_iter().chain([host_wake, recheck_at, at_once]).flatten().min()
     }
 
     /// Returns whether a pod had its turn.
     fn next_turn(&mut self, side: Side, context: &Context) -> bool {
-        let (writer, now) = (&mut self.writers[side], context.now);
+        let (outbox, now) = (&mut self.outboxes[side], context.now);
         let may_ask_host = self.host_limiter.ready_at(now.instant) <= now.instant;
-        writer.queue.fire_timers(now.instant);
+        outbox.queue.fire_timers(now.instant);
         if side == Side::Host && !may_ask_host {
             return false;
         }
-        let Some(key) = writer.queue.next(may_ask_host, now.instant) else { return false };
-        let found = self.cache.record_mut(&key).and_then(|record| {
-            let work = Work::of(record.state(None, context.beside_vcluster), record, now)?;
-            Some((record, work))
+        let Some(key) = outbox.queue.next(may_ask_host, now.instant) else { return false };
+        let found = self.cache.entry_mut(&key).and_then(|entry| {
+            let work = Work::of(entry.state(None, context.beside_vcluster), entry, now)?;
+            Some((entry, work))
         });
-        let Some((record, work)) = found else {
+        let Some((entry, work)) = found else {
             self.review(&key, None, context);
             return true;
         };
@@ -251,10 +250,10 @@ impl Engine {
         if side == Side::Virtual
             && let Some(pair) = work.pair()
         {
-            report_refusals(&key, pair, &mut record.history, context, &mut self.actions);
+            report_refusals(&key, pair, &mut entry.history, context, &mut self.actions);
         }
         let is_final_status = side == Side::Virtual && work.is_final_status();
-        match writer.take_turn(&key, (record, work), may_ask_host, context, &mut self.actions) {
+        match outbox.take_turn(&key, (entry, work), may_ask_host, context, &mut self.actions) {
             Turn::Done if is_final_status => self.delivered_final_status(&key, context),
             Turn::Asked(Side::Host) => {
                 self.host_limiter.take(now.instant);
@@ -285,10 +284,10 @@ fn report_refusals(
     }
 }
 
-fn tell_story(key: &Key, state: &RecordState, story: &mut Story, context: &Context) {
+fn tell_story(key: &Key, state: &EntryState, story: &mut Story, context: &Context) {
     let (v, pair) = match state {
-        RecordState::Pair(pair) => (&pair.virtual_pod, Some(&**pair)),
-        RecordState::VirtualOnly(v) => (&**v, None),
+        EntryState::Pair(pair) => (&pair.virtual_pod, Some(&**pair)),
+        EntryState::VirtualOnly(v) => (&**v, None),
         _ => return,
     };
     let may_write = matches!(context.permit, Permit::Granted { .. });

@@ -54,7 +54,7 @@ impl Engine {
             self.rechecks.pace.take(RATE, now);
             self.host_limiter.take(now);
             for side in Side::BOTH {
-                if let Some(cached) = self.cache.record(&key).and_then(|record| record.cached(side))
+                if let Some(cached) = self.cache.entry(&key).and_then(|entry| entry.cached(side))
                     && self.is_readable(cached, context)
                     && let Some(read) = Read::of(&key, cached, Purpose::Recheck, context)
                 {
@@ -68,7 +68,7 @@ impl Engine {
     }
 
     fn is_readable(&self, cached: &Cached, context: &Context) -> bool {
-        let is_paused = self.writers[cached.watch.side()].queue.is_paused(context.now.instant);
+        let is_paused = self.outboxes[cached.watch.side()].queue.is_paused(context.now.instant);
         context.watchers[cached.watch].is_live() && !is_paused
     }
 }

@@ -22,22 +22,22 @@ enum Absorbed {
 impl Engine {
     pub fn written(&mut self, write: Box<Write>, result: Result<Pod, ApiError>, context: &Context) {
         let (key, origin) = (write.key.clone(), write.origin);
-        if let (Ok(stored), Some(record)) = (&result, self.cache.record_mut(&key))
+        if let (Ok(stored), Some(entry)) = (&result, self.cache.entry_mut(&key))
             && write.work.pair().is_some()
         {
-            record.mark_not_ahead(write.side, stored.resource_version);
+            entry.mark_not_ahead(write.side, stored.resource_version);
         }
-        let writer = &mut self.writers[write.side];
+        let outbox = &mut self.outboxes[write.side];
         match result {
             Ok(stored) => {
-                writer.wrote(write, &stored, context, &mut self.actions);
+                outbox.wrote(write, &stored, context, &mut self.actions);
                 if self.absorb(origin, stored, context) != Absorbed::Newer {
                     self.review(&key, None, context);
                 }
             }
             Err(error) => {
-                let history = self.cache.record_mut(&key).map(|record| &mut record.history);
-                writer.write_failed(&write, error, history, context.now.instant, &mut self.actions);
+                let history = self.cache.entry_mut(&key).map(|entry| &mut entry.history);
+                outbox.write_failed(&write, error, history, context.now.instant, &mut self.actions);
             }
         }
     }
@@ -62,19 +62,19 @@ impl Engine {
             }
         });
         match read.purpose {
-            Purpose::Conflict | Purpose::Unlisted(_) => self.writers[read.side].read_done(read, taken, now),
+            Purpose::Conflict | Purpose::Unlisted(_) => self.outboxes[read.side].read_done(read, taken, now),
             Purpose::Source(attempt) => {
-                if let (Ok(true), Some(record)) = (&taken, self.cache.record_mut(&read.key)) {
-                    record.mark_not_ahead(read.side.other(), attempt.version);
+                if let (Ok(true), Some(entry)) = (&taken, self.cache.entry_mut(&read.key)) {
+                    entry.mark_not_ahead(read.side.other(), attempt.version);
                 }
-                self.writers[read.side.other()].read_done(read, taken, now);
+                self.outboxes[read.side.other()].read_done(read, taken, now);
             }
             Purpose::Recheck => {
                 self.rechecks.read_done();
                 // A claim may have been given its virtual name since.
                 if read.side == Side::Host
-                    && let Some(record) = self.cache.record_mut(&read.key)
-                    && record.claims.extract_if(.., |_, name| name.is_none()).count() > 0
+                    && let Some(entry) = self.cache.entry_mut(&read.key)
+                    && entry.claims.extract_if(.., |_, name| name.is_none()).count() > 0
                 {
                     self.review(&read.key, None, context);
                 }
@@ -88,9 +88,9 @@ impl Engine {
         result: Result<Option<String>, ApiError>,
         context: &Context,
     ) {
-        self.writers[Side::Virtual].claim_read_done(&read.key, result.is_ok(), context.now.instant);
-        match (result, self.cache.record_mut(&read.key)) {
-            (Ok(virtual_name), Some(record)) => drop(record.claims.insert(read.name, virtual_name)),
+        self.outboxes[Side::Virtual].claim_read_done(&read.key, result.is_ok(), context.now.instant);
+        match (result, self.cache.entry_mut(&read.key)) {
+            (Ok(virtual_name), Some(entry)) => drop(entry.claims.insert(read.name, virtual_name)),
             (Ok(_), None) => {}
             (Err(error), _) => {
                 log::failed(&error, "cannot read a resource claim; its name stays off the virtual pod")
@@ -112,7 +112,7 @@ impl Engine {
             self.actions.push(Action::Relist(watch));
             return Absorbed::Unusable;
         }
-        let is_known = number < cached.version || (number == cached.version && cached.is_held());
+        let is_known = number < cached.version || (number == cached.version && cached.is_packed());
         if is_known && !cached.unlisted {
             return Absorbed::Known;
         }

@@ -1,11 +1,11 @@
-//! One walk over the unsettled records of the cache, a stride at a time. A scan changes nothing, and returns findings.
+//! One walk over the unsettled entries of the cache, a stride at a time. A scan changes nothing, and returns findings.
 
 use std::time::{Duration, Instant};
 
 use super::{
-    cache::{Cache, Cached, Key, Ledger, Record, RecordState, Settled},
+    cache::{Cache, Cached, Entry, EntryState, Key, Ledger, Settled},
+    outbox::{LASTING_FAILURES, Outbox, SLOW_WRITE},
     write_state::WriteState,
-    writer::{LASTING_FAILURES, SLOW_WRITE, Writer},
 };
 use crate::sync::{
     ApiError, Now,
@@ -17,7 +17,7 @@ use crate::sync::{
     pod::{PerSide, Side},
 };
 
-/// Records between two pauses for the watches and writes: about a millisecond's work.
+/// Entries between two pauses for the watches and writes: about a millisecond's work.
 const STRIDE: usize = 32;
 /// A change younger than this is on its way, not drift.
 pub const IN_TRANSIT: Duration = Duration::from_secs(1);
@@ -41,7 +41,7 @@ pub struct Findings {
 }
 
 pub struct Scan {
-    /// The records that were unsettled when the scan began, and that it has yet to look at. All others were counted
+    /// The entries that were unsettled when the scan began, and that it has yet to look at. All others were counted
     /// at that moment, so each pair counts once.
     keys: std::vec::IntoIter<Key>,
     findings: Findings,
@@ -49,10 +49,10 @@ pub struct Scan {
     pub(super) settled: Vec<(Key, Settled)>,
 }
 
-/// What a scan looks at. The `status` command has no writers.
+/// What a scan looks at. The `status` command has no outboxes.
 pub struct View<'a> {
     pub cache: &'a Cache,
-    pub writers: Option<&'a PerSide<Writer>>,
+    pub outboxes: Option<&'a PerSide<Outbox>>,
     pub rules: Option<&'a Rules>,
     pub beside_vcluster: bool,
     pub virtual_scheduler: bool,
@@ -60,10 +60,10 @@ pub struct View<'a> {
 }
 
 impl View<'_> {
-    /// The write that `side` needs. Without a writer, no field is known to be storable that an older server may drop.
+    /// The write that `side` needs. Without an outbox, no field is known to be storable that an older server may drop.
     pub fn plan(&self, pair: &Pair, side: Side) -> Option<Update> {
-        match self.writers {
-            Some(writers) => pair.plan(side, self.rules, &writers[side].storable),
+        match self.outboxes {
+            Some(outboxes) => pair.plan(side, self.rules, &outboxes[side].storable),
             None => pair.plan(side, self.rules, &Storable::default()),
         }
     }
@@ -81,8 +81,8 @@ impl Scan {
     pub fn step(&mut self, view: &View) -> Option<Findings> {
         self.settled.clear();
         for key in self.keys.by_ref().take(STRIDE) {
-            let Some(record) = view.cache.record(&key) else { continue };
-            if let Some(settled) = self.findings.add(&key, record, view) {
+            let Some(entry) = view.cache.entry(&key) else { continue };
+            if let Some(settled) = self.findings.add(&key, entry, view) {
                 self.settled.push((key, settled));
             }
         }
@@ -90,46 +90,46 @@ impl Scan {
             return None;
         }
         let is_slow =
-            |side: &Side| view.writers.is_some_and(|writers| writers[*side].is_slow(view.now.instant));
+            |side: &Side| view.outboxes.is_some_and(|outboxes| outboxes[*side].is_slow(view.now.instant));
         Some(Findings { slow: Side::BOTH.into_iter().find(is_slow), ..std::mem::take(&mut self.findings) })
     }
 }
 
 impl Findings {
-    fn add(&mut self, key: &Key, record: &Record, view: &View) -> Option<Settled> {
-        let states = PerSide::new(|side| view.writers.and_then(|writers| writers[side].state(key)));
+    fn add(&mut self, key: &Key, entry: &Entry, view: &View) -> Option<Settled> {
+        let states = PerSide::new(|side| view.outboxes.and_then(|outboxes| outboxes[side].state(key)));
         let failing = self.add_failures(key, &states);
-        self.summary.duplicated_on_host += i64::from(record.live_hosts() > 1);
-        let is_overdue = view.now.instant >= record.alone_from;
-        match record.state(None, view.beside_vcluster) {
-            RecordState::Pair(pair) => {
+        self.summary.duplicated_on_host += i64::from(entry.live_hosts() > 1);
+        let is_overdue = view.now.instant >= entry.alone_from;
+        match entry.state(None, view.beside_vcluster) {
+            EntryState::Pair(pair) => {
                 let settled = self.add_pair(key, &pair, failing, view);
                 let needs_write = self.add_drift(key, &pair, &states, view);
-                if !needs_write && !pair.host_gone && record.live_hosts() == 1 {
+                if !needs_write && !pair.host_gone && entry.live_hosts() == 1 {
                     return settled;
                 }
             }
-            RecordState::Skipped => {
+            EntryState::Skipped => {
                 self.summary.add_skipped(key);
                 // There may be room for it by now.
                 self.doubtful.push(key.clone());
             }
-            RecordState::VirtualOnly(pod) if pod.is_terminating() || pod.status.is_finished() => {}
-            RecordState::VirtualOnly(pod)
+            EntryState::VirtualOnly(pod) if pod.is_terminating() || pod.status.is_finished() => {}
+            EntryState::VirtualOnly(pod)
                 if let Some(reason) = explain::why_unscheduled(&pod, view.virtual_scheduler) =>
             {
                 self.summary.add_unscheduled(key, reason);
             }
-            RecordState::VirtualOnly(_) if is_overdue => {
+            EntryState::VirtualOnly(_) if is_overdue => {
                 self.summary.add_missing(key);
                 self.tenant_events.push((key.clone(), TenantEvent::HostPodMissing));
             }
-            RecordState::HostOnly { terminating: false } if is_overdue => {
-                if let Some(host_pod) = record.cached(Side::Host).and_then(Cached::id) {
+            EntryState::HostOnly { terminating: false } if is_overdue => {
+                if let Some(host_pod) = entry.cached(Side::Host).and_then(Cached::id) {
                     self.summary.add_orphaned(&host_pod);
                 }
             }
-            RecordState::FinalStatusOnly if is_overdue => self.undeliverable.push(key.clone()),
+            EntryState::FinalStatusOnly if is_overdue => self.undeliverable.push(key.clone()),
             _ => {}
         }
         None

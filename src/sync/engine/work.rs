@@ -1,6 +1,6 @@
 //! The two things that can call for a write.
 
-use super::cache::{Record, RecordState};
+use super::cache::{Entry, EntryState};
 use crate::sync::{
     Now,
     plan::{History, Pair, Rules, Storable, Update, stranded},
@@ -19,13 +19,13 @@ pub enum Work {
 }
 
 impl Work {
-    pub fn of(state: RecordState, record: &Record, now: Now) -> Option<Self> {
+    pub fn of(state: EntryState, entry: &Entry, now: Now) -> Option<Self> {
         let now = now.wall.as_second();
         match state {
-            RecordState::Pair(pair) => Some(Self::Pair(pair)),
-            RecordState::VirtualOnly(pod) => stranded::from(&pod).map(|from| Self::Stranded {
+            EntryState::Pair(pair) => Some(Self::Pair(pair)),
+            EntryState::VirtualOnly(pod) => stranded::from(&pod).map(|from| Self::Stranded {
                 pod,
-                history: record.history.clone(),
+                history: entry.history.clone(),
                 from,
                 now,
             }),

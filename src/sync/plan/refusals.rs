@@ -29,7 +29,7 @@ impl Pair {
                 Owner::Reserved | Owner::Refused => true,
                 // The virtual pod's value may be a syncer's copy that is about to be brought up to date.
                 Owner::HostShared | Owner::HostGate => {
-                    differs && v.authors.of(type_, Side::Virtual) == Author::Other
+                    differs && v.authors.of(type_, Side::Virtual) == Author::Original
                 }
                 _ => false,
             };

@@ -33,8 +33,8 @@ const CROWDED_RECORDS: usize = 8;
 pub enum Author {
     /// vcluster or we copied the condition from the other pod.
     Syncer,
-    /// A host controller on the host pod, and the tenant on the virtual one.
-    Other,
+    /// The condition is no copy: a host controller wrote it on the host pod, or the tenant on the virtual pod.
+    Original,
     /// The condition has no mark of ours, and its records were merged or wiped.
     Unknown,
 }
@@ -189,11 +189,11 @@ impl Records {
     /// A tool that writes back an outdated list becomes the manager of what it changes, so the receipt comes first.
     fn author_on_host(&self, host_is_a_vcluster: bool) -> Author {
         if self.is_applied_on_purpose {
-            Author::Other
+            Author::Original
         } else if self.matches_receipt {
             Author::Syncer
         } else if !self.others.is_empty() || (host_is_a_vcluster && self.is_marked_as_copy) {
-            Author::Other
+            Author::Original
         } else if !self.syncers().is_empty() && self.syncers().covers(self.anonymous) {
             // Stock vcluster, and formats 1 to 3, push with no receipt.
             Author::Syncer
@@ -209,11 +209,11 @@ impl Records {
         let is_edited = self.others.intersects(Parts::VALUE)
             && !(self.is_marked_as_copy && self.others.contains(Parts::LAST_PROBE_TIME));
         if is_edited || (is_from_inner_vcluster && !self.is_marked_as_copy) {
-            Author::Other
+            Author::Original
         } else if self.is_marked_as_copy || !self.syncers().is_empty() {
             Author::Syncer
         } else if self.anonymous.is_empty() && !self.others.is_empty() {
-            Author::Other
+            Author::Original
         } else {
             Author::Unknown
         }

@@ -72,7 +72,7 @@ async fn the_commands_of_the_readme_install_it() {
     exchange(&pair).await;
     let listed = succeed(&under_test(), &["list", "-n", "team"]).await;
     let versions = [env!("CARGO_PKG_VERSION"); 2].join(" ");
-    assert!(crate::status::words(&listed)[1].contains(&versions), "{listed}");
+    assert!(crate::cli::status::words(&listed)[1].contains(&versions), "{listed}");
 
     stack.set_replicas(VCLUSTER, 0).await;
     eventually("vcluster to stop", async || stack.control_plane_pods().await.is_empty()).await;
@@ -159,7 +159,7 @@ async fn a_bad_image_is_refused_and_no_upgrade_drops_a_rule_unseen() {
 }
 
 async fn the_story_goes_on_in_vclusters_log(stack: &Stack, Pair { v, .. }: &Pair) {
-    let (logs, jq) = crate::story::documented_query(&v.id());
+    let (logs, jq) = crate::report::story::documented_query(&v.id());
     let has = async |field: &str, value: &str| {
         let story = type_in(&format!("{logs} | {jq}")).await;
         story.lines().any(|line| line.parse::<Value>().unwrap()[field] == value)
@@ -221,7 +221,9 @@ async fn the_umbrella_example_installs_both_in_one_command() {
         let chart = chart.replace("0.36.1", "0.0.1").replace("https://charts.loft.sh", &local);
         fs::write(format!("{directory}/examples/umbrella/Chart.yaml"), chart).unwrap();
         let lab: Value = fs::read_to_string(format!("{directory}/values.json")).unwrap().parse().unwrap();
-        let values = json!({"vcluster": lab, "pod-status-syncer": {"hostConditions": [SHARED]}});
+        // The plugin's values lack this log level, so `check` has a command to print.
+        let ours = json!({"hostConditions": [SHARED], "logLevel": "debug"});
+        let values = json!({"vcluster": lab, "pod-status-syncer": ours});
         fs::write(format!("{directory}/lab.json"), values.to_string()).unwrap();
 
         let documented = commands("docs/install.md", "GitOps").remove(0);

@@ -5,7 +5,7 @@
 
 use super::{
     Cache, Cached, PodVersion,
-    record::{Body, excess},
+    entry::{Body, excess},
 };
 use crate::sync::{
     log::about_pod,
@@ -37,9 +37,9 @@ impl Cache {
         };
         let needed = excess(&packed);
         if needed == 0 {
-            return Body::Held(packed);
+            return Body::Packed(packed);
         }
-        let held = self.get(side, id).filter(|cached| cached.is_held());
+        let held = self.get(side, id).filter(|cached| cached.is_packed());
         let limit = if version.deleted {
             LIMIT_FOR_FINAL_STATUSES
         } else if held.is_some_and(|held| needed <= held.excess() + SMALL_CHANGE_BYTES) {
@@ -48,7 +48,7 @@ impl Cache {
             BUDGET_BYTES
         };
         if self.budget_used - held.map_or(0, Cached::excess) + needed <= limit {
-            Body::Held(packed)
+            Body::Packed(packed)
         } else {
             skipped("with a huge status: the memory for such pods is used up")
         }

@@ -1,15 +1,15 @@
 //! Both clusters' pods, joined by virtual pod.
 
 mod budget;
-mod record;
+mod entry;
 mod settled;
 #[cfg(test)]
 mod tests;
 
 use std::{collections::BTreeMap, ops::Bound, sync::Arc, time::Duration};
 
-use record::HostPod;
-pub use record::{Cached, Record, RecordState};
+use entry::HostPod;
+pub use entry::{Cached, Entry, EntryState};
 pub use settled::{Ledger, Settled};
 
 use crate::sync::{
@@ -42,7 +42,7 @@ pub struct Put {
 
 #[derive(Default)]
 pub struct Cache {
-    records: BTreeMap<Key, Box<Record>>,
+    entries: BTreeMap<Key, Box<Entry>>,
     keys_by_host_uid: BTreeMap<Arc<str>, Key>,
     /// What the held pods take beyond the ordinary size.
     budget_used: usize,
@@ -50,40 +50,40 @@ pub struct Cache {
 }
 
 impl Cache {
-    pub fn record(&self, key: &PodId) -> Option<&Record> {
-        self.records.get(key).map(|record| &**record)
+    pub fn entry(&self, key: &PodId) -> Option<&Entry> {
+        self.entries.get(key).map(|entry| &**entry)
     }
 
-    pub fn record_mut(&mut self, key: &Key) -> Option<&mut Record> {
-        let record = self.records.get_mut(key)?;
-        self.ledger.set(key, record, None);
-        Some(record)
+    pub fn entry_mut(&mut self, key: &Key) -> Option<&mut Entry> {
+        let entry = self.entries.get_mut(key)?;
+        self.ledger.set(key, entry, None);
+        Some(entry)
     }
 
     pub fn ledger(&self) -> &Ledger {
         &self.ledger
     }
 
-    /// Spares the record from scans until it next changes.
+    /// Spares the entry from scans until it next changes.
     pub fn settle(&mut self, key: &Key, settled: Settled) {
-        if let Some(record) = self.records.get_mut(key) {
-            self.ledger.set(key, record, Some(settled));
+        if let Some(entry) = self.entries.get_mut(key) {
+            self.ledger.set(key, entry, Some(settled));
         }
     }
 
     pub fn unsettle_all(&mut self) {
-        self.records.iter_mut().for_each(|(key, record)| self.ledger.set(key, record, None));
+        self.entries.iter_mut().for_each(|(key, entry)| self.ledger.set(key, entry, None));
     }
 
     /// In order of namespace and name, so that a long walk can pause and resume.
-    pub fn records_after(&self, after: Option<&PodId>) -> impl Iterator<Item = (&Key, &Record)> + use<'_> {
+    pub fn entries_after(&self, after: Option<&PodId>) -> impl Iterator<Item = (&Key, &Entry)> + use<'_> {
         let from = after.map_or(Bound::Unbounded, Bound::Excluded);
-        self.records.range::<PodId, _>((from, Bound::Unbounded)).map(|(key, record)| (key, &**record))
+        self.entries.range::<PodId, _>((from, Bound::Unbounded)).map(|(key, entry)| (key, &**entry))
     }
 
     pub fn key_of(&self, side: Side, id: &PodId) -> Option<&Key> {
         match side {
-            Side::Virtual => self.records.get_key_value(id).map(|(key, _)| key),
+            Side::Virtual => self.entries.get_key_value(id).map(|(key, _)| key),
             Side::Host => self.keys_by_host_uid.get(id.uid.as_str()),
         }
     }
@@ -91,7 +91,7 @@ impl Cache {
     /// A pod that is not known to be deleted.
     pub fn get(&self, side: Side, id: &PodId) -> Option<&Cached> {
         match side {
-            Side::Virtual => self.record(id)?.virtual_pod.as_ref(),
+            Side::Virtual => self.entry(id)?.virtual_pod.as_ref(),
             Side::Host => self.host_pod(id).filter(|host| !host.gone).map(|host| &host.cached),
         }
     }
@@ -103,7 +103,7 @@ impl Cache {
     }
 
     fn host_pod(&self, id: &PodId) -> Option<&HostPod> {
-        self.record(self.key_of(Side::Host, id)?)?.hosts.iter().find(|host| *host.uid == id.uid)
+        self.entry(self.key_of(Side::Host, id)?)?.hosts.iter().find(|host| *host.uid == id.uid)
     }
 
     pub fn put(&mut self, version: &PodVersion, now: Now) -> Put {
@@ -119,47 +119,47 @@ impl Cache {
         let cached = Cached { body: self.admit(version), version: number, watch, unlisted: false };
         let former = known.filter(|known| *known != key);
         if let Some(former) = &former {
-            self.change(former, |record| {
-                record.hosts.retain(|host| *host.uid != id.uid);
-                record.alone_from = now.instant + GRACE;
+            self.change(former, |entry| {
+                entry.hosts.retain(|host| *host.uid != id.uid);
+                entry.alone_from = now.instant + GRACE;
             });
         }
 
         let created = pod.map_or(0, |pod| pod.created);
-        self.records.entry(key.clone()).or_insert_with(|| {
+        self.entries.entry(key.clone()).or_insert_with(|| {
             let since =
                 if watch == PodWatch::Virtual { pod.map_or(0, Pod::schedulable_since) } else { created };
             let age = Duration::from_secs(now.wall.as_second().saturating_sub(since).max(0).unsigned_abs());
             self.ledger.unsettled.insert(key.clone());
-            Box::new(Record::new(now.instant + GRACE.saturating_sub(age)))
+            Box::new(Entry::new(now.instant + GRACE.saturating_sub(age)))
         });
-        self.change(&key, |record| {
+        self.change(&key, |entry| {
             if deleted || pod.is_some_and(Pod::is_restored) {
-                record.alone_from = now.instant + GRACE;
+                entry.alone_from = now.instant + GRACE;
             }
             if watch == PodWatch::Virtual {
-                let before = record.virtual_pod.replace(cached);
-                record.virtual_deleted = false;
+                let before = entry.virtual_pod.replace(cached);
+                entry.virtual_deleted = false;
                 let Some(pod) = pod else { return };
                 // vcluster may have waited for the gates to go or for a node, so its time to create the host pod starts
                 // anew.
                 let scheduling = (pod.declared.has_scheduling_gates, pod.bound);
-                if record.scheduling.is_some_and(|before| before != scheduling) {
-                    record.alone_from = now.instant + GRACE;
+                if entry.scheduling.is_some_and(|before| before != scheduling) {
+                    entry.alone_from = now.instant + GRACE;
                 }
-                record.scheduling = Some(scheduling);
-                let host = record.hosts.first();
+                entry.scheduling = Some(scheduling);
+                let host = entry.hosts.first();
                 let host_uid = host.map(|host| &*host.uid);
-                record.history.virtual_pod_changed(pod, || before?.pod(), host_uid, || host?.cached.pod());
+                entry.history.virtual_pod_changed(pod, || before?.pod(), host_uid, || host?.cached.pod());
             } else {
                 let terminating = pod.is_some_and(Pod::is_terminating);
-                let before = record.hosts.extract_if(.., |host| *host.uid == id.uid).next();
+                let before = entry.hosts.extract_if(.., |host| *host.uid == id.uid).next();
                 let uid = before.map_or_else(|| id.uid.as_str().into(), |before| before.uid);
-                record.hosts.reserve_exact(1);
+                entry.hosts.reserve_exact(1);
                 let created = created.try_into().unwrap_or(0);
-                record.hosts.push(HostPod { cached, uid, created, terminating, gone: deleted });
+                entry.hosts.push(HostPod { cached, uid, created, terminating, gone: deleted });
                 let Some(pod) = pod else { return };
-                record.history.host_pod_changed(pod, || record.virtual_pod.as_ref()?.pod());
+                entry.history.host_pod_changed(pod, || entry.virtual_pod.as_ref()?.pod());
             }
         });
         Put { key, former }
@@ -173,14 +173,14 @@ impl Cache {
     /// final status only if it is finished: any other status may be older than what another replica has written.
     pub fn remove(&mut self, side: Side, id: &PodId, now: Now) -> Option<Key> {
         let key = self.key_of(side, id)?.clone();
-        self.change(&key, |record| {
-            record.alone_from = now.instant + GRACE;
+        self.change(&key, |entry| {
+            entry.alone_from = now.instant + GRACE;
             if side == Side::Virtual {
-                record.virtual_pod = None;
-                record.virtual_deleted = true;
+                entry.virtual_pod = None;
+                entry.virtual_deleted = true;
                 return;
             }
-            record.hosts.retain_mut(|host| {
+            entry.hosts.retain_mut(|host| {
                 host.gone |= *host.uid == id.uid;
                 *host.uid != id.uid || host.cached.pod().is_some_and(|pod| pod.status.is_finished())
             });
@@ -189,41 +189,41 @@ impl Cache {
     }
 
     pub fn forget(&mut self, key: &Key) {
-        self.change(key, |record| {
-            record.virtual_pod = None;
-            record.hosts.clear();
+        self.change(key, |entry| {
+            entry.virtual_pod = None;
+            entry.hosts.clear();
         });
     }
 
     pub fn forget_final_status(&mut self, key: &Key) {
-        self.change(key, |record| record.hosts.retain(|host| !host.gone));
+        self.change(key, |entry| entry.hosts.retain(|host| !host.gone));
     }
 
-    /// Every change of a record's pods passes through here, which keeps the indexes and the budget true.
-    fn change(&mut self, key: &Key, change: impl FnOnce(&mut Record)) {
-        let Some(record) = self.records.get_mut(key) else { return };
-        self.ledger.set(key, record, None);
-        self.budget_used -= record.excess();
-        let before: Vec<_> = record.hosts.iter().map(|host| host.uid.clone()).collect();
-        change(record);
-        record.order_hosts();
-        self.budget_used += record.excess();
-        for uid in before.iter().filter(|uid| !record.hosts.iter().any(|host| host.uid == **uid)) {
+    /// Every change of an entry's pods passes through here, which keeps the indexes and the budget true.
+    fn change(&mut self, key: &Key, change: impl FnOnce(&mut Entry)) {
+        let Some(entry) = self.entries.get_mut(key) else { return };
+        self.ledger.set(key, entry, None);
+        self.budget_used -= entry.excess();
+        let before: Vec<_> = entry.hosts.iter().map(|host| host.uid.clone()).collect();
+        change(entry);
+        entry.order_hosts();
+        self.budget_used += entry.excess();
+        for uid in before.iter().filter(|uid| !entry.hosts.iter().any(|host| host.uid == **uid)) {
             self.keys_by_host_uid.remove(uid);
         }
-        for host in record.hosts.iter().filter(|host| !before.contains(&host.uid)) {
+        for host in entry.hosts.iter().filter(|host| !before.contains(&host.uid)) {
             self.keys_by_host_uid.insert(host.uid.clone(), key.clone());
         }
-        if record.all().next().is_none() {
-            self.records.remove(key);
+        if entry.all().next().is_none() {
+            self.entries.remove(key);
             self.ledger.unsettled.remove(key);
         }
     }
 
     fn cached_from(&mut self, watch: PodWatch) -> impl Iterator<Item = &mut Cached> {
-        let all = self.records.values_mut().flat_map(|record| {
-            let hosts = record.hosts.iter_mut().filter(|host| !host.gone).map(|host| &mut host.cached);
-            record.virtual_pod.iter_mut().chain(hosts)
+        let all = self.entries.values_mut().flat_map(|entry| {
+            let hosts = entry.hosts.iter_mut().filter(|host| !host.gone).map(|host| &mut host.cached);
+            entry.virtual_pod.iter_mut().chain(hosts)
         });
         all.filter(move |cached| cached.watch == watch)
     }

@@ -1,10 +1,10 @@
-//! Which records a refresh has to look at.
+//! Which entries a refresh has to look at.
 
 use std::collections::BTreeSet;
 
-use super::{Key, Record};
+use super::{Entry, Key};
 
-/// All that a refresh would say about a pair, until the pair's record changes.
+/// All that a refresh would say about a pair, until the pair's entry changes.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Settled {
     Ready,
@@ -19,15 +19,15 @@ pub struct Ledger {
 }
 
 impl Ledger {
-    pub(super) fn set(&mut self, key: &Key, record: &mut Record, settled: Option<Settled>) {
-        if record.settled == settled {
+    pub(super) fn set(&mut self, key: &Key, entry: &mut Entry, settled: Option<Settled>) {
+        if entry.settled == settled {
             return;
         }
-        match record.settled {
+        match entry.settled {
             Some(before) => *self.count(before) -= 1,
             None => drop(self.unsettled.remove(key)),
         }
-        record.settled = settled;
+        entry.settled = settled;
         match settled {
             Some(settled) => *self.count(settled) += 1,
             None => drop(self.unsettled.insert(key.clone())),

@@ -22,14 +22,14 @@ fn put(cache: &mut Cache, watch: PodWatch, pod: &Pod) -> Put {
     change(cache, watch, pod, false)
 }
 
-fn is_held(cache: &mut Cache, v: &Pod) -> bool {
+fn is_packed(cache: &mut Cache, v: &Pod) -> bool {
     put(cache, VIRTUAL, v);
-    cache.get(Side::Virtual, &v.id).unwrap().is_held()
+    cache.get(Side::Virtual, &v.id).unwrap().is_packed()
 }
 
 fn followed(cache: &Cache) -> Option<(String, bool)> {
-    match cache.record(&Fixture::new().pod().id)?.state(None, true) {
-        RecordState::Pair(pair) => Some((pair.host_pod.id.uid, pair.host_gone)),
+    match cache.entry(&Fixture::new().pod().id)?.state(None, true) {
+        EntryState::Pair(pair) => Some((pair.host_pod.id.uid, pair.host_gone)),
         _ => None,
     }
 }
@@ -114,13 +114,13 @@ fn any_history_leaves_nothing_behind() {
                 4 => drop(cache.remove(Side::Virtual, &v.id, now())),
                 _ => drop(cache.remove(Side::Host, &h.id, now())),
             }
-            let hosts: usize = cache.records.values().map(|record| record.hosts.len()).sum();
+            let hosts: usize = cache.entries.values().map(|entry| entry.hosts.len()).sum();
             assert_eq!(hosts, cache.keys_by_host_uid.len(), "seed {seed}");
         }
         virtual_pods.iter().for_each(|pod| drop(cache.remove(Side::Virtual, &pod.id, now())));
         host_pods.iter().for_each(|pod| drop(cache.remove(Side::Host, &pod.id, now())));
         assert!(
-            cache.records.is_empty() && cache.keys_by_host_uid.is_empty() && cache.budget_used == 0,
+            cache.entries.is_empty() && cache.keys_by_host_uid.is_empty() && cache.budget_used == 0,
             "seed {seed}"
         );
     }
@@ -130,16 +130,16 @@ fn any_history_leaves_nothing_behind() {
 fn huge_pods_share_a_budget_and_one_that_is_held_stays() {
     let numbered = huge_pods();
     let cache = &mut Cache::default();
-    assert_eq!((0..40).take_while(|n| is_held(cache, &numbered(*n))).count(), 32);
-    assert!(is_held(cache, &Fixture::new().pod()));
-    assert!(is_held(cache, &numbered(1)));
-    assert!(!is_held(cache, &numbered(32)));
+    assert_eq!((0..40).take_while(|n| is_packed(cache, &numbered(*n))).count(), 32);
+    assert!(is_packed(cache, &Fixture::new().pod()));
+    assert!(is_packed(cache, &numbered(1)));
+    assert!(!is_packed(cache, &numbered(32)));
     cache.remove(Side::Virtual, &numbered(0).id, now());
-    assert!(is_held(cache, &numbered(32)));
+    assert!(is_packed(cache, &numbered(32)));
 }
 
 /// The allocator's next size is 320 bytes, which would cost 9 MiB more at 150,000 pairs.
 #[test]
 fn a_record_fits_in_256_bytes() {
-    assert!(size_of::<Record>() <= 256, "{} bytes", size_of::<Record>());
+    assert!(size_of::<Entry>() <= 256, "{} bytes", size_of::<Entry>());
 }

@@ -63,7 +63,7 @@ impl Lab {
             let Self { cache, rules, now } = self;
             let findings = scan.step(&View {
                 cache,
-                writers: None,
+                outboxes: None,
                 rules: Some(rules),
                 beside_vcluster: true,
                 virtual_scheduler: false,

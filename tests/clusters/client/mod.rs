@@ -1,0 +1,5 @@
+//! Kubeconfigs and credentials.
+
+pub mod credentials;
+pub mod kubeconfigs;
+pub mod secret;
