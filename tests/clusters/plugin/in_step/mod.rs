@@ -54,9 +54,11 @@ async fn a_pod_gets_no_status_before_vcluster_has_bound_it() {
     let scene = Scene::new().await;
     let _daemon = scene.daemon(&[]).await;
     let Pair { v, h } = scene.unbound_pair(&virtual_pod("web"), |_| {}).await;
+    let untouched = v.get().await;
     h.patch("kubelet", running("True")).await;
     scene.synced("later").await;
-    assert_eq!(scene.at_rest().await, [1, 0]);
+    scene.at_rest().await;
+    assert_eq!(v.get().await, untouched);
     v.bind().await;
     v.until("the start time", |pod| pod["status"]["startTime"] == TIME).await;
 }
