@@ -2,7 +2,11 @@
 
 use std::{env, str::FromStr};
 
-use clap::error::{ContextKind, ContextValue};
+use clap::{
+    ArgAction,
+    builder::BoolishValueParser,
+    error::{ContextKind, ContextValue},
+};
 
 use crate::sync::parse;
 
@@ -13,10 +17,18 @@ pub fn variable(flag: &str) -> String {
 
 /// An empty variable counts as unset, since templates leave those behind.
 pub fn attach(command: clap::Command) -> clap::Command {
-    command.mut_args(|arg| match arg.get_long().map(variable) {
+    accept_yes_and_no(command).mut_args(|arg| match arg.get_long().map(variable) {
         Some(name) if env::var_os(&name).is_none_or(|value| !value.to_string_lossy().trim().is_empty()) => {
             arg.env(name).hide_env_values(true)
         }
+        _ => arg,
+    })
+}
+
+/// Lets the variable of a switch be `1`, `yes` or `on`, as well as `true`.
+pub fn accept_yes_and_no(command: clap::Command) -> clap::Command {
+    command.mut_args(|arg| match arg.get_action() {
+        ArgAction::SetTrue => arg.value_parser(BoolishValueParser::new()),
         _ => arg,
     })
 }

@@ -10,6 +10,8 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 pub enum Error {
     #[error(transparent)]
     Api(#[from] ApiError),
+    #[error(transparent)]
+    Config(#[from] ConfigError),
     /// What the command needs is absent, and may come by itself.
     #[error("{0}")]
     NotYet(String),
@@ -31,7 +33,7 @@ impl Error {
         match self {
             Self::Api(error) => !error.is_denied() && error.code() != Some(400),
             Self::NotYet(_) => true,
-            Self::Unfit { .. } | Self::Invalid(_) => false,
+            Self::Config(_) | Self::Unfit { .. } | Self::Invalid(_) => false,
         }
     }
 }
@@ -51,12 +53,6 @@ impl From<String> for Error {
 impl From<&str> for Error {
     fn from(message: &str) -> Self {
         Self::Invalid(message.to_owned())
-    }
-}
-
-impl From<ConfigError> for Error {
-    fn from(error: ConfigError) -> Self {
-        Self::Invalid(error.0)
     }
 }
 

@@ -1,6 +1,6 @@
-//! The flags that commands share.
+//! The flags that commands share. Those of `run` are here too, since `check` reads them from a daemon's pod.
 
-use std::{collections::BTreeSet, path::PathBuf, sync::Arc};
+use std::{collections::BTreeSet, net::SocketAddr, path::PathBuf, sync::Arc};
 
 use clap::{Args, builder::BoolishValueParser};
 
@@ -9,11 +9,7 @@ use crate::{
     client::{Cluster, NamespacedName, Source, Workload},
     controller::Config,
     report::logging::LogFlags,
-    sync::{
-        Scope, parse,
-        plan::{Pattern, Rules},
-        pod::Side,
-    },
+    sync::{Rules, Scope, Side, parse, plan::Pattern},
 };
 
 #[derive(Args)]
@@ -71,7 +67,7 @@ impl RuleFlags {
     }
 }
 
-#[derive(Args)]
+#[derive(Args, Clone)]
 pub struct HostFlags {
     /// The host's kubeconfig; by default as kubectl finds it, but `run` first tries its pod's own credentials
     #[arg(long, value_name = "FILE", alias = "kubeconfig")]
@@ -87,17 +83,34 @@ pub struct HostFlags {
 
 impl HostFlags {
     pub async fn open(&self) -> Result<Arc<Cluster>> {
-        let (kubeconfig, context) = (self.host_kubeconfig.clone(), self.host_context.clone());
-        let prefers_in_cluster = self.prefers_in_cluster;
-        Ok(Cluster::new(Source {
-            kubeconfig,
-            context,
-            prefers_in_cluster,
+        let source = Source {
             side: Side::Host,
+            kubeconfig: self.host_kubeconfig.clone(),
+            context: self.host_context.clone(),
+            prefers_in_cluster: self.prefers_in_cluster,
             ..Source::default()
-        })
-        .await?
-        .into())
+        };
+        Ok(Arc::new(Cluster::new(source).await?))
+    }
+
+    /// A command for a person to paste, which reaches the same host. `words` start with the program.
+    pub fn command_line(&self, words: &[&str]) -> String {
+        // Only a NUL cannot be quoted, and no flag or name has one.
+        let quoted = |word: &str| shlex::try_quote(word).unwrap_or_default().into_owned();
+        let mut line: Vec<_> = words.iter().map(|word| quoted(word)).collect();
+        if let Some(context) = &self.host_context {
+            let flag = if words.first() == Some(&"helm") { "--kube-context" } else { "--context" };
+            line.extend([flag.to_owned(), quoted(context)]);
+        }
+        // Only the variable takes a list of files.
+        if let Some(files) = &self.host_kubeconfig {
+            line.insert(0, format!("KUBECONFIG={}", quoted(&files.to_string_lossy())));
+        }
+        line.join(" ")
+    }
+
+    pub fn kubectl(&self, namespace: &str, words: &[&str]) -> String {
+        self.command_line(&[&["kubectl", "-n", namespace], words].concat())
     }
 }
 
@@ -140,7 +153,7 @@ pub struct CommonFlags {
     pub virtual_tls_server_name: Option<String>,
 
     /// Reach the virtual API server without any proxy that the environment names
-    #[arg(long, value_parser = BoolishValueParser::new())]
+    #[arg(long)]
     pub virtual_no_proxy: bool,
 
     #[command(flatten)]
@@ -151,7 +164,7 @@ pub struct CommonFlags {
     host_namespace: Vec<CommaList<String>>,
 
     /// Look for host pods in every namespace
-    #[arg(long, value_parser = BoolishValueParser::new())]
+    #[arg(long)]
     all_host_namespaces: bool,
 
     #[command(flatten)]
@@ -197,7 +210,7 @@ pub struct ControlPlaneFlags {
     pub control_plane_lease: NamespacedName,
 
     /// Do not wait for the controller manager's Lease
-    #[arg(long, value_parser = BoolishValueParser::new())]
+    #[arg(long)]
     pub skip_control_plane_lease: bool,
 }
 
@@ -209,4 +222,24 @@ impl ControlPlaneFlags {
         config.custom_workload.clone_from(&self.control_plane_workload);
         config.custom_selector.clone_from(&self.control_plane_selector);
     }
+}
+
+#[derive(Args)]
+pub struct Run {
+    #[command(flatten)]
+    pub config: Config,
+
+    /// Start once the virtual control plane is active, as `wait` defines it
+    #[arg(long)]
+    pub wait_for_control_plane: bool,
+
+    /// Where /healthz, /readyz and /metrics are served
+    #[arg(long, value_name = "IP:PORT", default_value = "127.0.0.1:8080", value_parser = parsers::address)]
+    pub admin_address: SocketAddr,
+
+    #[command(flatten)]
+    pub common: CommonFlags,
+
+    #[command(flatten)]
+    pub control_plane: ControlPlaneFlags,
 }

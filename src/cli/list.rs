@@ -3,7 +3,7 @@
 
 use std::{collections::BTreeMap, process::ExitCode};
 
-use clap::{Args, builder::BoolishValueParser};
+use clap::Args;
 use k8s_openapi::{
     api::{coordination::v1 as coordination, core::v1::Namespace},
     jiff::Timestamp,
@@ -18,10 +18,8 @@ use super::{
 };
 use crate::{
     client::{Cluster, Collection, retry_if_throttled},
-    leadership::{self, Handover, HandoverFault, Lease, Writer, lease_name},
-    sync::{
-        ApiError, Scope, Verb, health::State, parse, plan::Rules, release::ImageVersion, text::printable,
-    },
+    leadership::{self, Handover, HandoverFault, Lease, WrittenBy, lease_name},
+    sync::{ApiError, Rules, Scope, Verb, health::State, parse, printable, release::ImageVersion},
 };
 
 const HEADER: [&str; 9] = [
@@ -43,7 +41,7 @@ pub struct List {
     namespace: Option<String>,
 
     /// Look in every namespace
-    #[arg(short = 'A', long, value_parser = BoolishValueParser::new())]
+    #[arg(short = 'A', long)]
     all_namespaces: bool,
 
     #[command(flatten)]
@@ -140,7 +138,7 @@ impl List {
             WorkloadObject::of_vclusters(host, scope),
             ControlPlane::all(host, scope),
             Daemon::of_charts(host, scope),
-            host.items::<Lease>(&leases),
+            leases.items::<Lease>(host),
             host.time()
         )?;
         let name = |lease: &Lease| lease.metadata.namespace.clone().zip(lease.metadata.name.clone());
@@ -148,7 +146,8 @@ impl List {
             leases.into_iter().filter_map(|lease| Some((name(&lease)?, lease))).collect();
         let mut vclusters = Vec::new();
         for workload in &workloads {
-            let (namespace, name) = (workload.namespace().to_owned(), workload.release().to_owned());
+            let namespace = workload.namespace().to_owned();
+            let name = workload.release().to_owned();
             let lease = leases.remove(&(namespace.clone(), lease_name(&name))).unwrap_or_default();
             let pods = control_planes.remove(&(namespace, name)).unwrap_or_default();
             let mut row = Row::of(workload, &pods, &lease, now);
@@ -161,11 +160,13 @@ impl List {
 
         let mut orphaned_daemons = Vec::new();
         for daemon in &daemons {
-            let Some((home, name)) = daemon.vcluster() else { continue };
-            let was_searched = scope.namespace().is_none_or(|namespace| namespace == home);
-            if was_searched && !vclusters.iter().any(|row| row.namespace == home && row.name == name) {
-                let (namespace, vcluster) =
-                    (daemon.workload.namespace().to_owned(), format!("{home}/{name}"));
+            let Some((vclusters_namespace, name)) = daemon.vcluster() else { continue };
+            let was_searched = scope.namespace().is_none_or(|namespace| namespace == vclusters_namespace);
+            if was_searched
+                && !vclusters.iter().any(|row| row.namespace == vclusters_namespace && row.name == name)
+            {
+                let namespace = daemon.workload.namespace().to_owned();
+                let vcluster = format!("{vclusters_namespace}/{name}");
                 orphaned_daemons.push(Orphan {
                     namespace,
                     name: daemon.workload.name().to_owned(),
@@ -182,10 +183,10 @@ impl Row {
         // While no pod can run, the pods that would run count.
         let handover = pods.handover(now).unwrap_or(workload.handover());
         let writer = match (lease.writer(now), pods.fallback()) {
-            (Some(_), _) => Writer::Daemon,
-            (None, Some(_)) => Writer::Fallback,
-            (None, None) if lease.is_changing_hands(now) => Writer::Daemon,
-            (None, None) => Writer::Nobody,
+            (Some(_), _) => WrittenBy::Daemon,
+            (None, Some(_)) => WrittenBy::Fallback,
+            (None, None) if lease.is_changing_hands(now) => WrittenBy::Daemon,
+            (None, None) => WrittenBy::Nobody,
         };
         let state = leadership::state(workload.is_scaled_to_zero(), handover, lease.plugin.is_some(), writer);
         let plugin_version =

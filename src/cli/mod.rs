@@ -13,19 +13,20 @@ mod plugin;
 #[cfg(test)]
 mod reference;
 mod run;
-mod shell;
+
 mod snapshot;
 mod status;
 mod wait;
 
-use std::{
-    io::{self, Write},
-    process::ExitCode,
-};
+use std::process::ExitCode;
 
 use clap::{CommandFactory, FromArgMatches, Parser};
 
-use self::error::{Error, Result};
+use self::{
+    error::{Error, Result},
+    output::print,
+    plugin::Plugin,
+};
 use crate::report::{logging, resource};
 
 /// Keeps pod status true between a virtual Kubernetes cluster and its host.
@@ -33,7 +34,7 @@ use crate::report::{logging, resource};
 #[command(name = "pod-status-syncer", version)]
 enum Cli {
     /// Run the daemon
-    Run(Box<run::Run>),
+    Run(Box<flags::Run>),
     /// Say what the hand-over or a change of rules would do, read-only. Exits 0 if safe, 1 if not, 2 on error
     Check(Box<check::Check>),
     /// List the vclusters on the host, and who writes their pod status. Exits 0, 1 if any has a fault, 2 on error
@@ -44,7 +45,7 @@ enum Cli {
     Wait(wait::Wait),
     /// Manage the vcluster plugin
     #[command(subcommand)]
-    Plugin(plugin::Plugin),
+    Plugin(Plugin),
     /// Print the PodStatusSync CustomResourceDefinition
     Crd,
     /// Print shell completions
@@ -84,7 +85,16 @@ fn execute(cli: Cli) -> Result<ExitCode> {
         Cli::List(list) => return block_on(list.execute()),
         Cli::Status(status) => return block_on(status.execute()),
         Cli::Wait(wait) => return block_on(wait.execute()),
-        Cli::Plugin(plugin) => return plugin.execute(),
+        Cli::Plugin(Plugin::Values(values)) => return block_on(values.execute()),
+        Cli::Plugin(Plugin::Install { dir, fallback }) => {
+            crate::plugin::install(&dir, fallback).map_err(|error| {
+                format!("cannot install into {}: {error}; give a writable directory", dir.display())
+            })?
+        }
+        Cli::Plugin(Plugin::Serve { vcluster }) => {
+            log_flags_in_vcluster().start_without_blocking();
+            block_on(async { Ok(crate::plugin::process::run_child(vcluster).await?) })?;
+        }
         Cli::Crd => print(output::yaml(&resource::definition())?.as_bytes())?,
         Cli::Completions { shell } => {
             let mut script = Vec::new();
@@ -96,17 +106,10 @@ fn execute(cli: Cli) -> Result<ExitCode> {
 }
 
 /// On one thread, since the work is mostly waiting, and passing it between threads would cost more than doing it.
-fn block_on(command: impl Future<Output = Result<ExitCode>>) -> Result<ExitCode> {
+fn block_on<T>(command: impl Future<Output = Result<T>>) -> Result<T> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let result = runtime.block_on(command);
     // A credential plugin or a name lookup that hangs must not hold up the exit.
     runtime.shutdown_background();
     result
-}
-
-/// A reader that stops early, such as `head`, is no error.
-fn print(output: &[u8]) -> io::Result<()> {
-    io::stdout()
-        .write_all(output)
-        .or_else(|error| if error.kind() == io::ErrorKind::BrokenPipe { Ok(()) } else { Err(error) })
 }

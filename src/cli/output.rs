@@ -9,7 +9,7 @@ use clap::{Args, ValueEnum};
 use serde::Serialize;
 use tabwriter::TabWriter;
 
-use super::{Result, print};
+use super::Result;
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Format {
@@ -65,4 +65,11 @@ pub fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [
         writeln!(table, "{}", row.join("\t")).ok();
     }
     String::from_utf8_lossy(&table.into_inner().unwrap_or_default()).into_owned()
+}
+
+/// A reader that stops early, such as `head`, is no error.
+pub fn print(output: &[u8]) -> io::Result<()> {
+    io::stdout()
+        .write_all(output)
+        .or_else(|error| if error.kind() == io::ErrorKind::BrokenPipe { Ok(()) } else { Err(error) })
 }

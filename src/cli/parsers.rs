@@ -4,10 +4,7 @@ use std::net::SocketAddr;
 
 use crate::{
     client::{NamespacedName, Workload},
-    sync::{
-        parse::{name, namespace},
-        quantity,
-    },
+    sync::parse::{self, name, namespace},
 };
 
 pub fn namespaced(text: &str) -> Result<NamespacedName, &'static str> {
@@ -30,7 +27,7 @@ pub fn server(text: &str) -> Result<http::Uri, &'static str> {
 }
 
 pub fn size(text: &str) -> Result<usize, &'static str> {
-    let bytes = quantity::parse(text).filter(|bytes| *bytes >= 65536.0);
+    let bytes = parse::quantity(text).filter(|bytes| *bytes >= 65536.0);
     bytes.map(|bytes| bytes as usize).ok_or("write a size of 64Ki or more, such as 32Mi")
 }
 

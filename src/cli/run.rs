@@ -1,8 +1,7 @@
 //! `run`: the daemon.
 
-use std::{net::SocketAddr, process::ExitCode, sync::Arc, time::Duration};
+use std::{process::ExitCode, sync::Arc, time::Duration};
 
-use clap::{Args, builder::BoolishValueParser};
 use futures::StreamExt;
 use tokio::{
     signal::unix::{SignalKind, signal},
@@ -12,48 +11,24 @@ use tokio::{
 use tokio_stream::wrappers::SignalStream;
 use tracing::{info, warn};
 
-use super::{
-    Result,
-    flags::{CommonFlags, ControlPlaneFlags},
-    lookup::IfAbsent,
-    parsers, wait,
-};
+use super::{Result, flags::Run, lookup::IfAbsent, wait};
 use crate::{
+    client::{follow_kubeconfig, follow_secret},
     controller::{
-        Config, WatchId,
+        WatchId,
         task::{Clusters, aside},
     },
     leadership::Identity,
-    report::{Metrics, Standing, admin, logging},
+    report::{Metrics, admin, logging},
     sync::{
-        health::State,
-        pod::{PerSide, Side},
+        PerSide, Side,
+        health::{Standing, State},
         watch::PodWatch,
     },
 };
 
 const CONTROL_PLANE_POLL: Duration = Duration::from_secs(2);
 const SCALE_POLL: Duration = Duration::from_secs(5);
-
-#[derive(Args)]
-pub struct Run {
-    #[command(flatten)]
-    pub config: Config,
-
-    /// Start once the virtual control plane is active, as `wait` defines it
-    #[arg(long, value_parser = BoolishValueParser::new())]
-    wait_for_control_plane: bool,
-
-    /// Where /healthz, /readyz and /metrics are served
-    #[arg(long, value_name = "IP:PORT", default_value = "127.0.0.1:8080", value_parser = parsers::address)]
-    admin_address: SocketAddr,
-
-    #[command(flatten)]
-    pub common: CommonFlags,
-
-    #[command(flatten)]
-    pub control_plane: ControlPlaneFlags,
-}
 
 impl Run {
     pub async fn execute(mut self) -> Result<ExitCode> {
@@ -123,11 +98,12 @@ impl Run {
 
 /// Runs for ever.
 async fn follow_credentials(clusters: &Clusters) {
-    let (host, virtual_cluster) = (&clusters.api[Side::Host], &clusters.api[Side::Virtual]);
+    let host = &clusters.api[Side::Host];
+    let virtual_cluster = &clusters.api[Side::Virtual];
     tokio::join!(
-        host.follow_kubeconfig(clusters.collection(WatchId::Pods(PodWatch::Host(0)))),
-        virtual_cluster.follow_kubeconfig(clusters.collection(WatchId::Pods(PodWatch::Virtual))),
-        virtual_cluster.follow_secret_on(host),
+        follow_kubeconfig(host, clusters.collection(WatchId::Pods(PodWatch::Host(0)))),
+        follow_kubeconfig(virtual_cluster, clusters.collection(WatchId::Pods(PodWatch::Virtual))),
+        follow_secret(virtual_cluster, host),
     );
 }
 

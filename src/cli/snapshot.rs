@@ -17,15 +17,14 @@ use crate::{
         task::{Clusters, now},
     },
     sync::{
-        Scope,
+        Pair, PerSide, Pod, PodId, Scope, Side,
         engine::{
             cache::{Cache, Entry, EntryState, Key, PodVersion},
             scan::{Scan, View},
         },
-        health::{Summary, explain},
-        plan::{Pair, Subject},
-        pod::{PerSide, Pod, PodId, Side},
-        text::printable,
+        health::Summary,
+        plan::claims,
+        printable,
         watch::{Event, PodWatch},
     },
 };
@@ -39,16 +38,9 @@ pub struct Found {
     /// The virtual pod, whether or not it exists.
     pub key: Key,
     pub pods: PerSide<Option<Pod>>,
-    pub pairing: Pairing,
-}
-
-pub enum Pairing {
-    /// With the fields and conditions that differ.
-    Pair(Box<Pair>, Vec<Subject>),
-    /// vcluster should have made a host pod.
-    HostPodMissing,
-    /// The pod is not synced, which may be by design.
-    Unpaired { by_design: bool, reason: String },
+    pub state: EntryState,
+    /// Whether vcluster makes a host pod only for a pod that has a node.
+    pub virtual_scheduler: bool,
 }
 
 #[derive(Default)]
@@ -79,7 +71,8 @@ impl Part {
         match event {
             Event::ListStarted => self.cache.begin_list(watch),
             Event::Listed(raw) => {
-                let (pod, number) = (raw.to_pod().ok(), raw.version().unwrap_or_default());
+                let pod = raw.to_pod().ok();
+                let number = raw.version().unwrap_or_default();
                 let put = self.cache.put(
                     &PodVersion { watch, id: &raw.id, number, pod: pod.as_ref(), deleted: false },
                     now(),
@@ -104,7 +97,8 @@ impl Part {
             if self.bytes <= self.budget / 10 * 9 || self.cache.entries_after(None).nth(1).is_none() {
                 return;
             }
-            let (start, end) = (*self.range.start(), *self.range.end());
+            let start = *self.range.start();
+            let end = *self.range.end();
             if start == end {
                 return;
             }
@@ -118,10 +112,9 @@ impl Part {
         let part = RefCell::new(self);
         let watches = (0..clusters.config.host_scopes.len()).map(PodWatch::Host).chain([PodWatch::Virtual]);
         let lists = watches.map(async |watch| {
-            clusters.api[watch.side()]
-                .list(&clusters.collection(WatchId::Pods(watch)), |event| {
-                    part.borrow_mut().keep(watch, event)
-                })
+            clusters
+                .collection(WatchId::Pods(watch))
+                .list(&clusters.api[watch.side()], |event| part.borrow_mut().keep(watch, event))
                 .await
         });
         try_join_all(lists).await?;
@@ -130,7 +123,7 @@ impl Part {
         let mut claims = Vec::new();
         for (key, entry) in part.cache.entries_after(None) {
             let EntryState::Pair(pair) = entry.state(None, false) else { continue };
-            for name in pair.unresolved_claims() {
+            for name in claims::unresolved(&pair) {
                 let read = async || {
                     clusters.api[Side::Host].claim_virtual_name(&pair.host_pod.id.namespace, &name).await
                 };
@@ -152,51 +145,43 @@ impl Snapshot {
         wanted: Option<Wanted<'_>>,
         mut visit: impl FnMut(&Pair),
     ) -> Result<Self> {
-        let mut snapshot = Self::default();
-        let (hasher, budget, mut range) = (RandomState::new(), budget.unwrap_or(usize::MAX), 0..=u32::MAX);
         // A failed probe does not show that there is no plugin, and a field that waits for vcluster would then look drifted.
         let plugin = clusters.api[Side::Virtual].probe().await.unwrap_or(Some(Default::default()));
+        let beside_vcluster = plugin.is_some();
+        let virtual_scheduler = plugin.is_some_and(|plugin| plugin.virtual_scheduler);
+        let budget = budget.unwrap_or(usize::MAX);
+        let hasher = RandomState::new();
+        let mut snapshot = Self::default();
+        let mut range = 0..=u32::MAX;
         loop {
             let part = Part { cache: Cache::default(), range, hasher: hasher.clone(), bytes: 0, budget };
             let Part { cache, range: read, .. } = part.read(clusters).await?;
-            let mut scan = Scan::new(&cache);
-            let view = View {
-                cache: &cache,
-                outboxes: None,
-                rules: Some(&clusters.config.rules),
-                beside_vcluster: plugin.is_some(),
-                virtual_scheduler: plugin.is_some_and(|plugin| plugin.virtual_scheduler),
-                now: now(),
-            };
-            snapshot.summary.merge(
-                std::iter::repeat_with(|| scan.step(&view)).flatten().next().unwrap_or_default().summary,
-            );
+            let rules = &clusters.config.rules;
+            let view =
+                View { cache: &cache, outboxes: None, rules, beside_vcluster, virtual_scheduler, now: now() };
+            let mut scan = Scan::new(&cache, snapshot.summary);
+            let findings = std::iter::repeat_with(|| scan.step(&view)).flatten().next().unwrap_or_default();
+            snapshot.summary = findings.summary;
+            snapshot.alone = PerSide::new(|side| snapshot.alone[side] + findings.alone[side]);
             for (key, entry) in cache.entries_after(None) {
-                let state = entry.state(None, view.beside_vcluster);
-                snapshot.count(&state, &view, &mut visit);
+                let state = entry.state(None, beside_vcluster);
+                if let EntryState::Pair(pair) = &state {
+                    visit(pair);
+                }
                 snapshot.has_host_pods |= entry.cached(Side::Host).is_some();
                 if let Some(named_side) = wanted.and_then(|wanted| named_side(wanted, key, entry)) {
                     let pods = PerSide::new(|side| entry.pod(side));
-                    let pairing = explain(state, &view);
-                    snapshot.found.push(Found { named_side, key: key.clone(), pods, pairing });
+                    snapshot.found.push(Found {
+                        named_side,
+                        key: key.clone(),
+                        pods,
+                        state,
+                        virtual_scheduler,
+                    });
                 }
             }
             let Some(next) = read.end().checked_add(1) else { return Ok(snapshot) };
             range = next..=next.saturating_add(read.end() - read.start());
-        }
-    }
-
-    fn count(&mut self, state: &EntryState, view: &View, visit: &mut impl FnMut(&Pair)) {
-        match state {
-            EntryState::Pair(pair) => visit(pair),
-            EntryState::VirtualOnly(pod) if pod.is_terminating() || pod.status.is_finished() => {}
-            EntryState::VirtualOnly(pod)
-                if explain::why_unscheduled(pod, view.virtual_scheduler).is_none() =>
-            {
-                self.alone[Side::Virtual] += 1
-            }
-            EntryState::HostOnly { terminating: false } => self.alone[Side::Host] += 1,
-            _ => {}
         }
     }
 
@@ -217,12 +202,12 @@ impl Snapshot {
         if self.has_host_pods {
             return Ok(());
         }
-        let home = Scope::Namespace(namespace.clone());
-        let found = ControlPlane::all(&api[Side::Host], &home).await.unwrap_or_default();
+        let own_namespace = Scope::Namespace(namespace.clone());
+        let found = ControlPlane::all(&api[Side::Host], &own_namespace).await.unwrap_or_default();
         let names: Vec<_> = found.into_keys().map(|(_, name)| name).collect();
         let has_pods = self.alone[Side::Virtual] > 0;
         let mismatch = match (names.contains(vcluster), names.first()) {
-            (true, _) if has_pods && !home.is_within(host_scopes) => format!(
+            (true, _) if has_pods && !own_namespace.is_within(host_scopes) => format!(
                 "the virtual cluster has pods, but the host namespaces that were given have none of {vcluster}; \
                  did you mean --host-namespace {namespace}?"
             ),
@@ -245,30 +230,4 @@ fn named_side(wanted: Wanted, key: &Key, entry: &Entry) -> Option<Side> {
         return Some(Side::Virtual);
     }
     wanted(Side::Host, &entry.cached(Side::Host)?.id()?).then_some(Side::Host)
-}
-
-fn explain(state: EntryState, view: &View) -> Pairing {
-    let (by_design, reason) = match state {
-        EntryState::Pair(pair) => {
-            let updates = Side::BOTH.map(|side| view.plan(&pair, side));
-            let subjects = updates.into_iter().flatten().flat_map(|update| update.subjects).collect();
-            return Pairing::Pair(pair, subjects);
-        }
-        EntryState::AnotherControllers => {
-            (true, "another controller syncs this pod (vcluster.loft.sh/controlled-by)".to_owned())
-        }
-        EntryState::VirtualOnly(pod)
-            if let Some(reason) = explain::why_unscheduled(&pod, view.virtual_scheduler) =>
-        {
-            (true, reason)
-        }
-        EntryState::Skipped => {
-            (false, "this pod is skipped: it is too large, or cannot be decoded".to_owned())
-        }
-        EntryState::VirtualOnly(_) => return Pairing::HostPodMissing,
-        EntryState::HostOnly { .. } | EntryState::FinalStatusOnly => {
-            (false, "the virtual pod that this host pod runs is gone".to_owned())
-        }
-    };
-    Pairing::Unpaired { by_design, reason }
 }

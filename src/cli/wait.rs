@@ -2,7 +2,7 @@
 
 use std::{process::ExitCode, time::Duration};
 
-use clap::{Args, builder::BoolishValueParser};
+use clap::Args;
 use k8s_openapi::{api::coordination::v1 as coordination, jiff::Timestamp};
 use tokio::time::{sleep, timeout};
 use tracing::{error, info};
@@ -16,7 +16,7 @@ use crate::{
     client::{Cluster, Collection, NamespacedName, optional},
     controller::{WatchId, task::Clusters},
     leadership::Lease,
-    sync::{Verb, duration, pod::Side},
+    sync::{Side, Verb, parse},
 };
 
 /// How close to this machine's clock a renewal must be, to count without a second one.
@@ -25,15 +25,15 @@ const FRESH: Duration = Duration::from_secs(4);
 #[derive(Args)]
 pub struct Wait {
     /// When to give up
-    #[arg(long, value_name = "DURATION", default_value = "90s", value_parser = duration::parse)]
+    #[arg(long, value_name = "DURATION", default_value = "90s", value_parser = parse::duration)]
     timeout: Duration,
 
     /// The time between two checks
-    #[arg(long, value_name = "DURATION", default_value = "5s", value_parser = duration::parse)]
+    #[arg(long, value_name = "DURATION", default_value = "5s", value_parser = parse::duration)]
     poll_interval: Duration,
 
     /// Also wait until something writes pod status: vcluster itself, a daemon or the fallback
-    #[arg(long, value_parser = BoolishValueParser::new())]
+    #[arg(long)]
     for_writer: bool,
 
     #[command(flatten)]
@@ -109,7 +109,8 @@ async fn until<T>(
 }
 
 async fn check_pods(clusters: &Clusters) -> Result<()> {
-    let (host, namespace) = (&clusters.api[Side::Host], &clusters.config.namespace);
+    let host = &clusters.api[Side::Host];
+    let namespace = &clusters.config.namespace;
     let workload = clusters.config.control_plane_workload();
     let Some(wanted) = host.replicas(namespace, &workload).await? else {
         return Err(Error::Invalid(format!(
@@ -117,7 +118,7 @@ async fn check_pods(clusters: &Clusters) -> Result<()> {
              --control-plane-workload"
         )));
     };
-    let mut pods = host.collect(&clusters.collection(WatchId::ControlPlane), |raw| raw.to_pod().ok()).await?;
+    let mut pods = clusters.collection(WatchId::ControlPlane).collect(host, |raw| raw.to_pod().ok()).await?;
     // An evicted pod of a Deployment stays until someone deletes it, and is no replica.
     pods.retain(|pod| pod.is_terminating() || !pod.status.is_finished());
     // Neither is a pod on a lost node, which stays Terminating until someone forces it out.
@@ -126,7 +127,7 @@ async fn check_pods(clusters: &Clusters) -> Result<()> {
         format!("the {workload} is scaled to 0 replicas")
     } else if let Some(pod) = pods.iter().find(|pod| pod.is_terminating()) {
         format!("control-plane pod {} is terminating", pod.id)
-    } else if pods.len() != wanted {
+    } else if pods.len().try_into() != Ok(wanted) {
         format!("{} control-plane pods exist, {wanted} wanted", pods.len())
     } else {
         return Ok(());

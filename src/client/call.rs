@@ -4,12 +4,14 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use http::{Method, header};
+use k8s_openapi::api::core::v1::Pod;
 use kube::{Resource, client::Body};
 use serde::Serialize;
 
 use crate::sync::{
-    Failure, Scope, Verb,
-    pod::{FIELD_MANAGER, Json},
+    Failure, Json, PodId, Scope, Verb,
+    plan::Patch,
+    pod::{FIELD_MANAGER, MANAGED_BY},
     watch::Request,
 };
 
@@ -28,8 +30,17 @@ pub struct Call {
 
 impl Call {
     pub fn new(verb: Verb, resource: &str, path: impl Into<String>) -> Self {
-        let (resource, path) = (resource.to_owned(), path.into());
+        let resource = resource.to_owned();
+        let path = path.into();
         Self { verb, resource, path, body: Bytes::new(), timeout: TIMEOUT, impersonated: None }
+    }
+
+    pub fn get_pod(namespace: &str, name: &str) -> Self {
+        Collection::inside::<Pod>(namespace).call(Verb::Get, name)
+    }
+
+    pub fn patch_status(pod: &PodId, patch: Patch) -> Self {
+        Collection::inside::<Pod>(&pod.namespace).call(Verb::JsonPatch, &pod.name).status().with_text(patch.0)
     }
 
     /// The same call on the `status` subresource.
@@ -115,6 +126,11 @@ impl Collection {
 
     pub fn inside<K: Resource<DynamicType = ()>>(namespace: &str) -> Self {
         Self::of::<K>(&Scope::Namespace(namespace.to_owned()))
+    }
+
+    /// The host pods that a vcluster has made.
+    pub fn host_pods(scope: &Scope, vcluster: &str) -> Self {
+        Self::of::<Pod>(scope).labels(format!("{MANAGED_BY}={vcluster}"))
     }
 
     pub fn labels(mut self, selector: impl Into<String>) -> Self {

@@ -27,8 +27,8 @@ use kube::{
 use rustls::{ClientConfig, pki_types::ServerName};
 use tower::{BoxError, ServiceBuilder};
 
-use super::{proxy, tls};
-use crate::sync::text::{printable, root_cause};
+use super::{causes::describe, proxy, tls};
+use crate::sync::printable;
 
 const BAD_IMPERSONATION: &str = "a name that it impersonates cannot be sent in a header";
 
@@ -138,24 +138,6 @@ impl Connector {
             .map_err(BoxError::from)
             .service(http);
         Client::new(service, &self.config.default_namespace)
-    }
-}
-
-/// kube's own text for a failure to authenticate may quote a plugin's output.
-pub fn describe(error: &kube::Error) -> String {
-    let auth = match error {
-        kube::Error::Auth(auth) => Some(auth),
-        kube::Error::Service(inner) => inner.downcast_ref(),
-        _ => None,
-    };
-    match auth {
-        Some(AuthError::ReadTokenFile(cause, path)) => format!("cannot read {}: {cause}", path.display()),
-        Some(AuthError::AuthExecStart(cause)) => format!("its credential plugin cannot start: {cause}"),
-        Some(AuthError::AuthExecRun { out, .. }) => format!("its credential plugin failed ({})", out.status),
-        Some(_) => {
-            "its credential plugin or auth-provider gave no usable credential; run kubectl once".to_owned()
-        }
-        None => tls::explain(root_cause(error)),
     }
 }
 

@@ -6,8 +6,6 @@ use http::{HeaderValue, header::AUTHORIZATION};
 use kube::{Config, config::AuthInfo};
 use secrecy::ExposeSecret;
 
-use super::proxy::is_loopback;
-
 pub fn as_client_go(mut config: Config) -> Result<Config, String> {
     let user = &mut config.auth_info;
     match config.cluster_url.scheme_str() {
@@ -17,11 +15,7 @@ pub fn as_client_go(mut config: Config) -> Result<Config, String> {
             );
         }
         Some("https") => {}
-        // No API server takes a password, so one that is given for `kubectl proxy` is a dummy.
-        Some("http") if is_loopback(&config.cluster_url) && config.proxy_url.is_none() => {
-            user.password = None
-        }
-        // No credential leaves this machine in the clear. Impersonation goes along, for a proxy that adds its own.
+        // No credential is sent in the clear. Impersonation goes along, for a proxy that adds its own.
         Some("http") => {
             let AuthInfo { impersonate, impersonate_uid, impersonate_groups, impersonate_user_extra, .. } =
                 user.clone();

@@ -13,17 +13,17 @@ use tokio::{
     time::timeout,
 };
 
-use super::{Cluster, call::TIMEOUT, connector};
+use super::{Cluster, call::TIMEOUT, causes};
 
 /// One port of whichever Ready pod has these labels.
 #[derive(Clone)]
-struct Target {
+struct PodPort {
     pods: Api<Pod>,
     selector: String,
     port: u16,
 }
 
-impl Target {
+impl PodPort {
     /// The pod is chosen anew for each connection, since a rollout may have replaced the pod. `None` if none is Ready.
     async fn open(&self) -> Result<Option<Portforwarder>, kube::Error> {
         let is_ready = |pod: &Pod| {
@@ -47,28 +47,25 @@ impl Target {
     }
 }
 
-impl Cluster {
-    /// The port lasts until the process ends, and carries TLS from end to end. `None` if no pod is Ready.
-    pub async fn forward(
-        &self,
-        namespace: &str,
-        selector: String,
-        port: u16,
-    ) -> Result<Option<SocketAddr>, String> {
-        let target = Target { pods: Api::namespaced(self.client(), namespace), selector, port };
-        // One trial comes first, since a connection that fails later can only be closed.
-        let trial = timeout(TIMEOUT, target.open()).await.map_err(|_| "no answer in time")?;
-        let Some(trial) = trial.map_err(|error| connector::describe(&error))? else { return Ok(None) };
-        trial.abort();
+/// The port lasts until the process ends, and carries TLS from end to end. `None` if no pod is Ready.
+pub async fn forward(
+    cluster: &Cluster,
+    namespace: &str,
+    selector: String,
+    port: u16,
+) -> Result<Option<SocketAddr>, String> {
+    let pod_port = PodPort { pods: Api::namespaced(cluster.client(), namespace), selector, port };
+    // One trial comes first, since a connection that fails later can only be closed.
+    let trial = timeout(TIMEOUT, pod_port.open()).await.map_err(|_| "no answer in time")?;
+    let Some(trial) = trial.map_err(|error| causes::describe(&error))? else { return Ok(None) };
+    trial.abort();
 
-        let listener =
-            TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.map_err(|error| error.to_string())?;
-        let address = listener.local_addr().map_err(|error| error.to_string())?;
-        tokio::spawn(async move {
-            while let Ok((socket, _)) = listener.accept().await {
-                tokio::spawn(target.clone().carry(socket));
-            }
-        });
-        Ok(Some(address))
-    }
+    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.map_err(|error| error.to_string())?;
+    let address = listener.local_addr().map_err(|error| error.to_string())?;
+    tokio::spawn(async move {
+        while let Ok((socket, _)) = listener.accept().await {
+            tokio::spawn(pod_port.clone().carry(socket));
+        }
+    });
+    Ok(Some(address))
 }

@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde_json::Value;
 use serde_saphyr::UserMessageFormatter;
 
-use crate::sync::text::printable;
+use crate::sync::printable;
 
 /// The keys whose value is a path, which may be relative to the kubeconfig.
 const FILE_KEYS: [&str; 4] = ["certificate-authority", "client-certificate", "client-key", "tokenFile"];

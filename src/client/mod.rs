@@ -4,6 +4,7 @@
 //! one odd object, and logs replies that it cannot parse, pod specs included.
 
 mod call;
+mod causes;
 mod connector;
 mod credentials;
 mod forward;
@@ -36,11 +37,13 @@ use tokio::time::timeout;
 
 pub use call::{Call, Collection};
 pub use connector::silence_token_panics;
+pub use forward::forward;
 pub use objects::{Admission, PROBE_PATH, Workload, chart_release, control_plane_selector, optional};
+pub use reload::{follow_kubeconfig, follow_secret};
 pub use source::{ConfigError, NamespacedName, SecretKey, Source};
 
 use self::source::Loaded;
-use crate::sync::{ApiError, Failure, Verb, pod::Side, retry};
+use crate::sync::{ApiError, Failure, Side, Verb, retry};
 
 /// How often a command tries again after a server has throttled its request.
 const THROTTLED_RETRIES: u32 = 5;
@@ -136,7 +139,7 @@ impl Cluster {
         match &result {
             Ok(_) => self.last_contact.store(Timestamp::now().as_second(), Ordering::Relaxed),
             // When one connection has gone bad, the idle ones usually have too, and each would cost a timeout.
-            Err(Failure::TimedOut | Failure::Unreachable(_)) => {
+            Err(Failure::TimedOut | Failure::Unreachable(_) | Failure::Misconfigured(_)) => {
                 let mut loaded = self.loaded.lock();
                 loaded.client = loaded.connector.client();
             }
@@ -167,7 +170,8 @@ pub async fn retry_if_throttled<T>(request: impl AsyncFn() -> Result<T, ApiError
 
 impl From<kube::Error> for Failure {
     fn from(error: kube::Error) -> Self {
-        Self::Unreachable(connector::describe(&error))
+        let cause = causes::describe(&error);
+        if causes::needs_action(&error) { Self::Misconfigured(cause) } else { Self::Unreachable(cause) }
     }
 }
 

@@ -4,20 +4,25 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use k8s_openapi::{
-    api::{apps::v1 as apps, coordination::v1 as coordination, core::v1 as core},
+    api::{
+        apps::v1::{Deployment, StatefulSet},
+        coordination::v1 as coordination,
+    },
     apimachinery::pkg::apis::meta::v1::APIGroup,
 };
-use kube::core::{PartialObjectMeta, Status};
-use serde::Deserialize;
+use kube::{
+    Resource,
+    core::{PartialObjectMeta, Status},
+};
+use serde::de::DeserializeOwned;
 
 use super::{Call, Cluster, Collection};
 use crate::{
     leadership::{Lease, LeaseRequest, PROBE_TIMEOUT, ProbeReply, lease_name},
     sync::{
-        ApiError, Failure, Scope, Verb,
-        plan::Patch,
-        pod::{MANAGED_BY, OBJECT_NAME, Pod, PodId},
-        text::printable,
+        ApiError, Failure, Pod, Verb,
+        pod::{MANAGED_BY, OBJECT_NAME},
+        printable,
     },
 };
 
@@ -61,27 +66,14 @@ pub fn optional<T>(result: Result<T, ApiError>) -> Result<Option<T>, ApiError> {
     result.map(Some).or_else(|error| if error.is_not_found() { Ok(None) } else { Err(error) })
 }
 
-impl Collection {
-    /// The host pods that a vcluster has made.
-    pub fn host_pods(scope: &Scope, vcluster: &str) -> Self {
-        Self::of::<core::Pod>(scope).labels(format!("{MANAGED_BY}={vcluster}"))
-    }
-}
-
-impl Call {
-    pub fn get_pod(namespace: &str, name: &str) -> Self {
-        Collection::inside::<core::Pod>(namespace).call(Verb::Get, name)
-    }
-
-    pub fn patch_status(pod: &PodId, patch: Patch) -> Self {
-        Collection::inside::<core::Pod>(&pod.namespace)
-            .call(Verb::JsonPatch, &pod.name)
-            .status()
-            .with_text(patch.0)
-    }
-}
-
 impl Cluster {
+    pub async fn get<K>(&self, namespace: &str, name: &str) -> Result<Option<K>, ApiError>
+    where
+        K: Resource<DynamicType = ()> + DeserializeOwned,
+    {
+        optional(self.fetch(&Collection::inside::<K>(namespace).call(Verb::Get, name)).await)
+    }
+
     pub async fn fetch_pod(&self, call: &Call) -> Result<Box<Pod>, ApiError> {
         Pod::decode(&self.send(call).await?).map(Box::new).map_err(|_| self.error(call, Failure::Malformed))
     }
@@ -95,7 +87,8 @@ impl Cluster {
         let call = call.dry_run();
         let admission = async {
             let (head, body) = self.client().send(call.request()?).await?.into_parts();
-            let (code, body) = (head.status.as_u16(), body.collect_bytes().await?);
+            let code = head.status.as_u16();
+            let body = body.collect_bytes().await?;
             if head.status.is_success() {
                 return Ok(Admission::Admitted(body));
             }
@@ -129,7 +122,8 @@ impl Cluster {
         vcluster: &str,
         request: LeaseRequest,
     ) -> Result<Option<Box<Lease>>, ApiError> {
-        let (leases, name) = (Collection::inside::<coordination::Lease>(namespace), lease_name(vcluster));
+        let leases = Collection::inside::<coordination::Lease>(namespace);
+        let name = lease_name(vcluster);
         let call = match request {
             LeaseRequest::Get => {
                 return optional(self.fetch(&leases.call(Verb::Get, &name).within(LEASE_TIMEOUT)).await);
@@ -154,27 +148,13 @@ impl Cluster {
     }
 
     /// How many replicas the workload is to have.
-    pub async fn replicas(&self, namespace: &str, workload: &Workload) -> Result<Option<usize>, ApiError> {
-        #[derive(Deserialize)]
-        struct Scaled {
-            spec: ScaleSpec,
+    pub async fn replicas(&self, namespace: &str, workload: &Workload) -> Result<Option<i32>, ApiError> {
+        if let Workload::StatefulSet(name) | Workload::Either(name) = workload
+            && let Some(set) = self.get::<StatefulSet>(namespace, name).await?
+        {
+            return Ok(set.spec.replicas);
         }
-        #[derive(Deserialize)]
-        struct ScaleSpec {
-            replicas: Option<usize>,
-        }
-        let stateful_set = |name| Collection::inside::<apps::StatefulSet>(namespace).call(Verb::Get, name);
-        let deployment = |name| Collection::inside::<apps::Deployment>(namespace).call(Verb::Get, name);
-        let calls = match workload {
-            Workload::Either(name) => vec![stateful_set(name), deployment(name)],
-            Workload::StatefulSet(name) => vec![stateful_set(name)],
-            Workload::Deployment(name) => vec![deployment(name)],
-        };
-        for call in calls {
-            if let Some(Scaled { spec }) = optional(self.fetch(&call).await)? {
-                return Ok(Some(spec.replicas.unwrap_or(1)));
-            }
-        }
-        Ok(None)
+        let (Workload::Deployment(name) | Workload::Either(name)) = workload else { return Ok(None) };
+        Ok(self.get::<Deployment>(namespace, name).await?.and_then(|found| found.spec.replicas))
     }
 }

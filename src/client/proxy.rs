@@ -13,7 +13,7 @@ pub fn port(url: &Uri) -> u16 {
     })
 }
 
-pub fn is_loopback(server: &Uri) -> bool {
+fn is_loopback(server: &Uri) -> bool {
     let host = server.host().unwrap_or_default().trim_matches(['[', ']']);
     host == "localhost" || host.parse::<IpAddr>().is_ok_and(|address| address.is_loopback())
 }

@@ -8,16 +8,17 @@ use std::{
     time::Duration,
 };
 
+use k8s_openapi::api::core::v1::Secret;
 use kube::{Config, config::Kubeconfig};
 use secrecy::{ExposeSecret, SecretString};
 
 use super::{connector::Connector, kubeconfig, proxy};
-use crate::sync::{pod::Side, text::printable};
+use crate::sync::{Side, printable};
 
 const CREDENTIAL_PLUGIN_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Names the flag at fault, and what to do.
-#[derive(Debug, thiserror::Error)]
+#[derive(Clone, Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct ConfigError(pub String);
 
@@ -32,6 +33,17 @@ pub struct NamespacedName {
 pub struct SecretKey {
     pub secret: NamespacedName,
     pub key: String,
+}
+
+impl SecretKey {
+    /// The error lists the keys that the Secret has instead.
+    pub fn text(&self, secret: Secret) -> Result<SecretString, String> {
+        let data = secret.data.unwrap_or_default();
+        match data.get(&self.key) {
+            Some(bytes) => Ok(String::from_utf8_lossy(&bytes.0).into_owned().into()),
+            None => Err(printable(&data.into_keys().collect::<Vec<_>>().join(", "))),
+        }
+    }
 }
 
 #[derive(Clone, Debug, Default)]
@@ -171,7 +183,8 @@ impl Source {
         let Some(context) = found.and_then(|named| named.context.as_ref()) else {
             let problem =
                 wanted.map_or("no current context".to_owned(), |name| format!("no context {name:?}"));
-            let (side, names) = (self.side, printable(&names.join(", ")));
+            let side = self.side;
+            let names = printable(&names.join(", "));
             return Err(ConfigError(format!(
                 "--{side}-context: the kubeconfig has {problem}; choose one of: {names}"
             )));

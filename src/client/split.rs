@@ -66,14 +66,17 @@ pub struct Items {
 
 impl Items {
     pub fn push(&mut self, chunk: &[u8], mut each: impl FnMut(&[u8])) {
-        let (mut item_start, mut next) = (0, 0);
+        let mut item_start = 0;
+        let mut next = 0;
         while next < chunk.len() {
             // Strings are most of a list.
             if self.in_array && self.in_string && !self.escaped {
                 let Some(skipped) = memchr::memchr2(b'"', b'\\', &chunk[next..]) else { break };
                 next += skipped;
             }
-            let (at, byte, was_in_array) = (next, chunk[next], self.in_array);
+            let at = next;
+            let byte = chunk[next];
+            let was_in_array = self.in_array;
             next += 1;
             match (self.escaped, self.in_string, byte) {
                 (true, ..) => self.escaped = false,

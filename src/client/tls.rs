@@ -11,13 +11,7 @@ use rustls::{
 };
 use secrecy::ExposeSecret;
 
-use crate::sync::text::root_cause;
-
-const SUPPORTED: &str =
-    "this program's TLS library takes RSA of 2048 bits or more, P-256, P-384 and Ed25519, but not P-521";
-const OTHER_AUTHORITY: &str = "its certificate is not from the kubeconfig's certificate-authority, as after the cluster \
-    was recreated; get a current kubeconfig, which has the authority and not the server's own certificate";
-const WAY_AROUND: &str = "or run `kubectl proxy` and use its address";
+use super::causes::{SUPPORTED, WAY_AROUND, describe};
 
 /// kube brings the system's authorities, a service account's changing authority, and a credential plugin's certificate.
 pub fn client_config(mut config: Config) -> Result<ClientConfig, String> {
@@ -30,12 +24,7 @@ pub fn client_config(mut config: Config) -> Result<ClientConfig, String> {
             return Err("its certificate authority holds no PEM certificate".to_owned());
         }
     }
-    let mut tls = config.rustls_client_config().map_err(|error| match root_cause(&error) {
-        cause if cause.contains("UnsupportedCertVersion") => {
-            format!("its credential plugin gave an X.509 v1 certificate. Have it issue v3, {WAY_AROUND}")
-        }
-        cause => cause,
-    })?;
+    let mut tls = config.rustls_client_config().map_err(|error| describe(&error))?;
     if let Some(identity) = identity {
         tls.client_auth_cert_resolver = Arc::new(SingleCertAndKey::from(identity));
     }
@@ -75,32 +64,5 @@ fn take_identity(user: &mut AuthInfo) -> Result<Option<CertifiedKey>, String> {
             Err("its client key is not that of its client certificate".to_owned())
         }
         _ => Ok(Some(identity)),
-    }
-}
-
-/// Turns rustls's words for a failed handshake into a cause and a hint.
-pub fn explain(error: String) -> String {
-    let says = |word| error.contains(word);
-    if says("close_notify") {
-        "it closed the connection".to_owned()
-    } else if says("BadSignature") {
-        // A recreated cluster's authority has the old name, and so is found.
-        format!("{OTHER_AUTHORITY}. Otherwise, {SUPPORTED}. Check the authority, {WAY_AROUND}")
-    } else if says("UnsupportedSignatureAlgorithm") {
-        format!(
-            "the signature on its certificate is of a kind that cannot be checked: {SUPPORTED}. Check the authority, {WAY_AROUND}"
-        )
-    } else if says("HandshakeFailure") {
-        format!(
-            "it refused the TLS handshake, perhaps for its key: {SUPPORTED}. Give it another key, {WAY_AROUND}"
-        )
-    } else if says("CaUsedAsEndEntity") {
-        format!(
-            "its certificate is marked as an authority, which the TLS library refuses; issue another, {WAY_AROUND}"
-        )
-    } else if says("UnknownIssuer") {
-        OTHER_AUTHORITY.to_owned()
-    } else {
-        error
     }
 }

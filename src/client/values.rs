@@ -10,7 +10,7 @@ use sha2::{Digest, Sha256};
 
 use crate::{
     leadership::PLUGIN_NAME,
-    sync::{Scope, pod::PodId},
+    sync::{PodId, Scope},
 };
 
 /// A vcluster, and where its pods are on the host.

@@ -98,40 +98,36 @@ fn frame(line: &[u8]) -> Result<Frame, Failure> {
     Ok(frame(Bytes::copy_from_slice(json)))
 }
 
-impl Cluster {
-    pub fn connect<'a>(
-        &'a self,
-        collection: &Collection,
-        request: Request,
-    ) -> impl Stream<Item = Frame> + use<'a> {
+impl Collection {
+    pub fn connect<'a>(&self, cluster: &'a Cluster, request: Request) -> impl Stream<Item = Frame> + use<'a> {
         let (items, lines, frames) = Default::default();
-        let call = collection.list_or_watch(&request);
+        let call = self.list_or_watch(&request);
         let connection =
-            Connection { cluster: self, call, request, body: None, items, lines, frames, ended: false };
+            Connection { cluster, call, request, body: None, items, lines, frames, ended: false };
         futures::stream::unfold(connection, async |mut connection| {
             Some((connection.next().await?, connection))
         })
     }
 
     /// Lists in one request, for a collection that is known to be small.
-    pub async fn items<T: DeserializeOwned>(&self, collection: &Collection) -> Result<Vec<T>, ApiError> {
+    pub async fn items<T: DeserializeOwned>(&self, cluster: &Cluster) -> Result<Vec<T>, ApiError> {
         #[derive(Deserialize)]
         struct List<T> {
             items: Option<Vec<T>>,
         }
-        let call = collection.list_or_watch(&Request::List { limit: 0, token: String::new() });
-        Ok(self.fetch::<List<T>>(&call).await?.items.unwrap_or_default())
+        let call = self.list_or_watch(&Request::List { limit: 0, token: String::new() });
+        Ok(cluster.fetch::<List<T>>(&call).await?.items.unwrap_or_default())
     }
 
     /// Lists and then watches, until `sink` has had enough.
-    pub async fn follow<T>(&self, collection: &Collection, sink: impl FnMut(Event) -> ControlFlow<T>) -> T {
-        self.follow_with(Watcher::new(fastrand::Rng::new()), collection, &AtomicU64::default(), sink).await
+    pub async fn follow<T>(&self, cluster: &Cluster, sink: impl FnMut(Event) -> ControlFlow<T>) -> T {
+        self.follow_with(Watcher::new(fastrand::Rng::new()), cluster, &AtomicU64::default(), sink).await
     }
 
     /// Runs for ever. `position` says where a former process stood, or is 0, and is kept up to date.
     pub async fn follow_host_pods(
         &self,
-        pods: &Collection,
+        cluster: &Cluster,
         position: &AtomicU64,
         mut sink: impl FnMut(&Event),
     ) {
@@ -143,13 +139,13 @@ impl Cluster {
             sink(&event);
             ControlFlow::Continue(())
         };
-        self.follow_with(watcher, pods, position, sink).await
+        self.follow_with(watcher, cluster, position, sink).await
     }
 
     async fn follow_with<T>(
         &self,
         mut watcher: Watcher,
-        collection: &Collection,
+        cluster: &Cluster,
         position: &AtomicU64,
         mut sink: impl FnMut(Event) -> ControlFlow<T>,
     ) -> T {
@@ -158,13 +154,13 @@ impl Cluster {
                 tokio::time::sleep_until(at.into()).await;
             }
             let Some(request) = watcher.poll(Instant::now()) else { continue };
-            let mut frames = std::pin::pin!(self.connect(collection, request));
+            let mut frames = std::pin::pin!(self.connect(cluster, request));
             while let Some(frame) = frames.next().await {
                 match watcher.receive(&frame, Instant::now()) {
                     Some(Event::Undecodable) => {
                         warn!(
-                            cluster = self.side.name(),
-                            resource = collection.resource,
+                            cluster = cluster.side.name(),
+                            resource = self.resource,
                             "skipping an object that cannot be decoded"
                         );
                     }
@@ -183,7 +179,7 @@ impl Cluster {
     /// Lists in pages, and keeps only what `keep` takes from each object.
     pub async fn collect<T>(
         &self,
-        collection: &Collection,
+        cluster: &Cluster,
         keep: impl Fn(&RawObject) -> Option<T>,
     ) -> Result<Vec<T>, ApiError> {
         let mut kept = Vec::new();
@@ -192,14 +188,14 @@ impl Cluster {
             Event::Listed(raw) => kept.extend(keep(raw)),
             _ => {}
         };
-        self.list(collection, sink).await?;
+        self.list(cluster, sink).await?;
         Ok(kept)
     }
 
     /// Passes on one consistent list, from its last `ListStarted` to `ListDone`.
-    pub async fn list(&self, collection: &Collection, mut sink: impl FnMut(&Event)) -> Result<(), ApiError> {
+    pub async fn list(&self, cluster: &Cluster, mut sink: impl FnMut(&Event)) -> Result<(), ApiError> {
         let mut retries = 0..THROTTLED_RETRIES;
-        self.follow(collection, |event| {
+        self.follow(cluster, |event| {
             sink(&event);
             match event {
                 Event::ListDone => ControlFlow::Break(Ok(())),

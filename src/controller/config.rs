@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
-use clap::{Args, builder::BoolishValueParser};
+use clap::Args;
 
 use crate::{
     client::{Workload, control_plane_selector},
     leadership::Identity,
-    sync::{Scope, duration, parse, plan::Rules, pod::PerSide},
+    sync::{PerSide, Rules, Scope, parse},
 };
 
 pub const DEFAULT_HOST_QPS: u32 = 100;
@@ -17,19 +17,19 @@ pub const DEFAULT_HOST_BURST: u32 = 1000;
 #[derive(Args, Clone, Debug, Default, PartialEq)]
 pub struct Config {
     /// Write without the hand-over: you state that nothing else copies pod status
-    #[arg(long, value_parser = BoolishValueParser::new())]
+    #[arg(long)]
     pub sole_writer: bool,
 
     /// Log what would be written, and write nothing at all
-    #[arg(long, value_parser = BoolishValueParser::new())]
+    #[arg(long)]
     pub dry_run: bool,
 
     /// With --sole-writer, write only while holding the Lease, so that several replicas can run; other daemons always do
-    #[arg(long, value_parser = BoolishValueParser::new())]
+    #[arg(long)]
     pub leader_elect: bool,
 
     /// The time between two refreshes
-    #[arg(long, value_name = "DURATION", default_value = "1m", value_parser = duration::parse)]
+    #[arg(long, value_name = "DURATION", default_value = "1m", value_parser = parse::duration)]
     pub refresh_interval: Duration,
 
     /// How many writes may be under way at once, in each direction
@@ -70,6 +70,10 @@ pub struct Config {
 }
 
 impl Config {
+    pub fn writes_alone(&self) -> bool {
+        self.sole_writer && !self.dry_run
+    }
+
     pub fn uses_lease(&self) -> bool {
         self.leader_elect || !self.sole_writer
     }

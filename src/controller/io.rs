@@ -2,12 +2,10 @@
 
 use crate::{
     leadership::{Lease, LeaseRequest, Probe, ProbeReply},
-    report::Report,
     sync::{
-        ApiError,
+        ApiError, Pod, Side,
         engine::{ClaimRead, Read, Write},
-        health::ReconcileRequest,
-        pod::{Pod, Side},
+        health::{ReconcileRequest, Report},
         watch::{Frame, PodWatch, Request},
     },
 };
@@ -39,7 +37,7 @@ pub enum Input {
     ClaimRead(ClaimRead, Result<Option<String>, ApiError>),
     Probed(Probe, ProbeReply),
     /// vcluster's wanted replicas, if they could be read.
-    ScaleRead(Option<usize>),
+    ScaleRead(Option<i32>),
     Lease(Result<Option<Box<Lease>>, ApiError>),
     ReconcileRequest(ReconcileRequest),
     Stop,

@@ -25,13 +25,11 @@ pub use io::{Effect, Input, WatchId};
 use self::refresher::Refresher;
 use crate::{
     leadership::{Elector, Goal, Guard, HandoverFault, Leadership, Lease, ScaleCheck, Situation},
-    report::{Report, Standing},
     sync::{
-        Now,
-        engine::{Action, Context, Engine, Permit, PodReport},
+        Now, Rules, Side,
+        engine::{Action, Context, Engine, Permit},
+        health::{Report, Standing},
         log,
-        plan::Rules,
-        pod::Side,
         rate_limit::Rate,
         watch::{Event, Frame, PodWatch, PodWatchers},
     },
@@ -141,7 +139,7 @@ impl Controller {
             if is_releasing { Permit::Denied } else { self.leadership.permit(&self.situation(now.instant)) };
         let plugin = self.leadership.guard.as_ref().and_then(|guard| guard.plugin).unwrap_or_default();
         let context = Context {
-            rules: Some(&self.rules),
+            rules: &self.rules,
             leads: self.leads(now.instant),
             watchers: &self.watchers,
             beside_vcluster: !self.config.sole_writer,
@@ -215,7 +213,8 @@ impl Controller {
                 self.leadership.guard.as_mut().and_then(|guard| guard.receive(frame, now.instant))
             }
         };
-        let (side, is_of_pods) = (id.side(), id != WatchId::ControlPlane);
+        let side = id.side();
+        let is_of_pods = id != WatchId::ControlPlane;
         match event {
             Some(Event::Connected(earlier_error)) if is_of_pods => {
                 let namespace = match id {
@@ -223,9 +222,7 @@ impl Controller {
                     _ => "*",
                 };
                 info!(cluster = side.name(), server = self.config.servers[side], namespace, "connected");
-                effects.extend(
-                    earlier_error.map(|error| Effect::Report(Report::Pod(PodReport::Recovered(error)))),
-                );
+                effects.extend(earlier_error.map(|error| Effect::Report(Report::Recovered(error))));
             }
             Some(Event::Interrupted(error)) => {
                 if let Some(error) = error {
@@ -300,7 +297,7 @@ impl Controller {
                 Action::Write(write) => effects.push(Effect::Write(write)),
                 Action::Read(read) => effects.push(Effect::Read(read)),
                 Action::ReadClaim(read) => effects.push(Effect::ReadClaim(read)),
-                Action::Report(report) => effects.push(Effect::Report(Report::Pod(report))),
+                Action::Report(report) => effects.push(Effect::Report(report)),
                 Action::Relist(watch) => self.watchers[watch].relist(),
                 Action::CatchUp(side, time) => {
                     for (_, watcher) in self.watchers.iter_mut().filter(|(watch, _)| watch.side() == side) {

@@ -13,12 +13,10 @@ use super::{
 };
 use crate::{
     leadership::{Guard, HandoverFault},
-    report::{Report, Standing},
     sync::{
-        Now,
+        Json, Now,
         engine::scan::{Findings, IN_TRANSIT},
-        health::{Mode, Reason, RefreshResult, State, Summary, TenantEvent, Verdict},
-        pod::Json,
+        health::{Mode, Reason, RefreshResult, Report, Standing, State, Summary, TenantEvent, Verdict},
         watch::Watcher,
     },
 };
@@ -35,7 +33,8 @@ impl Controller {
         if matches!(self.lifecycle, Lifecycle::Releasing(_)) {
             return;
         }
-        let (situation, guard) = (self.situation(now), self.leadership.guard.as_ref());
+        let situation = self.situation(now);
+        let guard = self.leadership.guard.as_ref();
         let standing = Standing {
             mode: self.leadership.mode(&situation),
             state: self.leadership.state(&situation),

@@ -16,8 +16,7 @@ use crate::{
     client::{Call, Cluster, Collection},
     report::{HEARTBEAT, Metrics, Publisher, Reporter, logging::follow_log_level},
     sync::{
-        Now, Scope,
-        pod::{PerSide, Side},
+        Now, PerSide, Scope, Side,
         watch::{Frame, PodWatch},
     },
 };
@@ -47,7 +46,8 @@ impl Clusters {
     /// The reply to a request. `None` for the effects that are no such request.
     async fn reply_to(&self, effect: Effect) -> Option<Input> {
         let Self { api, config } = self;
-        let (host, namespace) = (&api[Side::Host], &config.namespace);
+        let host = &api[Side::Host];
+        let namespace = &config.namespace;
         Some(match effect {
             Effect::Write(write) => {
                 let call = Call::patch_status(&write.target().id, write.patch()).within(write.deadline);
@@ -84,7 +84,9 @@ impl Clusters {
         let Self { api, config } = self;
         metrics.attach(api, &config.vcluster, &config.namespace);
         let reporter = Reporter::new(metrics);
-        let (host, namespace, identity) = (&api[Side::Host], &config.namespace, &config.identity);
+        let host = &api[Side::Host];
+        let namespace = &config.namespace;
+        let identity = &config.identity;
         let publisher =
             config.status_resource.as_ref().map(|name| Publisher { host, namespace, name, identity });
         tokio::select! {
@@ -100,7 +102,8 @@ impl Clusters {
         let mut reconcile_requests = reporter.requests.subscribe();
         let mut stop = pin!(stop.fuse());
         let mut timer = pin!(tokio::time::sleep(HEARTBEAT));
-        let (mut input, mut effects) = (Input::Wake, Vec::new());
+        let mut input = Input::Wake;
+        let mut effects = Vec::new();
         loop {
             let now = now();
             let heartbeat_at = now.instant + HEARTBEAT;
@@ -112,7 +115,7 @@ impl Clusters {
             for effect in effects.drain(..) {
                 match effect {
                     Effect::Connect(id, request) => {
-                        let frames = self.api[id.side()].connect(&self.collection(id), request);
+                        let frames = self.collection(id).connect(&self.api[id.side()], request);
                         connections.insert(id, frames.boxed_local());
                     }
                     Effect::Report(report) => reporter.report(report),

@@ -18,7 +18,7 @@ use super::{
     lease::{Identity, LEASE_DURATION, Lease, RecordedRules},
     tables::Goal,
 };
-use crate::sync::{ApiError, Now, plan::Rules};
+use crate::sync::{ApiError, Now, Rules};
 
 /// How long a renewal lets the leader write. The rest of the Lease's duration is the margin for a successor.
 pub const TERM: Duration = Duration::from_secs(10);
@@ -64,9 +64,17 @@ pub struct Elector {
 
 impl Elector {
     pub fn new(identity: Identity, rules: &Rules, is_beside_plugin: bool) -> Self {
-        let (rules, goal, step) = (RecordedRules::of(Some(rules)), Goal::Leave, Step::ReadAt(None));
-        let (has_claim, term, last_seen, error) = Default::default();
-        Self { identity, rules, is_beside_plugin, goal, step, has_claim, term, last_seen, error }
+        Self {
+            identity,
+            rules: RecordedRules::of(Some(rules)),
+            is_beside_plugin,
+            goal: Goal::Leave,
+            step: Step::ReadAt(None),
+            has_claim: false,
+            term: None,
+            last_seen: None,
+            error: None,
+        }
     }
 
     /// Whether another daemon holds the Lease, and may not be replaced yet.
@@ -114,11 +122,11 @@ impl Elector {
             return None;
         }
         match &mut self.step {
-            Step::ReadAt(at) if *at <= Some(now.instant) => {
+            Step::ReadAt(at) if at.is_none_or(|at| at <= now.instant) => {
                 self.step = Step::Reading;
                 Some(LeaseRequest::Get)
             }
-            Step::WriteAt(at, lease) if *at <= Some(now.instant) => {
+            Step::WriteAt(at, lease) if at.is_none_or(|at| at <= now.instant) => {
                 let lease = lease.take();
                 if self.goal.wants_lease() {
                     Some(self.claim(lease, now))

@@ -13,10 +13,8 @@ use super::{
     lease::Lease,
 };
 use crate::sync::{
-    ApiError, Scope,
+    ApiError, PodId, Rules, Scope,
     engine::PluginInfo,
-    plan::Rules,
-    pod::PodId,
     watch::{Event, Frame, Mirror, Watcher},
 };
 
@@ -243,7 +241,7 @@ impl Guard {
 
     /// vcluster answers the probe with a 5xx when nothing listens behind it.
     pub fn plugin_is_dead(&self) -> bool {
-        self.lasting_error.as_ref().is_some_and(|error| error.code() >= Some(500))
+        self.lasting_error.as_ref().is_some_and(ApiError::is_server_error)
     }
 
     pub fn fault(&self) -> Option<HandoverFault> {

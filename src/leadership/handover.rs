@@ -2,12 +2,15 @@
 
 use std::collections::BTreeMap;
 
-use k8s_openapi::{api::core::v1 as core, jiff::Timestamp};
+use k8s_openapi::{
+    api::core::v1::{self as core, Container, PodSpec},
+    jiff::Timestamp,
+};
 use serde::Serialize;
 
 use crate::sync::{
-    Scope,
-    pod::{ContainerStatus, Deletion, Pod, RawObject},
+    Pod, Scope,
+    pod::{ContainerStatus, Deletion, RawObject},
     release::VclusterVersion,
 };
 
@@ -53,10 +56,11 @@ impl Handover {
         })
     }
 
-    /// `plugin_args` are those of the plugin's init container, if the pod has one.
-    pub fn of_pod(plugin_args: Option<&[String]>) -> Self {
-        match plugin_args {
-            Some(args) if args.iter().any(|arg| arg == FALLBACK_FLAG) => Self::WithFallback,
+    pub fn of_pod(pod: &PodSpec) -> Self {
+        match plugins_container(pod) {
+            Some(plugin) if plugin.args.iter().flatten().any(|arg| arg == FALLBACK_FLAG) => {
+                Self::WithFallback
+            }
             Some(_) => Self::Plugin,
             None => Self::None,
         }
@@ -83,19 +87,18 @@ impl ControlPlanePod {
         if pod.as_ref().is_some_and(|pod| !can_run(pod)) {
             return Self::default();
         }
-        let version = spec.as_ref().and_then(VclusterVersion::of_pod);
-        let init_containers = spec.and_then(|spec| spec.init_containers).unwrap_or_default();
-        let plugin = init_containers.iter().find(|container| container.name == PLUGIN_NAME);
+        let spec = spec.unwrap_or_default();
+        let handover = Handover::of_pod(&spec);
         let annotations = metadata.annotations.unwrap_or_default();
         let used = annotations.get(HOST_NAMESPACES).unwrap_or(&raw.id.namespace);
         let all_are_watched = used.split(',').all(|name| Scope::named(name).is_within(watched));
         Self {
-            handover: Some(Handover::of_pod(plugin.map(|plugin| plugin.args.as_deref().unwrap_or_default()))),
+            handover: Some(handover),
             deletion: pod.as_ref().and_then(|pod| pod.deletion),
             is_ready: pod.is_some_and(|pod| pod.status.is_ready()),
-            uses_unwatched_namespace: plugin.is_some() && !all_are_watched,
+            uses_unwatched_namespace: handover != Handover::None && !all_are_watched,
             annotations,
-            version,
+            version: VclusterVersion::of_pod(&spec),
         }
     }
 
@@ -107,6 +110,10 @@ impl ControlPlanePod {
     pub fn runs_fallback(&self) -> bool {
         self.handover == Some(Handover::WithFallback) && self.is_ready && self.deletion.is_none()
     }
+}
+
+pub fn plugins_container(pod: &PodSpec) -> Option<&Container> {
+    pod.init_containers.iter().flatten().find(|container| container.name == PLUGIN_NAME)
 }
 
 fn can_run(pod: &Pod) -> bool {

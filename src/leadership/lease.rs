@@ -10,7 +10,7 @@ use k8s_openapi::{
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::sync::{plan::Rules, text::printable};
+use crate::sync::{Rules, printable};
 
 /// Every release writes this. Any other duration on a Lease is ignored, or a dead holder could keep it for days.
 pub const LEASE_DURATION: Duration = Duration::from_secs(15);

@@ -21,10 +21,12 @@ use std::time::{Duration, Instant};
 
 pub use elector::{Elector, LeaseRequest, TERM};
 pub use guard::{Evidence, Guard, HandoverFault, PROBE_TIMEOUT, Probe, ProbeReply};
-pub use handover::{ControlPlanePod, FALLBACK_FLAG, HOST_NAMESPACES, Handover, PLUGIN_NAME, PROBLEM};
+pub use handover::{
+    ControlPlanePod, FALLBACK_FLAG, HOST_NAMESPACES, Handover, PLUGIN_NAME, PROBLEM, plugins_container,
+};
 pub use lease::{Identity, LOG_LEVEL, Lease, RECORD, Record, RecordedRules, lease_name};
 pub use scale::ScaleCheck;
-pub use tables::{Goal, Writer, state};
+pub use tables::{Goal, WrittenBy, state};
 
 use self::tables::Link;
 use crate::sync::{
@@ -96,13 +98,13 @@ impl Leadership {
             && !self.is_impaired(situation)
             && situation.watchers[PodWatch::Virtual].error().is_none();
         let writer = if writes {
-            Writer::Daemon
+            WrittenBy::Daemon
         } else if self.elector.has_rival(situation.now) {
-            Writer::Rival
+            WrittenBy::Rival
         } else if self.guard.as_ref().is_some_and(Guard::fallback_runs) {
-            Writer::Fallback
+            WrittenBy::Fallback
         } else {
-            Writer::Nobody
+            WrittenBy::Nobody
         };
         let handover = match &self.guard {
             Some(guard) => guard.handover(),

@@ -24,7 +24,7 @@ impl ScaleCheck {
     }
 
     /// `replicas` is `None` if the workload could not be read.
-    pub fn answered(&mut self, replicas: Option<usize>) {
+    pub fn answered(&mut self, replicas: Option<i32>) {
         self.is_zero = self.last_read.is_some() && replicas == Some(0);
     }
 }

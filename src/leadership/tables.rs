@@ -17,7 +17,7 @@ pub fn mode(has_synced: bool, is_dry_run: bool, leads: bool, evidence: Evidence)
 
 /// Who writes pod status, as far as an observer can tell.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Writer {
+pub enum WrittenBy {
     Nobody,
     /// No daemon writes, and a Ready pod of vcluster has the fallback.
     Fallback,
@@ -28,16 +28,16 @@ pub enum Writer {
 }
 
 /// Does the vcluster's pod status flow? Daemons and `list` report this.
-pub fn state(is_scaled_to_zero: bool, handover: Handover, had_plugin: bool, writer: Writer) -> State {
+pub fn state(is_scaled_to_zero: bool, handover: Handover, had_plugin: bool, writer: WrittenBy) -> State {
     match (is_scaled_to_zero, handover, writer) {
         (true, ..) => State::ScaledToZero,
         (_, Handover::None, _) if had_plugin => State::Lost,
         (_, Handover::None, _) => State::NotAdopted,
         (_, Handover::Partial, _) => State::RollingOut,
-        (.., Writer::Daemon) => State::Syncing,
-        (.., Writer::Rival) => State::Standby,
-        (.., Writer::Fallback) => State::Fallback,
-        (.., Writer::Nobody) => State::Frozen,
+        (.., WrittenBy::Daemon) => State::Syncing,
+        (.., WrittenBy::Rival) => State::Standby,
+        (.., WrittenBy::Fallback) => State::Fallback,
+        (.., WrittenBy::Nobody) => State::Frozen,
     }
 }
 

@@ -21,7 +21,8 @@ const FAILED: &str = "the plugin cannot write its record on the Lease, or its an
 
 /// Runs for ever.
 pub async fn run(writer: &Writer, host: &Cluster, site: &Site, own_pod: &str) {
-    let (mut recorded_at, mut failures) = (None::<Instant>, 0);
+    let mut recorded_at = None::<Instant>;
+    let mut failures = 0;
     loop {
         sleep(POLL.max(retry::POD.delay(failures, &mut fastrand::Rng::new()))).await;
         let has_just_recorded = recorded_at.is_some_and(|at| at.elapsed() < RECORD_AGAIN);
@@ -45,7 +46,8 @@ pub async fn run(writer: &Writer, host: &Cluster, site: &Site, own_pod: &str) {
 
 /// The plugin's rules and version. The record outlasts the plugin, and so shows its loss.
 fn record_on_lease(surroundings: &Surroundings, has_just_recorded: bool) -> Option<LeaseRequest> {
-    let (wanted, lease) = (surroundings.own_record()?, surroundings.lease());
+    let wanted = surroundings.own_record()?;
+    let lease = surroundings.lease();
     let recorded = lease.and_then(|lease| lease.plugin.as_ref());
     let is_a_rivals = has_just_recorded && recorded.is_some_and(|recorded| recorded.version.is_some());
     // An uninstall deletes the Lease while vcluster's old pod is still stopping.

@@ -13,11 +13,11 @@ use tracing::warn;
 
 use super::{announce, clients::Clients, hooks::Hooks, surroundings::Surroundings, writer::Writer};
 use crate::{
-    client::{Cluster, Collection, control_plane_selector},
+    client::{Cluster, Collection, control_plane_selector, follow_kubeconfig},
     controller::task::now,
     leadership::lease_name,
     report::{limits, logging::follow_log_level},
-    sync::{Scope, log, pod::Side, watch::Event},
+    sync::{Scope, Side, log, watch::Event},
 };
 
 const MINUTE: Duration = Duration::from_secs(60);
@@ -53,7 +53,7 @@ pub async fn run(hooks: &Hooks, clients: &Clients, own_pod: String, custom_selec
             scope,
             &site.vcluster
         ))),
-        host.follow_kubeconfig(control_plane.clone()),
+        follow_kubeconfig(host, control_plane.clone()),
         announce::run(writer, host, site, &own_pod),
         take_turns(writer, clients),
         tidy_each_minute(hooks, clients),
@@ -101,10 +101,10 @@ async fn watch(
         writer.follow_policy(now());
         ControlFlow::Continue(())
     };
-    host.follow(collection, sink).await
+    collection.follow(host, sink).await
 }
 
 async fn watch_finished_pods(writer: &Writer, host: &Cluster, scope: &Scope, vcluster: &str) {
     let sink = |event: &Event| writer.finished_pod_watched(scope.name(), event, Instant::now());
-    host.follow_host_pods(&Collection::host_pods(scope, vcluster).fields(FINISHED), &POSITION, sink).await;
+    Collection::host_pods(scope, vcluster).fields(FINISHED).follow_host_pods(host, &POSITION, sink).await;
 }

@@ -4,12 +4,13 @@ use std::{collections::BTreeMap, sync::Arc, time::Instant};
 
 use super::surroundings::Policy;
 use crate::sync::{
+    Pair, PerSide, Pod, PodId, Side,
     engine::{
         cache::Key,
         queue::{Class, WorkQueue},
     },
-    plan::{ClaimNames, History, MetadataCopy, Pair},
-    pod::{Digest, Packed, PerSide, Pod, PodId, Side},
+    plan::{ClaimNames, History, MetadataCopy},
+    pod::{Digest, Packed},
     rate_limit::{Limiter, Rate},
 };
 
@@ -57,7 +58,8 @@ impl Known {
     }
 
     pub fn pair(&self, virtual_pod: Pod, host_pod: Pod, host_gone: bool) -> Pair {
-        let (claims, history) = (self.claims.clone(), self.history.clone());
+        let claims = self.claims.clone();
+        let history = self.history.clone();
         Pair { virtual_pod, host_pod, host_gone, claims, history, beside_vcluster: true }
     }
 }
@@ -75,8 +77,8 @@ pub struct Backlog {
 
 impl Backlog {
     pub fn new(host_rate: Rate) -> Self {
-        let (queue, host_limiter) = (WorkQueue::new(TURNS_AT_ONCE), Limiter::new(host_rate));
-        Self { pods: BTreeMap::new(), queue, final_status_bytes: 0, host_limiter }
+        let queue = WorkQueue::new(TURNS_AT_ONCE);
+        Self { pods: BTreeMap::new(), queue, final_status_bytes: 0, host_limiter: Limiter::new(host_rate) }
     }
 
     pub fn known(&mut self, id: &Key) -> &mut Known {

@@ -16,11 +16,7 @@ use crate::{
         values::{Site, Values},
     },
     controller::task::now,
-    sync::{
-        ApiError, Failure, Now, Scope, Verb,
-        plan::Patch,
-        pod::{PerSide, PodId, Side},
-    },
+    sync::{ApiError, Failure, Now, PerSide, PodId, Scope, Side, Verb, plan::Patch},
 };
 
 /// What vcluster tells a plugin at its start. The kubeconfigs and vcluster's values are in base64.
@@ -60,7 +56,7 @@ impl Clients {
         };
         self.clusters[side].get_or_try_init(open).await.map_err(|()| {
             let failure =
-                Failure::Unreachable("vcluster gave the plugin no credentials that it can use".into());
+                Failure::Misconfigured("vcluster gave the plugin no credentials that it can use".into());
             ApiError::new(side, "vcluster's address", Verb::Get, "pods", failure)
         })
     }

@@ -8,11 +8,7 @@ use crate::{
     client::values::from_go_yaml,
     controller::{DEFAULT_HOST_BURST, DEFAULT_HOST_QPS},
     report::logging::{LogFlags, LogFormat, LogLevel},
-    sync::{
-        parse,
-        plan::{Pattern, Rules},
-        text::printable,
-    },
+    sync::{Rules, parse, plan::Pattern, printable},
 };
 
 /// Values that 0.3.0 printed have these keys, which do nothing.
@@ -71,10 +67,14 @@ impl PluginKeys {
     }
 
     pub fn parse(yaml: &str) -> Self {
-        let (host_qps, host_burst) = (DEFAULT_HOST_QPS, DEFAULT_HOST_BURST);
-        let (custom_selector, logs, problems) = Default::default();
-        let mut keys =
-            Self { rules: Some(Rules::default()), host_qps, host_burst, custom_selector, logs, problems };
+        let mut keys = Self {
+            rules: Some(Rules::default()),
+            host_qps: DEFAULT_HOST_QPS,
+            host_burst: DEFAULT_HOST_BURST,
+            custom_selector: None,
+            logs: LogFlags::default(),
+            problems: Vec::new(),
+        };
         let Some(given) = from_go_yaml::<Option<Map<String, Value>>>(yaml) else {
             return Self { rules: None, problems: vec!["it is not a YAML map".to_owned()], ..keys };
         };

@@ -17,11 +17,7 @@ use super::{
     times,
     writer::Writer,
 };
-use crate::sync::{
-    Now, log,
-    plan::Pair,
-    pod::{Pod, RawObject, Side},
-};
+use crate::sync::{Now, Pair, Pod, Side, log, pod::RawObject};
 
 /// An update goes on without the server's answer after this long.
 const READ_TIMEOUT: Duration = Duration::from_secs(1);

@@ -8,7 +8,7 @@ use std::{
 
 use lru::LruCache;
 
-use crate::sync::pod::Side;
+use crate::sync::Side;
 
 const BUDGET_BYTES: usize = 4 << 20;
 /// vcluster's ten workers may still need this many, so a few huge pods do not push them out.

@@ -25,10 +25,7 @@ use super::{
     object::{HookPod, ReplyForm},
     servers::Servers,
 };
-use crate::sync::{
-    ApiError,
-    pod::{PodId, RawObject, Side},
-};
+use crate::sync::{ApiError, PodId, Side, pod::RawObject};
 
 /// A hook cannot tell the reconcile from a Node's other readers, so a Node is shown as it is for a time, not once.
 const TRUE_READS_FOR: Duration = Duration::from_secs(2);

@@ -9,7 +9,10 @@ use serde_json::{
 };
 
 use super::resources::{self, Container};
-use crate::sync::pod::{Digest, Marks, PodId};
+use crate::sync::{
+    PodId,
+    pod::{Digest, Marks},
+};
 
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub enum HookError {

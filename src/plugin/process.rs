@@ -47,7 +47,9 @@ pub fn run_parent() -> io::Result<()> {
     let socket = directory.path().join("plugin.sock");
     let listener = UnixListener::bind(&socket)?;
     writeln!(io::stdout(), "1|1|unix|{}|grpc", socket.display())?;
-    let (vcluster, mut init, mut pulse) = (parent_id(), "\n".to_owned(), "0\n".to_owned());
+    let vcluster = parent_id();
+    let mut init = "\n".to_owned();
+    let mut pulse = "0\n".to_owned();
     loop {
         match run_one_child(&listener, vcluster, &mut init, &mut pulse) {
             Ok(()) => return Ok(()),
@@ -75,7 +77,9 @@ fn run_one_child(
         .spawn()?;
     // An error means that the child has ended, and its status says why.
     write!(link, "{init}{pulse}").ok();
-    let (mut link, mut line, mut missed) = (BufReader::new(link), String::new(), 0);
+    let mut link = BufReader::new(link);
+    let mut line = String::new();
+    let mut missed = 0;
     while missed < MISSED_PULSES {
         match link.read_line(&mut line) {
             Ok(1..) if line.ends_with("}\n") => *init = std::mem::take(&mut line),

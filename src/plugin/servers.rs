@@ -4,11 +4,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
-use crate::sync::{
-    ApiError, Now,
-    plan::Patch,
-    pod::{PodId, Side},
-};
+use crate::sync::{ApiError, Now, PodId, Side, plan::Patch};
 
 pub trait Servers {
     fn now(&self) -> Now;

@@ -40,12 +40,7 @@ use crate::{
     controller::task::now,
     leadership::RecordedRules,
     report::{logging, serve::serve_behind_proxy},
-    sync::{
-        engine::PluginInfo,
-        plan::Rules,
-        pod::{Json, Side},
-        rate_limit::Rate,
-    },
+    sync::{Json, Rules, Side, engine::PluginInfo, rate_limit::Rate},
 };
 
 /// Nearly all of the 10 s that vcluster gives a hook. Stock vcluster waits for a slow write too.
@@ -155,7 +150,9 @@ pub fn start(init: &str) -> Result<(), Status> {
     if SESSION.get().is_some() {
         return Ok(());
     }
-    let (port, clients, keys) = (init.port, Clients::new(init), PluginKeys::from_environment());
+    let port = init.port;
+    let clients = Clients::new(init);
+    let keys = PluginKeys::from_environment();
     let site = clients.site.clone().unwrap_or_default();
     logging::name_vcluster(&site.vcluster);
     for problem in &keys.problems {

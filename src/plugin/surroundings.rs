@@ -7,9 +7,8 @@ use tracing::{info, warn};
 use crate::{
     leadership::{ControlPlanePod, Handover, Lease, Record, RecordedRules, TERM},
     sync::{
-        Now,
-        plan::{Pair, Rules, Storable, Update},
-        pod::{Json, Side},
+        Json, Now, Pair, Rules, Side,
+        plan::{Storable, Update, beside_stock},
         watch::{Event, Mirror},
     },
 };
@@ -29,7 +28,7 @@ pub struct Policy {
 impl Policy {
     pub fn plan(&self, pair: &Pair, target: Side, storable: &Storable) -> Option<Update> {
         if self.is_beside_stock {
-            pair.plan_beside_stock(target, self.rules.as_ref(), storable)
+            beside_stock::plan(pair, target, self.rules.as_ref(), storable)
         } else {
             pair.plan(target, self.rules.as_ref(), storable)
         }

@@ -14,11 +14,8 @@ use tokio::{
     time::{Instant, sleep_until},
 };
 
-use super::{
-    metrics::{Metrics, Standing},
-    serve::serve_untrusted,
-};
-use crate::sync::health::{self, Mode};
+use super::{metrics::Metrics, serve::serve_untrusted};
+use crate::sync::health::{self, Mode, Standing};
 
 /// The controller's loop turns at least this often, even with nothing to do.
 pub const HEARTBEAT: Duration = Duration::from_secs(5);

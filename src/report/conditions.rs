@@ -46,7 +46,8 @@ impl Conditions<'_> {
 
     /// A reconcile has ended, in health or in an error.
     pub fn conclude(&mut self, verdict: &Verdict) {
-        let (reason, message) = (verdict.reason.name(), &verdict.message);
+        let reason = verdict.reason.name();
+        let message = &verdict.message;
         self.set(READY, verdict.is_ready(), reason, message);
         self.set(RECONCILING, false, "Reconciled", "");
         if verdict.reason.is_stalled() {

@@ -17,14 +17,14 @@ use tokio::{sync::Notify, time::sleep_until};
 use crate::{
     client::{Cluster, Collection},
     sync::{
-        ApiError, Verb,
+        ApiError, PodId, Side, Verb,
         engine::cache::Key,
         health::TenantEvent,
         log,
         plan::{MAX_CONDITIONS, MAX_TEXT_BYTES, stranded},
-        pod::{FIELD_MANAGER, PodId, Side},
+        pod::FIELD_MANAGER,
+        printable,
         rate_limit::{Limiter, Rate},
-        text::printable,
     },
 };
 

@@ -45,8 +45,8 @@ impl<S: Subscriber> Layer<S> for Limits {
             fields.insert(field.name(), format!("{value:?}").trim_matches('"').to_owned());
         });
         let mut take = |name| fields.remove(name).unwrap_or_default();
-        let (pod, now) =
-            (PodNames { pod: take("pod"), uid: take("uid"), host_pod: take("host_pod") }, Instant::now());
+        let pod = PodNames { pod: take("pod"), uid: take("uid"), host_pod: take("host_pod") };
+        let now = Instant::now();
         match *event.metadata().level() {
             // The field `problem` says which warnings are the same. Without it, those that name the same things are.
             Level::WARN => match take("problem") {
@@ -86,7 +86,8 @@ pub fn recovered(error: &ApiError) {
 /// Logs the problems that have stopped, and the pods that had lines left out. Returns the number of repeated warnings
 /// and of such lines since the last sweep.
 pub fn sweep() -> (u64, u64) {
-    let (mut counts, now) = (COUNTS.lock(), Instant::now());
+    let mut counts = COUNTS.lock();
+    let now = Instant::now();
     let stopped: Vec<_> = counts.problems.extract_if(|_, problem| problem.over_at <= now).collect();
     let (left_out, by_pod) = counts.flapping.sweep(now);
     let repeats = std::mem::take(&mut counts.repeats_since_sweep);

@@ -22,7 +22,7 @@ use tracing_subscriber::{
 use super::limits::Limits;
 use crate::{
     leadership::LOG_LEVEL,
-    sync::{pod::Json, text::printable},
+    sync::{Json, printable},
 };
 
 /// Lines that may wait for a reader of standard error, before more are dropped.
@@ -155,7 +155,8 @@ impl LogFlags {
         let (filter, handle) = reload::Layer::new(filter(self.log_level));
         let logs = tracing_subscriber::registry().with(filter).with(Limits);
         let lines = fmt::layer().with_writer(writer).log_internal_errors(false);
-        let (format, flags) = (fmt::format().with_target(false), *self);
+        let format = fmt::format().with_target(false);
+        let flags = *self;
         STARTED.get_or_init(|| (flags, handle));
         match (self.log_format, self.is_in_vcluster) {
             (LogFormat::Json, _) => {

@@ -25,9 +25,8 @@ use tracing_appender::non_blocking::ErrorCounter;
 use crate::{
     client::Cluster,
     sync::{
-        ApiError,
-        health::{Mode, Reason, State, Summary, Verdict},
-        pod::{PerSide, Side},
+        ApiError, PerSide, Side,
+        health::{Reason, Standing, Summary, Verdict},
     },
 };
 
@@ -40,18 +39,6 @@ enum WriteOutcome {
     Conflict,
     Refused,
     Error,
-}
-
-/// Whether a replica writes, and whether pod status flows.
-#[derive(Clone, Copy, PartialEq)]
-pub struct Standing {
-    pub mode: Mode,
-    pub state: State,
-    pub misses_namespaces: bool,
-}
-
-impl Standing {
-    pub const AT_START: Self = Self { mode: Mode::Starting, state: State::Frozen, misses_namespaces: false };
 }
 
 /// Written by the controller, and read by the admin port's thread.

@@ -19,6 +19,6 @@ pub mod resource;
 pub mod serve;
 
 pub use admin::HEARTBEAT;
-pub use metrics::{Metrics, Standing};
+pub use metrics::Metrics;
 pub use publisher::Publisher;
-pub use reporter::{Report, Reporter};
+pub use reporter::Reporter;

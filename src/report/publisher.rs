@@ -23,12 +23,12 @@ use crate::{
     client::{Cluster, Collection},
     leadership::Identity,
     sync::{
-        Verb, duration,
+        Verb,
         health::{Reason, ReconcileRequest, RefreshResult, RequestId, Verdict},
-        log,
+        log, parse,
         pod::RawObject,
         retry,
-        watch::Event,
+        watch::{Event, Mirror},
     },
 };
 
@@ -36,11 +36,11 @@ const REQUESTED_AT: &str = "pod-status-syncer.dev/requestedAt";
 /// The least time between two heartbeats, however short the refresh interval is.
 const HEARTBEAT_SECONDS: i64 = 30;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 struct SyncObject {
     id: RequestId,
     resource_version: String,
-    interval: Option<Result<Duration, String>>,
+    interval: Option<Result<Duration, &'static str>>,
     status: SyncStatus,
 }
 
@@ -63,7 +63,7 @@ impl SyncObject {
                 request: metadata.annotations.unwrap_or_default().remove(REQUESTED_AT),
             },
             resource_version: raw.resource_version.clone(),
-            interval: spec.interval.as_deref().map(duration::parse),
+            interval: spec.interval.as_deref().map(parse::duration),
             status: serde_json::from_value(status).unwrap_or_default(),
         }
     }
@@ -73,7 +73,7 @@ impl SyncObject {
     }
 
     fn reconcile_request(&self) -> ReconcileRequest {
-        let interval = self.interval.clone().and_then(Result::ok);
+        let interval = self.interval.and_then(Result::ok);
         ReconcileRequest { id: self.id.clone(), relist: self.has_new_request(), interval }
     }
 
@@ -90,7 +90,7 @@ impl SyncObject {
         let mut conditions = Conditions { list: &mut status.conditions, generation, now };
         match result {
             Some(result) if result.id == self.id => {
-                let invalid = self.interval.clone().and_then(Result::err);
+                let invalid = self.interval.and_then(Result::err);
                 let invalid =
                     invalid.map(|hint| Verdict::new(Reason::InvalidSpec, format!("spec.interval: {hint}")));
                 conditions.conclude(invalid.as_ref().unwrap_or(&result.verdict));
@@ -175,7 +175,8 @@ impl Publisher<'_> {
     async fn follow(&self, seen: &watch::Sender<Option<SyncObject>>) {
         let collection = self.collection().named(self.name);
         let name = format!("{}/{}", self.namespace, self.name);
-        let (mut listed, mut was_present) = (None, None);
+        let mut objects = Mirror::default();
+        let mut was_present = None;
         let mut update = |object: Option<SyncObject>| {
             match (was_present.replace(object.is_some()), &object) {
                 (None | Some(true), None) => warn!(
@@ -189,19 +190,18 @@ impl Publisher<'_> {
             seen.send_replace(object);
         };
         let sink = |event: Event| {
+            objects.apply(&event, SyncObject::read);
             match event {
-                Event::ListStarted => listed = None,
-                Event::Listed(raw) => listed = Some(SyncObject::read(&raw)),
-                Event::ListDone => update(listed.take()),
-                Event::Changed(raw) => update(Some(SyncObject::read(&raw))),
-                Event::Deleted(_) => update(None),
+                Event::ListDone | Event::Changed(_) | Event::Deleted(_) => {
+                    update(objects.items.values().next().cloned())
+                }
                 Event::Interrupted(Some(error)) if error.is_not_found() => update(None),
                 Event::Interrupted(Some(error)) => log::failed(error, "cannot watch; retrying"),
-                Event::Interrupted(None) | Event::Connected(_) | Event::Replayed(_) | Event::Undecodable => {}
+                _ => {}
             }
             ControlFlow::Continue(())
         };
-        self.host.follow(&collection, sink).await
+        collection.follow(self.host, sink).await
     }
 
     /// Returns `false` if the write should be tried again.

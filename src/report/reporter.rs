@@ -5,28 +5,11 @@ use std::{cell::Cell, sync::Arc};
 use tokio::sync::watch;
 use tracing::info;
 
-use super::{
-    events::Recorder,
-    limits,
-    metrics::{Metrics, Standing},
-    publisher::Publisher,
-};
+use super::{events::Recorder, limits, metrics::Metrics, publisher::Publisher};
 use crate::{
     client::Cluster,
-    sync::{
-        engine::{PodReport, cache::Key},
-        health::{Mode, ReconcileRequest, RefreshResult, TenantEvent},
-        pod::Side,
-    },
+    sync::health::{Mode, ReconcileRequest, RefreshResult, Report, TenantEvent},
 };
-
-/// Something that happened in the controller, and that more than the log must learn of.
-pub enum Report {
-    Pod(PodReport),
-    PodWatchInterrupted(Side),
-    Standing(Standing),
-    Refreshed(Box<RefreshResult>, Vec<(Key, TenantEvent)>),
-}
 
 pub struct Reporter {
     pub metrics: Arc<Metrics>,
@@ -44,14 +27,14 @@ impl Reporter {
 
     pub fn report(&self, report: Report) {
         match report {
-            Report::Pod(PodReport::Wrote { side, lag }) => self.metrics.wrote(side, lag),
-            Report::Pod(PodReport::WriteRejected(side, error)) => self.metrics.write_rejected(side, &error),
-            Report::Pod(PodReport::Recovered(error)) => limits::recovered(&error),
-            Report::Pod(PodReport::StrandedPodEnded(pod)) => {
+            Report::Wrote(side, lag) => self.metrics.wrote(side, lag),
+            Report::WriteRejected(side, error) => self.metrics.write_rejected(side, &error),
+            Report::Recovered(error) => limits::recovered(&error),
+            Report::StrandedPodEnded(pod) => {
                 self.metrics.stranded.inc();
                 self.events.once(pod, TenantEvent::Stranded);
             }
-            Report::Pod(PodReport::ConditionsRefused(pod, types)) => {
+            Report::ConditionsRefused(pod, types) => {
                 self.metrics.refused.inc_by(types.len() as u64);
                 self.events.once(pod, TenantEvent::ConditionsRefused(types));
             }

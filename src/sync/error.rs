@@ -5,15 +5,16 @@ use std::{fmt, sync::Arc, time::Duration};
 use serde::Deserialize;
 
 use super::Verb;
-use crate::sync::{pod::Side, text::printable};
+use crate::sync::{Side, printable};
 
 const LONGEST_RETRY_AFTER_SECONDS: u64 = 60;
-/// Marks of the causes that a server's return does not end. One outage brings all the others in turn.
-const NEEDS_ACTION: [&str; 5] = ["certificate", "handshake", "credential", "lookup address", "cannot read"];
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Failure {
+    /// The server's return ends this. One outage brings several such causes in turn.
     Unreachable(String),
+    /// A certificate, a credential or the server's name is at fault.
+    Misconfigured(String),
     TimedOut,
     Malformed,
     Status {
@@ -115,6 +116,10 @@ impl ApiError {
         self.code() == Some(404)
     }
 
+    pub fn is_server_error(&self) -> bool {
+        matches!(self.code(), Some(500..))
+    }
+
     /// The server understood and said no, so waiting alone will not help.
     pub fn is_refusal(&self) -> bool {
         self.code().is_some_and(|code| (400..500).contains(&code) && code != 429)
@@ -156,16 +161,15 @@ impl ApiError {
 
     /// Equal for errors that an operator would call the same problem.
     pub fn kind(&self) -> String {
-        match self.code() {
-            Some(code) => format!("{} {code} {} {}", self.side, self.verb, self.resource),
-            None if self.failure == Failure::TimedOut && self.is_write() => format!("{} slow", self.side),
-            None => match &self.failure {
-                // A server that is back with another certificate is a new problem. The digits may be the time of day.
-                Failure::Unreachable(cause) if NEEDS_ACTION.iter().any(|word| cause.contains(word)) => {
-                    format!("{} unreachable: {}", self.side, cause.replace(|c: char| c.is_ascii_digit(), ""))
-                }
-                _ => format!("{} unreachable", self.side),
-            },
+        let FailedRequest { side, verb, resource, failure, .. } = &**self;
+        match failure {
+            Failure::Status { code, .. } => format!("{side} {code} {verb} {resource}"),
+            Failure::TimedOut if self.is_write() => format!("{side} slow"),
+            // The digits may be the time of day.
+            Failure::Misconfigured(cause) => {
+                format!("{side} unreachable: {}", cause.replace(char::is_numeric, ""))
+            }
+            _ => format!("{side} unreachable"),
         }
     }
 }
@@ -177,7 +181,9 @@ impl fmt::Display for ApiError {
         let FailedRequest { side, server, verb, resource, failure } = &**self;
         write!(f, "the {side} cluster at {server} ")?;
         match failure {
-            Failure::Unreachable(cause) => write!(f, "is unreachable: {cause}"),
+            Failure::Unreachable(cause) | Failure::Misconfigured(cause) => {
+                write!(f, "is unreachable: {cause}")
+            }
             Failure::TimedOut if self.is_write() => {
                 write!(f, "is slow: no answer in time to {verb} {resource}; check its admission webhooks")
             }

@@ -7,10 +7,10 @@ use std::{cell::LazyCell, time::Duration};
 use tracing::warn;
 
 use crate::sync::{
-    ApiError,
-    plan::{MAX_CONDITIONS, Owner, Pair, Refusal, Rules, Update},
-    pod::{PodId, Side, Status},
-    text::printable,
+    ApiError, Owner, Pair, PodId, Rules, Side,
+    plan::{MAX_CONDITIONS, Update, ownership, refusals::Refusal},
+    pod::Status,
+    printable,
 };
 
 /// One write can remove thousands of conditions that a tenant forged.
@@ -64,7 +64,7 @@ pub fn wrote(side: Side, pair: &Pair, update: &Update, rules: Option<&Rules>, la
         fields = update.describe(),
         "copied status up"
     );
-    let owners = LazyCell::new(|| pair.owners(rules));
+    let owners = LazyCell::new(|| ownership::of(pair, rules));
     for type_ in types {
         if update.wanted.condition(type_).is_none() && owners.get(type_) == Some(&Owner::Leaked) {
             condition(side, pair, update, type_, "removed a leaked host condition");
@@ -129,4 +129,9 @@ pub fn refused(pair: &Pair, refusals: &[Refusal]) {
 
 pub fn ended_stranded_pod(pod: &PodId) {
     about_pod!(warn, pod, None, "ended a stranded pod: it is being deleted, and its host pod is gone");
+}
+
+/// The tests fail on this line, since a refresh would otherwise hide a fault in the handling of events.
+pub fn found_by_refresh(pod: &PodId) {
+    tracing::info!(%pod, "catching up on a change that no event had brought");
 }

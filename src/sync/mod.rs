@@ -7,7 +7,6 @@
 //!           └─ health: the summary of all pods, and the verdict on it
 //! ```
 
-pub mod duration;
 pub mod engine;
 mod error;
 pub mod health;
@@ -15,12 +14,12 @@ pub mod log;
 pub mod parse;
 pub mod plan;
 pub mod pod;
-pub mod quantity;
+
 pub mod rate_limit;
 pub mod release;
 pub mod retry;
 mod scope;
-pub mod text;
+mod text;
 pub mod watch;
 
 use std::time::{Duration, Instant};
@@ -28,7 +27,10 @@ use std::time::{Duration, Instant};
 use k8s_openapi::jiff::Timestamp;
 
 pub use error::{ApiError, Failure};
+pub use plan::{Owner, Pair, Rules};
+pub use pod::{Json, PerSide, Pod, PodId, Side};
 pub use scope::Scope;
+pub use text::printable;
 
 /// The time, which the pure parts are given and never read.
 #[derive(Clone, Copy, Debug)]

@@ -1,5 +1,7 @@
 //! Parsers that the daemon's flags and the plugin's `config` share. Each error says what to write.
 
+use std::time::Duration;
+
 use clap::builder::{BoolishValueParser, TypedValueParser};
 
 fn accept(text: &str, is_valid: bool, hint: &'static str) -> Result<String, &'static str> {
@@ -52,6 +54,28 @@ pub fn list<T, E>(text: &str, item: fn(&str) -> Result<T, E>) -> Result<Vec<T>, 
     text.split(',').map(str::trim).filter(|part| !part.is_empty()).map(item).collect()
 }
 
+/// Keeps deadlines far from overflowing, and catches `1M`, which is a month.
+const LONGEST: Duration = Duration::from_secs(7 * 24 * 3600);
+const SHORTEST: Duration = Duration::from_millis(10);
+
+pub fn duration(text: &str) -> Result<Duration, &'static str> {
+    humantime::parse_duration(text)
+        .ok()
+        .filter(|duration| (SHORTEST..=LONGEST).contains(duration))
+        .ok_or("write a duration from 10ms to 168h with its unit, such as 90s or 1m30s")
+}
+
+/// As Kubernetes writes it, such as `500m` or `2Gi`.
+pub fn quantity(text: &str) -> Option<f64> {
+    let binary = ["Ki", "Mi", "Gi", "Ti", "Pi", "Ei"].into_iter().zip(1..);
+    let binary = binary.map(|(unit, power)| (unit, 1024_f64.powi(power)));
+    let decimal = ["n", "u", "m", "", "k", "M", "G", "T", "P", "E"].into_iter().zip(-3..);
+    let mut units = binary.chain(decimal.map(|(unit, power)| (unit, 1000_f64.powi(power))));
+    units
+        .find_map(|(unit, factor)| Some(text.strip_suffix(unit)?.parse::<f64>().ok()? * factor))
+        .filter(|value| value.is_finite())
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -65,5 +89,34 @@ mod tests {
             );
         }
         assert_eq!(name("a.b-1").as_deref(), Ok("a.b-1"));
+    }
+
+    #[test]
+    fn kubernetes_spellings_duration() {
+        for (text, millis) in [("90s", 90_000), ("1m30s", 90_000), ("1.5h", 5_400_000), ("250ms", 250)] {
+            assert_eq!(duration(text), Ok(Duration::from_millis(millis)), "{text}");
+        }
+    }
+
+    #[test]
+    fn unusable_durations_are_refused() {
+        for text in ["", "5", "0", "0s", "-1s", "soon", "1M", "99999999999999999999h"] {
+            assert!(duration(text).is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn every_kind_of_suffix_is_read() {
+        for (text, value) in [
+            ("2", Some(2.0)),
+            ("500m", Some(0.5)),
+            ("1.5Ki", Some(1536.0)),
+            ("2M", Some(2e6)),
+            ("1e3", Some(1e3)),
+            ("1GB", None),
+            ("inf", None),
+        ] {
+            assert_eq!(quantity(text), value, "{text}");
+        }
     }
 }

@@ -4,7 +4,7 @@ use std::{fmt, ops::RangeInclusive, str::FromStr};
 
 use k8s_openapi::api::core::v1::{Container, PodSpec};
 
-use crate::sync::text::printable;
+use crate::sync::printable;
 
 /// Minor versions of 0.x, as in docs/reference/support.md.
 const SUPPORTED: RangeInclusive<u32> = 29..=37;

@@ -15,11 +15,6 @@ pub fn printable(text: &str) -> String {
     if characters.next().is_some() { safe + "..." } else { safe }
 }
 
-/// The innermost cause of an error, which is the one that a person can act on.
-pub fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
-    error.source().map_or_else(|| printable(&error.to_string()), root_cause)
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -2,7 +2,10 @@
 
 use serde_json::{Value, json};
 
-use crate::sync::pod::{Pod, Receipt, Status};
+use crate::sync::{
+    Pod,
+    pod::{Receipt, Status},
+};
 
 #[derive(Clone)]
 pub struct Fixture(Value);

@@ -3,5 +3,6 @@
 mod differential;
 pub mod fixture;
 mod layers;
+pub mod logged;
 pub mod servers;
 mod simulation;

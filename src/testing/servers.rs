@@ -11,12 +11,7 @@ use serde_json::Value;
 
 use crate::{
     plugin::{hooks::Hooks, servers::Servers, surroundings::Surroundings, writer::Writer},
-    sync::{
-        ApiError, Failure, Now, Verb,
-        plan::Patch,
-        pod::{PodId, Side},
-        rate_limit::Rate,
-    },
+    sync::{ApiError, Failure, Now, PodId, Side, Verb, plan::Patch, rate_limit::Rate},
 };
 
 pub fn hooks() -> Hooks {

@@ -5,8 +5,9 @@ use super::{
     finding::Finding,
 };
 use crate::sync::{
-    plan::{Owner, Pattern, Rule, Rules},
-    text::printable,
+    Owner, Rules,
+    plan::{Pattern, Rule},
+    printable,
 };
 
 /// Whether a pattern spans domains, like `*.io/*`. A pattern within one domain is less likely to match by chance.
@@ -31,35 +32,35 @@ pub struct Advice<'a> {
     pub unguarded: Vec<Pattern>,
 }
 
-impl Census {
+impl<'a> Advice<'a> {
     /// `skipped` counts the pods that are not in the census.
-    pub fn judge<'a>(&'a self, rules: &'a Rules, skipped: i64) -> Advice<'a> {
-        let is_partial = self.overflowed || skipped > 0;
-        let mut advice = Advice {
-            census: self,
+    pub fn of(census: &'a Census, rules: &'a Rules, skipped: i64) -> Self {
+        let is_partial = census.overflowed || skipped > 0;
+        let mut advice = Self {
+            census,
             rules,
             is_partial,
             findings: Vec::new(),
             advised: rules.clone(),
             unguarded: Vec::new(),
         };
-        for (type_, usage) in &self.types {
+        for (type_, usage) in &census.types {
             advice.find_affected_pods(usage);
             advice.find_stuck_gates(type_, usage);
             match rules.rule_for(type_) {
                 None if usage.contested.count > 0 && !usage.injected => advice.find_two_writers(type_, usage),
-                None if usage.by_host && self.awaited_by_jobs.contains_key(type_) => {}
+                None if usage.by_host && census.awaited_by_jobs.contains_key(type_) => {}
                 None => advice.propose_guard(type_, usage),
                 Some(Rule::Tenant) => advice.find_exposed_guard(type_, usage),
                 Some(Rule::Host | Rule::Reserved) => {}
             }
             advice.find_what_tenants_stop_seeing(usage);
         }
-        for (type_, job) in &self.awaited_by_jobs {
+        for (type_, job) in &census.awaited_by_jobs {
             advice.find_blind_job(type_, job);
         }
         let findings = &mut advice.findings;
-        if self.overflowed {
+        if census.overflowed {
             findings.push(Finding::unchecked(format!(
                 "there are over {MAX_TYPES} condition types, and the rest were left out"
             )));
@@ -69,16 +70,14 @@ impl Census {
                 "pods that are too large, or cannot be decoded, were left out: {skipped} in all"
             )));
         }
-        if findings.is_empty() && self.types.is_empty() {
+        if findings.is_empty() && census.types.is_empty() {
             findings.push(Finding::ok("no pod has a condition yet"));
         } else if findings.is_empty() {
-            findings.push(Finding::ok(format!("the rules suit all {} condition types", self.types.len())));
+            findings.push(Finding::ok(format!("the rules suit all {} condition types", census.types.len())));
         }
         advice
     }
-}
 
-impl Advice<'_> {
     fn find_affected_pods(&mut self, Usage { r#type: shown, forged, changing_hands, .. }: &Usage) {
         if forged.count > 0 {
             let finding = Finding::attention(
@@ -170,7 +169,8 @@ impl Advice<'_> {
 
     /// The Job controller reads the virtual pod, which lacks the host's conditions.
     fn find_blind_job(&mut self, type_: &str, job: &str) {
-        let (rule, usage) = (self.rules.rule_for(type_), self.census.types.get(type_));
+        let rule = self.rules.rule_for(type_);
+        let usage = self.census.types.get(type_);
         let names = format!("the podFailurePolicy of the Job {} names {}", printable(job), printable(type_));
         match (rule, usage.map(|usage| usage.by_host)) {
             (Some(Rule::Host), _) => {}

@@ -9,10 +9,13 @@ use crate::{
     cli::Result,
     client::{Cluster, Collection},
     sync::{
-        Scope,
-        plan::{Owner, Pair, Rule, Rules, is_custom},
-        pod::{Author, Pod, Side},
-        text::printable,
+        Owner, Pair, Pod, Rules, Scope, Side,
+        plan::{
+            Rule,
+            ownership::{self, is_custom},
+        },
+        pod::Author,
+        printable,
         watch::Event,
     },
 };
@@ -79,20 +82,6 @@ impl PodList {
     }
 }
 
-impl Owner {
-    pub fn effect(self) -> &'static str {
-        match self {
-            Self::BuiltIn | Self::Disruption | Self::HostShared => "goes up",
-            Self::HostGate => "goes up, its status alone",
-            Self::Leaked => "is removed from the virtual pod",
-            Self::Reserved | Self::Undecided | Self::Refused => "is copied neither way",
-            Self::Tenant => "goes down",
-            Self::Withdrawn | Self::Revoked => "is removed from the host pod",
-            Self::HostOnly => "stays on the host",
-        }
-    }
-}
-
 /// The manager that wrote the condition on `side`. `None` if the condition is absent or a syncer's copy.
 fn writer<'a>(pair: &'a Pair, side: Side, type_: &str) -> Option<&'a str> {
     let pod = pair.pod(side);
@@ -126,7 +115,7 @@ impl Usage {
         }
         self.pods += 1;
         self.gate_on += usize::from(v.has_gate(type_) || h.has_gate(type_));
-        *self.owners.entry(pair.shown_owner(type_, owner)).or_default() += 1;
+        *self.owners.entry(ownership::shown(pair, type_, owner)).or_default() += 1;
         if matches!(owner, Owner::BuiltIn | Owner::Disruption) {
             return;
         }
@@ -169,7 +158,7 @@ impl Usage {
 
 impl Census {
     pub fn add(&mut self, pair: &Pair, rules: &Rules) {
-        for (type_, owner) in pair.owners(Some(rules)) {
+        for (type_, owner) in ownership::of(pair, Some(rules)) {
             if !self.types.contains_key(type_) {
                 let is_tenants = writer(pair, Side::Host, type_).is_none()
                     && (!pair.host_pod.has_gate(type_) || pair.virtual_pod.has_gate(type_));
@@ -204,6 +193,6 @@ pub async fn awaited_by_jobs(virtual_cluster: &Cluster) -> Result<BTreeMap<Strin
             }
         }
     };
-    virtual_cluster.list(&Collection::of::<Job>(&Scope::All), add).await?;
+    Collection::of::<Job>(&Scope::All).list(virtual_cluster, add).await?;
     Ok(awaited)
 }

@@ -13,9 +13,10 @@ mod setup;
 
 use std::{process::ExitCode, sync::Arc};
 
-use clap::{Args, builder::BoolishValueParser};
+use clap::Args;
 
 use self::{
+    advice::Advice,
     conditions::Census,
     finding::{Checked, Finding, Outcome},
     report::Report,
@@ -23,7 +24,7 @@ use self::{
 use super::{
     Error, Result,
     flags::{CommonFlags, NamespaceFlag},
-    lookup::{Daemon, IfAbsent, Installation, Target, writer},
+    lookup::{IfAbsent, Vcluster, writer},
     memory::MemoryFlag,
     output::OutputFlag,
     plugin::{
@@ -36,11 +37,7 @@ use crate::{
     client::Cluster,
     controller::{Config, task::Clusters},
     leadership::{Handover, RecordedRules},
-    sync::{
-        plan::{Pattern, Rules},
-        pod::Side,
-        release::VclusterVersion,
-    },
+    sync::{Rules, Side, plan::Pattern, release::VclusterVersion},
 };
 
 #[derive(Args)]
@@ -49,7 +46,7 @@ pub struct Check {
     target: NamespaceFlag,
 
     /// Check every vcluster on the host
-    #[arg(short = 'A', long, value_parser = BoolishValueParser::new())]
+    #[arg(short = 'A', long)]
     all_namespaces: bool,
 
     /// Judge this version of vcluster in place of the one that runs, as before an upgrade
@@ -81,30 +78,30 @@ impl Check {
     pub async fn execute(self) -> Result<ExitCode> {
         self.common.logs.start();
         if self.all_namespaces {
-            return self.check_all().await;
+            if self.common.names_one_vcluster() {
+                return Err(
+                    "-A finds each vcluster itself; leave out the flags that name one, or its kubeconfig"
+                        .into(),
+                );
+            }
+            let check = async |vcluster, budget| self.check(vcluster, budget).await;
+            return fleet::check_all(&self.common.host, self.memory.budget()?, &self.output, check).await;
         }
-        let (host, installation) =
-            self.common.locate(self.target.namespace.as_deref(), IfAbsent::Fail).await?;
-        let report = self.check(&host, &installation, self.memory.budget()?).await?;
+        let vcluster = self.common.locate(self.target.namespace.as_deref(), IfAbsent::Fail).await?;
+        let report = self.check(vcluster, self.memory.budget()?).await?;
         self.output.show(&report, report.tables(), report.safe)
     }
 
     /// An error means that the two clusters have nothing to do with each other.
-    async fn check(
-        &self,
-        host: &Arc<Cluster>,
-        installation: &Installation,
-        budget: Option<usize>,
-    ) -> Result<Report> {
-        let daemon = Daemon::find(host, installation).await;
-        let found = daemon.as_ref().ok().and_then(Option::as_ref);
-        let target = Target { host, host_flags: &self.common.host, installation, daemon: found };
-        let rules_in_force = rules_in_force(installation, &daemon);
-        let config = self.common.config_for(installation, rules_in_force.clone().unwrap_or_default());
+    async fn check(&self, mut vcluster: Vcluster, budget: Option<usize>) -> Result<Report> {
+        let daemon_lookup = vcluster.find_daemon().await;
+        let rules_in_force = rules_in_force(&vcluster, &daemon_lookup);
+        let config = self.common.config_for(&vcluster, rules_in_force.clone().unwrap_or_default());
         let rules = config.rules.clone();
-        let (mut report, inside) =
-            tokio::join!(self.check_host(&target, &daemon, &rules), self.look_inside(host, config, budget));
-
+        let (mut report, inside) = tokio::join!(
+            self.check_host(&vcluster, &daemon_lookup, &rules),
+            self.look_inside(&vcluster.host, config, budget)
+        );
         let Inside { writer, census, jobs } = inside?;
         report.add("writer", writer);
         if let Err(cause) = jobs {
@@ -113,14 +110,16 @@ impl Check {
         let mut unguarded = Vec::new();
         match census {
             Ok((census, skipped)) => {
-                let advice = census.judge(&rules, skipped);
+                let advice = Advice::of(&census, &rules, skipped);
                 report.add("conditions", Ok(advice.findings));
                 (report.values, unguarded) = (Some(advice.advised), advice.unguarded);
                 report.conditions = census.into_usages();
             }
             Err(cause) => report.add("conditions", Err(cause)),
         }
-        if let (Err(cause), false) = (&rules_in_force, self.common.rules.give_host_and_reserved_lists()) {
+        if let Err(cause) = &rules_in_force
+            && !self.common.rules.give_host_and_reserved_lists()
+        {
             report.add(
                 "rules",
                 Err(format!("the rules in force cannot be read, so only the flags count: {cause}").into()),
@@ -129,40 +128,35 @@ impl Check {
             (report.values, unguarded) = (None, Vec::new());
         }
         report.rules_afterwards = rules_in_force.ok();
-        if daemon.is_ok() {
-            self.propose_command(&target, unguarded, &mut report).await;
+        if daemon_lookup.is_ok() {
+            self.propose_command(&vcluster, unguarded, &mut report).await;
         }
         report.conclude();
         Ok(report)
     }
 
-    async fn check_host(
-        &self,
-        target: &Target<'_>,
-        daemon: &Result<Option<Daemon>>,
-        rules: &Rules,
-    ) -> Report {
-        let (installation, mut report) = (target.installation, Report::default());
+    async fn check_host(&self, vcluster: &Vcluster, daemon_lookup: &Result<()>, rules: &Rules) -> Report {
+        let mut report = Report::default();
         let (rights, health, policy) = tokio::join!(
-            rights::check(target.host, installation, daemon, rules.upward_only),
-            daemon::health(target),
-            plugin::policy(target)
+            rights::check(vcluster, rules.upward_only),
+            daemon::health(vcluster),
+            plugin::policy(vcluster)
         );
         let is_failing = health.iter().flatten().any(|finding| finding.result == Outcome::Attention);
         // What depends on the daemon is not known if the daemon cannot be looked up.
-        let if_found = |checked: Checked| daemon.as_ref().map_err(Clone::clone).and(checked);
-        report.add("version", setup::version(installation, self.vcluster_version.as_ref()));
-        report.add("configuration", setup::configuration(installation));
-        report.add("namespaces", setup::namespaces(installation, daemon));
-        report.add("rights", rights);
+        let if_found = |checked: Checked| daemon_lookup.clone().and(checked);
+        report.add("version", setup::version(vcluster, self.vcluster_version.as_ref()));
+        report.add("configuration", setup::configuration(vcluster));
+        report.add("namespaces", if_found(setup::namespaces(vcluster)));
+        report.add("rights", if_found(rights));
         report.add("daemon", if_found(health));
-        report.add("daemon", Ok(daemon::skew(target)));
-        if let (Some(daemon), true) = (target.daemon, is_failing) {
-            report.add("quota", daemon::quotas(target, daemon).await);
-            report.add("network", daemon::network_policies(target, daemon).await);
+        report.add("daemon", Ok(daemon::skew(vcluster)));
+        if is_failing && let Some(daemon) = &vcluster.daemon {
+            report.add("quota", daemon::quotas(vcluster, daemon).await);
+            report.add("network", daemon::network_policies(vcluster, daemon).await);
         }
-        report.add("plugin", if_found(plugin::values(target)));
-        report.add("plugin", plugin::pods(target));
+        report.add("plugin", if_found(plugin::values(vcluster)));
+        report.add("plugin", plugin::pods(vcluster));
         report.add("policy", policy);
         report
     }
@@ -208,36 +202,38 @@ impl Check {
     }
 
     /// A rule goes into the chart where that is possible, since vcluster then needs no restart.
-    async fn propose_command(&self, target: &Target<'_>, unguarded: Vec<Pattern>, report: &mut Report) {
+    async fn propose_command(&self, vcluster: &Vcluster, unguarded: Vec<Pattern>, report: &mut Report) {
         let guards = Rules { host_conditions: unguarded, ..Rules::default() };
-        let for_chart =
-            command::command_to_guard(target, &guards.host_conditions).filter(|_| guards != Rules::default());
-        let present = target.installation.plugins_rules().unwrap_or_default();
+        let for_chart = command::command_to_guard(vcluster, &guards.host_conditions)
+            .filter(|_| guards != Rules::default());
+        let present = vcluster.plugins_rules().unwrap_or_default();
         let mut config =
-            if target.daemon.is_none() { self.common.rules.over(present.clone()) } else { present.clone() };
+            if vcluster.daemon.is_none() { self.common.rules.over(present.clone()) } else { present.clone() };
         if for_chart.is_none() {
             config = config.plus(&guards);
         }
-        let (mut steps, mut effects) = (Vec::new(), Vec::new());
+        let mut steps = Vec::new();
+        let mut effects = Vec::new();
         if let Some(command) = for_chart {
             steps.push(command);
             effects.push("guards the host's gates in the chart");
             report.rules_afterwards = report.rules_afterwards.take().map(|rules| rules.plus(&guards));
         }
         let is_due = config != present
-            || target.workload().is_ok_and(|workload| workload.handover() == Handover::None)
+            || vcluster.workload().is_ok_and(|workload| workload.handover() == Handover::None)
             || report.findings.iter().any(|named| named.finding.calls_for_new_values)
-            || plugin::lacks_settings_of_chart(target);
-        let findings = if is_due { self.try_hand_over(target).await } else { Vec::new() };
+            || plugin::lacks_settings_of_chart(vcluster);
+        let findings = if is_due { self.try_hand_over(vcluster).await } else { Vec::new() };
         if is_due && findings.iter().all(|finding| finding.result != Outcome::Attention) {
             // A namespace may have several vclusters.
-            let name = self
-                .common
-                .vcluster_name
-                .as_ref()
-                .or(self.all_namespaces.then_some(&target.installation.vcluster));
-            steps.push(command::command_to_hand_over(target, name.map(String::as_str), &self.image, &config));
-            effects.push(match command::hands_over_by_helm(target) {
+            let name = self.common.vcluster_name.as_ref().or(self.all_namespaces.then_some(&vcluster.name));
+            steps.push(command::command_to_hand_over(
+                vcluster,
+                name.map(String::as_str),
+                &self.image,
+                &config,
+            ));
+            effects.push(match command::hands_over_by_helm(vcluster) {
                 true => "gives vcluster the plugin's values, and restarts it",
                 false => "prints the plugin's values; put them into vcluster's, wherever those are kept",
             });
@@ -248,13 +244,13 @@ impl Check {
         report.command_does = format!("This {}", effects.join(", and then "));
     }
 
-    async fn try_hand_over(&self, target: &Target<'_>) -> Vec<Finding> {
-        let image = chosen_image(target, &self.image);
+    async fn try_hand_over(&self, vcluster: &Vcluster) -> Vec<Finding> {
+        let image = chosen_image(vcluster, &self.image);
         // vcluster's own image stands in for one that is not known, so that all else can be tried.
-        let workload = target.workload().ok();
+        let workload = vcluster.workload().ok();
         let stand_in = workload.and_then(|workload| workload.vclusters_container()?.image.as_deref());
         let values = match fit(
-            target,
+            vcluster,
             image.or(stand_in).unwrap_or_default(),
             &self.image,
             &self.common.rules,
@@ -286,11 +282,12 @@ impl Check {
 }
 
 /// A daemon that has recorded no rules yet will lead by its flags.
-fn rules_in_force(installation: &Installation, daemon: &Result<Option<Daemon>>) -> Result<Rules> {
-    if installation.lease.as_ref()?.record.rules == RecordedRules::Absent
-        && let Some(daemon) = daemon.as_ref()?
-    {
-        return Ok(daemon.rules()?.plus(&installation.plugins_rules()?));
+fn rules_in_force(vcluster: &Vcluster, daemon_lookup: &Result<()>) -> Result<Rules> {
+    if vcluster.lease()?.record.rules == RecordedRules::Absent {
+        daemon_lookup.clone()?;
+        if let Some(daemon) = &vcluster.daemon {
+            return Ok(daemon.rules()?.plus(&vcluster.plugins_rules()?));
+        }
     }
-    installation.rules()
+    vcluster.rules()
 }

@@ -12,14 +12,11 @@ use serde_json::json;
 
 use super::finding::{Checked, Finding};
 use crate::{
-    cli::{
-        lookup::Target,
-        lookup::{REMOVABLE, WorkloadObject, is_sole_writer},
-    },
+    cli::lookup::{REMOVABLE, Vcluster, WorkloadObject},
     client::{Admission, Collection, optional},
     leadership::{Handover, HandoverFault, PLUGIN_NAME, RECORD, lease_name},
     plugin::PluginKeys,
-    sync::{Scope, Verb, plan::Rules, pod::Json, quantity},
+    sync::{Json, Rules, Scope, Verb, parse},
 };
 
 /// As in charts/keep-plugin.yaml.
@@ -34,26 +31,26 @@ fn is_oversized(workload: &WorkloadObject) -> bool {
     let least = |name: &str| if name == "cpu" { "50m" } else { "128Mi" };
     ours.any(|(name, amount)| {
         let room = [own.get(&name).map_or("0", |own| &own.0), least(&name)];
-        room.into_iter().all(|room| quantity::parse(&amount.0) > quantity::parse(room))
+        room.into_iter().all(|room| parse::quantity(&amount.0) > parse::quantity(room))
     })
 }
 
-pub fn values(target: &Target<'_>) -> Checked {
-    let Target { installation, host_flags, .. } = target;
-    let (workload, lease) = (installation.workload.as_ref()?, installation.lease.as_ref()?);
-    let (namespace, lease_name) = (workload.namespace(), lease_name(&installation.vcluster));
+pub fn values(vcluster: &Vcluster) -> Checked {
+    let workload = vcluster.workload()?;
+    let lease = vcluster.lease()?;
+    let lease_name = lease_name(&vcluster.name);
     if workload.handover() == Handover::None
-        && let Some(daemon) = target.daemon
-        && is_sole_writer(daemon.flags.as_ref()?)
+        && let Some(daemon) = &vcluster.daemon
+        && daemon.flags.as_ref()?.config.writes_alone()
     {
         return Ok(vec![Finding::attention(
             "the daemon is the sole writer beside vcluster's own sync, which deletes from the host each condition that it hides",
             "set soleWriter=false at once, and take --sole-writer and its variable out of extraArgs and extraEnv",
         )]);
     }
-    let mut findings = vec![match (workload.handover(), installation.plugin_keys()?) {
+    let mut findings = vec![match (workload.handover(), vcluster.plugin_keys()?) {
         (Handover::None, _) if lease.plugin.is_some() => {
-            let delete = host_flags.command_line(&["kubectl", "-n", namespace, "delete", "lease", &lease_name]);
+            let delete = vcluster.host_flags.kubectl(&vcluster.namespace, &["delete", "lease", &lease_name]);
             Finding::outdated_values(HandoverFault::Lost.to_string())
                 .extend_hint(&format!("or, if you meant to remove the plugin, run: {delete}"))
         }
@@ -75,23 +72,25 @@ pub fn values(target: &Target<'_>) -> Checked {
         _ if is_oversized(workload) => {
             Finding::outdated_values("the plugin's init container asks for more resources than vcluster does")
         }
-        _ if lacks_settings_of_chart(target) => {
+        _ if lacks_settings_of_chart(vcluster) => {
             Finding::ok("the fallback is on, though it has not all of the chart's settings")
         }
         _ => Finding::ok("the plugin's values are current, and the fallback is on"),
     }];
     let describe = |rules: &Rules| Json::of(rules).text().to_owned();
-    if let Some(rules) = installation.plugins_rules().ok().filter(|rules| *rules != Rules::default()) {
+    if let Some(rules) = vcluster.plugins_rules().ok().filter(|rules| *rules != Rules::default()) {
         findings.push(Finding::ok(format!(
             "only `plugin values` lifts these rules of its config: {}",
             describe(&rules)
         )));
     }
-    if let (Ok(rules), None) = (installation.daemons_rules(), target.daemon)
+    if vcluster.daemon.is_none()
+        && let Ok(rules) = vcluster.daemons_rules()
         && rules != Rules::default()
     {
-        let lift = ["kubectl", "-n", namespace, "annotate", "lease", &lease_name, &format!("{RECORD}-")];
-        let lift = host_flags.command_line(&lift);
+        let lift = vcluster
+            .host_flags
+            .kubectl(&vcluster.namespace, &["annotate", "lease", &lease_name, &format!("{RECORD}-")]);
         findings.push(Finding::ok(format!(
             "the last daemon's rules stay in force: {}; to lift them: {lift}",
             describe(&rules)
@@ -100,8 +99,8 @@ pub fn values(target: &Target<'_>) -> Checked {
     Ok(findings)
 }
 
-pub fn lacks_settings_of_chart(target: &Target<'_>) -> bool {
-    let (Some(daemon), Ok(Some(keys))) = (target.daemon, target.installation.plugin_keys()) else {
+pub fn lacks_settings_of_chart(vcluster: &Vcluster) -> bool {
+    let (Some(daemon), Ok(Some(keys))) = (&vcluster.daemon, vcluster.plugin_keys()) else {
         return false;
     };
     let Ok(Some(chart)) = daemon.fallback_settings() else { return false };
@@ -111,10 +110,10 @@ pub fn lacks_settings_of_chart(target: &Target<'_>) -> bool {
 }
 
 /// Has findings only for what is wrong with vcluster's pods.
-pub fn pods(Target { installation, host_flags, .. }: &Target<'_>) -> Checked {
-    let (workload, control_plane) = (installation.workload.as_ref()?, installation.control_plane.as_ref()?);
+pub fn pods(vcluster: &Vcluster) -> Checked {
+    let control_plane = vcluster.control_plane()?;
     let mut findings = Vec::new();
-    if let Some((cause, cure)) = control_plane.failed_start(workload, host_flags) {
+    if let Some((cause, cure)) = control_plane.failed_start(vcluster.workload()?, &vcluster.host_flags) {
         findings.push(Finding::attention(cause, cure));
     } else if control_plane.handover(Timestamp::now()) == Some(Handover::Partial) {
         let message = "vcluster runs pods with the plugin and without, so tenants see the host's conditions, and no rule is sure to hold";
@@ -127,14 +126,14 @@ pub fn pods(Target { installation, host_flags, .. }: &Target<'_>) -> Checked {
 }
 
 /// The policy is optional, since only a cluster's admin can apply it.
-pub async fn policy(target: &Target<'_>) -> Checked {
-    let workload = target.workload()?;
-    let is_in_force = match refuses_removal(target, workload).await {
+pub async fn policy(vcluster: &Vcluster) -> Checked {
+    let workload = vcluster.workload()?;
+    let is_in_force = match refuses_removal(vcluster, workload).await {
         Some(is_refused) => is_refused,
         None => {
             let call =
                 Collection::of::<ValidatingAdmissionPolicyBinding>(&Scope::All).call(Verb::Get, POLICY);
-            let binding = optional(target.host.send(&call).await)?;
+            let binding = optional(vcluster.host.send(&call).await)?;
             binding.is_some() && workload.annotation(REMOVABLE).is_none()
         }
     };
@@ -146,7 +145,7 @@ pub async fn policy(target: &Target<'_>) -> Checked {
 }
 
 /// By a dry run, which the admin of a namespace may make. `None` if there is no plugin to remove, or no such right.
-async fn refuses_removal(target: &Target<'_>, workload: &WorkloadObject) -> Option<bool> {
+async fn refuses_removal(vcluster: &Vcluster, workload: &WorkloadObject) -> Option<bool> {
     let index = workload
         .pod()?
         .init_containers
@@ -158,7 +157,7 @@ async fn refuses_removal(target: &Target<'_>, workload: &WorkloadObject) -> Opti
         true => Collection::inside::<StatefulSet>(workload.namespace()),
         false => Collection::inside::<Deployment>(workload.namespace()),
     };
-    match target.host.dry_run(collection.call(Verb::JsonPatch, workload.name()).with(&patch)).await.ok()? {
+    match vcluster.host.dry_run(collection.call(Verb::JsonPatch, workload.name()).with(&patch)).await.ok()? {
         Admission::Admitted(_) => Some(false),
         // Another rule may have refused first.
         Admission::Refused(message) => message.contains(POLICY).then_some(true),

@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     cli::output::table,
-    sync::{plan::Rules, pod::Json},
+    sync::{Json, Owner, Rules},
 };
 
 const PODS_SHOWN: usize = 20;
@@ -37,6 +37,18 @@ pub struct Report {
     pub rules_afterwards: Option<Rules>,
 }
 
+fn effect(owner: Owner) -> &'static str {
+    match owner {
+        Owner::BuiltIn | Owner::Disruption | Owner::HostShared => "goes up",
+        Owner::HostGate => "goes up, its status alone",
+        Owner::Leaked => "is removed from the virtual pod",
+        Owner::Reserved | Owner::Undecided | Owner::Refused => "is copied neither way",
+        Owner::Tenant => "goes down",
+        Owner::Withdrawn | Owner::Revoked => "is removed from the host pod",
+        Owner::HostOnly => "stays on the host",
+    }
+}
+
 fn cells(usage: &Usage) -> [String; 5] {
     let writers = usage.writers.iter().cloned().collect::<Vec<_>>().join(",");
     let gate = match usage.gate_on {
@@ -45,8 +57,8 @@ fn cells(usage: &Usage) -> [String; 5] {
         pods => format!("on {pods}"),
     };
     let effects = usage.owners.iter().map(|(owner, pods)| match *pods == usage.pods {
-        true => owner.effect().to_owned(),
-        false => format!("{} on {pods}", owner.effect()),
+        true => effect(*owner).to_owned(),
+        false => format!("{} on {pods}", effect(*owner)),
     });
     let writers = if writers.is_empty() { "<none>".to_owned() } else { writers };
     [usage.r#type.clone(), writers, usage.pods.to_string(), gate, effects.collect::<Vec<_>>().join("; ")]

@@ -2,16 +2,12 @@
 
 use super::finding::{Checked, Finding};
 use crate::{
-    cli::{
-        Result,
-        lookup::{Daemon, Installation, access},
-    },
-    client::Cluster,
+    cli::lookup::{Daemon, Vcluster, access},
     leadership::{Handover, lease_name},
 };
 
 #[derive(Clone, Copy, strum::Display)]
-enum Subject {
+enum Account {
     #[strum(to_string = "the daemon")]
     Daemon,
     #[strum(to_string = "the plugin")]
@@ -20,15 +16,15 @@ enum Subject {
     Installer,
 }
 
-impl Subject {
-    fn lacks(self, rights: &str, installation: &Installation) -> Finding {
+impl Account {
+    fn lacks(self, rights: &str, vcluster: &Vcluster) -> Finding {
         let message = format!("{self} may not {rights}");
         match self {
             Self::Daemon => Finding::attention(message, "upgrade the release with rbac.create=true, or grant that"),
             Self::Plugin => Finding::outdated_values(message).extend_hint(&format!(
                 "the present ones lack the rights on the Lease {}, or name another vcluster's Lease, as after a \
                  restore under another name",
-                lease_name(&installation.vcluster)
+                lease_name(&vcluster.name)
             )),
             Self::Installer => Finding::attention(
                 message,
@@ -38,38 +34,33 @@ impl Subject {
     }
 }
 
-pub async fn check(
-    host: &Cluster,
-    installation: &Installation,
-    daemon: &Result<Option<Daemon>>,
-    upward_only: bool,
-) -> Checked {
-    let (workload, daemon) = (installation.workload.as_ref()?, daemon.as_ref()?);
+pub async fn check(vcluster: &Vcluster, upward_only: bool) -> Checked {
+    let workload = vcluster.workload()?;
     let to_sync = |uses_lease: bool| {
-        let mut needed = access::to_sync(installation, upward_only);
+        let mut needed = access::to_sync(vcluster, upward_only);
         if uses_lease {
-            needed.extend(access::to_lead(installation));
+            needed.extend(access::to_lead(vcluster));
         }
         needed
     };
 
-    let mut subjects = Vec::new();
-    if let Some(Daemon { workload, flags }) = daemon {
+    let mut accounts = Vec::new();
+    if let Some(Daemon { workload, flags }) = &vcluster.daemon {
         let needed = to_sync(flags.iter().all(|flags| flags.config.uses_lease()));
-        subjects.push((Subject::Daemon, Some(workload.service_account()), needed));
+        accounts.push((Account::Daemon, Some(workload.service_account()), needed));
     }
     if workload.handover() != Handover::None {
-        let needed = [to_sync(false), access::to_share_rules(installation)].concat();
-        subjects.push((Subject::Plugin, Some(workload.service_account()), needed));
+        let needed = [to_sync(false), access::to_share_rules(vcluster)].concat();
+        accounts.push((Account::Plugin, Some(workload.service_account()), needed));
     }
-    if subjects.is_empty() {
-        subjects.push((Subject::Installer, None, to_sync(true)));
+    if accounts.is_empty() {
+        accounts.push((Account::Installer, None, to_sync(true)));
     }
     let mut findings = Vec::new();
-    for (subject, user, needed) in subjects {
-        findings.push(match access::lacking(host, user.as_deref(), needed).await {
-            Ok(None) => Finding::ok(format!("{subject} has the rights that sync needs on the host")),
-            Ok(Some(lacking)) => subject.lacks(&lacking, installation),
+    for (account, user, needed) in accounts {
+        findings.push(match access::lacking(&vcluster.host, user.as_deref(), needed).await {
+            Ok(None) => Finding::ok(format!("{account} has the rights that sync needs on the host")),
+            Ok(Some(lacking)) => account.lacks(&lacking, vcluster),
             Err(cause) => Finding::unchecked(cause),
         });
     }

@@ -2,19 +2,16 @@
 
 use super::finding::{Checked, Finding};
 use crate::{
-    cli::{
-        Result,
-        lookup::{Daemon, Installation},
-    },
+    cli::lookup::Vcluster,
     leadership::PLUGIN_NAME,
-    sync::{Scope, release::VclusterVersion, text::printable},
+    sync::{Scope, printable, release::VclusterVersion},
 };
 
 /// `planned` is a version to which vcluster is to be upgraded.
-pub fn version(installation: &Installation, planned: Option<&VclusterVersion>) -> Checked {
+pub fn version(vcluster: &Vcluster, planned: Option<&VclusterVersion>) -> Checked {
     let version = match planned {
         Some(planned) => Some(planned.clone()),
-        None => installation.workload.as_ref()?.vcluster_version(),
+        None => vcluster.workload()?.vcluster_version(),
     };
     let version = version.ok_or("neither its image nor its chart names a release of vcluster")?;
     Ok(vec![match version.problem() {
@@ -23,10 +20,10 @@ pub fn version(installation: &Installation, planned: Option<&VclusterVersion>) -
     }])
 }
 
-pub fn configuration(installation: &Installation) -> Checked {
-    let values = installation.values.as_ref()?;
+pub fn configuration(vcluster: &Vcluster) -> Checked {
+    let values = vcluster.values()?;
     let mut findings = Vec::new();
-    if values.host_scopes(&installation.vcluster, &installation.namespace).is_empty() {
+    if values.host_scopes(&vcluster.name, &vcluster.namespace).is_empty() {
         findings.push(Finding::attention(
             "this vcluster runs no pods on the host",
             "do not install the plugin or the daemon here",
@@ -50,12 +47,12 @@ pub fn configuration(installation: &Installation) -> Checked {
     Ok(findings)
 }
 
-pub fn namespaces(installation: &Installation, daemon: &Result<Option<Daemon>>) -> Checked {
-    installation.values.as_ref()?;
+pub fn namespaces(vcluster: &Vcluster) -> Checked {
+    vcluster.values()?;
     let names = |scopes: &[Scope]| printable(&scopes.iter().map(Scope::name).collect::<Vec<_>>().join(", "));
-    let mut needed = installation.host_scopes();
-    let Some(daemon) = daemon.as_ref()? else {
-        let advice = if needed == [Scope::Namespace(installation.namespace.clone())] {
+    let mut needed = vcluster.host_scopes();
+    let Some(daemon) = &vcluster.daemon else {
+        let advice = if needed == [Scope::Namespace(vcluster.namespace.clone())] {
             ""
         } else {
             ", which a daemon must watch too"

@@ -8,7 +8,7 @@ use k8s_openapi::api::authorization::v1::{
 use serde::Deserialize;
 use serde_json::json;
 
-use super::installation::Installation;
+use super::Vcluster;
 use crate::{
     cli::Result,
     client::{Cluster, Collection},
@@ -25,9 +25,9 @@ pub struct Right {
     scope: Scope,
 }
 
-pub fn to_sync(installation: &Installation, upward_only: bool) -> Vec<Right> {
+pub fn to_sync(vcluster: &Vcluster, upward_only: bool) -> Vec<Right> {
     let mut needed = Vec::new();
-    for scope in installation.host_scopes() {
+    for scope in vcluster.host_scopes() {
         let right = |verb, resource| Right { verb, resource, name: None, scope: scope.clone() };
         needed.extend([Verb::Get, Verb::List, Verb::Watch].map(|verb| right(verb, "pods")));
         if !upward_only {
@@ -37,18 +37,18 @@ pub fn to_sync(installation: &Installation, upward_only: bool) -> Vec<Right> {
     needed
 }
 
-pub fn to_lead(installation: &Installation) -> Vec<Right> {
-    on_lease(installation, &[Verb::Get, Verb::Update, Verb::Create])
+pub fn to_lead(vcluster: &Vcluster) -> Vec<Right> {
+    on_lease(vcluster, &[Verb::Get, Verb::Update, Verb::Create])
 }
 
-pub fn to_share_rules(installation: &Installation) -> Vec<Right> {
-    on_lease(installation, &[Verb::List, Verb::Watch, Verb::Update, Verb::Create])
+pub fn to_share_rules(vcluster: &Vcluster) -> Vec<Right> {
+    on_lease(vcluster, &[Verb::List, Verb::Watch, Verb::Update, Verb::Create])
 }
 
-fn on_lease(Installation { vcluster, namespace, .. }: &Installation, verbs: &[Verb]) -> Vec<Right> {
+fn on_lease(vcluster: &Vcluster, verbs: &[Verb]) -> Vec<Right> {
     // RBAC cannot limit create to a name.
-    let name = |verb| (verb != Verb::Create).then(|| lease_name(vcluster));
-    let scope = Scope::Namespace(namespace.clone());
+    let name = |verb| (verb != Verb::Create).then(|| lease_name(&vcluster.name));
+    let scope = Scope::Namespace(vcluster.namespace.clone());
     verbs
         .iter()
         .map(|&verb| Right { verb, resource: "leases", name: name(verb), scope: scope.clone() })

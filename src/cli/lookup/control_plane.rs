@@ -10,16 +10,16 @@ use kube::ResourceExt;
 
 use super::{
     trouble::{Trouble, is_live},
-    workload::{WorkloadObject, label, plugins_container},
+    workload::{WorkloadObject, label},
 };
 use crate::{
     cli::flags::HostFlags,
     client::{Cluster, Collection},
-    leadership::{ControlPlanePod, Handover, PLUGIN_NAME, PROBLEM},
+    leadership::{ControlPlanePod, Handover, PLUGIN_NAME, PROBLEM, plugins_container},
     sync::{
         ApiError, Scope,
         pod::{MANAGED_BY, RawObject},
-        text::printable,
+        printable,
     },
 };
 
@@ -46,7 +46,7 @@ impl ControlPlane {
         let decode = |raw: &RawObject| {
             Some((serde_json::from_slice::<Pod>(raw.json).ok()?, ControlPlanePod::of(raw, &[])))
         };
-        for (pod, summary) in host.collect(&collection, decode).await? {
+        for (pod, summary) in collection.collect(host, decode).await? {
             let vcluster = (pod.namespace().unwrap_or_default(), label(&pod.metadata, "release").to_owned());
             let control_plane = all.entry(vcluster).or_default();
             control_plane.summaries.push(summary);
@@ -96,20 +96,12 @@ impl ControlPlane {
     pub fn failed_start(&self, workload: &WorkloadObject, host: &HostFlags) -> Option<(String, String)> {
         let (pod, trouble) =
             self.live_pods().find_map(|pod| Some((pod, Trouble::of_container(plugins_status(pod)?)?)))?;
-        let (namespace, pod) = (workload.namespace(), pod.name_any());
+        let namespace = workload.namespace();
+        let pod = pod.name_any();
         let annotate = |change: &str| {
-            host.command_line(&[
-                "kubectl",
-                "-n",
-                namespace,
-                "annotate",
-                "--overwrite",
-                &workload.reference(),
-                change,
-            ])
+            host.kubectl(namespace, &["annotate", "--overwrite", &workload.reference(), change])
         };
-        let delete =
-            host.command_line(&["kubectl", "-n", namespace, "delete", "pod", "--ignore-not-found", &pod]);
+        let delete = host.kubectl(namespace, &["delete", "pod", "--ignore-not-found", &pod]);
         let cure = match workload.helm_release() {
             Some(release) => {
                 let roll_back = host.command_line(&["helm", "rollback", release, "-n", namespace]);

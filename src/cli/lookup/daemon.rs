@@ -9,11 +9,15 @@ use k8s_openapi::api::{
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use super::{installation::Installation, workload::WorkloadObject};
+use super::workload::WorkloadObject;
 use crate::{
-    cli::{Result, environment::variable, run::Run},
+    cli::{
+        Result,
+        environment::{self, variable},
+        flags::Run,
+    },
     client::{Cluster, Collection, chart_release},
-    sync::{ApiError, Scope, parse, plan::Rules, text::printable},
+    sync::{ApiError, Rules, Scope, parse, printable},
 };
 
 /// The annotation on the chart's Deployment that holds [`FallbackSettings`].
@@ -34,23 +38,16 @@ pub struct Daemon {
     pub flags: Result<Run>,
 }
 
-pub fn is_sole_writer(flags: &Run) -> bool {
-    flags.config.sole_writer && !flags.config.dry_run
-}
-
 impl Daemon {
-    pub async fn find(
-        host: &Cluster,
-        Installation { vcluster, namespace, .. }: &Installation,
-    ) -> Result<Option<Self>> {
+    pub async fn find(host: &Cluster, namespace: &str, vcluster: &str) -> Result<Option<Self>> {
         if let Some(daemon) = Self::all_in(host, namespace, vcluster).await?.into_iter().next() {
             return Ok(Some(daemon));
         }
         // A release in another namespace binds its service account in vcluster's.
         let bindings = Collection::inside::<RoleBinding>(namespace)
             .labels(format!("release={}", chart_release(vcluster)));
-        let subjects = host
-            .items::<RoleBinding>(&bindings)
+        let subjects = bindings
+            .items::<RoleBinding>(host)
             .await?
             .into_iter()
             .flat_map(|binding| binding.subjects)
@@ -61,7 +58,7 @@ impl Daemon {
                 daemon
                     .flags
                     .iter()
-                    .all(|flags| flags.control_plane.control_plane_namespace.as_ref() == Some(namespace))
+                    .all(|flags| flags.control_plane.control_plane_namespace.as_deref() == Some(namespace))
             };
             if let Some(daemon) =
                 Self::all_in(host, &elsewhere, vcluster).await?.into_iter().find(serves_this_one)
@@ -75,7 +72,7 @@ impl Daemon {
     /// The releases of our chart.
     pub async fn of_charts(host: &Cluster, scope: &Scope) -> Result<Vec<Self>, ApiError> {
         let candidates = Collection::of::<Deployment>(scope).labels("release,app!=vcluster");
-        let mut workloads = host.items::<WorkloadObject>(&candidates).await?;
+        let mut workloads = candidates.items::<WorkloadObject>(host).await?;
         workloads.retain(|workload| workload.annotation(FALLBACK_SETTINGS).is_some());
         let daemon = |workload: WorkloadObject| Some(Self { flags: parse_flags(workload.pod()?), workload });
         Ok(workloads.into_iter().filter_map(daemon).collect())
@@ -110,7 +107,7 @@ impl Daemon {
     /// A daemon that does harm comes first, and then one that may.
     async fn all_in(host: &Cluster, namespace: &str, vcluster: &str) -> Result<Vec<Self>> {
         let mut daemons = Vec::new();
-        for workload in host.items::<WorkloadObject>(&Collection::inside::<Deployment>(namespace)).await? {
+        for workload in Collection::inside::<Deployment>(namespace).items::<WorkloadObject>(host).await? {
             let Some(pod) = workload.pod() else { continue };
             let flags = parse_flags(pod);
             // A daemon that our chart did not make has only its flags to say which vcluster it serves.
@@ -122,8 +119,9 @@ impl Daemon {
                 daemons.push(Self { workload, flags });
             }
         }
-        daemons
-            .sort_by_key(|daemon| (!daemon.flags.as_ref().is_ok_and(is_sole_writer), daemon.flags.is_ok()));
+        daemons.sort_by_key(|daemon| {
+            (!daemon.flags.as_ref().is_ok_and(|flags| flags.config.writes_alone()), daemon.flags.is_ok())
+        });
         Ok(daemons)
     }
 }
@@ -164,7 +162,7 @@ fn parse_flags(pod: &PodSpec) -> Result<Run> {
         return Err("the daemon's container has envFrom, which may set any flag".into());
     }
 
-    let mut command = Run::augment_args(Command::new("run"));
+    let mut command = environment::accept_yes_and_no(Run::augment_args(Command::new("run")));
     for flag in FLAGS_READ {
         let name = variable(flag);
         let Some(set) = container.env.iter().flatten().rfind(|set| set.name == name) else { continue };
@@ -224,7 +222,7 @@ mod tests {
         ] {
             container["name"] = "d".into();
             assert_eq!(
-                read(container.clone()).ok().map(|flags| is_sole_writer(&flags)),
+                read(container.clone()).ok().map(|flags| flags.config.writes_alone()),
                 expected,
                 "{container}"
             );

@@ -3,10 +3,11 @@
 pub mod access;
 mod control_plane;
 mod daemon;
-mod installation;
+
 mod route;
-mod target;
+
 pub mod trouble;
+mod vcluster;
 mod workload;
 
 use std::{sync::Arc, time::Duration};
@@ -14,9 +15,8 @@ use std::{sync::Arc, time::Duration};
 use tracing::warn;
 
 pub use control_plane::{ControlPlane, REMOVABLE};
-pub use daemon::{Daemon, is_sole_writer};
-pub use installation::Installation;
-pub use target::Target;
+pub use daemon::Daemon;
+pub use vcluster::Vcluster;
 pub use workload::WorkloadObject;
 
 use super::{Error, Result, flags::CommonFlags};
@@ -25,11 +25,7 @@ use crate::{
     controller::{Config, task::Clusters},
     leadership::{HandoverFault, LeaseRequest, lease_name},
     report::logging,
-    sync::{
-        Scope,
-        plan::Rules,
-        pod::{PerSide, Side},
-    },
+    sync::{PerSide, Rules, Scope, Side},
 };
 
 const POLL: Duration = Duration::from_secs(2);
@@ -74,7 +70,7 @@ pub async fn writer(Clusters { api, config }: &Clusters) -> Result<String> {
                 None => Ok("vcluster, which has not handed over".to_owned()),
             };
         }
-        Err(error) if error.code() >= Some(500) => {
+        Err(error) if error.is_server_error() => {
             return Err(Error::NotYet(format!("{error}; if that lasts, {}", HandoverFault::PluginDead)));
         }
         Err(error) => return Err(error.into()),
@@ -97,7 +93,7 @@ pub async fn writer(Clusters { api, config }: &Clusters) -> Result<String> {
 pub async fn is_plugin_dead(virtual_cluster: &Cluster) -> bool {
     for delay in [Duration::ZERO, POLL, POLL] {
         tokio::time::sleep(delay).await;
-        if !virtual_cluster.probe().await.is_err_and(|error| error.code() >= Some(500)) {
+        if !virtual_cluster.probe().await.is_err_and(|error| error.is_server_error()) {
             return false;
         }
     }
@@ -151,38 +147,35 @@ impl CommonFlags {
             }
             return Ok(clusters);
         }
-        let (host, installation) = self.locate(namespace, if_absent).await?;
-        let rules = installation.rules().inspect_err(|cause| {
+        let vcluster = self.locate(namespace, if_absent).await?;
+        let rules = vcluster.rules().inspect_err(|cause| {
             warn!(
                 cause = cause.to_string(),
                 "the rules in force cannot be read; give them with --host-condition, --reserved-condition and --tenant-condition"
             );
         });
-        let config = self.config_for(&installation, rules.unwrap_or_default());
-        self.with_virtual_cluster(host, config, true, if_absent).await
+        let config = self.config_for(&vcluster, rules.unwrap_or_default());
+        self.with_virtual_cluster(vcluster.host, config, true, if_absent).await
     }
 
-    pub async fn locate(
-        &self,
-        namespace: Option<&str>,
-        if_absent: IfAbsent,
-    ) -> Result<(Arc<Cluster>, Installation)> {
+    pub async fn locate(&self, namespace: Option<&str>, if_absent: IfAbsent) -> Result<Vcluster> {
         let host = self.host.open().await?;
         let namespace = namespace.map(str::to_owned).or_else(|| self.first_host_namespace());
         let namespace = namespace.unwrap_or_else(|| host.namespace.clone());
-        let (name, may_be_absent) = (self.vcluster_name.as_deref(), self.explicit_vcluster().is_some());
-        let read = async || Installation::read(&host, &namespace, name, may_be_absent).await;
-        let installation = if_absent.retry("waiting for the host", read).await?;
-        logging::name_vcluster(&installation.vcluster);
-        Ok((host, installation))
+        let name = self.vcluster_name.as_deref();
+        let may_be_absent = self.explicit_vcluster().is_some();
+        let read = async || Vcluster::read(&host, &self.host, &namespace, name, may_be_absent).await;
+        let vcluster = if_absent.retry("waiting for the host", read).await?;
+        logging::name_vcluster(&vcluster.name);
+        Ok(vcluster)
     }
 
     /// The flags win over what was found.
-    pub fn config_for(&self, installation: &Installation, rules: Rules) -> Config {
+    pub fn config_for(&self, vcluster: &Vcluster, rules: Rules) -> Config {
         Config {
-            vcluster: installation.vcluster.clone(),
-            namespace: installation.namespace.clone(),
-            host_scopes: self.host_scopes().unwrap_or_else(|| installation.host_scopes()),
+            vcluster: vcluster.name.clone(),
+            namespace: vcluster.namespace.clone(),
+            host_scopes: self.host_scopes().unwrap_or_else(|| vcluster.host_scopes()),
             rules: self.rules.over(rules),
             ..Config::default()
         }
@@ -234,7 +227,7 @@ impl CommonFlags {
         let secret = self.virtual_kubeconfig_secret.clone().unwrap_or(default);
         let flag = format!("--virtual-kubeconfig-secret {secret}");
         let secret = SecretKey { secret, key: self.virtual_kubeconfig_key.clone() };
-        let text = match host.get_secret(&secret).await {
+        let text = match host.get(&secret.secret.namespace, &secret.secret.name).await {
             Ok(Some(found)) => secret.text(found).map_err(|keys| {
                 Error::Invalid(format!(
                     "{flag}: it has no such key; give --virtual-kubeconfig-key one of: {keys}"

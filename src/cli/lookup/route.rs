@@ -6,7 +6,7 @@ use k8s_openapi::api::core::v1::Service;
 
 use crate::{
     cli::{Error, Result},
-    client::{Call, Cluster, Collection, Source, control_plane_selector},
+    client::{Call, Cluster, Source, control_plane_selector, forward},
     sync::Verb,
 };
 
@@ -34,9 +34,8 @@ pub async fn find(host: &Cluster, namespace: &str, vcluster: &str, source: Sourc
         Cluster::new(Source { server, tls_server_name, direct: true, via: Some(via), ..source.clone() }).await
     };
 
-    let call = Collection::inside::<Service>(namespace).call(Verb::Get, vcluster);
-    let address =
-        host.fetch::<Service>(&call).await.ok().and_then(|service| service.spec?.cluster_ip?.parse().ok());
+    let service = host.get::<Service>(namespace, vcluster).await.unwrap_or_default();
+    let address = service.and_then(|service| service.spec?.cluster_ip?.parse().ok());
     if let Some(address) = address.map(|ip| std::net::SocketAddr::new(ip, 443)) {
         let by_service = through(address.to_string(), format!("the Service {namespace}/{vcluster}")).await?;
         if answers(&by_service).await {
@@ -44,12 +43,12 @@ pub async fn find(host: &Cluster, namespace: &str, vcluster: &str, source: Sourc
         }
     }
 
-    let forward = host.forward(namespace, control_plane_selector(vcluster, None), PORT).await.map_err(|cause| {
+    let forwarded = forward(host, namespace, control_plane_selector(vcluster, None), PORT).await.map_err(|cause| {
         Error::Invalid(format!(
             "the vcluster cannot be reached directly, nor by a port-forward: {cause}. Or give --virtual-context or --virtual-server"
         ))
     })?;
-    let address = forward.ok_or_else(|| {
+    let address = forwarded.ok_or_else(|| {
         Error::NotYet(format!("the vcluster {namespace}/{vcluster} has no pod that is Ready; start it"))
     })?;
     Ok(through(address.to_string(), format!("a port-forward to {namespace}/{vcluster}")).await?)

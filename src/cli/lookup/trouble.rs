@@ -2,7 +2,7 @@
 
 use k8s_openapi::api::core::v1::{ContainerStatus, Pod};
 
-use crate::sync::text::printable;
+use crate::sync::printable;
 
 /// The reasons for which any container waits while it starts.
 const STARTING: [&str; 2] = ["ContainerCreating", "PodInitializing"];
@@ -31,7 +31,7 @@ impl Trouble {
         let reason = waiting.reason.filter(|reason| !STARTING.contains(&reason.as_str()));
         let cannot_pull = reason.as_deref().is_some_and(|reason| CANNOT_PULL.contains(&reason));
         let last_end = state.terminated.or(container.last_state.clone().and_then(|state| state.terminated));
-        if let (Some(end), false) = (last_end, cannot_pull) {
+        if !cannot_pull && let Some(end) = last_end {
             let log = end.message.unwrap_or_default();
             let said =
                 log.lines().rfind(|line| line.to_lowercase().contains("error")).or(end.reason.as_deref());

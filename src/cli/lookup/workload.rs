@@ -12,7 +12,7 @@ use serde::Deserialize;
 
 use crate::{
     client::{Cluster, Collection},
-    leadership::{Handover, PLUGIN_NAME},
+    leadership::{Handover, plugins_container},
     sync::{
         ApiError, Scope, parse,
         pod::MANAGED_BY,
@@ -54,15 +54,11 @@ pub fn label<'a>(metadata: &'a ObjectMeta, key: &str) -> &'a str {
     metadata.labels.as_ref().and_then(|labels| labels.get(key)).map_or("", String::as_str)
 }
 
-pub fn plugins_container(pod: &PodSpec) -> Option<&Container> {
-    pod.init_containers.iter().flatten().find(|container| container.name == PLUGIN_NAME)
-}
-
 impl WorkloadObject {
     pub async fn of_vclusters(host: &Cluster, scope: &Scope) -> Result<Vec<Self>, ApiError> {
         let sets = Collection::of::<StatefulSet>(scope).labels("app=vcluster,release");
         let deployments = Collection::of::<Deployment>(scope).labels("app=vcluster,release");
-        let (mut all, more) = tokio::try_join!(host.items::<Self>(&sets), host.items::<Self>(&deployments))?;
+        let (mut all, more) = tokio::try_join!(sets.items::<Self>(host), deployments.items::<Self>(host))?;
         all.iter_mut().for_each(|set| set.is_stateful_set = true);
         all.extend(more);
         all.retain(|workload| parse::vcluster_name(workload.release()).is_ok());
@@ -73,7 +69,9 @@ impl WorkloadObject {
     pub async fn pods(&self, host: &Cluster) -> Result<Vec<Pod>, ApiError> {
         let Ok(selector) = Selector::try_from(self.spec.selector.clone()) else { return Ok(Vec::new()) };
         // Tenants' pods keep their labels, and must not pass for the workload's.
-        host.items(&Collection::inside::<Pod>(self.namespace()).labels(format!("{selector},!{MANAGED_BY}")))
+        Collection::inside::<Pod>(self.namespace())
+            .labels(format!("{selector},!{MANAGED_BY}"))
+            .items(host)
             .await
     }
 
@@ -144,6 +142,6 @@ impl WorkloadObject {
 
     /// By the pod template.
     pub fn handover(&self) -> Handover {
-        Handover::of_pod(self.plugin().map(|plugin| plugin.args.as_deref().unwrap_or_default()))
+        self.pod().map_or(Handover::None, Handover::of_pod)
     }
 }

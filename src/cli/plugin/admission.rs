@@ -14,11 +14,11 @@ use super::values::{HelmValues, VOLUME};
 use crate::{
     cli::{
         Error, Result,
-        lookup::{Target, WorkloadObject},
+        lookup::{Vcluster, WorkloadObject},
     },
     client::{Admission, Collection},
-    leadership::PLUGIN_NAME,
-    sync::quantity,
+    leadership::{PLUGIN_NAME, plugins_container},
+    sync::parse,
 };
 
 /// The user of our image.
@@ -40,7 +40,7 @@ fn vclusters_resources(vcluster: &Container, present: Option<&Container>) -> Res
     // A limit that is kept from the present values must not be below a new request.
     for (name, limit) in resources.limits.iter_mut().flatten() {
         if let Some(request) = resources.requests.as_ref().and_then(|requests| requests.get(name))
-            && quantity::parse(&request.0) > quantity::parse(&limit.0)
+            && parse::quantity(&request.0) > parse::quantity(&limit.0)
         {
             limit.clone_from(request);
         }
@@ -54,7 +54,7 @@ fn capped(mut resources: ResourceRequirements) -> ResourceRequirements {
     for amounts in [&mut resources.requests, &mut resources.limits].into_iter().flatten() {
         for (name, small) in SMALL {
             if let Some(amount) = amounts.get_mut(name)
-                && quantity::parse(&amount.0) > quantity::parse(small)
+                && parse::quantity(&amount.0) > parse::quantity(small)
             {
                 *amount = Quantity(small.to_owned());
             }
@@ -68,7 +68,7 @@ fn capped(mut resources: ResourceRequirements) -> ResourceRequirements {
 fn is_only_full(refusal: &str) -> bool {
     let amounts = |label: &str| {
         let list = refusal.split_once("exceeded quota: ")?.1.split_once(label)?.1.split(' ').next()?;
-        let amounts = list.split_terminator(',').map(|entry| quantity::parse(entry.split_once('=')?.1));
+        let amounts = list.split_terminator(',').map(|entry| parse::quantity(entry.split_once('=')?.1));
         amounts.collect::<Option<Vec<_>>>()
     };
     let [Some(used), Some(limited)] = [", used: ", ", limited: "].map(amounts) else { return false };
@@ -96,16 +96,16 @@ fn security_contexts(
         }
         context
     };
-    let (hardened, own) = (as_vcluster_over(Some(&restricted)), as_vcluster_over(present));
+    let hardened = as_vcluster_over(Some(&restricted));
+    let own = as_vcluster_over(present);
     [restricted, with_user, hardened, own]
 }
 
 /// The API server admits a container that must not run as root and is told to. Only the kubelet refuses it.
 fn contradicts_its_user(admitted: &[u8]) -> bool {
     let Ok(Pod { spec: Some(pod), .. }) = &serde_json::from_slice(admitted) else { return false };
-    let ours = pod.init_containers.iter().flatten().find(|container| container.name == PLUGIN_NAME);
-    ours.and_then(|container| container.security_context.as_ref())
-        .is_some_and(|context| context.run_as_non_root == Some(true) && user(pod, context) == Some(0))
+    let context = plugins_container(pod).and_then(|ours| ours.security_context.as_ref());
+    context.is_some_and(|context| context.run_as_non_root == Some(true) && user(pod, context) == Some(0))
 }
 
 /// The pod that the workload's controller would make, with `plugin` in place of any that it has now.
@@ -152,19 +152,21 @@ fn pod_of(workload: &WorkloadObject, old_pod: Option<&Pod>, plugin: Option<Conta
 }
 
 /// `image` is what the node will pull.
-pub(super) async fn fit_container(target: &Target<'_>, values: &mut HelmValues, image: &str) -> Result<()> {
-    let workload = target.workload()?;
+pub(super) async fn fit_container(vcluster: &Vcluster, values: &mut HelmValues, image: &str) -> Result<()> {
+    let workload = vcluster.workload()?;
     let pod = workload.pod().ok_or("vcluster's workload has no pod template")?;
-    let vcluster = workload.vclusters_container().ok_or("vcluster's pod template has no container")?;
-    let (own, present) = (vclusters_resources(vcluster, workload.plugin()), workload.plugin());
+    let container = workload.vclusters_container().ok_or("vcluster's pod template has no container")?;
+    let present = workload.plugin();
+    let own = vclusters_resources(container, present);
 
     let mut first_refusal = None;
-    for context in security_contexts(pod, vcluster, present, values.plugin.security_context.clone()) {
+    for context in security_contexts(pod, container, present, values.plugin.security_context.clone()) {
         // A LimitRange may have a minimum.
         for resources in [capped(own.clone()), own.clone()] {
             values.plugin.resources = resources;
             values.plugin.security_context = context.clone();
-            match try_pod(target, Some(values.plugin.container(image)), &mut values.tried_as_caller).await? {
+            match try_pod(vcluster, Some(values.plugin.container(image)), &mut values.tried_as_caller).await?
+            {
                 Admission::Admitted(pod) if contradicts_its_user(&pod) => break,
                 Admission::Admitted(_) => return Ok(()),
                 Admission::Refused(message) if values.plugin.resources == own => {
@@ -175,7 +177,7 @@ pub(super) async fn fit_container(target: &Target<'_>, values: &mut HelmValues, 
             }
         }
     }
-    if let Admission::Refused(message) = try_pod(target, None, &mut values.tried_as_caller).await? {
+    if let Admission::Refused(message) = try_pod(vcluster, None, &mut values.tried_as_caller).await? {
         return Err(Error::unfit(
             format!("the host refuses a new pod of vcluster even without the plugin: {message}"),
             "mend that first, since the hand-over restarts vcluster",
@@ -190,23 +192,23 @@ pub(super) async fn fit_container(target: &Target<'_>, values: &mut HelmValues, 
 
 /// As the controller that will make the pod, since a rule may exempt the caller.
 async fn try_pod(
-    target: &Target<'_>,
+    vcluster: &Vcluster,
     plugin: Option<Container>,
     as_caller: &mut Option<String>,
 ) -> Result<Admission> {
-    let workload = target.workload()?;
-    let old_pods: Vec<_> = target.control_plane()?.live_pods().collect();
+    let workload = vcluster.workload()?;
+    let old_pods: Vec<_> = vcluster.control_plane()?.live_pods().collect();
     let pod = pod_of(workload, old_pods.first().copied(), plugin);
     let call = Collection::inside::<Pod>(workload.namespace()).create(&pod);
     let controller = match workload.is_stateful_set {
         true => "system:serviceaccount:kube-system:statefulset-controller",
         false => "system:serviceaccount:kube-system:replicaset-controller",
     };
-    let admission = match target.host.dry_run(call.clone().impersonating(controller)).await {
+    let admission = match vcluster.host.dry_run(call.clone().impersonating(controller)).await {
         Err(error) if error.code() == Some(403) => {
             *as_caller =
                 Some(format!("you may not impersonate {controller}, so vcluster's pod was tried as you"));
-            target.host.dry_run(call).await?
+            vcluster.host.dry_run(call).await?
         }
         admission => admission?,
     };

@@ -12,10 +12,10 @@ use crate::{
     cli::{
         Error, Result,
         flags::RuleFlags,
-        lookup::{Daemon, Target, access},
+        lookup::{Daemon, Vcluster, access},
     },
     leadership::{PLUGIN_NAME, RecordedRules},
-    sync::plan::Rules,
+    sync::Rules,
 };
 
 /// Before this release, vcluster crashes on a plugin that registers the probe.
@@ -23,22 +23,23 @@ const FIRST_WITH_PROBE: (u32, u32) = (0, 21);
 
 /// `image` is what the node is to pull.
 pub async fn fit(
-    target: &Target<'_>,
+    vcluster: &Vcluster,
     image: &str,
     flags: &ImageFlags,
     rules: &RuleFlags,
 ) -> Result<HelmValues> {
-    require_support(target)?;
+    require_support(vcluster)?;
     let mut values = HelmValues::new(image);
-    fit_fallback(target, &mut values, rules).await?;
-    fit_image(target, &mut values, flags).await?;
-    fit_container(target, &mut values, image).await?;
+    fit_fallback(vcluster, &mut values, rules).await?;
+    fit_image(vcluster, &mut values, flags).await?;
+    fit_container(vcluster, &mut values, image).await?;
     Ok(values)
 }
 
-fn require_support(target: &Target<'_>) -> Result<()> {
-    let (values, workload) = (target.values()?, target.workload()?);
-    if values.host_scopes(&target.installation.vcluster, &target.installation.namespace).is_empty() {
+fn require_support(vcluster: &Vcluster) -> Result<()> {
+    let values = vcluster.values()?;
+    let workload = vcluster.workload()?;
+    if values.host_scopes(&vcluster.name, &vcluster.namespace).is_empty() {
         return Err(Error::unfit("this vcluster runs no pods on the host", "leave it without the plugin"));
     }
     if workload.is_scaled_to_zero() {
@@ -61,28 +62,29 @@ fn require_support(target: &Target<'_>) -> Result<()> {
     Ok(())
 }
 
-async fn fit_fallback(target: &Target<'_>, values: &mut HelmValues, flags: &RuleFlags) -> Result<()> {
-    let (plugin, vcluster_values) = (&mut values.plugin, target.values()?);
+async fn fit_fallback(vcluster: &Vcluster, values: &mut HelmValues, flags: &RuleFlags) -> Result<()> {
+    let plugin = &mut values.plugin;
+    let vcluster_values = vcluster.values()?;
     if let Some(Value::Object(config)) = vcluster_values.plugins().get(PLUGIN_NAME).map(|ours| &ours.config) {
         plugin.config.clone_from(config);
     }
-    let settings = target.daemon.map(Daemon::fallback_settings).transpose()?.flatten();
+    let settings = vcluster.daemon.as_ref().map(Daemon::fallback_settings).transpose()?.flatten();
     let has_fallback = settings.as_ref().is_none_or(|settings| settings.enabled);
     plugin.config.extend(settings.map(|settings| settings.config).unwrap_or_default());
     plugin.config.retain(|key, _| !crate::plugin::IGNORED_KEYS.contains(&key.as_str()));
 
-    let rules = match target.installation.plugins_rules() {
+    let rules = match vcluster.plugins_rules() {
         Err(_) if flags.give_host_and_reserved_lists() => Default::default(),
         rules => rules.map_err(|cause| {
             format!("{cause}; correct that, or give the rules with --host-condition and --reserved-condition")
         })?,
     };
-    require_no_revived_rule(target, &rules, flags)?;
+    require_no_revived_rule(vcluster, &rules, flags)?;
     plugin.set_rules(&flags.over(rules));
     if has_fallback {
         plugin.switch_fallback_on();
     } else {
-        require_writing_daemon(target)?;
+        require_writing_daemon(vcluster)?;
     }
     let keys = plugin.keys();
     if keys.rules.is_none() {
@@ -91,19 +93,19 @@ async fn fit_fallback(target: &Target<'_>, values: &mut HelmValues, flags: &Rule
     }
     // With namespace sync, vcluster's chart puts these rights into a ClusterRole. Otherwise they reach vcluster's
     // own namespace only, and name no Lease, so that they still hold after a restore under another name.
-    let vcluster = target.installation.vcluster.as_str();
-    plugin.grant_lease(if vcluster_values.syncs_namespaces() { Some(vcluster) } else { None });
-    require_lease_rights(target).await
+
+    plugin.grant_lease(if vcluster_values.syncs_namespaces() { Some(&vcluster.name) } else { None });
+    require_lease_rights(vcluster).await
 }
 
 /// A plugin that records no rules goes by the daemon's alone. What its `config` permits beyond those may be a copy
 /// of a rule that was lifted long ago, and would come into force with this plugin.
-fn require_no_revived_rule(target: &Target<'_>, config: &Rules, flags: &RuleFlags) -> Result<()> {
-    let lease = target.installation.lease.as_ref()?;
+fn require_no_revived_rule(vcluster: &Vcluster, config: &Rules, flags: &RuleFlags) -> Result<()> {
+    let lease = vcluster.lease()?;
     if *lease.plugins_rules() != RecordedRules::Absent || lease.record.rules == RecordedRules::Absent {
         return Ok(());
     }
-    let in_force = target.installation.daemons_rules()?;
+    let in_force = vcluster.daemons_rules()?;
     let mut dormant = Rules { reserved_conditions: Vec::new(), ..config.clone() };
     dormant.host_conditions.retain(|pattern| !in_force.host_conditions.contains(pattern));
     dormant.tenant_conditions.retain(|pattern| !in_force.tenant_conditions.contains(pattern));
@@ -121,12 +123,12 @@ fn require_no_revived_rule(target: &Target<'_>, config: &Rules, flags: &RuleFlag
     ))
 }
 
-fn require_writing_daemon(target: &Target<'_>) -> Result<()> {
+fn require_writing_daemon(vcluster: &Vcluster) -> Result<()> {
     let can_write = |daemon: &Daemon| {
         daemon.workload.status.ready_replicas > 0
             && !daemon.flags.as_ref().is_ok_and(|flags| flags.config.dry_run)
     };
-    if target.daemon.is_some_and(can_write) {
+    if vcluster.daemon.as_ref().is_some_and(can_write) {
         return Ok(());
     }
     Err(Error::unfit(
@@ -135,13 +137,13 @@ fn require_writing_daemon(target: &Target<'_>) -> Result<()> {
     ))
 }
 
-async fn require_lease_rights(target: &Target<'_>) -> Result<()> {
-    if target.values()?.grants_rights_of_plugins() {
+async fn require_lease_rights(vcluster: &Vcluster) -> Result<()> {
+    if vcluster.values()?.grants_rights_of_plugins() {
         return Ok(());
     }
-    let account = target.workload()?.service_account();
-    let needed = access::to_share_rules(target.installation);
-    match access::lacking(target.host, Some(&account), needed).await? {
+    let account = vcluster.workload()?.service_account();
+    let needed = access::to_share_rules(vcluster);
+    match access::lacking(&vcluster.host, Some(&account), needed).await? {
         None => Ok(()),
         Some(lacking) => Err(Error::unfit(
             format!(

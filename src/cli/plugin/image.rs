@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use clap::Args;
 use k8s_openapi::api::core::v1::{LocalObjectReference, Pod, PodSpec, Secret, ServiceAccount};
-use serde::de::IgnoredAny;
+
 use serde_json::json;
 
 use super::values::HelmValues;
@@ -13,12 +13,11 @@ use crate::{
         Error, Result,
         environment::CommaList,
         lookup::{
-            Daemon, Target, WorkloadObject,
+            Daemon, Vcluster, WorkloadObject,
             trouble::{is_live, is_ready},
         },
     },
-    client::{Collection, optional},
-    sync::{Verb, parse, release::ImageVersion, text::printable},
+    sync::{parse, printable, release::ImageVersion},
 };
 
 #[derive(Args)]
@@ -44,7 +43,7 @@ fn image(text: &str) -> Result<String, &'static str> {
     if text.starts_with(|c: char| c.is_ascii_alphanumeric() || c == '[') && text.chars().all(allowed) {
         Ok(text.to_owned())
     } else {
-        Err("write an image such as registry.example.com/pod-status-syncer:0.3.0")
+        Err("write an image such as registry.example.com/pod-status-syncer:TAG")
     }
 }
 
@@ -53,7 +52,8 @@ fn below_registry<'a>(image: &'a str, registry: &str) -> Result<&'a str> {
     if let Some(rest) = image.strip_prefix(registry).and_then(|rest| rest.strip_prefix('/')) {
         return Ok(rest);
     }
-    let (name, registry) = (printable(image.rsplit('/').next().unwrap_or_default()), printable(registry));
+    let name = printable(image.rsplit('/').next().unwrap_or_default());
+    let registry = printable(registry);
     Err(Error::unfit(
         format!(
             "vcluster pulls every image from its defaultImageRegistry {registry}, and {} is not there",
@@ -106,61 +106,60 @@ fn listed<'a>(names: impl Iterator<Item = &'a String>) -> String {
 }
 
 /// `None` if neither a flag nor the host names one.
-pub fn chosen_image<'a>(target: &'a Target, flags: &'a ImageFlags) -> Option<&'a str> {
-    let of_daemon = target.daemon.and_then(|daemon| daemon.image());
-    let of_plugin = target.workload().ok().and_then(WorkloadObject::plugin_image);
+pub fn chosen_image<'a>(vcluster: &'a Vcluster, flags: &'a ImageFlags) -> Option<&'a str> {
+    let of_daemon = vcluster.daemon.as_ref().and_then(|daemon| daemon.image());
+    let of_plugin = vcluster.workload().ok().and_then(WorkloadObject::plugin_image);
     flags.image.as_deref().or(of_daemon).or(of_plugin)
 }
 
 pub(super) async fn fit_image(
-    target: &Target<'_>,
+    vcluster: &Vcluster,
     values: &mut HelmValues,
     flags: &ImageFlags,
 ) -> Result<()> {
     let image = values.plugin.image.clone();
     require_this_release(&image)?;
-    let registry = target.values()?.default_image_registry();
+    let registry = vcluster.values()?.default_image_registry();
     if !registry.is_empty() {
         values.plugin.image = below_registry(&image, &registry)?.to_owned();
     }
-    let workload = target.workload()?;
-    values.is_image_proven = target.control_plane()?.has_run(&image);
+    let workload = vcluster.workload()?;
+    values.is_image_proven = vcluster.control_plane()?.has_run(&image);
     let mut daemons_secrets = BTreeSet::new();
-    if let Some(daemon) = target.daemon {
-        let mut pods = daemon.workload.pods(target.host).await?;
+    if let Some(daemon) = &vcluster.daemon {
+        let mut pods = daemon.workload.pods(&vcluster.host).await?;
         pods.retain(|pod| is_live(pod) && has_image(pod, &image));
-        values.is_image_proven |= runs_beside_vcluster(target, &daemon.workload, &pods)?;
-        daemons_secrets = pull_secrets_of(target, &daemon.workload).await?;
+        values.is_image_proven |= runs_beside_vcluster(vcluster, &daemon.workload, &pods)?;
+        daemons_secrets = pull_secrets_of(vcluster, &daemon.workload).await?;
     }
-    let like = target.daemon.and_then(Daemon::container).or(workload.plugin());
+    let like = vcluster.daemon.as_ref().and_then(Daemon::container).or(workload.plugin());
     if let Some(policy) = like.and_then(|container| container.image_pull_policy.clone()) {
         values.plugin.image_pull_policy = policy;
     }
     match flags.pull_secrets() {
-        Some(given) => bring_pull_secrets(target, values, given).await,
-        None => require_pull_secrets(target, daemons_secrets).await,
+        Some(given) => bring_pull_secrets(vcluster, values, given).await,
+        None => require_pull_secrets(vcluster, daemons_secrets).await,
     }
 }
 
 /// In another namespace or on other nodes, other rules and registries may apply.
-fn runs_beside_vcluster(target: &Target<'_>, daemon: &WorkloadObject, pods: &[Pod]) -> Result<bool> {
-    let vcluster = target.workload()?;
+fn runs_beside_vcluster(vcluster: &Vcluster, daemon: &WorkloadObject, pods: &[Pod]) -> Result<bool> {
+    let workload = vcluster.workload()?;
     let has_same_nodes =
-        daemon.pod().zip(vcluster.pod()).is_some_and(|(one, other)| is_placed_alike(one, other));
-    let vclusters_nodes: Vec<_> = target.control_plane()?.live_pods().filter_map(node).collect();
+        daemon.pod().zip(workload.pod()).is_some_and(|(one, other)| is_placed_alike(one, other));
+    let vclusters_nodes: Vec<_> = vcluster.control_plane()?.live_pods().filter_map(node).collect();
     let is_beside =
         |pod: &Pod| has_same_nodes || node(pod).is_some_and(|node| vclusters_nodes.contains(&node));
-    Ok(daemon.namespace() == vcluster.namespace() && pods.iter().all(is_ready) && pods.iter().any(is_beside))
+    Ok(daemon.namespace() == workload.namespace() && pods.iter().all(is_ready) && pods.iter().any(is_beside))
 }
 
 /// Those of a workload's pod template or, as Kubernetes chooses them, else those of its service account.
-async fn pull_secrets_of(target: &Target<'_>, workload: &WorkloadObject) -> Result<BTreeSet<String>> {
+async fn pull_secrets_of(vcluster: &Vcluster, workload: &WorkloadObject) -> Result<BTreeSet<String>> {
     if let Some(secrets @ [_, ..]) = workload.pod().and_then(|pod| pod.image_pull_secrets.as_deref()) {
         return Ok(names(secrets).collect());
     }
     let name = workload.service_account_name();
-    let call = Collection::inside::<ServiceAccount>(workload.namespace()).call(Verb::Get, name);
-    let account = optional(target.host.fetch::<ServiceAccount>(&call).await)?.unwrap_or_default();
+    let account = vcluster.host.get::<ServiceAccount>(workload.namespace(), name).await?.unwrap_or_default();
     // OpenShift gives each service account a secret of its own, for the built-in registry.
     Ok(names(&account.image_pull_secrets.unwrap_or_default())
         .filter(|name| !name.contains("-dockercfg-"))
@@ -168,22 +167,23 @@ async fn pull_secrets_of(target: &Target<'_>, workload: &WorkloadObject) -> Resu
 }
 
 /// Where vcluster's values list any, each upgrade puts that list in place of the service account's own.
-fn pull_secrets_in_values(target: &Target<'_>) -> Result<BTreeSet<String>> {
-    let account = target.values()?.service_account();
+fn pull_secrets_in_values(vcluster: &Vcluster) -> Result<BTreeSet<String>> {
+    let account = vcluster.values()?.service_account();
     let listed = account.image_pull_secrets.as_deref().filter(|_| account.enabled != Some(false));
     Ok(names(listed.unwrap_or_default()).collect())
 }
 
 /// A secret is never brought unasked, since tenants could then pull whatever it opens.
-async fn require_pull_secrets(target: &Target<'_>, needed: BTreeSet<String>) -> Result<()> {
+async fn require_pull_secrets(vcluster: &Vcluster, needed: BTreeSet<String>) -> Result<()> {
     if needed.is_empty() {
         return Ok(());
     }
-    let (workload, in_values) = (target.workload()?, pull_secrets_in_values(target)?);
+    let workload = vcluster.workload()?;
+    let in_values = pull_secrets_in_values(vcluster)?;
     let may_patch = in_values.is_empty();
-    let present = if may_patch { pull_secrets_of(target, workload).await? } else { in_values };
+    let present = if may_patch { pull_secrets_of(vcluster, workload).await? } else { in_values };
     if needed.is_subset(&present) {
-        return require_secrets_exist(target, &needed).await;
+        return require_secrets_exist(vcluster, &needed).await;
     }
     let missing = listed(needed.difference(&present));
     let mut fix = format!(
@@ -193,15 +193,17 @@ async fn require_pull_secrets(target: &Target<'_>, needed: BTreeSet<String>) -> 
     if may_patch {
         let all: Vec<_> = present.union(&needed).map(|name| json!({"name": name})).collect();
         let patch = printable(&json!({"imagePullSecrets": all}).to_string());
-        let (namespace, account) = (workload.namespace(), workload.service_account_name());
-        let words = ["kubectl", "-n", namespace, "patch", "serviceaccount", account, "-p", &patch];
-        fix += &format!(". Or give it to vcluster's pod alone: {}", target.host_flags.command_line(&words));
+        let words = ["patch", "serviceaccount", workload.service_account_name(), "-p", &patch];
+        fix += &format!(
+            ". Or give it to vcluster's pod alone: {}",
+            vcluster.host_flags.kubectl(workload.namespace(), &words)
+        );
     }
     Err(Error::unfit(format!("the daemon pulls with the Secret {missing}, which vcluster's pod lacks"), fix))
 }
 
 async fn bring_pull_secrets(
-    target: &Target<'_>,
+    vcluster: &Vcluster,
     values: &mut HelmValues,
     given: BTreeSet<String>,
 ) -> Result<()> {
@@ -209,14 +211,15 @@ async fn bring_pull_secrets(
         return Ok(());
     }
     let by_hand = "add the Secret to that account's imagePullSecrets, and drop --image-pull-secret";
-    if target.values()?.service_account().enabled == Some(false) {
+    if vcluster.values()?.service_account().enabled == Some(false) {
         let cause =
             "vcluster's chart does not make its service account, so values cannot bring a pull secret";
         return Err(Error::unfit(cause, by_hand));
     }
-    require_secrets_exist(target, &given).await?;
-    let in_values = pull_secrets_in_values(target)?;
-    let (all, present) = (&in_values | &given, pull_secrets_of(target, target.workload()?).await?);
+    require_secrets_exist(vcluster, &given).await?;
+    let in_values = pull_secrets_in_values(vcluster)?;
+    let all = &in_values | &given;
+    let present = pull_secrets_of(vcluster, vcluster.workload()?).await?;
     if !present.is_subset(&all) {
         let dropped = listed(present.difference(&all));
         let cause =
@@ -228,11 +231,10 @@ async fn bring_pull_secrets(
 }
 
 /// The daemon may be in another namespace.
-async fn require_secrets_exist(target: &Target<'_>, secrets: &BTreeSet<String>) -> Result<()> {
-    let namespace = &target.installation.namespace;
+async fn require_secrets_exist(vcluster: &Vcluster, secrets: &BTreeSet<String>) -> Result<()> {
+    let namespace = &vcluster.namespace;
     for name in secrets {
-        let call = Collection::inside::<Secret>(namespace).call(Verb::Get, &parse::name(name)?);
-        if optional(target.host.fetch::<IgnoredAny>(&call).await)?.is_none() {
+        if vcluster.host.get::<Secret>(namespace, &parse::name(name)?).await?.is_none() {
             let cause = format!("vcluster's namespace {namespace} has no Secret {name}");
             return Err(Error::unfit(cause, "create it there"));
         }

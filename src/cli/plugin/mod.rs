@@ -16,16 +16,12 @@ use clap::{Args, Subcommand};
 
 use self::{image::ImageFlags, values::HelmValues};
 use super::{
-    Error, Result, block_on,
+    Error, Result,
     flags::{HostFlags, RuleFlags},
-    log_flags_in_vcluster,
-    lookup::{Daemon, Installation, Target},
-    print,
+    lookup::Vcluster,
+    output::print,
 };
-use crate::{
-    plugin,
-    sync::{parse, plan::Rules},
-};
+use crate::sync::{Rules, parse};
 
 #[derive(Subcommand)]
 pub enum Plugin {
@@ -38,14 +34,14 @@ pub enum Plugin {
         fallback: bool,
     },
     /// Print the Helm values that put the plugin into a vcluster. Exits 0, 1 if none would start there, 2 on error
-    Values(Box<Values>),
+    Values(Box<ValuesCommand>),
     /// Serve the vcluster that has this process ID; only the plugin starts this
     #[command(hide = true)]
     Serve { vcluster: i32 },
 }
 
 #[derive(Args)]
-pub struct Values {
+pub struct ValuesCommand {
     /// The vcluster's namespace on the host. The values are fitted to that vcluster, and tried by a dry run;
     /// without this flag, no cluster is read
     #[arg(short, long, value_name = "NAME", value_parser = parse::namespace)]
@@ -69,29 +65,8 @@ pub struct Values {
     host: HostFlags,
 }
 
-impl Plugin {
-    pub fn execute(self) -> Result<ExitCode> {
-        match self {
-            Self::Install { dir, fallback } => {
-                plugin::install(&dir, fallback).map_err(|error| {
-                    format!("cannot install into {}: {error}; give a writable directory", dir.display())
-                })?;
-                Ok(ExitCode::SUCCESS)
-            }
-            Self::Values(values) => block_on(values.execute()),
-            Self::Serve { vcluster } => {
-                log_flags_in_vcluster().start_without_blocking();
-                block_on(async {
-                    plugin::process::run_child(vcluster).await?;
-                    Ok(ExitCode::SUCCESS)
-                })
-            }
-        }
-    }
-}
-
-impl Values {
-    async fn execute(&self) -> Result<ExitCode> {
+impl ValuesCommand {
+    pub async fn execute(&self) -> Result<ExitCode> {
         let values = match &self.namespace {
             Some(namespace) => self.fitted(namespace).await,
             None => self.for_any_vcluster(),
@@ -130,22 +105,17 @@ impl Values {
 
     async fn fitted(&self, namespace: &str) -> Result<HelmValues> {
         let host = self.host.open().await?;
-        let installation = Installation::read(&host, namespace, self.vcluster_name.as_deref(), false).await?;
-        let daemon = Daemon::find(&host, &installation).await?;
-        let target = Target {
-            host: &host,
-            host_flags: &self.host,
-            installation: &installation,
-            daemon: daemon.as_ref(),
-        };
-        let image = image::chosen_image(&target, &self.image)
+        let mut vcluster =
+            Vcluster::read(&host, &self.host, namespace, self.vcluster_name.as_deref(), false).await?;
+        vcluster.find_daemon().await?;
+        let image = image::chosen_image(&vcluster, &self.image)
             .ok_or("no release of the chart names an image; install the chart first, or give --image")?;
-        let mut values = fit::fit(&target, image, &self.image, &self.rules).await?;
+        let mut values = fit::fit(&vcluster, image, &self.image, &self.rules).await?;
         match (values.is_image_proven, self.skip_image_trial) {
             (true, _) => {}
             (false, false) => {
                 writeln!(io::stderr(), "trying {image} in a short-lived pod").ok();
-                trial::run_trial(&target, &values, image).await?;
+                trial::run_trial(&vcluster, &values, image).await?;
             }
             (false, true) => {
                 values

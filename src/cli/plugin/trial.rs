@@ -17,10 +17,10 @@ use super::values::{HelmValues, VOLUME};
 use crate::{
     cli::{
         Error, Result,
-        lookup::{Target, trouble::Trouble},
+        lookup::{Vcluster, trouble::Trouble},
     },
     client::Collection,
-    sync::{Verb, text::printable},
+    sync::{Verb, printable},
 };
 
 const PATIENCE: Duration = Duration::from_secs(120);
@@ -64,28 +64,28 @@ fn job(name: &str, vcluster: &PodSpec, values: &HelmValues, image: &str) -> Job 
 }
 
 /// `image` is what the node will pull.
-pub async fn run_trial(target: &Target<'_>, values: &HelmValues, image: &str) -> Result<()> {
-    let workload = target.workload()?;
+pub async fn run_trial(vcluster: &Vcluster, values: &HelmValues, image: &str) -> Result<()> {
+    let workload = vcluster.workload()?;
     let pod = workload.pod().ok_or("vcluster's workload has no pod template")?;
     let name = format!("pod-status-syncer-trial-{:08x}", fastrand::u32(..));
     let jobs = Collection::inside::<Job>(workload.namespace());
-    let created = target.host.send(&jobs.create(&job(&name, pod, values, image))).await;
+    let created = vcluster.host.send(&jobs.create(&job(&name, pod, values, image))).await;
     created.map_err(|error| format!("the image cannot be tried: {error}; or {SKIP}"))?;
 
     let mut waits_for = "was not made".to_owned();
-    let outcome = timeout(PATIENCE, follow_trial(target, &name, &mut waits_for)).await;
+    let outcome = timeout(PATIENCE, follow_trial(vcluster, &name, &mut waits_for)).await;
     let with_its_pod =
         DeleteOptions { propagation_policy: Some("Background".to_owned()), ..DeleteOptions::default() };
     // If this fails, the Job's own deadline removes it.
-    target.host.send(&jobs.call(Verb::Delete, &name).with(&with_its_pod)).await.ok();
+    vcluster.host.send(&jobs.call(Verb::Delete, &name).with(&with_its_pod)).await.ok();
     let seconds = PATIENCE.as_secs();
     outcome.map_err(|_| {
         format!("after {seconds} s, the pod that tries the image {waits_for}; try again, or {SKIP}")
     })?
 }
 
-async fn follow_trial(target: &Target<'_>, job: &str, waits_for: &mut String) -> Result<()> {
-    let namespace = &target.installation.namespace;
+async fn follow_trial(vcluster: &Vcluster, job: &str, waits_for: &mut String) -> Result<()> {
+    let namespace = &vcluster.namespace;
     // A tenant's pod can have any label, but not this owner.
     let pods = Collection::inside::<Pod>(namespace).labels(format!("job-name={job}"));
     let is_the_jobs =
@@ -94,8 +94,8 @@ async fn follow_trial(target: &Target<'_>, job: &str, waits_for: &mut String) ->
         .fields(format!("involvedObject.name={job},reason=FailedCreate"));
     loop {
         sleep(POLL).await;
-        let Some(pod) = target.host.items::<Pod>(&pods).await?.into_iter().find(is_the_jobs) else {
-            let Some(refusal) = target.host.items::<Event>(&refusals).await?.pop() else { continue };
+        let Some(pod) = pods.items::<Pod>(&vcluster.host).await?.into_iter().find(is_the_jobs) else {
+            let Some(refusal) = refusals.items::<Event>(&vcluster.host).await?.pop() else { continue };
             let refusal = printable(&refusal.message.unwrap_or_default());
             let cause = format!("the host refuses the pod that tries the image: {refusal}");
             return Err(Error::unfit(cause, format!("have that rule admit it, or {SKIP}")));

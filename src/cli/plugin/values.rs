@@ -19,7 +19,7 @@ use crate::{
     cli::output::yaml,
     leadership::{FALLBACK_FLAG, PLUGIN_NAME, lease_name},
     plugin::{ADDED_PULL_SECRETS, PluginKeys},
-    sync::plan::Rules,
+    sync::Rules,
 };
 
 /// The volume in which vcluster looks for plugins.
@@ -50,18 +50,8 @@ pub struct PluginValues {
     pub security_context: SecurityContext,
     /// Keys that [`PluginKeys`] reads. Those that vcluster's values have already keep their value.
     pub config: Map<String, Value>,
-    rbac: Rbac,
-}
-
-#[derive(Default, Serialize)]
-struct Rbac {
-    role: Role,
-}
-
-#[derive(Default, Serialize)]
-#[serde(rename_all = "camelCase")]
-struct Role {
-    extra_rules: Vec<PolicyRule>,
+    #[serde(skip)]
+    rights: Vec<PolicyRule>,
 }
 
 /// Those of vcluster's own init container by default, so that a LimitRange which admits that one admits ours.
@@ -122,7 +112,7 @@ impl PluginValues {
         };
         // RBAC cannot limit create to a name.
         let create = PolicyRule { resource_names: None, verbs: vec!["create".to_owned()], ..rule.clone() };
-        self.rbac.role.extra_rules = vec![rule, create];
+        self.rights = vec![rule, create];
     }
 
     /// The init container that vcluster's chart makes of these values. `image` is what the node will pull.
@@ -178,6 +168,7 @@ impl HelmValues {
 
     pub fn yaml(&self) -> io::Result<String> {
         let mut values = json!({"plugins": {PLUGIN_NAME: self.plugin}});
+        values["plugins"][PLUGIN_NAME]["rbac"]["role"]["extraRules"] = json!(self.plugin.rights);
         if !self.pull_secrets.is_empty() {
             values["controlPlane"]["advanced"]["serviceAccount"]["imagePullSecrets"] =
                 json!(self.pull_secrets);

@@ -7,7 +7,7 @@ mod workload;
 
 use std::process::ExitCode;
 
-use clap::{Args, builder::BoolishValueParser};
+use clap::Args;
 use futures::{StreamExt, stream};
 use serde::Serialize;
 
@@ -27,9 +27,9 @@ use super::{
 use crate::{
     controller::task::Clusters,
     sync::{
+        PodId, Side,
         health::{NotReadyPod, Summary},
-        pod::{PodId, Side},
-        text::printable,
+        printable,
     },
 };
 
@@ -43,7 +43,7 @@ pub struct Status {
     subject: Option<Subject>,
 
     /// Then print a line for each change of that pod on either side, until stopped
-    #[arg(short, long, value_parser = BoolishValueParser::new())]
+    #[arg(short, long)]
     watch: bool,
 
     #[command(flatten)]

@@ -4,53 +4,51 @@ use k8s_openapi::api::core::v1::Event;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    cli::{
-        Error,
-        output::table,
-        snapshot::{Found, Pairing},
-    },
+    cli::{Error, output::table, snapshot::Found},
     client::{Cluster, Collection},
     controller::task::Clusters,
     leadership::HandoverFault,
     sync::{
+        Owner, Pair, Pod, PodId, Rules, Side,
+        engine::cache::EntryState,
         health::explain,
-        plan::{Owner, Pair, Rules, Subject},
-        pod::{Pod, PodId, Side},
-        text::printable,
+        plan::{Difference, Storable, generation, ownership},
+        pod::RawObject,
+        printable,
     },
 };
 
 /// The reasons of the Events in which vcluster says why it could not make a host pod.
 const VCLUSTERS_REASONS: [&str; 2] = ["SyncError", "SyncWarning"];
 
+const ANOTHER_CONTROLLERS: &str = "another controller syncs this pod (vcluster.loft.sh/controlled-by)";
+const SKIPPED: &str = "this pod is skipped: it is too large, or cannot be decoded";
+const ORPHANED: &str = "the virtual pod that this host pod runs is gone";
+
 /// Without an Event's times, which a tenant can make undecodable.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct PodEvent {
-    metadata: EventMetadata,
     reason: String,
     message: String,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct EventMetadata {
-    resource_version: String,
 }
 
 async fn why_no_host_pod(virtual_cluster: &Cluster, pod: &PodId) -> String {
     let events =
         Collection::inside::<Event>(&pod.namespace).fields(format!("involvedObject.uid={}", pod.uid));
-    let said = match virtual_cluster.items::<PodEvent>(&events).await {
-        Ok(mut events) => {
-            events.retain(|event| VCLUSTERS_REASONS.contains(&event.reason.as_str()));
-            match events.iter().max_by_key(|event| event.metadata.resource_version.parse::<u64>().ok()) {
-                Some(latest) => {
-                    format!("its last Event from vcluster: {}: {}", latest.reason, printable(&latest.message))
-                }
-                None => "it has no Event from vcluster, so see vcluster's log".to_owned(),
-            }
+    let decode = |raw: &RawObject| {
+        let event: PodEvent = serde_json::from_slice(raw.json).ok()?;
+        VCLUSTERS_REASONS.contains(&event.reason.as_str()).then(|| (raw.version(), event))
+    };
+    let latest = events
+        .collect(virtual_cluster, decode)
+        .await
+        .map(|all| all.into_iter().max_by_key(|(version, _)| *version));
+    let said = match latest {
+        Ok(Some((_, event))) => {
+            format!("its last Event from vcluster: {}: {}", event.reason, printable(&event.message))
         }
+        Ok(None) => "it has no Event from vcluster, so see vcluster's log".to_owned(),
         Err(error) => format!("its Events cannot be read: {error}"),
     };
     format!("no host pod belongs to this pod; {said}")
@@ -86,16 +84,17 @@ struct ConditionView {
 impl PodView {
     /// `mismatch` says why the two clusters may have nothing to do with each other.
     pub async fn of(found: &Found, clusters: &Clusters, mismatch: Option<Error>) -> Self {
-        let (in_sync, mut reason) = match &found.pairing {
-            Pairing::Pair(pair, differing) => {
-                return Self::of_pair(pair, differing, Some(&clusters.config.rules));
-            }
-            Pairing::HostPodMissing => {
-                (false, why_no_host_pod(&clusters.api[Side::Virtual], &found.key).await)
-            }
-            Pairing::Unpaired { by_design, reason } => (*by_design, reason.clone()),
+        let (in_sync, mut reason) = match &found.state {
+            EntryState::Pair(pair) => return Self::of_pair(pair, &clusters.config.rules),
+            EntryState::VirtualOnly(pod) => match explain::why_unscheduled(pod, found.virtual_scheduler) {
+                Some(reason) => (true, reason),
+                None => (false, why_no_host_pod(&clusters.api[Side::Virtual], &found.key).await),
+            },
+            EntryState::AnotherControllers => (true, ANOTHER_CONTROLLERS.to_owned()),
+            EntryState::Skipped => (false, SKIPPED.to_owned()),
+            EntryState::HostOnly { .. } | EntryState::FinalStatusOnly => (false, ORPHANED.to_owned()),
         };
-        if let (Some(hint), false) = (mismatch, in_sync) {
+        if !in_sync && let Some(hint) = mismatch {
             reason += &format!("; {hint}");
         }
         let host_pod = found.pods[Side::Host].as_ref().map(|host_pod| host_pod.id.to_string());
@@ -108,18 +107,20 @@ impl PodView {
         }
     }
 
-    fn of_pair(pair: &Pair, differing: &[Subject], rules: Option<&Rules>) -> Self {
+    fn of_pair(pair: &Pair, rules: &Rules) -> Self {
+        let updates = Side::BOTH.map(|side| pair.plan(side, Some(rules), &Storable::default()));
+        let differing: Vec<_> = updates.into_iter().flatten().flat_map(|update| update.differences).collect();
         let (v, h) = (&pair.virtual_pod, &pair.host_pod);
         let condition = |(type_, owner): (&str, Owner)| {
             let status =
                 |pod: &Pod| pod.status.condition(type_).map(|condition| printable(&condition.status));
             ConditionView {
                 r#type: printable(type_),
-                owner: pair.shown_owner(type_, owner),
+                owner: ownership::shown(pair, type_, owner),
                 r#virtual: status(v),
                 host: status(h),
                 readiness_gate: v.has_gate(type_) || h.has_gate(type_),
-                in_sync: !differing.contains(&Subject::Condition(type_.to_owned())),
+                in_sync: !differing.contains(&Difference::Condition(type_.to_owned())),
             }
         };
         let ready = explain::is_ready(pair);
@@ -130,11 +131,10 @@ impl PodView {
             reason: (!ready).then(|| explain::why_not_ready(pair, rules)),
             in_sync: differing.is_empty(),
             plugin_dead: false,
-            unobserved_edit: pair
-                .why_edit_is_unobserved()
+            unobserved_edit: generation::why_edit_is_unobserved(pair)
                 .map(|why| format!("generation {} {why}", v.generation)),
-            drifted_fields: differing.iter().map(Subject::to_string).collect(),
-            conditions: pair.owners(rules).into_iter().map(condition).collect(),
+            drifted_fields: differing.iter().map(Difference::to_string).collect(),
+            conditions: ownership::of(pair, Some(rules)).into_iter().map(condition).collect(),
         }
     }
 

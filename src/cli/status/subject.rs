@@ -12,7 +12,7 @@ use kube::core::Selector;
 use crate::{
     cli::{Result, lookup::WorkloadObject},
     client::{Cluster, Collection},
-    sync::{Scope, parse, pod::PodId},
+    sync::{PodId, Scope, parse},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, strum::Display, strum::EnumString)]
@@ -76,7 +76,7 @@ impl Subject {
             Kind::Job => Collection::of::<Job>(&scope),
             Kind::Deployment | Kind::Pod => Collection::of::<Deployment>(&scope),
         };
-        let found: Vec<WorkloadObject> = virtual_cluster.items(&collection.named(name)).await?;
+        let found: Vec<WorkloadObject> = collection.named(name).items(virtual_cluster).await?;
         let namespaces: Vec<_> = found.iter().map(WorkloadObject::namespace).collect();
         let ([workload], [namespace]) = (&found[..], &namespaces[..]) else {
             return Err(match (&self.namespace, namespaces.join(", ")) {
@@ -91,7 +91,7 @@ impl Subject {
         let selector =
             Selector::try_from(workload.spec.selector.clone()).map_err(|error| error.to_string())?;
         let pods = Collection::inside::<Pod>(namespace).labels(selector.to_string());
-        let uids = virtual_cluster.collect(&pods, |pod| Some(pod.id.uid.clone())).await?;
+        let uids = pods.collect(virtual_cluster, |pod| Some(pod.id.uid.clone())).await?;
         Ok((format!("{namespace}/{kind}/{name}"), uids.into_iter().collect()))
     }
 }

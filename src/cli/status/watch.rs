@@ -12,10 +12,10 @@ use crate::{
     client::Collection,
     controller::{WatchId, task::Clusters},
     sync::{
-        Scope,
+        PerSide, Pod, PodId, Scope, Side,
         health::explain::describe_state,
-        pod::{ContainerStatus, PerSide, Pod, PodId, RECEIPT, Side},
-        text::printable,
+        pod::{ContainerStatus, RECEIPT},
+        printable,
         watch::{Event, PodWatch},
     },
 };
@@ -107,7 +107,8 @@ struct Follower<'a> {
 
 impl Follower<'_> {
     fn take(&mut self, event: &Event) -> Vec<Change> {
-        let (side, now) = (self.side, Timestamp::now());
+        let side = self.side;
+        let now = Timestamp::now();
         match event {
             Event::ListStarted => self.unlisted = self.known.keys().cloned().collect(),
             Event::Listed(raw) | Event::Changed(raw) => {
@@ -166,7 +167,7 @@ pub async fn follow(
                 Err(error) => ControlFlow::Break(Err(error.into())),
             }
         };
-        clusters.api[side].follow(&collection, sink).await
+        collection.follow(&clusters.api[side], sink).await
     };
     let by_name = Collection::inside::<core::Pod>(&virtual_pod.namespace).named(&virtual_pod.name);
     let mut watches = vec![Box::pin(follow_one(Side::Virtual, &Scope::All, by_name))];

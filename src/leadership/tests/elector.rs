@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::SECOND;
 use crate::{
     leadership::{Elector, Goal, Identity, Lease, LeaseRequest},
-    sync::{ApiError, Failure, Now, Verb, plan::Rules, pod::Side},
+    sync::{ApiError, Failure, Now, Rules, Side, Verb},
 };
 
 const ACQUIRED: &str = "2026-01-01T00:00:10.500000Z";

@@ -3,7 +3,7 @@ use serde_json::{Value, json};
 
 use crate::{
     leadership::{Lease, RecordedRules},
-    sync::plan::Rules,
+    sync::Rules,
 };
 
 const NOW: &str = "2026-01-01T00:10:00Z";

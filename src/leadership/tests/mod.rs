@@ -5,7 +5,7 @@ mod tables;
 
 use std::time::Duration;
 
-use crate::sync::{ApiError, Failure, Verb, pod::Side};
+use crate::sync::{ApiError, Failure, Side, Verb};
 
 const SECOND: Duration = Duration::from_secs(1);
 

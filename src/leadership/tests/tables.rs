@@ -2,7 +2,7 @@ use crate::{
     leadership::{
         Evidence::*,
         Goal, Handover,
-        Writer::*,
+        WrittenBy::*,
         tables::{self, Link},
     },
     sync::health::{Mode, State},

@@ -19,11 +19,11 @@ use super::{
     surroundings::{Policy, Surroundings},
 };
 use crate::sync::{
-    Now,
+    Now, Pair, PerSide, Pod, PodId, Side,
     engine::cache::Key,
     log,
-    plan::{KUBELETS_MOMENT, Pair, Storable, Update},
-    pod::{Digest, PerSide, Pod, PodId, Side},
+    plan::{KUBELETS_MOMENT, Storable, Update, claims, refusals},
+    pod::Digest,
     rate_limit::Rate,
     watch::Event,
 };
@@ -43,10 +43,14 @@ pub struct Writer {
 
 impl Writer {
     pub fn new(has_fallback: bool, surroundings: Surroundings, host_rate: Rate, rng: Rng) -> Self {
-        let (storable, noted) = Default::default();
-        let (surroundings, rng) = (surroundings.into(), rng.into());
-        let backlog = Backlog::new(host_rate).into();
-        Self { has_fallback, surroundings, backlog, storable, rng, noted }
+        Self {
+            has_fallback,
+            surroundings: Mutex::new(surroundings),
+            backlog: Mutex::new(Backlog::new(host_rate)),
+            storable: Mutex::default(),
+            rng: Mutex::new(rng),
+            noted: Notify::new(),
+        }
     }
 
     fn known(&self, id: &Key) -> MappedMutexGuard<'_, Known> {
@@ -143,9 +147,9 @@ impl Writer {
     fn triage(&self, id: &Key, mut pair: Pair, policy: &Policy, now: Instant) -> Option<Pair> {
         let daemon_leads = self.daemon_leads(now);
         let mut known = self.known(id);
-        known.history.pair_changed(&pair);
+        known.history.pair_changed(&pair.virtual_pod, &pair.host_pod, pair.host_gone);
         if self.has_fallback && !daemon_leads {
-            let refusals = known.history.new_refusals(&pair, policy.rules.as_ref());
+            let refusals = refusals::take_new(&pair, policy.rules.as_ref(), &mut known.history);
             log::refused(&pair, &refusals);
         }
         pair.history.clone_from(&known.history);
@@ -153,7 +157,7 @@ impl Writer {
         let due = if daemon_leads || policy.is_beside_stock { now + DELAY } else { now };
         let mut is_due_in_step = false;
         for side in Side::BOTH {
-            let lacks_claims = side == Side::Virtual && !pair.unresolved_claims().is_empty();
+            let lacks_claims = side == Side::Virtual && !claims::unresolved(&pair).is_empty();
             let is_in_sync = !lacks_claims && self.plan(&pair, side, policy, &self.known(id)).is_none();
             let awaited_until = self.known(id).metadata_copy.awaited_until(&pair, side, DELAY, now);
             if is_in_sync {

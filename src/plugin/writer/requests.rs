@@ -9,11 +9,11 @@ use super::{DELAY, Writer};
 use crate::{
     plugin::{backlog::Turn, servers::Servers},
     sync::{
-        ApiError,
+        ApiError, Pair, PerSide, Pod, PodId, Side,
         engine::cache::Key,
         log,
-        plan::{Pair, Update, stranded},
-        pod::{Digest, PerSide, Pod, PodId, Side},
+        plan::{Update, claims, stranded},
+        pod::Digest,
         retry,
     },
 };
@@ -138,7 +138,8 @@ impl Writer {
         let mut pair = match h {
             Some(h) if h.controlled_by_another => return Ok(Outcome::Done),
             Some(h) => {
-                let (mut known, now) = (self.known(id), servers.now().instant);
+                let mut known = self.known(id);
+                let now = servers.now().instant;
                 // vcluster will read this version soon, and a first status or new metadata must not come before that.
                 let is_unread = h.resource_version > known.newest[Side::Host];
                 let has_unread_metadata = is_unread && known.metadata_copy.has_missed(&h);
@@ -198,7 +199,7 @@ impl Writer {
     ) -> Result<Outcome, ApiError> {
         // Status goes up without the claims that cannot be read now, rather than wait for them.
         let mut outcome = Ok(Outcome::Done);
-        for claim in pair.unresolved_claims().into_iter().filter(|_| side == Side::Virtual) {
+        for claim in claims::unresolved(pair).into_iter().filter(|_| side == Side::Virtual) {
             match servers.claim_virtual_name(&pair.host_pod.id.namespace, &claim).await {
                 Ok(name) => drop(pair.claims.insert(claim, name)),
                 Err(error) => outcome = Err(error),
@@ -226,7 +227,8 @@ impl Writer {
             Err(error) if side == Side::Host => return Err(error),
             // One field that the virtual cluster's server calls invalid must not hold back the rest.
             Err(error) => {
-                let (v, invalid) = (&pair.virtual_pod, error.invalid_fields());
+                let v = &pair.virtual_pod;
+                let invalid = error.invalid_fields();
                 if !self.known(id).history.refuse(invalid, &update.wanted, v) {
                     let valid_part = update.without(invalid, &v.status, &self.storable.lock()[side]);
                     self.patch(id, side, v, &valid_part.ok_or(error)?, servers).await?;

@@ -1,4 +1,4 @@
-//! The requests and pod reports that the engine emits. Each request comes back with its reply, so no table tracks it.
+//! The requests that the engine emits. Each request comes back with its reply, so no table tracks it.
 
 use std::time::{Duration, Instant};
 
@@ -9,9 +9,9 @@ use super::{
     write_state::Attempt,
 };
 use crate::sync::{
-    ApiError,
+    ApiError, Pod, PodId, Side,
+    health::Report,
     plan::{Patch, Update},
-    pod::{Pod, PodId, Side},
     watch::PodWatch,
 };
 
@@ -23,7 +23,7 @@ pub enum Action {
     CatchUp(Side, Instant),
     /// This watch has missed something.
     Relist(PodWatch),
-    Report(PodReport),
+    Report(Report),
 }
 
 /// A patch of one pod's status.
@@ -100,19 +100,4 @@ pub struct ClaimRead {
     pub namespace: String,
     pub name: String,
     pub(super) key: Key,
-}
-
-/// What the metrics, the tenants' Events and the log's limits must learn of.
-pub enum PodReport {
-    Wrote {
-        side: Side,
-        /// The time since the change was seen.
-        lag: Option<Duration>,
-    },
-    WriteRejected(Side, ApiError),
-    /// A request that failed with this error has now succeeded.
-    Recovered(ApiError),
-    StrandedPodEnded(Key),
-    /// Once for each pod and condition type.
-    ConditionsRefused(Key, Vec<String>),
 }

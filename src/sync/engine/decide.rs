@@ -11,9 +11,8 @@ use super::{
     write_state::{Attempt, Clearance, WriteState},
 };
 use crate::sync::{
-    ApiError,
-    plan::{KUBELETS_MOMENT, Pair, Storable, Update},
-    pod::Side,
+    ApiError, Pair, Side,
+    plan::{KUBELETS_MOMENT, Storable, Update},
 };
 
 /// Both writers would send each final status, and one would get a conflict.
@@ -89,8 +88,8 @@ impl Case<'_> {
             (_, Permit::Granted { leading_since, .. }) if self.is_in_contact(side) => leading_since,
             _ => return Step::Park,
         };
-        let is_held = matches!(clearance, Clearance::Wait(_) | Clearance::Retry(_));
-        if !is_held && self.entry.cached(side).is_some_and(|cached| cached.unlisted) {
+        let must_wait = matches!(clearance, Clearance::Wait(_) | Clearance::Retry(_));
+        if !must_wait && self.entry.cached(side).is_some_and(|cached| cached.unlisted) {
             return self.read(side, Purpose::Unlisted(attempt));
         }
         let planned = match clearance {
@@ -184,7 +183,7 @@ impl Case<'_> {
     fn class_of_write(&self, update: &Update) -> Class {
         if self.entry.is_huge() {
             Class::Huge
-        } else if update.subjects.is_empty() {
+        } else if update.differences.is_empty() {
             Class::FieldProbe
         } else if self.state.failed_slowly {
             Class::Slow

@@ -8,92 +8,41 @@
 
 mod action;
 pub mod cache;
+mod context;
 mod decide;
-mod events;
+mod inputs;
 mod outbox;
 pub mod queue;
 mod recheck;
-mod refresh;
-mod replies;
+
 pub mod scan;
 mod work;
 mod write_state;
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use fastrand::Rng;
-use serde::{Deserialize, Serialize};
 
-pub use action::{Action, ClaimRead, PodReport, Read, Write};
+pub use action::{Action, ClaimRead, Read, Write};
+pub use context::{Context, Permit, PluginInfo};
 
 use self::{
     cache::{Cache, EntryState, Key, PodVersion},
-    outbox::{Outbox, Turn},
+    outbox::{Outbox, TurnOutcome},
     recheck::Rechecks,
     work::Work,
 };
 use crate::sync::{
-    Now,
-    health::story::Story,
+    Pair, PerSide, Pod, PodId, Side,
+    health::{Report, story::Story},
     log::{self, about_pod},
-    plan::{History, MAX_CONDITIONS, MAX_TEXT_BYTES, Pair, Rules, USUAL_COPY},
-    pod::{PerSide, Pod, PodId, Side},
+    plan::{self, History, MAX_CONDITIONS, MAX_TEXT_BYTES, refusals},
     rate_limit::{Limiter, Rate},
-    watch::{PodWatch, PodWatchers},
+    watch::PodWatch,
 };
 
 /// A long run of pods that need no request must not hold up the watches.
 const TURNS_AT_ONCE: usize = 256;
-
-/// Whether pods may be written now.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Permit {
-    Denied,
-    LogOnly,
-    Granted {
-        /// When this replica took over. The previous leader may have written until then.
-        leading_since: Option<Instant>,
-        /// Some host namespaces are not watched, so a host pod that is not seen may well exist.
-        misses_namespaces: bool,
-    },
-}
-
-/// What the plugin says of itself. Anyone who can reach vcluster can ask, so this says nothing of the host.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct PluginInfo {
-    /// The plugin writes each pod's first and final status. If not, the daemon does.
-    pub writes_in_step: bool,
-    pub fallback: bool,
-    /// With a virtual scheduler, vcluster creates a host pod only for a virtual pod that has a node.
-    pub virtual_scheduler: bool,
-    /// Of the rules in the plugin's `config`. A daemon writes only once it has read those from the Lease.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub rules_checksum: Option<u16>,
-}
-
-/// What the engine reads but does not own.
-pub struct Context<'a> {
-    pub rules: Option<&'a Rules>,
-    pub watchers: &'a PodWatchers,
-    /// Whether vcluster syncs the same pods. False for a sole writer.
-    pub beside_vcluster: bool,
-    pub plugin: PluginInfo,
-    /// A standby sees the same pods, and each line of a pod's story is to stand once.
-    pub leads: bool,
-    pub permit: Permit,
-    pub now: Now,
-}
-
-impl Context<'_> {
-    /// How long a status waits for vcluster to copy metadata. The fallback times that from vcluster's own reconcile, so
-    /// beside one the daemon can wait for as long as vcluster is busy. A daemon that may not write yet may not know
-    /// of the fallback either, and must not give up for that.
-    fn patience_for_metadata(&self) -> Duration {
-        let has_fallback = self.plugin.writes_in_step && self.plugin.fallback;
-        if has_fallback || self.permit == Permit::Denied { Duration::from_secs(30) } else { USUAL_COPY }
-    }
-}
 
 pub struct Engine {
     cache: Cache,
@@ -105,8 +54,7 @@ pub struct Engine {
     rechecks: Rechecks,
     /// Cached pods that a read did not find. A watch that catches up without deleting one has missed the deletion.
     not_found: Vec<(PodWatch, PodId, Instant)>,
-    /// The status paths that each server could not store when the last scan began.
-    dropped_paths: PerSide<Vec<String>>,
+
     actions: Vec<Action>,
 }
 
@@ -119,7 +67,7 @@ impl Engine {
             asked_host_last: Side::Host,
             rechecks: Rechecks::default(),
             not_found: Vec::new(),
-            dropped_paths: Default::default(),
+
             actions: Vec::new(),
         }
     }
@@ -138,7 +86,8 @@ impl Engine {
     }
 
     fn put(&mut self, version: &PodVersion, context: &Context) -> Key {
-        let (side, id) = (version.watch.side(), version.id);
+        let side = version.watch.side();
+        let id = version.id;
         let is_new_host = side == Side::Host && !version.deleted && self.cache.get(side, id).is_none();
         let put = self.cache.put(version, context.now);
         if is_new_host && let Some(entry) = self.cache.entry(&put.key).filter(|entry| entry.live_hosts() > 1)
@@ -158,25 +107,24 @@ impl Engine {
             return Side::BOTH.into_iter().for_each(|side| self.outboxes[side].remove(key));
         };
         let state = entry.state(fresh, context.beside_vcluster);
-        tell_story(key, &state, &mut entry.story, context);
+        tell_story(&state, &mut entry.story, context);
         if let EntryState::Pair(pair) = &state {
-            entry.history.pair_changed(pair);
+            entry.history.pair_changed(&pair.virtual_pod, &pair.host_pod, pair.host_gone);
             entry.metadata_copy.observe(pair, context.patience_for_metadata(), context.now.instant);
             report_refusals(key, pair, &mut entry.history, context, &mut self.actions);
-            if !entry.over_limits && pair.may_exceed_limits() {
-                let withheld = pair.withheld(context.rules);
-                if withheld.hit_a_limit() {
-                    entry.over_limits = true;
-                    about_pod!(
-                        warn,
-                        key,
-                        Some(&pair.host_pod.id),
-                        left_out = withheld.over_limit,
-                        text_cut = withheld.text_cut,
-                        "this pod is over the limit of {MAX_CONDITIONS} conditions, \
+            if !entry.over_limits
+                && let Some(withheld) = plan::withheld(pair, context.rules)
+            {
+                entry.over_limits = true;
+                about_pod!(
+                    warn,
+                    key,
+                    Some(&pair.host_pod.id),
+                    left_out = withheld.over_limit,
+                    text_cut = withheld.text_cut,
+                    "this pod is over the limit of {MAX_CONDITIONS} conditions, \
                          or of {MAX_TEXT_BYTES} bytes for a reason or message"
-                    );
-                }
+                );
             }
         }
         // Reported when the cache shows the ended pod, and not on the write's reply, which can be lost.
@@ -186,7 +134,7 @@ impl Engine {
             && !pod.authors.someone_else_set_phase
         {
             log::ended_stranded_pod(key);
-            self.actions.push(Action::Report(PodReport::StrandedPodEnded(key.clone())));
+            self.actions.push(Action::Report(Report::StrandedPodEnded(key.clone())));
         }
         let work = Work::of(state, entry, context.now);
         let [needs_up, needs_down] =
@@ -220,7 +168,13 @@ impl Engine {
         let now = context.now.instant;
         let sides = [self.asked_host_last.other(), self.asked_host_last];
         let more = sides.map(|side| (0..TURNS_AT_ONCE).all(|_| self.next_turn(side, context)));
-        let recheck_at = self.recheck(context);
+        let recheck_at = self.rechecks.start_due(
+            &self.cache,
+            &self.outboxes,
+            &mut self.host_limiter,
+            context,
+            &mut self.actions,
+        );
         let host_at = self.host_limiter.ready_at(now);
         let has_waiting = Side::BOTH.into_iter().any(|side| self.outboxes[side].queue.has_waiting());
         let host_wake = (has_waiting && host_at > now).then_some(host_at);
@@ -231,7 +185,8 @@ impl Engine {
 
     /// Returns whether a pod had its turn.
     fn next_turn(&mut self, side: Side, context: &Context) -> bool {
-        let (outbox, now) = (&mut self.outboxes[side], context.now);
+        let outbox = &mut self.outboxes[side];
+        let now = context.now;
         let may_ask_host = self.host_limiter.ready_at(now.instant) <= now.instant;
         outbox.queue.fire_timers(now.instant);
         if side == Side::Host && !may_ask_host {
@@ -254,8 +209,8 @@ impl Engine {
         }
         let is_final_status = side == Side::Virtual && work.is_final_status();
         match outbox.take_turn(&key, (entry, work), may_ask_host, context, &mut self.actions) {
-            Turn::Done if is_final_status => self.delivered_final_status(&key, context),
-            Turn::Asked(Side::Host) => {
+            TurnOutcome::Done if is_final_status => self.delivered_final_status(&key, context),
+            TurnOutcome::Asked(Side::Host) => {
                 self.host_limiter.take(now.instant);
                 self.asked_host_last = side;
             }
@@ -276,23 +231,25 @@ fn report_refusals(
     if !matches!(context.permit, Permit::Granted { .. }) {
         return;
     }
-    let refusals = history.new_refusals(pair, context.rules);
+    let refusals = refusals::take_new(pair, Some(context.rules), history);
     if !refusals.is_empty() {
         log::refused(pair, &refusals);
         let types = refusals.into_iter().map(|refusal| refusal.type_).collect();
-        actions.push(Action::Report(PodReport::ConditionsRefused(key.clone(), types)));
+        actions.push(Action::Report(Report::ConditionsRefused(key.clone(), types)));
     }
 }
 
-fn tell_story(key: &Key, state: &EntryState, story: &mut Story, context: &Context) {
+fn tell_story(state: &EntryState, story: &mut Story, context: &Context) {
     let (v, pair) = match state {
         EntryState::Pair(pair) => (&pair.virtual_pod, Some(&**pair)),
         EntryState::VirtualOnly(v) => (&**v, None),
         _ => return,
     };
     let may_write = matches!(context.permit, Permit::Granted { .. });
-    let milestones = story.advance(v, pair, context.rules, may_write, context.now.wall.as_second());
+    let now = context.now.wall.as_second();
+    let before = *story;
+    story.advance(v, pair, may_write, now);
     if context.leads {
-        milestones.iter().for_each(|milestone| milestone.log(key, pair.map(|pair| &pair.host_pod.id)));
+        story.log_since(before, v, pair, context.rules, now);
     }
 }

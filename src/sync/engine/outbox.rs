@@ -10,7 +10,7 @@ use tracing::info;
 
 use super::{
     Context,
-    action::{Action, ClaimRead, PodReport, Purpose, Read, RequestOrigin, Write},
+    action::{Action, ClaimRead, Purpose, Read, RequestOrigin, Write},
     cache::{Entry, Key},
     decide::{Case, Planned, Step},
     queue::{Class, WorkQueue},
@@ -18,11 +18,11 @@ use super::{
     write_state::{Attempt, WriteState},
 };
 use crate::sync::{
-    ApiError, Failure,
+    ApiError, Failure, Pod, Rules, Side,
+    health::Report,
     log::{self, about_pod},
-    plan::{History, Rules, Storable, Subject, Update},
-    pod::{Pod, Side},
-    text::printable,
+    plan::{Difference, History, Storable, Update},
+    printable,
 };
 
 /// A healthy server takes milliseconds.
@@ -51,7 +51,7 @@ pub struct Outbox {
 }
 
 /// What became of a pod that had its turn.
-pub enum Turn {
+pub enum TurnOutcome {
     /// Nothing more can be written.
     Done,
     Waiting,
@@ -102,7 +102,7 @@ impl Outbox {
             state.target_seen = Some((version, context.now.instant));
         }
         match update {
-            Some(update) => state.mark_drift(!update.subjects.is_empty(), context.now.instant),
+            Some(update) => state.mark_drift(!update.differences.is_empty(), context.now.instant),
             None => state.in_sync(),
         }
         self.queue.add(key);
@@ -150,8 +150,9 @@ impl Outbox {
         may_ask_host: bool,
         context: &Context,
         actions: &mut Vec<Action>,
-    ) -> Turn {
-        let (side, now) = (self.side, context.now.instant);
+    ) -> TurnOutcome {
+        let side = self.side;
+        let now = context.now.instant;
         let state = self.states.entry(key.clone()).or_default();
         if matches!(work, Work::Stranded { from, now, .. } if from <= now) {
             state.stranded_since.get_or_insert(now);
@@ -165,7 +166,7 @@ impl Outbox {
         if let Some(class) = class {
             if !self.queue.has_room(class, may_ask_host) {
                 self.queue.add_for(key, class);
-                return Turn::Waiting;
+                return TurnOutcome::Waiting;
             }
             self.queue.start(key, class);
         }
@@ -173,9 +174,9 @@ impl Outbox {
         match step {
             Step::InSync => {
                 self.in_sync(key, Some(&work), context);
-                return Turn::Done;
+                return TurnOutcome::Done;
             }
-            Step::NoOp => return Turn::Done,
+            Step::NoOp => return TurnOutcome::Done,
             Step::Park => self.queue.park(key),
             Step::AwaitHost(since) => {
                 self.queue.park(key);
@@ -192,30 +193,32 @@ impl Outbox {
                 log_dry_run(side, key, &work, &planned.update);
             }
             Step::Write(_, Planned { update, attempt, refusal }) => {
-                let (deadline, drifted_since) = (state.deadline(), state.drifted_since);
+                let deadline = state.deadline();
+                let drifted_since = state.drifted_since;
                 state.begin(attempt, now);
                 state.ending |= work.pair().is_none();
                 self.in_flight.insert(key.clone(), now);
                 if let Some(target) = entry.cached(side) {
-                    let (key, origin) = (key.clone(), RequestOrigin::of(target, context));
+                    let key = key.clone();
+                    let origin = RequestOrigin::of(target, context);
                     let write =
                         Write { side, key, work, update, deadline, attempt, refusal, origin, drifted_since };
                     actions.push(Action::Write(Box::new(write)));
                 }
-                return Turn::Asked(side);
+                return TurnOutcome::Asked(side);
             }
             Step::Read(_, from, purpose) => {
                 let read = entry.cached(from).and_then(|cached| Read::of(key, cached, purpose, context));
                 actions.extend(read.map(Action::Read));
-                return Turn::Asked(from);
+                return TurnOutcome::Asked(from);
             }
             Step::ReadClaim(name) => {
                 let namespace = work.target(Side::Host).id.namespace.clone();
                 actions.push(Action::ReadClaim(ClaimRead { namespace, name, key: key.clone() }));
-                return Turn::Asked(Side::Host);
+                return TurnOutcome::Asked(Side::Host);
             }
         }
-        Turn::Waiting
+        TurnOutcome::Waiting
     }
 
     pub fn wrote(
@@ -231,12 +234,12 @@ impl Outbox {
         self.denied = None;
         let lost = (stored.status != write.update.wanted || !write.update.unconfirmed.is_empty())
             .then(|| Update::between(&stored.status, write.update.wanted.clone(), &self.storable));
-        let lost_values = lost.iter().flatten().any(|lost| !lost.subjects.is_empty());
+        let lost_values = lost.iter().flatten().any(|lost| !lost.differences.is_empty());
         // A write of only the valid part has not ended the drift.
         let lag = write.drifted_since.filter(|_| write.refusal.is_none()).map(|since| now - since);
-        actions.push(Action::Report(PodReport::Wrote { side: self.side, lag }));
+        actions.push(Action::Report(Report::Wrote(self.side, lag)));
         if let Some(pair) = write.work.pair() {
-            log::wrote(self.side, pair, &write.update, context.rules, lag);
+            log::wrote(self.side, pair, &write.update, Some(context.rules), lag);
         }
         if let Some(error) = write.refusal.clone() {
             // The full update is tried again next. If the server did not keep even the valid part, the two writes would
@@ -249,12 +252,13 @@ impl Outbox {
 
         let state = self.states.entry(write.key.clone()).or_default();
         if let Some(failed) = &state.failure {
-            actions.push(Action::Report(PodReport::Recovered(failed.error.clone())));
+            actions.push(Action::Report(Report::Recovered(failed.error.clone())));
         }
         state.wrote(write.attempt, write.origin.sent, now, &mut self.rng);
         if lost.is_some() {
             for path in write.update.learn_fields(&stored.status, &mut self.storable) {
-                let (cluster, field) = (self.side.name(), printable(&path));
+                let cluster = self.side.name();
+                let field = printable(&path);
                 info!(cluster, field, "this server does not store a status field; ignoring it");
             }
             self.avoid_no_op_repeat(&mut write, stored, context.rules);
@@ -262,14 +266,15 @@ impl Outbox {
     }
 
     /// Admission control may rewrite a value, and would do so again.
-    fn avoid_no_op_repeat(&mut self, write: &mut Write, stored: &Pod, rules: Option<&Rules>) {
+    fn avoid_no_op_repeat(&mut self, write: &mut Write, stored: &Pod, rules: &Rules) {
         let before = std::mem::replace(write.work.target_mut(self.side), stored.clone());
         let leftover = write.work.plan(self.side, rules, &self.storable);
         *write.work.target_mut(self.side) = before;
         if let Some(leftover) = leftover {
             let attempt = Attempt { intent: leftover.intent, version: stored.resource_version };
             self.states.entry(write.key.clone()).or_default().mark_no_op(attempt);
-            let (cluster, fields) = (self.side.name(), leftover.describe());
+            let cluster = self.side.name();
+            let fields = leftover.describe();
             let message = "the server stored something else than it was sent";
             about_pod!(warn, write.key, write.work.host_pod(), cluster, fields, "{message}");
         }
@@ -312,7 +317,7 @@ impl Outbox {
         if !lasting {
             self.queue.add(key);
         }
-        actions.push(Action::Report(PodReport::WriteRejected(side, error)));
+        actions.push(Action::Report(Report::WriteRejected(side, error)));
     }
 
     fn finish(&mut self, write: &Write, now: Instant) {
@@ -360,11 +365,13 @@ impl Outbox {
 }
 
 fn log_dry_run(side: Side, key: &Key, work: &Work, update: &Update) {
-    if let (Side::Host, Some(pair)) = (side, work.pair()) {
+    if side == Side::Host
+        && let Some(pair) = work.pair()
+    {
         for type_ in update.conditions().take(log::LINES_PER_WRITE) {
             log::condition(side, pair, update, type_, "would write a condition");
         }
-    } else if !update.subjects.is_empty() {
+    } else if !update.differences.is_empty() {
         about_pod!(
             info,
             key,
@@ -378,9 +385,9 @@ fn log_dry_run(side: Side, key: &Key, work: &Work, update: &Update) {
 
 fn log_rival(side: Side, key: &Key, work: &Work, update: &Update) {
     let authors = &work.target(side).authors;
-    let rival = update.subjects.iter().find_map(|subject| match subject {
-        Subject::Condition(type_) => authors.condition_editor(type_),
-        Subject::Field(_) => authors.field_editor.as_deref(),
+    let rival = update.differences.iter().find_map(|difference| match difference {
+        Difference::Condition(type_) => authors.condition_editor(type_),
+        Difference::Field(_) => authors.field_editor.as_deref(),
     });
     // managedFields keep no trace of who removed something.
     let rival = printable(rival.unwrap_or("<unknown>"));

@@ -159,7 +159,7 @@ impl<Key: Clone + Default + Ord> WorkQueue<Key> {
     }
 
     pub fn is_paused(&self, now: Instant) -> bool {
-        self.paused_until > Some(now)
+        self.paused_until.is_some_and(|until| until > now)
     }
 
     /// Pods that wait for a worker or have one.
@@ -186,7 +186,7 @@ impl<Key: Clone + Default + Ord> WorkQueue<Key> {
                 self.add(&key);
             }
         }
-        while self.next_retry <= Some(now)
+        while self.next_retry.is_none_or(|at| at <= now)
             && let Some(key) = self.take_first(Place::Retry)
         {
             self.add(&key);
@@ -238,7 +238,7 @@ impl<Key: Clone + Default + Ord> WorkQueue<Key> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::sync::{engine::cache::Key, pod::PodId};
+    use crate::sync::{PodId, engine::cache::Key};
 
     fn keys<const N: usize>() -> [Key; N] {
         std::array::from_fn(|number| Key::new(PodId { name: number.to_string(), ..PodId::default() }))

@@ -6,13 +6,14 @@ use std::{
 };
 
 use super::{
-    Context, Engine,
+    Context,
     action::{Action, Purpose, Read},
-    cache::{Cached, Key},
+    cache::{Cache, Key},
+    outbox::Outbox,
 };
 use crate::sync::{
-    pod::Side,
-    rate_limit::{Rate, TokenBucket},
+    PerSide, Side,
+    rate_limit::{Limiter, Rate, TokenBucket},
 };
 
 /// Each pair costs one request to each cluster, for as long as it is not Ready. A watch that has gone silent does not
@@ -39,36 +40,37 @@ impl Rechecks {
     pub fn read_done(&mut self) {
         self.under_way -= 1;
     }
-}
 
-impl Engine {
     /// Starts the next reads unless some are under way, and returns when to look for more.
-    pub(super) fn recheck(&mut self, context: &Context) -> Option<Instant> {
+    pub fn start_due(
+        &mut self,
+        cache: &Cache,
+        outboxes: &PerSide<Outbox>,
+        host_limiter: &mut Limiter,
+        context: &Context,
+        actions: &mut Vec<Action>,
+    ) -> Option<Instant> {
         let now = context.now.instant;
-        while self.rechecks.under_way == 0 && !self.rechecks.keys.is_empty() {
-            let ready_at = self.rechecks.pace.next(RATE, now).max(self.host_limiter.ready_at(now));
+        while self.under_way == 0 && !self.keys.is_empty() {
+            let ready_at = self.pace.next(RATE, now).max(host_limiter.ready_at(now));
             if ready_at > now {
                 return Some(ready_at);
             }
-            let key = self.rechecks.keys.pop_front()?;
-            self.rechecks.pace.take(RATE, now);
-            self.host_limiter.take(now);
+            let key = self.keys.pop_front()?;
+            self.pace.take(RATE, now);
+            host_limiter.take(now);
             for side in Side::BOTH {
-                if let Some(cached) = self.cache.entry(&key).and_then(|entry| entry.cached(side))
-                    && self.is_readable(cached, context)
+                if let Some(cached) = cache.entry(&key).and_then(|entry| entry.cached(side))
+                    && context.watchers[cached.watch].is_live()
+                    && !outboxes[side].queue.is_paused(now)
                     && let Some(read) = Read::of(&key, cached, Purpose::Recheck, context)
                 {
-                    self.rechecks.under_way += 1;
-                    self.actions.push(Action::Read(read));
+                    self.under_way += 1;
+                    actions.push(Action::Read(read));
                 }
             }
-            self.rechecks.last = Some(key);
+            self.last = Some(key);
         }
         None
-    }
-
-    fn is_readable(&self, cached: &Cached, context: &Context) -> bool {
-        let is_paused = self.outboxes[cached.watch.side()].queue.is_paused(context.now.instant);
-        context.watchers[cached.watch].is_live() && !is_paused
     }
 }

@@ -3,18 +3,17 @@
 use std::time::{Duration, Instant};
 
 use super::{
-    cache::{Cache, Cached, Entry, EntryState, Key, Ledger, Settled},
+    cache::{Cache, Cached, Entry, EntryState, Key, Settled},
     outbox::{LASTING_FAILURES, Outbox, SLOW_WRITE},
     write_state::WriteState,
 };
 use crate::sync::{
-    ApiError, Now,
+    ApiError, Now, Pair, PerSide, Rules, Side,
     health::{
         Reason, Summary, TenantEvent, Verdict, explain,
-        gates::{self, Held, Holder},
+        gates::{self, GateOf, Wait},
     },
-    plan::{Pair, Rules, Storable, Update},
-    pod::{PerSide, Side},
+    plan::{self, Storable, Update, refusals},
 };
 
 /// Entries between two pauses for the watches and writes: about a millisecond's work.
@@ -28,11 +27,15 @@ const HELD_UNTIL_COUNTED: i64 = 300;
 #[derive(Default)]
 pub struct Findings {
     pub summary: Summary,
+    /// Pods that should have a counterpart and have none, however young they are.
+    pub alone: PerSide<usize>,
     pub tenant_events: Vec<(Key, TenantEvent)>,
     /// Pairs to read from the servers again, in order.
     pub(super) doubtful: Vec<Key>,
-    /// Pairs that need a write and that nothing has queued, or with a refusal that nothing has reported.
+    /// Pairs that need a write that nothing has queued.
     pub(super) overlooked: Vec<Key>,
+    /// Pairs with a refusal that nothing has reported.
+    pub(super) unreported: Vec<Key>,
     /// Deleted host pods whose final status has no virtual pod to go to.
     pub(super) undeliverable: Vec<Key>,
     failure: Option<ApiError>,
@@ -53,7 +56,7 @@ pub struct Scan {
 pub struct View<'a> {
     pub cache: &'a Cache,
     pub outboxes: Option<&'a PerSide<Outbox>>,
-    pub rules: Option<&'a Rules>,
+    pub rules: &'a Rules,
     pub beside_vcluster: bool,
     pub virtual_scheduler: bool,
     pub now: Now,
@@ -61,20 +64,31 @@ pub struct View<'a> {
 
 impl View<'_> {
     /// The write that `side` needs. Without an outbox, no field is known to be storable that an older server may drop.
-    pub fn plan(&self, pair: &Pair, side: Side) -> Option<Update> {
+    fn plan(&self, pair: &Pair, side: Side) -> Option<Update> {
         match self.outboxes {
-            Some(outboxes) => pair.plan(side, self.rules, &outboxes[side].storable),
-            None => pair.plan(side, self.rules, &Storable::default()),
+            Some(outboxes) => pair.plan(side, Some(self.rules), &outboxes[side].storable),
+            None => pair.plan(side, Some(self.rules), &Storable::default()),
         }
     }
 }
 
 impl Scan {
-    pub fn new(cache: &Cache) -> Self {
-        let &Ledger { ref unsettled, ready, finished } = cache.ledger();
-        let summary = Summary { pairs: ready + finished, ready, finished, ..Summary::default() };
-        let keys = Vec::from_iter(unsettled.iter().cloned()).into_iter();
-        Self { keys, findings: Findings { summary, ..Findings::default() }, settled: Vec::new() }
+    /// Adds to `summary`, which may count other pods already.
+    pub fn new(cache: &Cache, mut summary: Summary) -> Self {
+        let mut keys = Vec::new();
+        for (key, entry) in cache.entries_after(None) {
+            match entry.settled {
+                Some(Settled::Ready) => summary.ready += 1,
+                Some(Settled::Finished) => summary.finished += 1,
+                None => keys.push(key.clone()),
+            }
+            summary.pairs += i64::from(entry.settled.is_some());
+        }
+        Self {
+            keys: keys.into_iter(),
+            findings: Findings { summary, ..Findings::default() },
+            settled: Vec::new(),
+        }
     }
 
     /// Takes one stride, and returns the findings after the last.
@@ -120,12 +134,16 @@ impl Findings {
             {
                 self.summary.add_unscheduled(key, reason);
             }
-            EntryState::VirtualOnly(_) if is_overdue => {
-                self.summary.add_missing(key);
-                self.tenant_events.push((key.clone(), TenantEvent::HostPodMissing));
+            EntryState::VirtualOnly(_) => {
+                self.alone[Side::Virtual] += 1;
+                if is_overdue {
+                    self.summary.add_missing(key);
+                    self.tenant_events.push((key.clone(), TenantEvent::HostPodMissing));
+                }
             }
-            EntryState::HostOnly { terminating: false } if is_overdue => {
-                if let Some(host_pod) = entry.cached(Side::Host).and_then(Cached::id) {
+            EntryState::HostOnly { terminating: false } => {
+                self.alone[Side::Host] += 1;
+                if is_overdue && let Some(host_pod) = entry.cached(Side::Host).and_then(Cached::id) {
                     self.summary.add_orphaned(&host_pod);
                 }
             }
@@ -164,8 +182,8 @@ impl Findings {
             pair.claims.values().all(Option::is_some).then_some(Settled::Ready)
         } else {
             self.summary.add_not_ready(key, || explain::why_not_ready(pair, rules));
-            if let Some(held) = gates::held(pair, rules) {
-                self.add_held(key, held, view.now);
+            if let Some(wait) = gates::wait(pair, rules) {
+                self.add_wait(key, wait, view.now);
             }
             None
         };
@@ -174,12 +192,13 @@ impl Findings {
         }
 
         let events_before = self.tenant_events.len();
-        if pair.withheld(rules).hit_a_limit() {
+        if plan::withheld(pair, rules).is_some() {
             self.tenant_events.push((key.clone(), TenantEvent::ConditionsLimited));
         }
-        let refused: Vec<_> = pair.refusals(rules).into_iter().map(|refusal| refusal.type_).collect();
+        let refused: Vec<_> =
+            refusals::of(pair, Some(rules)).into_iter().map(|refusal| refusal.type_).collect();
         if refused.iter().any(|type_| pair.history.should_report_refusal(type_)) {
-            self.overlooked.push(key.clone());
+            self.unreported.push(key.clone());
         }
         if !refused.is_empty() {
             self.tenant_events.push((key.clone(), TenantEvent::ConditionsRefused(refused)));
@@ -187,12 +206,12 @@ impl Findings {
         if failing || self.tenant_events.len() > events_before { None } else { counted }
     }
 
-    fn add_held(&mut self, key: &Key, Held { since, by }: Held, now: Now) {
+    fn add_wait(&mut self, key: &Key, Wait { since, gate_of }: Wait, now: Now) {
         let seconds = now.wall.as_second().saturating_sub(since);
         let count = i64::from(seconds >= HELD_UNTIL_COUNTED);
-        match by {
-            Holder::Tenant => self.summary.held_by_tenant_gate += count,
-            Holder::Host { shown } => {
+        match gate_of {
+            GateOf::Tenant => self.summary.held_by_tenant_gate += count,
+            GateOf::Host { shown } => {
                 self.summary.held_by_host_gate += count;
                 if seconds >= HELD_UNTIL_EVENT {
                     self.tenant_events.push((key.clone(), TenantEvent::WaitingForHost(shown)));
@@ -209,11 +228,12 @@ impl Findings {
         states: &PerSide<Option<&WriteState>>,
         view: &View,
     ) -> bool {
-        let (mut subjects, mut needs_write) = (Vec::new(), false);
+        let mut differences = Vec::new();
+        let mut needs_write = false;
         for side in Side::BOTH {
             let Some(update) = view.plan(pair, side) else { continue };
             needs_write = true;
-            if update.subjects.is_empty() {
+            if update.differences.is_empty() {
                 continue;
             }
             let age = drift_age(states[side], view.now.instant).unwrap_or_else(|| {
@@ -221,14 +241,14 @@ impl Findings {
                 IN_TRANSIT
             });
             if age >= IN_TRANSIT {
-                subjects.extend(update.subjects);
+                differences.extend(update.differences);
             }
             if self.oldest_drift.as_ref().is_none_or(|(oldest, _)| age > *oldest) {
                 self.oldest_drift = Some((age, key.clone()));
             }
         }
-        if !subjects.is_empty() {
-            self.summary.add_drifted(key, &subjects);
+        if !differences.is_empty() {
+            self.summary.add_drifted(key, &differences);
         }
         needs_write
     }

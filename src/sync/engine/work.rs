@@ -2,9 +2,8 @@
 
 use super::cache::{Entry, EntryState};
 use crate::sync::{
-    Now,
-    plan::{History, Pair, Rules, Storable, Update, stranded},
-    pod::{Pod, PodId, Side},
+    Now, Pair, Pod, PodId, Rules, Side,
+    plan::{History, Storable, Update, claims, stranded},
 };
 
 pub enum Work {
@@ -63,9 +62,9 @@ impl Work {
         }
     }
 
-    pub fn plan(&self, side: Side, rules: Option<&Rules>, storable: &Storable) -> Option<Update> {
+    pub fn plan(&self, side: Side, rules: &Rules, storable: &Storable) -> Option<Update> {
         match self {
-            Self::Pair(pair) => pair.plan(side, rules, storable),
+            Self::Pair(pair) => pair.plan(side, Some(rules), storable),
             Self::Stranded { pod, history, from, now }
                 if side == Side::Virtual && from <= now && !pod.status.is_finished() =>
             {
@@ -85,6 +84,6 @@ impl Work {
 
     /// A host claim that must be read before the plan for `side` is complete.
     pub fn unresolved_claim(&self, side: Side) -> Option<String> {
-        if side == Side::Virtual { self.pair()?.unresolved_claims().pop() } else { None }
+        if side == Side::Virtual { claims::unresolved(self.pair()?).pop() } else { None }
     }
 }

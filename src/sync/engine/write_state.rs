@@ -62,7 +62,7 @@ pub struct WriteState {
     pub failure: Option<Failed>,
     pace: TokenBucket,
     last: Option<Written>,
-    hold: Option<WriteHold>,
+    obstacle: Option<Obstacle>,
 }
 
 struct Written {
@@ -81,7 +81,7 @@ pub struct Failed {
     intent: u64,
 }
 
-enum WriteHold {
+enum Obstacle {
     NoOp(Attempt),
     PartlyInvalid(Attempt, ApiError),
     /// `until` is `None` once the pod has been read again.
@@ -106,22 +106,22 @@ impl WriteState {
     pub fn is_idle(&self, now: Instant) -> bool {
         let pending = self.drifted_since.is_some() || self.claims_retry.is_some() || self.ending;
         let remembers = self.last.as_ref().is_some_and(|last| now - last.repeat_at <= RIVAL_MEMORY);
-        !pending && !remembers && self.hold.is_none() && self.failure.is_none()
+        !pending && !remembers && self.obstacle.is_none() && self.failure.is_none()
     }
 
-    /// Returns whether there was a hold or a failure to clear.
+    /// Returns whether there was an obstacle or a failure to clear.
     pub fn reset_backoff(&mut self) -> bool {
-        self.hold.take().is_some() | self.failure.take().is_some()
+        self.obstacle.take().is_some() | self.failure.take().is_some()
     }
 
-    /// Holds and backoffs stop only a repeat: a new change is worth a try at once.
+    /// Obstacles and backoffs stop only a repeat: a new change is worth a try at once.
     pub fn clearance(&self, attempt: Attempt, now: Instant) -> Clearance<'_> {
-        match &self.hold {
-            Some(WriteHold::NoOp(no_op)) if *no_op == attempt => return Clearance::NoOp,
-            Some(WriteHold::PartlyInvalid(refused, error)) if *refused == attempt => {
+        match &self.obstacle {
+            Some(Obstacle::NoOp(no_op)) if *no_op == attempt => return Clearance::NoOp,
+            Some(Obstacle::PartlyInvalid(refused, error)) if *refused == attempt => {
                 return Clearance::WriteValidPart(error);
             }
-            &Some(WriteHold::Outdated { version, until: Some(until), .. }) if version == attempt.version => {
+            &Some(Obstacle::Outdated { version, until: Some(until), .. }) if version == attempt.version => {
                 return if now < until { Clearance::Wait(until) } else { Clearance::Reread };
             }
             _ => {}
@@ -146,7 +146,7 @@ impl WriteState {
 
     pub fn begin(&mut self, attempt: Attempt, now: Instant) {
         self.pace.take(POD_RATE, now);
-        self.hold.take_if(|hold| matches!(hold, WriteHold::PartlyInvalid(..)));
+        self.obstacle.take_if(|obstacle| matches!(obstacle, Obstacle::PartlyInvalid(..)));
         self.last.take_if(|last| last.intent != attempt.intent || now - last.repeat_at > RIVAL_MEMORY);
     }
 
@@ -167,28 +167,28 @@ impl WriteState {
 
     pub fn mark_no_op(&mut self, attempt: Attempt) {
         self.last = None;
-        self.hold = Some(WriteHold::NoOp(attempt));
+        self.obstacle = Some(Obstacle::NoOp(attempt));
     }
 
     pub fn partly_invalid(&mut self, attempt: Attempt, error: ApiError) {
-        self.hold = Some(WriteHold::PartlyInvalid(attempt, error));
+        self.obstacle = Some(Obstacle::PartlyInvalid(attempt, error));
     }
 
     /// Repeated conflicts on one version of a pod come from admission control, so the wait grows with each.
     pub fn outdated(&mut self, attempt: Attempt, now: Instant, rng: &mut Rng) {
-        let earlier = match self.hold {
-            Some(WriteHold::Outdated { version, earlier, .. }) if version == attempt.version => {
+        let earlier = match self.obstacle {
+            Some(Obstacle::Outdated { version, earlier, .. }) if version == attempt.version => {
                 earlier.saturating_add(1)
             }
             _ => 0,
         };
         let until = Some(now + retry::POD.delay(earlier, rng).max(WATCH_TIMEOUT));
-        self.hold = Some(WriteHold::Outdated { version: attempt.version, until, earlier });
+        self.obstacle = Some(Obstacle::Outdated { version: attempt.version, until, earlier });
         self.failure = None;
     }
 
     pub fn read_again(&mut self) {
-        if let Some(WriteHold::Outdated { until, .. }) = &mut self.hold {
+        if let Some(Obstacle::Outdated { until, .. }) = &mut self.obstacle {
             *until = None;
         }
     }
@@ -207,7 +207,7 @@ impl WriteState {
         }
         let earlier = self.failure.as_ref().map_or(0, |failed| failed.count);
         let retry_at = now + retry::POD.delay(earlier, rng).max(error.retry_after().unwrap_or_default());
-        self.hold = None;
+        self.obstacle = None;
         self.failure.insert(Failed {
             error,
             count: earlier.saturating_add(1),
@@ -235,7 +235,7 @@ impl WriteState {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::sync::{Verb, pod::Side};
+    use crate::sync::{Side, Verb};
 
     fn attempt(intent: u64, version: u64) -> Attempt {
         Attempt { intent, version }

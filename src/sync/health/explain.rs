@@ -1,16 +1,17 @@
 //! Why a pod is not Ready, for operators: the answer may name the host's own gates and containers.
 
 use crate::sync::{
-    plan::{Owner, Pair, Rules},
-    pod::{Author, Condition, ContainerState, ContainerStatus, Pod, Side},
-    text::printable,
+    Owner, Pair, Pod, Rules, Side,
+    plan::ownership,
+    pod::{Author, Condition, ContainerState, ContainerStatus},
+    printable,
 };
 
 pub fn is_ready(pair: &Pair) -> bool {
     pair.virtual_pod.status.is_ready() && pair.host_pod.status.is_ready()
 }
 
-pub fn why_not_ready(pair: &Pair, rules: Option<&Rules>) -> String {
+pub fn why_not_ready(pair: &Pair, rules: &Rules) -> String {
     let host = &pair.host_pod;
     if host.status.is_ready() {
         return "the host pod is Ready, but that has not reached the virtual pod".to_owned();
@@ -115,9 +116,9 @@ pub fn gate_state(h: &Pod, gate: &str) -> String {
 }
 
 /// A gate that a rule or the host holds back is worded so, or it would read like a write that does not arrive.
-fn unmet_gates<'a>(pair: &'a Pair, rules: Option<&'a Rules>) -> impl Iterator<Item = String> {
+fn unmet_gates<'a>(pair: &'a Pair, rules: &'a Rules) -> impl Iterator<Item = String> {
     let (v, h) = (&pair.virtual_pod, &pair.host_pod);
-    let owners = std::cell::LazyCell::new(move || pair.owners(rules));
+    let owners = std::cell::LazyCell::new(move || ownership::of(pair, Some(rules)));
     h.declared.readiness_gates.iter().filter_map(move |gate| {
         if h.status.condition(gate).is_some_and(Condition::is_true) {
             return None;
@@ -135,10 +136,7 @@ fn unmet_gates<'a>(pair: &'a Pair, rules: Option<&'a Rules>) -> impl Iterator<It
                 format!("readiness gate {gate} belongs to a host controller, and is {state}")
             }
             _ if !is_true_here => format!("readiness gate {gate} is {state}"),
-            Some(Owner::Undecided) => {
-                format!("readiness gate {gate} is held back, as the rules are not known")
-            }
-            _ if rules.is_some_and(|rules| rules.upward_only) => {
+            _ if rules.upward_only => {
                 format!(
                     "readiness gate {gate} is True on the virtual pod, and upwardOnly keeps it from the host"
                 )
@@ -208,7 +206,7 @@ mod tests {
             (plain(), plain().condition("Ready", "True", "x"), "the host pod is Ready, but"),
             (plain(), plain(), "the kubelet has not reported yet"),
         ] {
-            let cause = why_not_ready(&pair(&v, &h), Some(&Rules::default()));
+            let cause = why_not_ready(&pair(&v, &h), &Rules::default());
             assert!(cause.starts_with(expected), "{cause}");
         }
     }
@@ -220,10 +218,8 @@ mod tests {
             (json!({"reservedConditions": ["g"]}), "is reserved for the host"),
             (json!({"hostConditions": ["g"]}), "is reserved for the host"),
             (json!({"upwardOnly": true}), "upwardOnly keeps it from the host"),
-            (json!(null), "the rules are not known"),
         ] {
-            let cause =
-                why_not_ready(&pair, serde_json::from_value::<Option<Rules>>(rules).unwrap().as_ref());
+            let cause = why_not_ready(&pair, &serde_json::from_value(rules).unwrap());
             assert!(cause.contains(expected) && !cause.contains(", but "), "{cause}");
         }
     }

@@ -1,22 +1,18 @@
 //! Which readiness gates hold a pod whose containers are ready, and whose gates those are.
 
-use crate::sync::{
-    plan::{Owner, Pair, Rules},
-    pod::Condition,
-    text::printable,
-};
+use crate::sync::{Owner, Pair, Rules, plan::ownership, pod::Condition, printable};
 
 const MAX_NAMED: usize = 3;
 
 #[derive(Debug, PartialEq)]
-pub struct Held {
+pub struct Wait {
     /// Since when nothing else has kept the pod from being Ready, in Unix seconds.
     pub since: i64,
-    pub by: Holder,
+    pub gate_of: GateOf,
 }
 
 #[derive(Debug, PartialEq)]
-pub enum Holder {
+pub enum GateOf {
     /// The host's gates may be unmet too.
     Tenant,
     /// With those of the unmet gates that `hostConditions` shows, each with its message.
@@ -25,12 +21,11 @@ pub enum Holder {
 
 /// `owner` is the gate's.
 pub fn is_hosts_gate(pair: &Pair, gate: &str, owner: Option<&Owner>) -> bool {
-    let is_tenants =
-        matches!(owner, Some(Owner::Tenant | Owner::Withdrawn | Owner::HostOnly | Owner::Undecided));
+    let is_tenants = matches!(owner, Some(Owner::Tenant | Owner::Withdrawn | Owner::HostOnly));
     !(is_tenants && pair.virtual_pod.has_gate(gate))
 }
 
-pub fn held(pair: &Pair, rules: Option<&Rules>) -> Option<Held> {
+pub fn wait(pair: &Pair, rules: &Rules) -> Option<Wait> {
     let h = &pair.host_pod;
     let containers = h.status.condition("ContainersReady").filter(|containers| containers.is_true())?;
     if h.status.is_ready() || h.status.is_finished() || h.is_terminating() {
@@ -38,13 +33,16 @@ pub fn held(pair: &Pair, rules: Option<&Rules>) -> Option<Held> {
     }
     let ready = h.status.condition("Ready").and_then(Condition::changed_at);
     let unready_since = containers.changed_at().max(ready).unwrap_or(h.created);
-    let owners = pair.owners(rules);
-    let (mut since, mut is_held_by_host, mut shown) = (unready_since, false, Vec::new());
+    let owners = ownership::of(pair, Some(rules));
+    let mut since = unready_since;
+    let mut is_held_by_host = false;
+    let mut shown = Vec::new();
     for gate in &h.declared.readiness_gates {
-        let (condition, owner) = (h.status.condition(gate), owners.get(gate.as_str()));
+        let condition = h.status.condition(gate);
+        let owner = owners.get(gate.as_str());
         let is_met = condition.is_some_and(Condition::is_true);
         match (is_hosts_gate(pair, gate, owner), is_met) {
-            (false, false) => return Some(Held { since: unready_since, by: Holder::Tenant }),
+            (false, false) => return Some(Wait { since: unready_since, gate_of: GateOf::Tenant }),
             (false, true) => since = since.max(condition.and_then(Condition::changed_at).unwrap_or(0)),
             (true, true) => {}
             (true, false) => {
@@ -57,7 +55,7 @@ pub fn held(pair: &Pair, rules: Option<&Rules>) -> Option<Held> {
             }
         }
     }
-    is_held_by_host.then_some(Held { since, by: Holder::Host { shown } })
+    is_held_by_host.then_some(Wait { since, gate_of: GateOf::Host { shown } })
 }
 
 #[cfg(test)]
@@ -76,11 +74,11 @@ mod tests {
         let behind = |h: Fixture| running(h.gate("lb").raw_condition(closed.clone()).created_by("lb", "lb"));
         let pushed = || own().condition("own", "True", "pod-status-syncer");
         let host =
-            |shown: &[&str]| Some(Holder::Host { shown: shown.iter().map(ToString::to_string).collect() });
+            |shown: &[&str]| Some(GateOf::Host { shown: shown.iter().map(ToString::to_string).collect() });
         for (index, (v, h, rules, expected)) in [
             (own(), own(), json!({}), None),
-            (own(), running(own()), json!({}), Some(Holder::Tenant)),
-            (own(), behind(own()), json!({}), Some(Holder::Tenant)),
+            (own(), running(own()), json!({}), Some(GateOf::Tenant)),
+            (own(), behind(own()), json!({}), Some(GateOf::Tenant)),
             (met(), running(pushed()), json!({}), None),
             (met(), behind(pushed()), json!({}), host(&[])),
             (met().gate("lb"), behind(pushed()), json!({}), host(&[])),
@@ -94,7 +92,7 @@ mod tests {
         .enumerate()
         {
             let rules = serde_json::from_value(rules).unwrap();
-            assert_eq!(held(&pair(&v, &h), Some(&rules)).map(|held| held.by), expected, "case {index}");
+            assert_eq!(wait(&pair(&v, &h), &rules).map(|held| held.gate_of), expected, "case {index}");
         }
     }
 }

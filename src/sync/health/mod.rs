@@ -6,14 +6,29 @@ pub mod story;
 mod summary;
 mod verdict;
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use k8s_openapi::jiff::Timestamp;
 
 pub use summary::{NotReadyPod, Summary};
-pub use verdict::{Mode, Reason, State, Verdict};
+pub use verdict::{Mode, Reason, Standing, State, Verdict};
 
-use crate::sync::pod::Side;
+use crate::sync::{ApiError, PodId, Side};
+
+/// Something that the metrics, the tenants' Events, the PodStatusSync or the log's limits must learn of.
+pub enum Report {
+    /// With the time since the change was seen.
+    Wrote(Side, Option<Duration>),
+    WriteRejected(Side, ApiError),
+    /// A request that failed with this error has now succeeded.
+    Recovered(ApiError),
+    StrandedPodEnded(Arc<PodId>),
+    /// Once for each pod and condition type.
+    ConditionsRefused(Arc<PodId>, Vec<String>),
+    PodWatchInterrupted(Side),
+    Standing(Standing),
+    Refreshed(Box<RefreshResult>, Vec<(Arc<PodId>, TenantEvent)>),
+}
 
 /// Something about one pod that its tenant should know.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

@@ -4,63 +4,9 @@
 //! eviction or the plugin also changes a virtual pod.
 
 use super::{explain, gates::is_hosts_gate};
-use crate::sync::{
-    log::about_pod,
-    plan::{Pair, Rules},
-    pod::{Condition, Pod, PodId},
-    text::printable,
-};
+use crate::sync::{Pair, Pod, Rules, log::about_pod, plan::ownership, pod::Condition, printable};
 
-const DISRUPTION: &str = "DisruptionTarget";
 const CONTAINERS: &str = "ContainersReady";
-
-#[derive(Debug, PartialEq)]
-pub enum Milestone {
-    /// `last` is the condition that the pod waited for longest: a readiness gate, or `ContainersReady`.
-    Ready {
-        waited_seconds: i64,
-        last: String,
-    },
-    NotReady {
-        cause: String,
-    },
-    /// A readiness gate of the host was True, and is not any more.
-    HostGateClosed {
-        gate: String,
-        state: String,
-    },
-    Disrupted {
-        phase: String,
-        reason: String,
-    },
-    Finished {
-        phase: String,
-        reason: String,
-    },
-}
-
-impl Milestone {
-    pub fn log(&self, v: &PodId, h: Option<&PodId>) {
-        match self {
-            Self::Ready { waited_seconds: waited_s, last } => {
-                about_pod!(info, v, h, event = "ready", waited_s, last, "the pod is Ready");
-            }
-            Self::NotReady { cause } => {
-                about_pod!(info, v, h, event = "not_ready", cause, "the pod is no longer Ready");
-            }
-            Self::HostGateClosed { gate, state } => {
-                let message = "a readiness gate of the host has closed";
-                about_pod!(info, v, h, event = "host_gate_closed", "type" = gate, state, "{message}");
-            }
-            Self::Disrupted { phase, reason } => {
-                about_pod!(info, v, h, event = "disrupted", phase, reason, "the pod is disrupted");
-            }
-            Self::Finished { phase, reason } => {
-                about_pod!(info, v, h, event = "finished", phase, reason, "the pod has finished");
-            }
-        }
-    }
-}
 
 /// Small, since every pod has one.
 #[derive(Clone, Copy, Default)]
@@ -73,7 +19,7 @@ pub struct Story {
     unready_since: u32,
     /// The first of [`needed_for_ready`] that was unmet, when any last was.
     awaited: Option<u8>,
-    /// A bit for each of the host pod's last gates that is True. The host's stand after the tenant's.
+    /// The bits of those of [`last_gates`] that are True.
     open_gates: u16,
 }
 
@@ -89,91 +35,104 @@ fn phase(v: &Pod) -> String {
     printable(v.status.field("phase").unwrap_or_default())
 }
 
+/// The host's gates stand after the tenant's, so the last ones are those that are followed.
+fn last_gates(h: &Pod) -> impl Iterator<Item = (u16, &String)> {
+    (0..u16::BITS).map(|place| 1 << place).zip(h.declared.readiness_gates.iter().rev())
+}
+
+fn disruption(v: &Pod) -> Option<&Condition> {
+    v.status.condition("DisruptionTarget").filter(|condition| condition.is_true())
+}
+
 impl Story {
     /// For each new version of either pod. `now` is in Unix seconds.
     ///
-    /// A tenant's eviction can come while no replica writes, so a disruption waits for one that `may_write`. The other
-    /// milestones need a writer, and a pod's first version has none of those.
-    pub fn advance(
-        &mut self,
-        v: &Pod,
-        pair: Option<&Pair>,
-        rules: Option<&Rules>,
-        may_write: bool,
-        now: i64,
-    ) -> Vec<Milestone> {
+    /// A tenant's eviction can come while no replica writes, so a disruption waits for one that `may_write`.
+    pub fn advance(&mut self, v: &Pod, pair: Option<&Pair>, may_write: bool, now: i64) {
         let before = *self;
         self.has_begun = true;
         self.is_ready = v.status.is_ready();
         self.is_finished = v.status.is_finished();
-        if !self.is_ready
-            && let Some(Pair { host_pod: h, .. }) = pair
-        {
+        if let Some(Pair { host_pod: h, .. }) = pair {
             // A tenant can declare thousands of gates.
             let unmet = (0..u8::MAX).zip(needed_for_ready(h)).find(|(_, type_)| !is_met(h, type_));
             self.awaited = unmet.map(|(index, _)| index).or(self.awaited);
+            self.open_gates = last_gates(h).filter(|(_, gate)| is_met(h, gate)).map(|(bit, _)| bit).sum();
         }
-
-        let mut milestones = Vec::new();
-        if let Some(pair) = pair {
-            self.follow_gates(pair, rules, &mut milestones);
+        if self.is_ready {
+            self.awaited = None;
         }
         let had_finished = if before.has_begun { before.is_finished } else { self.is_finished };
-        match v.status.condition(DISRUPTION).filter(|condition| condition.is_true()) {
-            None => self.has_told_disruption = false,
-            Some(condition) if may_write && !self.has_told_disruption && !had_finished => {
-                self.has_told_disruption = true;
-                milestones
-                    .push(Milestone::Disrupted { phase: phase(v), reason: printable(&condition.reason) });
-            }
-            Some(_) => {}
-        }
+        self.has_told_disruption |= may_write && !had_finished;
+        self.has_told_disruption &= disruption(v).is_some();
         if !before.has_begun {
             let since = v.status.condition("Ready").and_then(Condition::changed_at).unwrap_or(v.created);
             self.unready_since = since.try_into().unwrap_or_default();
-            return milestones;
+        } else if before.is_ready && !self.is_ready {
+            self.unready_since = now.try_into().unwrap_or_default();
+        }
+    }
+
+    /// Logs the milestones that [`Self::advance`] has passed since `before`.
+    pub fn log_since(self, before: Self, v: &Pod, pair: Option<&Pair>, rules: &Rules, now: i64) {
+        let h = pair.map(|pair| &pair.host_pod.id);
+        if let Some(pair) = pair {
+            log_closed_gates(pair, before.open_gates & !self.open_gates, rules);
+        }
+        if self.has_told_disruption && !before.has_told_disruption {
+            let reason = disruption(v).map(|condition| printable(&condition.reason));
+            about_pod!(info, v.id, h, event = "disrupted", phase = phase(v), reason, "the pod is disrupted");
+        }
+        if !before.has_begun {
+            return;
         }
         if self.is_ready && !before.is_ready {
-            let waited_seconds = (now - i64::from(self.unready_since)).max(0);
-            milestones.push(Milestone::Ready { waited_seconds, last: self.take_last(pair) });
+            let waited_s = (now - i64::from(self.unready_since)).max(0);
+            let last = pair.map_or("<unknown>".to_owned(), |pair| before.last_met(&pair.host_pod));
+            about_pod!(info, v.id, h, event = "ready", waited_s, last, "the pod is Ready");
         } else if !self.is_ready && before.is_ready {
-            self.unready_since = now.try_into().unwrap_or_default();
-            milestones.push(Milestone::NotReady { cause: why_no_longer_ready(pair, rules) });
+            let cause = why_no_longer_ready(pair, rules);
+            about_pod!(info, v.id, h, event = "not_ready", cause, "the pod is no longer Ready");
         }
         if self.is_finished && !before.is_finished {
-            milestones.push(Milestone::Finished { phase: phase(v), reason: explain::why_finished(v) });
-        }
-        milestones
-    }
-
-    fn follow_gates(&mut self, pair: &Pair, rules: Option<&Rules>, milestones: &mut Vec<Milestone>) {
-        let (h, were_open) = (&pair.host_pod, std::mem::take(&mut self.open_gates));
-        for (bit, gate) in (0..u16::BITS).zip(h.declared.readiness_gates.iter().rev()) {
-            if is_met(h, gate) {
-                self.open_gates |= 1 << bit;
-            } else if were_open & (1 << bit) != 0
-                && is_hosts_gate(pair, gate, pair.owners(rules).get(&**gate))
-            {
-                let state = printable(&explain::gate_state(h, gate));
-                milestones.push(Milestone::HostGateClosed { gate: printable(gate), state });
-            }
+            let reason = explain::why_finished(v);
+            about_pod!(info, v.id, h, event = "finished", phase = phase(v), reason, "the pod has finished");
         }
     }
 
-    /// What was seen counts before the conditions' own times, which many controllers leave out.
-    fn take_last(&mut self, pair: Option<&Pair>) -> String {
-        let Some(Pair { host_pod: h, .. }) = pair else { return "<unknown>".to_owned() };
-        let last = match self.awaited.take() {
+    /// The condition that the pod waited for longest. What was seen counts before the conditions' own times, which many
+    /// controllers leave out.
+    fn last_met(self, h: &Pod) -> String {
+        let changed_at = |type_: &&str| h.status.condition(type_).and_then(Condition::changed_at);
+        let last = match self.awaited {
             Some(index) => needed_for_ready(h).nth(index.into()),
-            None => needed_for_ready(h)
-                .take(u8::MAX.into())
-                .max_by_key(|type_| h.status.condition(type_).and_then(Condition::changed_at)),
+            None => needed_for_ready(h).take(u8::MAX.into()).max_by_key(changed_at),
         };
         printable(last.unwrap_or(CONTAINERS))
     }
 }
 
-fn why_no_longer_ready(pair: Option<&Pair>, rules: Option<&Rules>) -> String {
+/// `closed` has the bits of [`last_gates`].
+fn log_closed_gates(pair: &Pair, closed: u16, rules: &Rules) {
+    let (v, h) = (&pair.virtual_pod, &pair.host_pod);
+    for (_, gate) in last_gates(h).filter(|(bit, _)| closed & bit != 0) {
+        if is_hosts_gate(pair, gate, ownership::of(pair, Some(rules)).get(&**gate)) {
+            let (gate, state) = (printable(gate), printable(&explain::gate_state(h, gate)));
+            let message = "a readiness gate of the host has closed";
+            about_pod!(
+                info,
+                v.id,
+                Some(&h.id),
+                event = "host_gate_closed",
+                "type" = gate,
+                state,
+                "{message}"
+            );
+        }
+    }
+}
+
+fn why_no_longer_ready(pair: Option<&Pair>, rules: &Rules) -> String {
     match pair {
         None => "its host pod is gone".to_owned(),
         Some(pair) if pair.host_pod.status.is_ready() => {
@@ -188,12 +147,23 @@ fn why_no_longer_ready(pair: Option<&Pair>, rules: Option<&Rules>) -> String {
 mod tests {
     use serde_json::json;
 
-    use super::{Milestone::*, *};
-    use crate::{sync::plan::tests::pair, testing::fixture::Fixture};
+    use super::*;
+    use crate::{
+        sync::plan::tests::pair,
+        testing::{fixture::Fixture, logged::fields_logged_by},
+    };
+
+    const DISRUPTION: &str = "DisruptionTarget";
 
     fn with(conditions: &[(&str, &str)]) -> Fixture {
         let add = |pod: Fixture, (type_, status): &(&str, &str)| pod.condition(type_, status, "x");
         conditions.iter().fold(Fixture::new().gate("g"), add)
+    }
+
+    fn tell(story: &mut Story, v: &Fixture, h: Option<&Fixture>, may_write: bool, now: i64) -> Vec<String> {
+        let (before, pair) = (*story, h.map(|h| pair(v, h)));
+        story.advance(&v.pod(), pair.as_ref(), may_write, now);
+        fields_logged_by(|| story.log_since(before, &v.pod(), pair.as_ref(), &Rules::default(), now))
     }
 
     #[test]
@@ -205,45 +175,34 @@ mod tests {
             containers_first().raw_condition(json!({"type": DISRUPTION, "status": "True", "reason": "Drain"}))
         };
         let failed = evicted().field("phase", json!("Failed")).field("reason", json!("Evicted"));
-        let not_ready = |cause: &str| NotReady { cause: cause.to_owned() };
+        let gate_is_unset = "event=not_ready cause=readiness gate g is not set";
         let steps = [
             (ready(), vec![]),
-            (containers_first(), vec![not_ready("readiness gate g is not set")]),
+            (containers_first(), vec![gate_is_unset]),
             (containers_first(), vec![]),
-            (ready(), vec![Ready { waited_seconds: 20, last: "g".into() }]),
-            (gate_first(), vec![not_ready("the host reports Ready=False")]),
-            (ready(), vec![Ready { waited_seconds: 10, last: CONTAINERS.into() }]),
+            (ready(), vec!["event=ready waited_s=20 last=g"]),
+            (gate_first(), vec!["event=not_ready cause=the host reports Ready=False"]),
+            (ready(), vec!["event=ready waited_s=10 last=ContainersReady"]),
             (ready(), vec![]),
-            (
-                evicted(),
-                vec![
-                    Disrupted { phase: "Pending".into(), reason: "Drain".into() },
-                    not_ready("readiness gate g is not set"),
-                ],
-            ),
-            (failed.clone(), vec![Finished { phase: "Failed".into(), reason: "Evicted".into() }]),
+            (evicted(), vec!["event=disrupted phase=Pending reason=Drain", gate_is_unset]),
+            (failed.clone(), vec!["event=finished phase=Failed reason=Evicted"]),
             (failed, vec![]),
         ];
-        let (mut story, rules) = (Story::default(), Rules::default());
+        let mut story = Story::default();
         for (now, (pod, expected)) in (1000..).step_by(10).zip(steps) {
-            let pair = pair(&pod, &pod);
-            assert_eq!(
-                story.advance(&pair.virtual_pod, Some(&pair), Some(&rules), true, now),
-                expected,
-                "at {now}"
-            );
+            assert_eq!(tell(&mut story, &pod, Some(&pod), true, now), expected, "at {now}");
         }
     }
 
     #[test]
     fn a_disruption_from_a_time_without_a_writer_is_told_by_the_next() {
-        let evicted = with(&[(DISRUPTION, "True")]).pod();
+        let evicted = with(&[(DISRUPTION, "True")]);
         let mut story = Story::default();
-        let told = [false, false, true, true]
-            .map(|may_write| story.advance(&evicted, None, None, may_write, 0).len());
+        let told =
+            [false, false, true, true].map(|may_write| tell(&mut story, &evicted, None, may_write, 0).len());
         assert_eq!(told, [0, 0, 1, 0]);
-        let long_ago = with(&[(DISRUPTION, "True")]).field("phase", json!("Failed")).pod();
-        assert_eq!(Story::default().advance(&long_ago, None, None, true, 0), []);
+        let long_ago = evicted.field("phase", json!("Failed"));
+        assert_eq!(tell(&mut Story::default(), &long_ago, None, true, 0), [""; 0]);
     }
 
     #[test]
@@ -254,8 +213,7 @@ mod tests {
             .raw_condition(at("g", "True", "1970-01-01T00:00:10Z"))
             .raw_condition(at(CONTAINERS, "True", "1970-01-01T00:00:19Z"));
         let mut story = Story::default();
-        let [_, milestones] =
-            [&waiting, &ready].map(|v| story.advance(&v.pod(), Some(&pair(v, &ready)), None, true, 20));
-        assert_eq!(milestones, [Ready { waited_seconds: 15, last: CONTAINERS.into() }]);
+        let [_, told] = [&waiting, &ready].map(|v| tell(&mut story, v, Some(&ready), true, 20));
+        assert_eq!(told, ["event=ready waited_s=15 last=ContainersReady"]);
     }
 }

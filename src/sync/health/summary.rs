@@ -3,6 +3,8 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::sync::PodId;
+
 const MAX_LISTED: usize = 10;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -70,79 +72,48 @@ pub struct DriftedPod {
     pub fields: Vec<String>,
 }
 
-fn add(count: &mut i64, pods: &mut Vec<String>, pod: &impl ToString) {
-    *count += 1;
-    if pods.len() < MAX_LISTED {
-        pods.push(pod.to_string());
+/// Puts `pod` into a list that keeps the first ten pods by name. `entry` makes its entry from its name.
+fn list<T>(entries: &mut Vec<T>, name_of: fn(&T) -> &str, pod: &PodId, entry: impl FnOnce(String) -> T) {
+    let name = (pod.namespace.as_str(), pod.name.as_str());
+    let place = entries.partition_point(|other| name_of(other).split_once('/').unwrap_or_default() <= name);
+    if place < MAX_LISTED {
+        entries.insert(place, entry(pod.to_string()));
+        entries.truncate(MAX_LISTED);
     }
-}
-
-fn merge<T>(entries: &mut Vec<T>, more: Vec<T>, pod: fn(&T) -> &String) {
-    entries.extend(more);
-    entries.sort_by(|a, b| pod(a).split_once('/').cmp(&pod(b).split_once('/')));
-    entries.truncate(MAX_LISTED);
 }
 
 impl Summary {
-    pub fn add_not_ready(&mut self, pod: &impl ToString, reason: impl FnOnce() -> String) {
+    pub fn add_not_ready(&mut self, pod: &PodId, reason: impl FnOnce() -> String) {
         self.not_ready += 1;
         self.not_ready_truncated = self.not_ready_pods.len() == MAX_LISTED;
-        if !self.not_ready_truncated {
-            self.not_ready_pods.push(NotReadyPod { pod: pod.to_string(), reason: reason() });
-        }
+        list(&mut self.not_ready_pods, |entry| &entry.pod, pod, |pod| NotReadyPod { pod, reason: reason() });
     }
 
-    pub fn add_unscheduled(&mut self, pod: &impl ToString, reason: String) {
-        self.unscheduled += 1;
-        if self.unscheduled_pods.len() < MAX_LISTED {
-            self.unscheduled_pods.push(NotReadyPod { pod: pod.to_string(), reason });
-        }
-    }
-
-    pub fn add_skipped(&mut self, pod: &impl ToString) {
-        add(&mut self.skipped, &mut self.skipped_pods, pod);
-    }
-
-    pub fn add_missing(&mut self, pod: &impl ToString) {
-        add(&mut self.missing_on_host, &mut self.missing_pods, pod);
-    }
-
-    pub fn add_orphaned(&mut self, host_pod: &impl ToString) {
-        add(&mut self.orphaned_on_host, &mut self.orphaned_pods, host_pod);
-    }
-
-    /// Adds the summary of other pods.
-    pub fn merge(&mut self, other: Self) {
-        self.pairs += other.pairs;
-        self.ready += other.ready;
-        self.not_ready += other.not_ready;
-        self.held_by_host_gate += other.held_by_host_gate;
-        self.held_by_tenant_gate += other.held_by_tenant_gate;
-        self.finished += other.finished;
-        self.drifted += other.drifted;
-        self.failing += other.failing;
-        self.missing_on_host += other.missing_on_host;
-        self.orphaned_on_host += other.orphaned_on_host;
-        self.duplicated_on_host += other.duplicated_on_host;
-        self.unscheduled += other.unscheduled;
-        self.skipped += other.skipped;
-        merge(&mut self.missing_pods, other.missing_pods, |pod| pod);
-        merge(&mut self.orphaned_pods, other.orphaned_pods, |pod| pod);
-        merge(&mut self.skipped_pods, other.skipped_pods, |pod| pod);
-        merge(&mut self.unscheduled_pods, other.unscheduled_pods, |entry| &entry.pod);
-        merge(&mut self.not_ready_pods, other.not_ready_pods, |entry| &entry.pod);
-        merge(&mut self.drifted_pods, other.drifted_pods, |entry| &entry.pod);
-        self.not_ready_truncated = self.not_ready > MAX_LISTED as i64;
-        self.drifted_truncated = self.drifted > MAX_LISTED as i64;
-    }
-
-    pub fn add_drifted(&mut self, pod: &impl ToString, fields: &[impl ToString]) {
+    pub fn add_drifted(&mut self, pod: &PodId, fields: &[impl ToString]) {
         self.drifted += 1;
         self.drifted_truncated = self.drifted_pods.len() == MAX_LISTED;
-        if !self.drifted_truncated {
-            let fields = fields.iter().take(20).map(ToString::to_string).collect();
-            self.drifted_pods.push(DriftedPod { pod: pod.to_string(), fields });
-        }
+        let fields = fields.iter().take(20).map(ToString::to_string).collect();
+        list(&mut self.drifted_pods, |entry| &entry.pod, pod, |pod| DriftedPod { pod, fields });
+    }
+
+    pub fn add_unscheduled(&mut self, pod: &PodId, reason: String) {
+        self.unscheduled += 1;
+        list(&mut self.unscheduled_pods, |entry| &entry.pod, pod, |pod| NotReadyPod { pod, reason });
+    }
+
+    pub fn add_skipped(&mut self, pod: &PodId) {
+        self.skipped += 1;
+        list(&mut self.skipped_pods, String::as_str, pod, String::from);
+    }
+
+    pub fn add_missing(&mut self, pod: &PodId) {
+        self.missing_on_host += 1;
+        list(&mut self.missing_pods, String::as_str, pod, String::from);
+    }
+
+    pub fn add_orphaned(&mut self, host_pod: &PodId) {
+        self.orphaned_on_host += 1;
+        list(&mut self.orphaned_pods, String::as_str, host_pod, String::from);
     }
 
     /// Every count but `pairs`, under its metric label.

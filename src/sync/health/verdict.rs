@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use strum::{IntoStaticStr, VariantArray};
 
-use crate::sync::{ApiError, Failure, pod::Side};
+use crate::sync::{ApiError, Failure, Side};
 
 /// Shown as the message that is logged when the mode begins.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr, VariantArray, derive_more::Display)]
@@ -44,6 +44,18 @@ pub enum State {
     RollingOut,
     ScaledToZero,
     Frozen,
+}
+
+/// Whether a replica writes, and whether pod status flows.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Standing {
+    pub mode: Mode,
+    pub state: State,
+    pub misses_namespaces: bool,
+}
+
+impl Standing {
+    pub const AT_START: Self = Self { mode: Mode::Starting, state: State::Frozen, misses_namespaces: false };
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr, VariantArray)]

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::{Pair, list};
+use super::Pair;
 use crate::sync::pod::Status;
 
 const CLAIMS: &str = "resourceClaimStatuses";
@@ -35,16 +35,16 @@ pub(super) fn translate(pair: &Pair, status: &mut Status) {
     let virtual_name = |host_name: &str| pair.claims.get(host_name).cloned().flatten();
 
     let current: Vec<ClaimStatus> = v.status.field(CLAIMS).unwrap_or_default();
-    let claims = pair.declared_claims().filter_map(|claim| {
+    let claims = declared_claims(pair).filter_map(|claim| {
         let Some(host_name) = &claim.resource_claim_name else { return Some(claim) };
         match virtual_name(host_name) {
             None => current.iter().find(|entry| entry.name == claim.name).cloned(),
             name => Some(ClaimStatus { resource_claim_name: name, ..claim }),
         }
     });
-    status.set_field(CLAIMS, list(&claims.collect::<Vec<_>>()));
+    status.set_list(CLAIMS, &claims.collect::<Vec<_>>());
 
-    let node_claims = pair.node_claims().into_iter().filter_map(|mut claim| {
+    let translated = node_claims(pair).into_iter().filter_map(|mut claim| {
         claim.resource_claim_name = virtual_name(&claim.resource_claim_name)?;
         claim
             .containers
@@ -53,32 +53,32 @@ pub(super) fn translate(pair: &Pair, status: &mut Status) {
     });
     // Another writer may have known a name that this one has yet to read.
     let lacks_a_name =
-        pair.node_claims().iter().any(|claim| !pair.claims.contains_key(&claim.resource_claim_name));
-    let current = v.status.fields.get(NODE_CLAIMS).filter(|_| lacks_a_name).cloned();
-    status.set_field(NODE_CLAIMS, current.or_else(|| list(&node_claims.collect::<Vec<_>>())));
+        node_claims(pair).iter().any(|claim| !pair.claims.contains_key(&claim.resource_claim_name));
+    match v.status.fields.get(NODE_CLAIMS) {
+        Some(current) if lacks_a_name => status.set_field(NODE_CLAIMS, Some(current.clone())),
+        _ => status.set_list(NODE_CLAIMS, &translated.collect::<Vec<_>>()),
+    }
 }
 
-impl Pair {
-    fn declared_claims(&self) -> impl Iterator<Item = ClaimStatus> {
-        let claims: Vec<ClaimStatus> = self.host_pod.status.field(CLAIMS).unwrap_or_default();
-        claims.into_iter().filter(|claim| self.virtual_pod.declared.resource_claims.contains(&claim.name))
-    }
+fn declared_claims(pair: &Pair) -> impl Iterator<Item = ClaimStatus> {
+    let claims: Vec<ClaimStatus> = pair.host_pod.status.field(CLAIMS).unwrap_or_default();
+    claims.into_iter().filter(|claim| pair.virtual_pod.declared.resource_claims.contains(&claim.name))
+}
 
-    fn node_claims(&self) -> Vec<NodeClaimStatus> {
-        // If the tenant asked for no claim, the host has injected all of them.
-        if self.virtual_pod.declared.resource_claims.is_empty() {
-            return Vec::new();
-        }
-        self.host_pod.status.field(NODE_CLAIMS).unwrap_or_default()
+fn node_claims(pair: &Pair) -> Vec<NodeClaimStatus> {
+    // If the tenant asked for no claim, the host has injected all of them.
+    if pair.virtual_pod.declared.resource_claims.is_empty() {
+        return Vec::new();
     }
+    pair.host_pod.status.field(NODE_CLAIMS).unwrap_or_default()
+}
 
-    /// The host claims that must be read before their entries can go up.
-    pub fn unresolved_claims(&self) -> Vec<String> {
-        let names = self.declared_claims().filter_map(|claim| claim.resource_claim_name);
-        let names = names.chain(self.node_claims().into_iter().map(|claim| claim.resource_claim_name));
-        let mut names: Vec<_> = names.filter(|name| !self.claims.contains_key(name)).collect();
-        names.sort();
-        names.dedup();
-        names
-    }
+/// The host claims that must be read before their entries can go up.
+pub fn unresolved(pair: &Pair) -> Vec<String> {
+    let names = declared_claims(pair).filter_map(|claim| claim.resource_claim_name);
+    let names = names.chain(node_claims(pair).into_iter().map(|claim| claim.resource_claim_name));
+    let mut names: Vec<_> = names.filter(|name| !pair.claims.contains_key(name)).collect();
+    names.sort();
+    names.dedup();
+    names
 }

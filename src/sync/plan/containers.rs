@@ -1,53 +1,20 @@
 //! Container and volume statuses, less the containers, volumes and devices that the host injected, and less the free
 //! text of the host's drivers.
 
-use std::{borrow::Cow, collections::BTreeMap};
+use std::borrow::Cow;
 
-use serde::Deserialize;
 use serde_json::{
     Value,
     value::{RawValue, to_raw_value},
 };
 
-use super::{Pair, list};
+use super::{
+    Pair,
+    container_lists::{InvalidValue, LISTS, ListEntry, entries, members, name},
+};
 use crate::sync::pod::{Declared, Digest, Status};
 
-pub(super) const LISTS: [&str; 3] =
-    ["initContainerStatuses", "containerStatuses", "ephemeralContainerStatuses"];
 const VOLUME_HEALTH: &str = "volumeHealth";
-
-/// One container's status, by sub-field.
-type Members<'a> = BTreeMap<String, Cow<'a, RawValue>>;
-
-/// A container's status, or any other list entry that has a name.
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase", bound(deserialize = "'de: 'a"))]
-struct ListEntry<'a> {
-    name: String,
-    volume_mounts: Vec<&'a RawValue>,
-    allocated_resources_status: Vec<&'a RawValue>,
-}
-
-/// A value of one container's sub-field that the virtual cluster's server called invalid.
-#[derive(Clone, Debug, PartialEq)]
-pub struct InvalidValue {
-    container: String,
-    field: String,
-    value: Digest,
-}
-
-fn name(entry: &RawValue) -> String {
-    serde_json::from_str::<ListEntry>(entry.get()).unwrap_or_default().name
-}
-
-fn members(entry: &RawValue) -> Members<'_> {
-    let members: BTreeMap<String, &RawValue> = serde_json::from_str(entry.get()).unwrap_or_default();
-    members.into_iter().map(|(name, value)| (name, Cow::Borrowed(value))).collect()
-}
-
-fn entries<'a>(status: &'a Status, field: &str) -> Vec<&'a RawValue> {
-    status.field(field).unwrap_or_default()
-}
 
 pub(super) fn translate(pair: &Pair, status: &mut Status) {
     let declared = &pair.virtual_pod.declared;
@@ -56,13 +23,13 @@ pub(super) fn translate(pair: &Pair, status: &mut Status) {
             let entry: ListEntry = serde_json::from_str(raw.get()).ok()?;
             names.contains(&entry.name).then(|| translate_entry(pair, field, raw, &entry))
         });
-        status.set_field(field, list(&translated.collect::<Vec<_>>()));
+        status.set_list(field, &translated.collect::<Vec<_>>());
     }
     let mut volumes = entries(&pair.host_pod.status, VOLUME_HEALTH);
     volumes.retain(|volume| declared.volumes.contains(&name(volume)));
     let volumes: Vec<_> =
         volumes.into_iter().map(|volume| without_messages(volume, "healthConditions")).collect();
-    status.set_field(VOLUME_HEALTH, list(&volumes));
+    status.set_list(VOLUME_HEALTH, &volumes);
 
     // These are sums over all containers, unless the pod has resources of its own.
     let has_injected =
@@ -84,9 +51,9 @@ fn without_messages<'a>(entry: &'a RawValue, reports: &str) -> Cow<'a, RawValue>
 /// Leaves each of the virtual pod's own containers as the host reports it.
 pub(super) fn drop_injected(declared: &Declared, status: &mut Status) {
     for (field, names) in lists(declared) {
-        let mut own = entries(status, field);
+        let mut own: Vec<Box<RawValue>> = status.field(field).unwrap_or_default();
         own.retain(|container| names.contains(&name(container)));
-        status.set_field(field, list(&own));
+        status.set_list(field, &own);
     }
 }
 
@@ -140,31 +107,4 @@ fn translate_entry<'a>(pair: &Pair, field: &str, raw: &'a RawValue, entry: &List
         }
     }
     to_raw_value(&wanted).map_or(Cow::Borrowed(raw), Cow::Owned)
-}
-
-impl InvalidValue {
-    /// The value in `sent` at a path such as `status.containerStatuses[0].user.linux.uid`.
-    pub fn at(path: &str, sent: &Status) -> Option<Self> {
-        let (list, rest) = path.strip_prefix("status.")?.split_once('[')?;
-        let (index, rest) = rest.split_once("].")?;
-        let field = rest.split(['.', '[']).next()?;
-        // A container's state is refused for the transition, not the value. `Update::without` handles that case.
-        if !LISTS.contains(&list) || matches!(field, "name" | "state") {
-            return None;
-        }
-        let entry = *entries(sent, list).get(index.parse::<usize>().ok()?)?;
-        let value = Digest::of(members(entry).get(field)?.get());
-        Some(Self { container: name(entry), field: field.to_owned(), value })
-    }
-
-    pub fn is_held_by(&self, status: &Status) -> bool {
-        let mut containers = LISTS.into_iter().flat_map(|list| entries(status, list));
-        let container =
-            containers.find(|entry| name(entry) == self.container).map(members).unwrap_or_default();
-        container.get(&self.field).is_some_and(|value| Digest::of(value.get()) == self.value)
-    }
-
-    pub fn is_of_the_same_field(&self, other: &Self) -> bool {
-        self.container == other.container && self.field == other.field
-    }
 }

@@ -2,30 +2,35 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Owner, Pair, Rules, Storable, Subject, Update, distinct, ownership::Owners};
-use crate::sync::pod::{Author, Condition, Pod, RECEIPT, Receipt, Side, Status};
-
-/// With [`MAX_TEXT_BYTES`], keeps a tenant from filling the host pod until the kubelet cannot write.
-pub const MAX_CONDITIONS: usize = 64;
-pub const MAX_TEXT_BYTES: usize = 4096;
+use super::{
+    Difference, MAX_CONDITIONS, MAX_TEXT_BYTES, Pair, Rules, Storable, Update,
+    ownership::{self, Owner, Owners},
+};
+use crate::sync::{
+    Pod, Side,
+    pod::{Author, Condition, RECEIPT, Receipt, Status},
+};
 
 /// How much of a tenant's conditions the limits keep from reaching the host pod.
-#[derive(Debug, Default, PartialEq)]
+#[derive(Debug, PartialEq)]
 pub struct Withheld {
     pub over_limit: usize,
     pub text_cut: bool,
 }
 
 pub(super) fn update(pair: &Pair, rules: &Rules, storable: &Storable) -> Option<Update> {
-    let (host, owners) = (&pair.host_pod, pair.owners(Some(rules)));
+    let host = &pair.host_pod;
+    let owners = ownership::of(pair, Some(rules));
     let mut update = Update::between(&host.status, status(pair, &owners), storable)?;
-    update.subjects.retain(|subject| !matches!(subject, Subject::Condition(type_) if type_ == RECEIPT));
+    update
+        .differences
+        .retain(|difference| !matches!(difference, Difference::Condition(type_) if type_ == RECEIPT));
     // A receipt must not go on naming what the host has taken over, since the host may write that very value one day.
     let names_too_much = !Receipt::in_status(&host.status).is_part_of(&Receipt::in_status(&update.wanted));
     // A push that has no receipt gets one with the next change, so that an upgrade does not write every pod. That can
     // wait only while the pod's records show who pushed.
     let is_at_risk = host.authors.are_crowded && !host.status.is_finished();
-    (!update.subjects.is_empty() || !update.unconfirmed.is_empty() || names_too_much || is_at_risk)
+    (!update.differences.is_empty() || !update.unconfirmed.is_empty() || names_too_much || is_at_risk)
         .then_some(update)
 }
 
@@ -71,7 +76,10 @@ fn merge_conditions(host: &Pod, copies: Vec<Condition>, removed: impl Fn(&str) -
 /// Readiness gates first, then in the virtual pod's order.
 fn tenant_conditions<'a>(pair: &'a Pair, owners: &Owners) -> Vec<&'a Condition> {
     let gates: BTreeSet<_> = pair.virtual_pod.declared.readiness_gates.iter().collect();
-    let mut conditions: Vec<_> = distinct(&pair.virtual_pod.status)
+    let mut conditions: Vec<_> = pair
+        .virtual_pod
+        .status
+        .distinct_conditions()
         .filter(|condition| owners.get(condition.type_.as_str()) == Some(&Owner::Tenant))
         .collect();
     conditions.sort_by_key(|condition| !gates.contains(&condition.type_));
@@ -101,25 +109,15 @@ fn too_long(condition: &Condition) -> bool {
     [&condition.status, &condition.reason, &condition.message].iter().any(|text| cut_at(text).is_some())
 }
 
-impl Withheld {
-    pub fn hit_a_limit(&self) -> bool {
-        self.over_limit > 0 || self.text_cut
+/// `None` if the tenant's conditions are within the limits.
+pub fn withheld(pair: &Pair, rules: &Rules) -> Option<Withheld> {
+    // Most pods are spared the work of finding the owners.
+    let all = &pair.virtual_pod.status.conditions;
+    if all.len() <= MAX_CONDITIONS && !all.iter().any(too_long) {
+        return None;
     }
-}
-
-impl Pair {
-    /// Spares ordinary pods the cost of [`Self::withheld`].
-    pub fn may_exceed_limits(&self) -> bool {
-        let conditions = &self.virtual_pod.status.conditions;
-        conditions.len() > MAX_CONDITIONS || conditions.iter().any(too_long)
-    }
-
-    pub fn withheld(&self, rules: Option<&Rules>) -> Withheld {
-        let owners = self.owners(rules);
-        let conditions = tenant_conditions(self, &owners);
-        Withheld {
-            over_limit: conditions.len().saturating_sub(MAX_CONDITIONS),
-            text_cut: conditions.iter().take(MAX_CONDITIONS).any(|condition| too_long(condition)),
-        }
-    }
+    let conditions = tenant_conditions(pair, &ownership::of(pair, Some(rules)));
+    let over_limit = conditions.len().saturating_sub(MAX_CONDITIONS);
+    let text_cut = conditions.into_iter().take(MAX_CONDITIONS).any(too_long);
+    (over_limit > 0 || text_cut).then_some(Withheld { over_limit, text_cut })
 }

@@ -1,17 +1,20 @@
 //! What the two pods' current versions do not show. A restart loses the history, and each use is safe without it.
 
-use super::{MAX_CONDITIONS, Pair, Refusal, Rules, containers::InvalidValue, generation::Edits};
-use crate::sync::pod::{Digest, Pod, Status};
+use super::{MAX_CONDITIONS, container_lists::InvalidValue, edits::Edits};
+use crate::sync::{
+    Pod,
+    pod::{Digest, Status},
+};
 
 #[derive(Clone, Debug, Default)]
 pub struct History {
     pub(super) edits: Edits,
     /// The UID of the host pod that the virtual pod had when it last showed a status.
-    ran_as: Option<Digest>,
+    pub(super) ran_as: Option<Digest>,
     /// The UID of the host pod that was seen finished before anyone had deleted it.
-    finished_by_itself: Option<Digest>,
+    pub(super) finished_by_itself: Option<Digest>,
     /// The virtual pod's deletion began with a grace period. vcluster gives none to a pod without a host pod.
-    deleted_with_grace: bool,
+    pub(super) deleted_with_grace: bool,
     /// The virtual pod was deleted first, and vcluster then deleted the host pod.
     pub(super) deleted_by_tenant: bool,
     /// Boxed, since few pods need one.
@@ -58,7 +61,7 @@ impl History {
     }
 
     /// For each new version of either pod.
-    pub fn pair_changed(&mut self, Pair { virtual_pod: v, host_pod: h, host_gone, .. }: &Pair) {
+    pub fn pair_changed(&mut self, v: &Pod, h: &Pod, host_gone: bool) {
         match (v.deletion, h.deletion) {
             (Some(_), None) if !host_gone => self.deleted_by_tenant = true,
             // One watch can lag behind the other. The two servers' clocks decide where they are clearly apart.
@@ -75,17 +78,13 @@ impl History {
         reported.len() < MAX_CONDITIONS && !reported.contains(&Digest::of(type_))
     }
 
-    /// The refusals that have not been reported. They count as reported from now on.
-    pub fn new_refusals(&mut self, pair: &Pair, rules: Option<&Rules>) -> Vec<Refusal> {
-        let mut refusals = pair.refusals(rules);
-        refusals.retain(|refusal| {
-            let is_new = self.should_report_refusal(&refusal.type_);
-            if is_new {
-                self.rare.get_or_insert_default().reported.push(Digest::of(&refusal.type_));
-            }
-            is_new
-        });
-        refusals
+    /// Returns whether the refusal is news. It counts as reported from now on.
+    pub(super) fn report_refusal(&mut self, type_: &str) -> bool {
+        let is_new = self.should_report_refusal(type_);
+        if is_new {
+            self.rare.get_or_insert_default().reported.push(Digest::of(type_));
+        }
+        is_new
     }
 
     /// Leaves the containers' sub-fields among the `invalid` paths of `sent` out of later plans, for as long as they
@@ -106,34 +105,5 @@ impl History {
 
     pub(super) fn invalid_values(&self) -> impl Iterator<Item = &InvalidValue> {
         self.rare.iter().flat_map(|rare| &rare.invalid_values).map(|(value, _)| value)
-    }
-}
-
-impl Pair {
-    /// A host pod that is deleted while it runs may exit with 0, its work undone. Its end counts as the pod's own only
-    /// if the virtual pod is being deleted in step with it.
-    ///
-    /// A deleted pod's last version does not show whether it had finished first, so only the history can tell.
-    pub(super) fn was_cut_short(&self) -> bool {
-        let (h, history) = (&self.host_pod, &self.history);
-        h.is_terminating()
-            && h.status.is_finished()
-            && !history.deleted_with_grace
-            && history.finished_by_itself != Some(Digest::of(h.id.uid.as_str()))
-    }
-
-    /// The host pod has ended and gone, and its end goes up once vcluster has deleted the virtual pod.
-    pub fn awaits_deletion(&self) -> bool {
-        let v = &self.virtual_pod;
-        self.host_gone && self.was_cut_short() && !v.is_terminating() && !v.status.is_finished()
-    }
-
-    /// vcluster deletes a virtual pod that shows a start time and has no host pod, so a restored pod must not get the
-    /// old host pod's status. The old host pod may still look alive to a watch that lags. If it really is alive,
-    /// vcluster binds the virtual pod to its node.
-    pub fn predates_restore(&self) -> bool {
-        let (v, h) = (&self.virtual_pod, &self.host_pod);
-        let ran_before = || h.bound && !v.bound && self.history.ran_as == Some(Digest::of(h.id.uid.as_str()));
-        v.is_restored() && (self.host_gone || h.is_terminating() || ran_before())
     }
 }

@@ -3,11 +3,11 @@
 use serde_json::json;
 
 use super::{
-    Pair, Storable,
+    Pair, Storable, beside_stock,
     tests::{pair, wanted},
 };
 use crate::{
-    sync::pod::{FIELD_MANAGER as US, Side},
+    sync::{Side, pod::FIELD_MANAGER as US},
     testing::fixture::Fixture,
 };
 
@@ -59,7 +59,7 @@ fn a_host_pod_that_was_cut_short_keeps_its_exit_code_and_only_the_hosts_deletion
         assert!(seen_first == Side::Virtual || Pair { host_gone: true, ..first.clone() }.awaits_deletion());
         let mut last = Pair { host_gone: true, ..pair(&deleted, &ended) };
         for seen in [first, last.clone()] {
-            last.history.pair_changed(&seen);
+            last.history.pair_changed(&seen.virtual_pod, &seen.host_pod, seen.host_gone);
         }
         let status = wanted(&last, Side::Virtual);
         assert_eq!(
@@ -176,8 +176,9 @@ fn beside_a_stock_replica_the_virtual_pod_gets_what_that_would_give_it() {
         .condition("own", "old", US)
         .field("qosClass", json!("Burstable"));
     let mut pair = pair(&v, &h.field("containerStatuses", json!([container("app"), container("mesh")])));
-    let plan =
-        |pair: &Pair| pair.plan_beside_stock(Side::Virtual, Some(&Default::default()), &Storable::default());
+    let plan = |pair: &Pair| {
+        beside_stock::plan(pair, Side::Virtual, Some(&Default::default()), &Storable::default())
+    };
     let status = plan(&pair).unwrap().wanted;
     let conditions: Vec<_> = status.conditions.iter().map(|c| format!("{}={}", c.type_, c.status)).collect();
     assert_eq!(conditions, ["secret=h", "own=new"]);

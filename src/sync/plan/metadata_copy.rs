@@ -6,7 +6,7 @@
 use std::time::{Duration, Instant};
 
 use super::Pair;
-use crate::sync::pod::{PerSide, Pod, Side};
+use crate::sync::{PerSide, Pod, Side};
 
 /// vcluster normally copies a label or an annotation within tens of milliseconds.
 pub const USUAL_COPY: Duration = Duration::from_millis(250);

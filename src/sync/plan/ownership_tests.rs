@@ -111,9 +111,9 @@ fn each_row_decides_what_both_pods_end_with() {
         let h = v.clone().gate("host-gate").gate("tenant/host-gate");
         let pair = pair(&with(v, type_, "v", on_v), &with(h, type_, "h", on_h));
         let ends = |side| wanted(&pair, side).condition(type_).map(|c| c.status.clone()).unwrap_or_default();
-        assert_eq!(pair.owners(Some(&rules()))[type_], owner, "{case:?}");
+        assert_eq!(ownership::of(&pair, Some(&rules()))[type_], owner, "{case:?}");
         assert_eq!([ends(Side::Virtual), ends(Side::Host)], [v_ends, h_ends], "{case:?}");
-        assert_eq!(pair.refusals(Some(&rules())).len(), usize::from(is_refused), "{case:?}");
+        assert_eq!(refusals::of(&pair, Some(&rules())).len(), usize::from(is_refused), "{case:?}");
     }
 }
 
@@ -121,7 +121,7 @@ fn each_row_decides_what_both_pods_end_with() {
 fn what_an_outer_syncer_copied_is_not_taken_for_a_tenants() {
     let synced = || Fixture::new().phase("Running", "vcluster");
     let outer = pair(&with(synced(), "a", "True", "vcluster"), &Fixture::new());
-    assert_eq!(outer.owners(Some(&rules()))["a"], Owner::Leaked);
+    assert_eq!(ownership::of(&outer, Some(&rules()))["a"], Owner::Leaked);
     for (history, expected) in [
         ("vcluster", Owner::HostShared),
         ("us", Owner::HostShared),
@@ -129,7 +129,7 @@ fn what_an_outer_syncer_copied_is_not_taken_for_a_tenants() {
         ("receipt us", Owner::Revoked),
     ] {
         let inner = pair(&Fixture::new(), &with(synced(), "shared/a", "True", history));
-        assert_eq!(inner.owners(Some(&rules()))["shared/a"], expected, "{history}");
+        assert_eq!(ownership::of(&inner, Some(&rules()))["shared/a"], expected, "{history}");
     }
     for case @ (on_v, on_h, expected) in [
         ("", "vcluster", Owner::HostGate),
@@ -143,7 +143,7 @@ fn what_an_outer_syncer_copied_is_not_taken_for_a_tenants() {
             &with(Fixture::new().gate("gate"), "gate", "True", on_v),
             &with(synced(), "gate", "True", on_h),
         );
-        assert_eq!(inner.owners(Some(&rules()))["gate"], expected, "{case:?}");
+        assert_eq!(ownership::of(&inner, Some(&rules()))["gate"], expected, "{case:?}");
     }
 }
 
@@ -152,7 +152,7 @@ fn an_apply_takes_a_pushed_condition_over_unless_it_states_the_receipt_too() {
     for (types, expected) in [(&["gate"][..], Owner::HostGate), (&["gate", RECEIPT], Owner::Tenant)] {
         let h = with(Fixture::new(), "gate", "True", "receipt us").applied("lb", types);
         let pair = pair(&with(Fixture::new().gate("gate"), "gate", "True", "tenant"), &h);
-        assert_eq!(pair.owners(Some(&rules()))["gate"], expected, "{types:?}");
+        assert_eq!(ownership::of(&pair, Some(&rules()))["gate"], expected, "{types:?}");
     }
 }
 
@@ -169,7 +169,7 @@ fn a_receipt_that_a_tenant_may_have_sent_down_or_that_is_another_pods_counts_for
     .enumerate()
     {
         let pair = pair(&with(Fixture::new(), "a", "True", "tenant"), &h);
-        assert_eq!(pair.owners(Some(&rules()))["a"], expected, "case {index}");
+        assert_eq!(ownership::of(&pair, Some(&rules()))["a"], expected, "case {index}");
     }
 }
 
@@ -208,8 +208,9 @@ fn a_refusal_does_not_tell_a_tenant_whether_it_has_guessed_the_hosts_reason() {
         let gate = json!({"type": "gate", "status": "False", "reason": reason});
         Fixture::new().gate("gate").raw_condition(gate).edited_by("gate", manager)
     };
-    let refusals =
-        |guess| pair(&with_reason(guess, "tenant"), &with_reason("Secret", "lb")).refusals(Some(&rules()));
+    let refusals = |guess| {
+        refusals::of(&pair(&with_reason(guess, "tenant"), &with_reason("Secret", "lb")), Some(&rules()))
+    };
     assert_eq!(refusals("Secret"), refusals("Other"));
 }
 

@@ -8,7 +8,10 @@ use super::{
     *,
 };
 use crate::{
-    sync::pod::{FIELD_MANAGER, RECEIPT},
+    sync::{
+        Pod,
+        pod::{Condition, FIELD_MANAGER, RECEIPT, Status},
+    },
     testing::fixture::Fixture,
 };
 
@@ -100,7 +103,7 @@ fn planning_is_idempotent() {
             });
         assert_eq!(wanted, current, "seed {seed}");
         // A push from before receipts gets one only with the next change.
-        let mut wanted = down::status(after, &after.owners(Some(&rules())));
+        let mut wanted = down::status(after, &ownership::of(after, Some(&rules())));
         wanted
             .conditions
             .retain(|c| c.type_ != RECEIPT || after.host_pod.status.condition(RECEIPT).is_some());
@@ -126,7 +129,7 @@ fn an_upward_write_has_the_hosts_order_and_then_the_virtual_pods_own() {
             return;
         }
         let update = plan(before, Side::Virtual);
-        let (owners, host) = (before.owners(Some(&rules())), &before.host_pod.status.conditions);
+        let (owners, host) = (ownership::of(before, Some(&rules())), &before.host_pod.status.conditions);
         let place = |condition: &Condition| {
             let on_host = host.iter().position(|source| source.type_ == condition.type_);
             let goes_up = owners[condition.type_.as_str()].goes_up();
@@ -205,7 +208,7 @@ fn no_virtual_pod_changes_what_a_host_controller_has_written() {
             };
         }
         let pair = pair(&v, &h);
-        let wanted = down::status(&pair, &pair.owners(Some(&rules())));
+        let wanted = down::status(&pair, &ownership::of(&pair, Some(&rules())));
         for type_ in edited.into_iter().filter(|type_| pair.host_pod.status.condition(type_).is_some()) {
             assert_eq!(wanted.condition(type_), pair.host_pod.status.condition(type_), "seed {seed}");
         }

@@ -15,7 +15,9 @@ pub(super) fn redact(ready: &mut Condition, is_visible: impl Fn(&str) -> bool) {
     if ready.reason != GATES_NOT_READY || ready.message.is_empty() {
         return;
     }
-    let (mut kept, mut is_clause_visible, mut has_hidden) = (Vec::new(), false, false);
+    let mut kept = Vec::new();
+    let mut is_clause_visible = false;
+    let mut has_hidden = false;
     for piece in ready.message.split(SEPARATOR) {
         // A clause has commas of its own, so a piece with no opening continues the one before it.
         if let Some(rest) = OPENINGS.iter().find_map(|opening| piece.strip_prefix(opening)) {

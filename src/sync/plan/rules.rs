@@ -6,7 +6,11 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use wildmatch::WildMatch;
 
-use crate::sync::pod::Json;
+use crate::sync::Json;
+
+/// With [`MAX_TEXT_BYTES`], keeps a tenant from filling the host pod until the kubelet cannot write.
+pub const MAX_CONDITIONS: usize = 64;
+pub const MAX_TEXT_BYTES: usize = 4096;
 
 /// A condition type, or a glob over types.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

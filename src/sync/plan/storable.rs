@@ -39,10 +39,6 @@ impl Storable {
         if everywhere { Some(true) } else { self.0.get(path).copied() }
     }
 
-    pub fn dropped_paths(&self) -> impl Iterator<Item = &String> {
-        self.0.iter().filter(|(_, stored)| !**stored).map(|(path, _)| path)
-    }
-
     pub fn record(&mut self, path: &str, stored: bool) {
         self.0.insert(path.to_owned(), stored);
     }

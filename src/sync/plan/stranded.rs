@@ -5,8 +5,11 @@ use k8s_openapi::jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
-use super::{History, Storable, Update, containers, list};
-use crate::sync::pod::{Condition, Deletion, Json, Pod, Status};
+use super::{History, Storable, Update, container_lists::LISTS};
+use crate::sync::{
+    Json, Pod,
+    pod::{Condition, Deletion, Status},
+};
 
 pub const REASON: &str = "HostPodDeleted";
 pub const MESSAGE: &str = "The pod was removed from its node before its end was reported.";
@@ -67,12 +70,12 @@ pub(super) fn fail(mut status: Status, v: &Pod, history: &History) -> Option<Sta
     if is_disrupted && !status.condition("DisruptionTarget").is_some_and(Condition::is_true) {
         set_condition(&mut status, "DisruptionTarget", "True", REASON, MESSAGE, &time);
     }
-    for field in containers::LISTS {
+    for field in LISTS {
         let mut containers: Vec<ContainerStatus> = status.field(field).unwrap_or_default();
         for container in &mut containers {
             terminate(container, &time);
         }
-        status.set_field(field, list(&containers));
+        status.set_list(field, &containers);
     }
     Some(status)
 }

@@ -1,7 +1,10 @@
 use serde_json::{Value, json};
 
 use super::*;
-use crate::{sync::pod::FIELD_MANAGER as US, testing::fixture::Fixture};
+use crate::{
+    sync::pod::{FIELD_MANAGER as US, Status},
+    testing::fixture::Fixture,
+};
 
 pub fn rules() -> Rules {
     Rules {
@@ -37,7 +40,7 @@ fn gates_go_first_and_text_is_cut_on_a_character() {
     assert_eq!(host.conditions.len(), MAX_CONDITIONS + 1, "with the receipt");
     assert_eq!(host.condition("gate").unwrap().message.len(), 4095);
     assert_eq!(host.condition("c69"), None);
-    assert_eq!(pair.withheld(Some(&rules())), super::down::Withheld { over_limit: 7, text_cut: true });
+    assert_eq!(withheld(&pair, &rules()), Some(down::Withheld { over_limit: 7, text_cut: true }));
 }
 
 #[test]
@@ -166,7 +169,7 @@ fn a_field_that_the_server_drops_is_tried_once_and_is_never_drift() {
     let pair = pair(&containers(json!({"name": "app"})), &containers(json!({"name": "app", "user": {}})));
     let mut storable = Storable::default();
     let probe = pair.plan(Side::Virtual, Some(&rules()), &storable).unwrap();
-    assert_eq!((probe.subjects.len(), probe.describe().as_str()), (0, "containerStatuses[].user"));
+    assert_eq!((probe.differences.len(), probe.describe().as_str()), (0, "containerStatuses[].user"));
 
     storable.record("containerStatuses[].user", false);
     assert!(pair.plan(Side::Virtual, Some(&rules()), &storable).is_none());

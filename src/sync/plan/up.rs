@@ -1,29 +1,44 @@
 //! What the virtual pod should have: the host's status, less what is not the tenant's business.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    time::Duration,
-};
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
-    Owner, Pair, Rules, claims, containers, distinct, generation::Generations, kubelet_text,
-    ownership::Owners, ready_message, stranded,
+    Pair, Rules, claims, containers,
+    generation::Generations,
+    kubelet_text,
+    ownership::{self, Owner, Owners},
+    ready_message, stranded,
 };
-use crate::sync::pod::{Author, COPIED_FROM_HOST, Condition, Json, RECEIPT, Side, Status};
+use crate::sync::{
+    Json, Side,
+    pod::{Author, COPIED_FROM_HOST, Condition, OBSERVED_GENERATION, RECEIPT, Status},
+};
 
-pub(super) const OBSERVED_GENERATION: &str = "observedGeneration";
 const READY: &str = "Ready";
-const START_TIME: &str = "startTime";
-/// The fallback may take 2 s to push a gate, and the kubelet a second or two to report on it.
-pub const KUBELETS_MOMENT: Duration = Duration::from_secs(5);
+
+/// `None` while the virtual pod is to keep the status that it has.
+pub(super) fn wanted(pair: &Pair, rules: Option<&Rules>) -> Option<Status> {
+    let v = &pair.virtual_pod;
+    if pair.awaits_binding() || pair.is_outdated_run() {
+        return None;
+    }
+    if !pair.was_cut_short() {
+        return Some(status(pair, rules));
+    }
+    // While the host pod exists, vcluster may yet delete the virtual pod in step with it.
+    if !pair.host_gone || v.status.is_finished() {
+        return None;
+    }
+    stranded::fail(status(pair, rules), v, &pair.history)
+}
 
 pub(super) fn status(pair: &Pair, rules: Option<&Rules>) -> Status {
     let (v, h) = (&pair.virtual_pod, &pair.host_pod);
-    let owners = pair.owners(rules);
+    let owners = ownership::of(pair, rules);
 
     // Controllers have acted on a finished pod, so the pod must neither run again nor get another final status.
     let ended = v.status.is_finished() && (!v.authors.someone_else_set_phase || v.is_terminating());
-    if ended && (!h.status.is_finished() || is_another_run(pair)) {
+    if ended && (!h.status.is_finished() || pair.is_another_run()) {
         let mut status = v.status.clone();
         status.conditions.retain(|condition| owners.get(condition.type_.as_str()) != Some(&Owner::Leaked));
         return status;
@@ -58,17 +73,12 @@ pub(super) fn status(pair: &Pair, rules: Option<&Rules>) -> Status {
     status
 }
 
-/// Whether the virtual pod's status is from another host pod. vcluster makes a second if its cache missed the first.
-pub(super) fn is_another_run(pair: &Pair) -> bool {
-    let [v, h] = Side::BOTH.map(|side| pair.pod(side).status.fields.get(START_TIME));
-    v.is_some() && v != h
-}
-
 /// Whether the virtual pod, given `wanted`, would have an unmet readiness gate. If so, the kubelet set the host pod's
 /// `Ready` before it saw that gate's value.
 fn waits_for_a_gate(pair: &Pair, owners: &Owners, wanted: &Status) -> bool {
     let v = &pair.virtual_pod;
-    let values: BTreeMap<_, _> = distinct(wanted).map(|c| (c.type_.as_str(), c.is_true())).collect();
+    let values: BTreeMap<_, _> =
+        wanted.distinct_conditions().map(|c| (c.type_.as_str(), c.is_true())).collect();
     let host_gates: BTreeSet<_> = pair.host_pod.declared.readiness_gates.iter().collect();
     let ready_was_taken_back = v.status.condition(READY).is_some() && v.authors.someone_else_wrote(READY);
     let mut gates = v.declared.readiness_gates.iter().filter(|gate| host_gates.contains(gate));
@@ -83,30 +93,6 @@ fn waits_for_a_gate(pair: &Pair, owners: &Owners, wanted: &Status) -> bool {
         // A virtual kubelet may ignore gates, and a pod whose gate nobody ever sets is Ready there.
         (_, None) => ready_was_taken_back,
     })
-}
-
-impl Pair {
-    /// A tenant's controller has set `Ready` together with the last unmet gate, and the kubelet is about to agree. A
-    /// write to the virtual pod then waits for [`KUBELETS_MOMENT`].
-    pub fn awaits_kubelet(&self) -> bool {
-        let (v, h) = (&self.virtual_pod, &self.host_pod);
-        let is_set_by_tenant = |type_: &str| {
-            v.status.condition(type_).is_some_and(Condition::is_true)
-                && v.authors.of(type_, Side::Virtual) != Author::Syncer
-        };
-        let is_met_or_on_its_way = |gate: &String| match h.status.condition(gate) {
-            Some(on_host) if on_host.is_true() => true,
-            Some(_) if h.authors.of(gate, Side::Host) != Author::Syncer => false,
-            _ => v.has_gate(gate) && is_set_by_tenant(gate),
-        };
-        h.status
-            .condition(READY)
-            .is_some_and(|ready| ready.reason == ready_message::GATES_NOT_READY && !ready.is_true())
-            && is_set_by_tenant(READY)
-            && !h.is_terminating()
-            && !self.needs_first_or_final_status()
-            && h.declared.readiness_gates.iter().all(is_met_or_on_its_way)
-    }
 }
 
 pub(super) fn hold_ready(wanted: &mut Status, current: &Status) {
@@ -135,8 +121,12 @@ fn conditions(pair: &Pair, owners: &Owners, generations: &Generations) -> Vec<Co
         }
         copy
     };
-    let sources: Vec<_> =
-        distinct(&pair.host_pod.status).filter(|source| owner(source).is_some_and(Owner::goes_up)).collect();
+    let sources: Vec<_> = pair
+        .host_pod
+        .status
+        .distinct_conditions()
+        .filter(|source| owner(source).is_some_and(Owner::goes_up))
+        .collect();
     let copied: BTreeSet<_> = sources.iter().map(|source| &source.type_).collect();
     let own = v.status.conditions.iter().filter(|condition| match owner(condition) {
         // A copy of the host pod's `DisruptionTarget` is not the virtual pod's own.

@@ -9,12 +9,13 @@ use serde_json::Value;
 
 use super::Storable;
 use crate::sync::{
-    pod::{Condition, Json, Pod, Status},
-    text::printable,
+    Json, Pod,
+    pod::{Condition, Status},
+    printable,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, derive_more::Display)]
-pub enum Subject {
+pub enum Difference {
     #[display("conditions[{}]", printable(_0))]
     Condition(String),
     #[display("{}", printable(_0))]
@@ -25,7 +26,7 @@ pub enum Subject {
 pub struct Update {
     pub wanted: Status,
     /// What certainly differs. Empty if the write would only correct the receipt, or add `unconfirmed` fields.
-    pub subjects: Vec<Subject>,
+    pub differences: Vec<Difference>,
     /// Paths that the pod lacks, and that its server is not yet known to store or to drop.
     pub unconfirmed: BTreeSet<String>,
     /// Equal for two updates that set the same things to the same values.
@@ -39,7 +40,7 @@ pub struct Patch(pub String);
 impl Update {
     pub fn between(current: &Status, wanted: Status, storable: &Storable) -> Option<Self> {
         let mut comparison = Comparison { storable, unconfirmed: BTreeSet::new() };
-        let mut subjects = Vec::new();
+        let mut differences = Vec::new();
         let mut intent = DefaultHasher::new();
 
         if current.conditions != wanted.conditions {
@@ -52,7 +53,7 @@ impl Update {
                     && (plain || comparison.differs("conditions", &as_value(&have), &as_value(&want)))
                 {
                     (type_, want).hash(&mut intent);
-                    subjects.push(Subject::Condition(type_.to_owned()));
+                    differences.push(Difference::Condition(type_.to_owned()));
                 }
             }
         }
@@ -60,21 +61,21 @@ impl Update {
             let [have_value, want_value] = [have, want].map(|json| json.map(Json::value).unwrap_or_default());
             if comparison.differs(name, &have_value, &want_value) {
                 (name, want).hash(&mut intent);
-                subjects.push(Subject::Field(name.to_owned()));
+                differences.push(Difference::Field(name.to_owned()));
             }
         }
 
         let unconfirmed = comparison.unconfirmed;
         unconfirmed.hash(&mut intent);
-        let needed = !subjects.is_empty() || !unconfirmed.is_empty();
-        needed.then(|| Self { wanted, subjects, unconfirmed, intent: intent.finish() })
+        let needed = !differences.is_empty() || !unconfirmed.is_empty();
+        needed.then(|| Self { wanted, differences, unconfirmed, intent: intent.finish() })
     }
 
     /// The types that the write changes or removes.
     pub fn conditions(&self) -> impl Iterator<Item = &str> {
-        self.subjects.iter().filter_map(|subject| match subject {
-            Subject::Condition(type_) => Some(type_.as_str()),
-            Subject::Field(_) => None,
+        self.differences.iter().filter_map(|difference| match difference {
+            Difference::Condition(type_) => Some(type_.as_str()),
+            Difference::Field(_) => None,
         })
     }
 
@@ -118,7 +119,7 @@ impl Update {
             }
         }
         Self::between(current, wanted, storable)
-            .filter(|rest| !rest.subjects.is_empty() && rest.intent != self.intent)
+            .filter(|rest| !rest.differences.is_empty() && rest.intent != self.intent)
     }
 
     /// An older server drops the fields that it does not know, and answers 200. Learns from the status that a server
@@ -126,7 +127,7 @@ impl Update {
     pub fn learn_fields(&self, stored: &Status, storable: &mut Storable) -> BTreeSet<String> {
         let dropped = match Self::between(stored, self.wanted.clone(), storable) {
             // Admission control has changed values, and may have removed fields too.
-            Some(lost) if !lost.subjects.is_empty() => return BTreeSet::new(),
+            Some(lost) if !lost.differences.is_empty() => return BTreeSet::new(),
             Some(lost) => lost.unconfirmed,
             None => BTreeSet::new(),
         };
@@ -136,8 +137,8 @@ impl Update {
     }
 
     pub fn describe(&self) -> String {
-        let subjects = self.subjects.iter().map(Subject::to_string);
-        printable(&subjects.chain(self.unconfirmed.iter().cloned()).collect::<Vec<_>>().join(", "))
+        let differences = self.differences.iter().map(Difference::to_string);
+        printable(&differences.chain(self.unconfirmed.iter().cloned()).collect::<Vec<_>>().join(", "))
     }
 }
 

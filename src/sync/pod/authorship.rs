@@ -4,10 +4,7 @@
 //! Beyond ten records of updates, the server merges the oldest into one that names nobody. It never merges
 //! the record of a server-side apply.
 
-use std::{
-    borrow::Cow,
-    collections::{BTreeMap, BTreeSet},
-};
+use std::{borrow::Cow, collections::BTreeMap};
 
 use serde::{
     Deserialize, Serialize,
@@ -41,7 +38,7 @@ pub enum Author {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Authors {
-    conditions: BTreeMap<String, Records>,
+    conditions: BTreeMap<String, Managers>,
     /// A manager other than a syncer has set the phase.
     pub someone_else_set_phase: bool,
     /// If set on a host pod, the host is itself a vcluster.
@@ -52,15 +49,15 @@ pub struct Authors {
     pub vcluster_set_a_field: bool,
     /// vcluster is the only manager of the spec.
     pub vcluster_alone_wrote_spec: bool,
-    /// The server may soon merge records.
+    /// The server may soon merge managers.
     pub are_crowded: bool,
 }
 
 /// The parts of one condition that each kind of record holds.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-struct Records {
+struct Managers {
     patched_by_us: Parts,
-    /// Only format 3 has such records.
+    /// Only format 3 has such managers.
     applied_by_us: Parts,
     vcluster: Parts,
     others: Parts,
@@ -150,11 +147,11 @@ impl From<Vec<ManagedFieldsEntry<'_>>> for Authors {
             let is_syncer = is_ours || manager == VCLUSTER_MANAGER;
             let holds_receipt = status.conditions.0.iter().any(|(type_, _)| type_ == RECEIPT);
             for (type_, parts) in status.conditions.0 {
-                let records = authors.conditions.entry(type_).or_default();
-                *records.of_manager(&manager, is_apply) |= parts;
-                records.is_applied_on_purpose |= is_apply && !is_syncer && !holds_receipt;
-                if !is_ours && (records.editor.is_none() || !parts.contains(Parts::TYPE)) {
-                    records.editor = Some(manager.to_string());
+                let managers = authors.conditions.entry(type_).or_default();
+                *managers.of_manager(&manager, is_apply) |= parts;
+                managers.is_applied_on_purpose |= is_apply && !is_syncer && !holds_receipt;
+                if !is_ours && (managers.editor.is_none() || !parts.contains(Parts::TYPE)) {
+                    managers.editor = Some(manager.to_string());
                 }
             }
             if is_syncer {
@@ -171,7 +168,7 @@ impl From<Vec<ManagedFieldsEntry<'_>>> for Authors {
     }
 }
 
-impl Records {
+impl Managers {
     fn of_manager(&mut self, manager: &str, is_apply: bool) -> &mut Parts {
         match manager {
             FIELD_MANAGER if is_apply => &mut self.applied_by_us,
@@ -224,31 +221,30 @@ impl Authors {
     pub(super) fn read_marks(&mut self, uid: &str, status: &Status) {
         let receipt =
             if self.may_have_forged_receipt() { Receipt::default() } else { Receipt::in_status(status) };
-        let mut seen = BTreeSet::new();
-        for condition in status.conditions.iter().filter(|condition| seen.insert(&condition.type_)) {
+        for condition in status.distinct_conditions() {
             let matches_receipt = receipt.matches(uid, condition);
             let is_marked_as_copy = condition.last_probe_time.as_deref() == Some(COPIED_FROM_HOST);
             if matches_receipt || is_marked_as_copy {
-                let records = self.conditions.entry(condition.type_.clone()).or_default();
-                records.matches_receipt = matches_receipt;
-                records.is_marked_as_copy = is_marked_as_copy;
+                let managers = self.conditions.entry(condition.type_.clone()).or_default();
+                managers.matches_receipt = matches_receipt;
+                managers.is_marked_as_copy = is_marked_as_copy;
             }
         }
     }
 
     /// Stock vcluster and format 3 push a tenant's condition of the receipt's type like any other. We never apply one.
     fn may_have_forged_receipt(&self) -> bool {
-        self.holds(RECEIPT, |records| {
-            records.vcluster.contains(Parts::MESSAGE) || !records.applied_by_us.is_empty()
+        self.holds(RECEIPT, |managers| {
+            managers.vcluster.contains(Parts::MESSAGE) || !managers.applied_by_us.is_empty()
         })
     }
 
     /// The syncer that wrote the condition was pushing it, and was not an outer vcluster's that copied it up.
     pub fn proves_a_push(&self, type_: &str) -> bool {
-        self.holds(type_, |records| records.matches_receipt || !records.applied_by_us.is_empty())
+        self.holds(type_, |managers| managers.matches_receipt || !managers.applied_by_us.is_empty())
     }
 
-    fn holds(&self, type_: &str, test: impl FnOnce(&Records) -> bool) -> bool {
+    fn holds(&self, type_: &str, test: impl FnOnce(&Managers) -> bool) -> bool {
         self.conditions.get(type_).is_some_and(test)
     }
 
@@ -256,23 +252,23 @@ impl Authors {
     pub fn of(&self, type_: &str, side: Side) -> Author {
         match (self.conditions.get(type_), side) {
             (None, _) => Author::Unknown,
-            (Some(records), Side::Host) => records.author_on_host(self.syncer_set_phase),
-            (Some(records), Side::Virtual) => records.author_on_virtual(),
+            (Some(managers), Side::Host) => managers.author_on_host(self.syncer_set_phase),
+            (Some(managers), Side::Virtual) => managers.author_on_virtual(),
         }
     }
 
     pub fn syncer_created(&self, type_: &str) -> bool {
-        self.holds(type_, |records| records.syncers().contains(Parts::TYPE))
+        self.holds(type_, |managers| managers.syncers().contains(Parts::TYPE))
     }
 
     pub fn syncer_wrote(&self, type_: &str) -> bool {
-        self.holds(type_, |records| !records.syncers().is_empty())
+        self.holds(type_, |managers| !managers.syncers().is_empty())
     }
 
     /// A syncer has set the condition's status, and no other manager holds that field.
     pub fn syncer_set_status(&self, type_: &str) -> bool {
-        self.holds(type_, |records| {
-            records.syncers().contains(Parts::STATUS) && !records.others.contains(Parts::STATUS)
+        self.holds(type_, |managers| {
+            managers.syncers().contains(Parts::STATUS) && !managers.others.contains(Parts::STATUS)
         })
     }
 
@@ -283,11 +279,11 @@ impl Authors {
 
     /// vcluster has written the condition, and we have not.
     pub fn vcluster_is_the_syncer_of(&self, type_: &str) -> bool {
-        self.holds(type_, |records| !records.vcluster.is_empty() && records.patched_by_us.is_empty())
+        self.holds(type_, |managers| !managers.vcluster.is_empty() && managers.patched_by_us.is_empty())
     }
 
     pub fn someone_else_wrote(&self, type_: &str) -> bool {
-        self.holds(type_, |records| !records.others.is_empty())
+        self.holds(type_, |managers| !managers.others.is_empty())
     }
 
     /// The last manager, ours aside, to edit a condition, or else to create it.

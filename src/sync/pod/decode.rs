@@ -5,7 +5,6 @@ use std::{
     hash::{DefaultHasher, Hash, Hasher},
 };
 
-use k8s_openapi::jiff::Timestamp;
 use serde::{
     Deserialize, Deserializer,
     de::{Error as _, IgnoredAny, MapAccess},
@@ -17,6 +16,7 @@ use super::{
     authorship::ManagedFieldsEntry,
     members::{ByMember, Members},
     spec::Spec,
+    status::seconds,
 };
 
 /// On a host object: its name in the virtual cluster.
@@ -165,11 +165,6 @@ impl Marks {
         !matches!(labels.controlled_by.as_deref(), None | Some(""))
             || !matches!(annotations.controlled_by.as_deref(), None | Some("" | "pod"))
     }
-}
-
-/// Seconds since the Unix epoch, or 0 if `time` does not parse.
-pub(super) fn seconds(time: &str) -> i64 {
-    time.parse().map_or(0, Timestamp::as_second)
 }
 
 impl<M: Default> WirePod<'_, M> {

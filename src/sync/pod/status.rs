@@ -1,11 +1,17 @@
 //! Pod status. Conditions are typed; every other field stays JSON, so unknown ones pass through.
 
-use std::{borrow::Cow, collections::BTreeMap};
+use std::{
+    borrow::Cow,
+    collections::{BTreeMap, BTreeSet},
+};
 
+use k8s_openapi::jiff::Timestamp;
 use serde::{Deserialize, Serialize, de::MapAccess};
 use serde_json::{Map, Value, value::RawValue};
 
 use super::members::Members;
+
+pub const OBSERVED_GENERATION: &str = "observedGeneration";
 
 /// Valid JSON text. Text is small, and usually equal on both sides, so most comparisons need no parsing.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -62,6 +68,11 @@ struct WireCondition<'a> {
     unknown: Map<String, Value>,
 }
 
+/// Seconds since the Unix epoch, or 0 if `time` does not parse.
+pub(super) fn seconds(time: &str) -> i64 {
+    time.parse().map_or(0, Timestamp::as_second)
+}
+
 fn is_zero(number: &i64) -> bool {
     *number == 0
 }
@@ -104,7 +115,7 @@ impl Condition {
 
     /// In Unix seconds.
     pub fn changed_at(&self) -> Option<i64> {
-        self.last_transition_time.as_deref().map(super::decode::seconds)
+        self.last_transition_time.as_deref().map(seconds)
     }
 
     /// The reason and the message in brackets, after a space. Empty if the condition has neither.
@@ -146,6 +157,12 @@ impl Status {
         self.conditions.iter().find(|condition| condition.type_ == type_)
     }
 
+    /// Leaves out all but the first condition of each type.
+    pub fn distinct_conditions(&self) -> impl Iterator<Item = &Condition> {
+        let mut seen = BTreeSet::new();
+        self.conditions.iter().filter(move |condition| seen.insert(&condition.type_))
+    }
+
     pub fn conditions_json(&self) -> Json {
         Json::of(&self.conditions.iter().map(Condition::wire).collect::<Vec<_>>())
     }
@@ -159,6 +176,11 @@ impl Status {
             Some(value) => self.fields.insert(name.to_owned(), value),
             None => self.fields.remove(name),
         };
+    }
+
+    /// Servers omit a list that is empty.
+    pub fn set_list(&mut self, name: &str, entries: &[impl Serialize]) {
+        self.set_field(name, (!entries.is_empty()).then(|| Json::of(&entries)));
     }
 
     pub fn is_ready(&self) -> bool {

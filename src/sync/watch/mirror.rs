@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::Event;
-use crate::sync::pod::{PodId, RawObject};
+use crate::sync::{PodId, pod::RawObject};
 
 #[derive(Default)]
 pub struct Mirror<T> {

@@ -1,5 +1,9 @@
+use std::time::Instant;
+
+use fastrand::Rng;
+
 use super::*;
-use crate::sync::{Failure, Verb};
+use crate::sync::{Failure, Side, Verb};
 
 const LIST: Request = Request::List { limit: 500, token: String::new() };
 const VERSION: Request = Request::Version;

@@ -39,7 +39,7 @@ pub struct Watcher {
     list: Option<PendingList>,
     relists: u64,
     cursor: Cursor,
-    link: Link,
+    server: Reachability,
     catch_up: CatchUp,
     restore_check: RestoreCheck,
     backoff: WatchBackoff,
@@ -72,7 +72,7 @@ struct Cursor {
 
 /// Whether the server answers.
 #[derive(Default)]
-struct Link {
+struct Reachability {
     contact: Contact,
     contacts: u64,
     has_been_live: bool,
@@ -90,7 +90,7 @@ enum Contact {
     Live,
 }
 
-impl Link {
+impl Reachability {
     fn make_contact(&mut self, contact: Contact) {
         self.contacts += u64::from(self.contact == Contact::Lost);
         self.contact = contact;
@@ -130,7 +130,7 @@ impl Watcher {
             list: Some(PendingList { limit: PAGE_SIZE, token: String::new(), started: None }),
             relists: 0,
             cursor: Cursor::default(),
-            link: Link::default(),
+            server: Reachability::default(),
             catch_up: CatchUp::default(),
             restore_check: RestoreCheck::default(),
             backoff: WatchBackoff::new(rng),
@@ -151,22 +151,27 @@ impl Watcher {
         self.cursor.position
     }
 
+    /// Whether the change with this version should have been delivered by now.
+    pub fn has_passed(&self, version: u64) -> bool {
+        self.is_live() && self.cursor.position.is_some_and(|position| position >= version)
+    }
+
     /// For a new watcher of host pods: it replays what has happened since another stood at `position`.
     pub fn resume_from(&mut self, position: u64) {
         self.cursor.position = Some(position);
     }
 
     pub fn is_live(&self) -> bool {
-        self.link.contact == Contact::Live
+        self.server.contact == Contact::Live
     }
 
     /// The server answers: on the watch, or with the pages of a relist.
     pub fn is_in_contact(&self) -> bool {
-        self.link.contact != Contact::Lost
+        self.server.contact != Contact::Lost
     }
 
     pub fn has_been_live(&self) -> bool {
-        self.link.has_been_live
+        self.server.has_been_live
     }
 
     pub fn error(&self) -> Option<&ApiError> {
@@ -175,21 +180,21 @@ impl Watcher {
 
     /// The latest error, and since when there have been errors.
     pub fn broken(&self) -> Option<(&ApiError, Instant)> {
-        self.link.broken.as_ref().map(|(error, since)| (error, *since))
+        self.server.broken.as_ref().map(|(error, since)| (error, *since))
     }
 
     pub fn is_caught_up(&self, time: Instant) -> bool {
-        self.catch_up.as_of >= Some(time)
+        self.catch_up.as_of.is_some_and(|as_of| as_of >= time)
     }
 
     /// Changes whenever work that waits for this watcher may be able to go on.
     pub fn progress(&self) -> (u64, bool, Option<Instant>) {
-        (self.link.contacts, self.is_live(), self.catch_up.as_of)
+        (self.server.contacts, self.is_live(), self.catch_up.as_of)
     }
 
     /// How often the watcher has come into contact. Each time, another server process may be answering.
     pub fn contacts(&self) -> u64 {
-        self.link.contacts
+        self.server.contacts
     }
 
     /// How often the watcher has given up its view for a new list.
@@ -220,12 +225,12 @@ impl Watcher {
 
     /// The next request, if one is due.
     pub fn poll(&mut self, now: Instant) -> Option<Request> {
-        if !matches!(self.activity, Activity::Waiting(until) if until <= Some(now)) {
+        if !matches!(self.activity, Activity::Waiting(until) if until.is_none_or(|until| until <= now)) {
             return None;
         }
-        let absence = self.restore_check.last_answer.map(|answered| now - answered);
-        self.restore_check.is_due |= absence > Some(SHORT_ABSENCE);
-        if absence > Some(LONG_ABSENCE) {
+        let absence = self.restore_check.last_answer.map_or(Duration::ZERO, |answered| now - answered);
+        self.restore_check.is_due |= absence > SHORT_ABSENCE;
+        if absence > LONG_ABSENCE {
             self.start_over(PAGE_SIZE);
         }
         if let Some(list) = &mut self.list {
@@ -263,9 +268,9 @@ impl Watcher {
                 self.page_ended(*version, token, sent, now)
             }
             (Activity::Watching { .. }, Frame::Opened) if !self.is_live() => {
-                self.link.make_contact(Contact::Live);
-                self.link.has_been_live = true;
-                Some(Event::Connected(self.link.broken.take().map(|(error, _)| error)))
+                self.server.make_contact(Contact::Live);
+                self.server.has_been_live = true;
+                Some(Event::Connected(self.server.broken.take().map(|(error, _)| error)))
             }
             (
                 Activity::Watching { .. },
@@ -281,7 +286,7 @@ impl Watcher {
 
     /// Whether a catch-up is under way.
     pub fn is_behind(&self) -> bool {
-        self.catch_up.wanted_as_of > self.catch_up.as_of
+        self.catch_up.wanted_as_of.is_some_and(|wanted| !self.is_caught_up(wanted))
     }
 
     fn is_at_first_page(&self) -> bool {
@@ -299,8 +304,8 @@ impl Watcher {
         self.succeeded();
         if !token.is_empty() {
             token.clone_into(&mut self.list.as_mut()?.token);
-            if self.link.has_been_live {
-                self.link.make_contact(Contact::Paging);
+            if self.server.has_been_live {
+                self.server.make_contact(Contact::Paging);
                 self.activity =
                     Activity::Waiting(self.backoff.after_page(now - sent).map(|pause| now + pause));
             }
@@ -322,7 +327,7 @@ impl Watcher {
     fn version_answered(&mut self, version: u64, asked: Instant) -> Option<Event<'static>> {
         self.activity = Activity::Waiting(None);
         self.restore_check.is_due = false;
-        if Some(version) < self.cursor.position.max(Some(self.cursor.listed)) {
+        if version < self.cursor.listed.max(self.cursor.position.unwrap_or(0)) {
             self.start_over(PAGE_SIZE);
             return Some(Event::Interrupted(None));
         }
@@ -356,7 +361,7 @@ impl Watcher {
 
     fn check_milestone(&mut self) {
         if let Some((milestone, time)) = self.catch_up.milestone
-            && Some(milestone) <= self.cursor.position
+            && self.cursor.position.is_some_and(|position| position >= milestone)
         {
             self.catch_up.reach(time);
         }
@@ -370,7 +375,7 @@ impl Watcher {
         self.restore_check.is_due = is_early || lasted.abs_diff(asked) > ON_TIME;
         if is_early {
             self.back_off(Duration::ZERO, now);
-            self.link.contact = Contact::Lost;
+            self.server.contact = Contact::Lost;
             return Some(Event::Interrupted(None));
         }
         self.activity = Activity::Waiting(None);
@@ -386,19 +391,19 @@ impl Watcher {
     }
 
     fn succeeded(&mut self) {
-        self.link.errors_in_a_row = 0;
+        self.server.errors_in_a_row = 0;
         self.backoff.succeeded();
     }
 
     fn failed<'a>(&mut self, error: &'a ApiError, now: Instant) -> Option<Event<'a>> {
-        if self.link.contact == Contact::Paging {
-            self.link.contact = Contact::Lost;
+        if self.server.contact == Contact::Paging {
+            self.server.contact = Contact::Lost;
         }
         if error.code() == Some(410) {
             return self.expired(now);
         }
-        self.link.errors_in_a_row += 1;
-        let is_tolerated = self.link.errors_in_a_row <= SERVER_ERRORS_TOLERATED;
+        self.server.errors_in_a_row += 1;
+        let is_tolerated = self.server.errors_in_a_row <= SERVER_ERRORS_TOLERATED;
         let server_stayed_up = match error.code() {
             Some(401 | 403 | 429) => true,
             Some(500..) => is_tolerated,
@@ -407,7 +412,7 @@ impl Watcher {
         if server_stayed_up {
             self.restore_check.last_answer = Some(now);
             // A load balancer also answers with a 5xx, for a server that is down.
-            self.restore_check.is_due |= error.code() >= Some(500);
+            self.restore_check.is_due |= error.is_server_error();
         } else {
             self.start_over(PAGE_SIZE);
         }
@@ -418,8 +423,8 @@ impl Watcher {
             return None;
         }
         let since = self.broken().map_or(now, |(_, since)| since);
-        self.link.broken = Some((error.clone(), since));
-        self.link.contact = Contact::Lost;
+        self.server.broken = Some((error.clone(), since));
+        self.server.contact = Contact::Lost;
         Some(Event::Interrupted(Some(error)))
     }
 
@@ -429,7 +434,7 @@ impl Watcher {
         if self.list.is_some() {
             // As in client-go, list in one piece: pages that expired once would expire again.
             self.start_over(0);
-        } else if self.cursor.position < Some(self.cursor.listed) {
+        } else if self.cursor.position.is_none_or(|position| position < self.cursor.listed) {
             self.activity = Activity::Waiting(None);
             self.advance(self.cursor.listed);
             return None;
@@ -446,11 +451,11 @@ impl Watcher {
         self.relists += 1;
         self.catch_up.milestone = None;
         self.restore_check = RestoreCheck::default();
-        self.link.contact = Contact::Lost;
+        self.server.contact = Contact::Lost;
     }
 
     fn back_off(&mut self, at_least: Duration, now: Instant) {
-        let relists = self.link.has_been_live && self.is_at_first_page();
+        let relists = self.server.has_been_live && self.is_at_first_page();
         self.activity = Activity::Waiting(Some(now + self.backoff.after_failure(relists, at_least)));
     }
 }

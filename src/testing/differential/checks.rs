@@ -6,7 +6,10 @@ use serde_json::{Value, json, value::RawValue};
 use crate::{
     client::split::{Items, Lines, watch_event},
     plugin::{object::HookPod, times},
-    sync::pod::{Packed, Pod, PodId, RawObject},
+    sync::{
+        Pod, PodId,
+        pod::{Packed, RawObject},
+    },
 };
 
 fn parse(bytes: &[u8]) -> Option<Value> {

@@ -13,7 +13,7 @@ use super::{
     workloads,
     world::{BUSY_UNTIL, Step, World},
 };
-use crate::sync::{plan::Rules, pod::Side};
+use crate::sync::{Rules, Side};
 
 pub const SLOTS: usize = 3;
 pub const NAMES: [&str; SLOTS] = ["a", "b", "c"];

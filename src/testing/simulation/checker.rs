@@ -10,11 +10,7 @@ use super::{
     workloads::gates_are_met,
     world::{Time, World},
 };
-use crate::sync::{
-    engine::Write,
-    plan::Rules,
-    pod::{RECEIPT, Side},
-};
+use crate::sync::{Rules, Side, engine::Write, pod::RECEIPT};
 
 pub type Verdict = Result<(), String>;
 

@@ -7,7 +7,7 @@ use super::{
     model::{Condition, Pod, Records},
     world::{BUSY_UNTIL, Step, World},
 };
-use crate::sync::pod::{FIELD_MANAGER, Side};
+use crate::sync::{Side, pod::FIELD_MANAGER};
 
 /// Only the virtual pod declares it, so that it has no say in `Ready`.
 pub const CONTESTED_GATE: &str = "guard";

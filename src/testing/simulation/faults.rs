@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     controller::{Input, WatchId},
-    sync::{Failure, pod::Side, watch::PodWatch},
+    sync::{Failure, Side, watch::PodWatch},
 };
 
 /// Longer than a watch takes to notice silence. These servers would soon pass their old version again,

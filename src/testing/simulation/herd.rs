@@ -5,8 +5,7 @@ use std::time::{Duration, Instant};
 use fastrand::Rng;
 
 use crate::sync::{
-    ApiError, Failure, Verb,
-    pod::Side,
+    ApiError, Failure, Side, Verb,
     watch::{Frame, Request, Watcher},
 };
 

@@ -7,7 +7,7 @@ use super::{
     workloads::{gates_are_met, is_true, job_waits_for_the_end},
     world::{Step, Time, World},
 };
-use crate::sync::pod::Side;
+use crate::sync::Side;
 
 const FINAL_STATUS_WITHIN: Time = 3000;
 

@@ -5,7 +5,7 @@ use serde_json::json;
 use super::{model::Refusal, world::World};
 use crate::{
     leadership::{Lease, LeaseRequest},
-    sync::{plan::Rules, pod::Side},
+    sync::{Rules, Side},
 };
 
 impl World {

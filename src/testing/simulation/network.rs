@@ -12,10 +12,10 @@ use crate::{
     controller::{Effect, Input, WatchId},
     leadership::{LeaseRequest, PROBE_TIMEOUT},
     sync::{
-        ApiError, Failure, Verb,
+        ApiError, Failure, Side, Verb,
         engine::PluginInfo,
         plan::Patch,
-        pod::{self, FIELD_MANAGER, Side},
+        pod::{self, FIELD_MANAGER},
         watch::{self, Frame},
     },
 };

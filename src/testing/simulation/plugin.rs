@@ -22,12 +22,7 @@ use super::{
 };
 use crate::{
     plugin::{hooks::Hooks, object::HookError, servers::Servers, surroundings::Surroundings, writer},
-    sync::{
-        ApiError, Failure, Now, Verb,
-        plan::Patch,
-        pod::{PerSide, PodId, Side},
-        rate_limit::Rate,
-    },
+    sync::{ApiError, Failure, Now, PerSide, PodId, Side, Verb, plan::Patch, rate_limit::Rate},
 };
 
 /// How long a hook waits for its write.

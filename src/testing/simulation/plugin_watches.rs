@@ -10,11 +10,7 @@ use super::{
 };
 use crate::{
     plugin::writer::Writer,
-    sync::{
-        Verb,
-        pod::{RawObject, Side},
-        watch::Event,
-    },
+    sync::{Side, Verb, pod::RawObject, watch::Event},
 };
 
 /// The longest that a change takes to reach the plugin, while its watches are connected.

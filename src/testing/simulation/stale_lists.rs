@@ -8,7 +8,7 @@ use super::{
     model::{Condition, Pod, Stored},
     world::{Step, World},
 };
-use crate::sync::pod::Side;
+use crate::sync::Side;
 
 const TOOL: &str = "tool";
 

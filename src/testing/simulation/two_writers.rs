@@ -9,7 +9,7 @@ use super::{
     workloads::{gates_are_met, is_true},
     world::{Step, Time, World},
 };
-use crate::sync::pod::Side;
+use crate::sync::Side;
 
 /// From vcluster's read on, the promise is 3 s.
 const CROSSES_WITHIN: Time = USUAL_LAG + 3000;

@@ -13,10 +13,7 @@ use super::{
 };
 use crate::{
     plugin::object::ReplyForm,
-    sync::{
-        plan::Pair,
-        pod::{PerSide, Side},
-    },
+    sync::{Pair, PerSide, Side},
 };
 
 pub const GRACE: i64 = 30;

@@ -8,7 +8,7 @@ use super::{
     model::{Condition, Pod, Status},
     world::{Step, World},
 };
-use crate::sync::pod::Side;
+use crate::sync::Side;
 
 /// Half of the Jobs have `podReplacementPolicy: Failed`. The others count a terminating pod as failed.
 pub fn job_waits_for_the_end(v: &Pod) -> bool {

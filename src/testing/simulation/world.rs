@@ -20,8 +20,10 @@ use super::{
 use crate::{
     controller::{Config, Controller, Effect, Input, WatchId},
     leadership::Identity,
-    report::Report,
-    sync::{Now, Scope, health::Mode, pod::PerSide},
+    sync::{
+        Now, PerSide, Scope,
+        health::{Mode, Report},
+    },
 };
 
 /// Milliseconds since the start.

@@ -2,11 +2,11 @@
 
 use std::{cmp::Reverse, sync::Arc, time::Instant};
 
-use super::Settled;
 use crate::sync::{
+    Pair, PerSide, Pod, PodId, Side,
     health::story::Story,
-    plan::{ClaimNames, History, MetadataCopy, Pair},
-    pod::{Packed, PerSide, Pod, PodId, Side},
+    plan::{ClaimNames, History, MetadataCopy},
+    pod::Packed,
     watch::PodWatch,
 };
 
@@ -14,6 +14,19 @@ use crate::sync::{
 const ORDINARY_BYTES: usize = 8 << 10;
 const OVERHEAD_BYTES: usize = 1536;
 const HUGE_UNPACKED_BYTES: usize = 128 << 10;
+
+/// The virtual pod, whether or not it exists.
+pub type Key = Arc<PodId>;
+
+/// One version of a pod, as a server gave it.
+pub struct PodVersion<'a> {
+    pub watch: PodWatch,
+    pub id: &'a PodId,
+    pub number: u64,
+    /// `None` if the pod cannot be decoded.
+    pub pod: Option<&'a Pod>,
+    pub deleted: bool,
+}
 
 pub(super) enum Body {
     Packed(Packed),
@@ -87,7 +100,7 @@ pub struct Entry {
     pub history: History,
     pub story: Story,
     pub over_limits: bool,
-    pub(super) settled: Option<Settled>,
+    pub settled: Option<Settled>,
     pub metadata_copy: MetadataCopy,
     /// For each pod, the low bits of a version that holds nothing newer than the other cached pod has.
     not_ahead_at: PerSide<u32>,
@@ -107,6 +120,13 @@ pub enum EntryState {
     FinalStatusOnly,
     AnotherControllers,
     Skipped,
+}
+
+/// All that a refresh would say about a pair, until the pair's entry changes.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Settled {
+    Ready,
+    Finished,
 }
 
 /// What an entry has of one of its two pods.
@@ -193,7 +213,8 @@ impl Entry {
             (Slot::Absent, _) => EntryState::HostOnly { terminating: self.follows_terminating_host_pod() },
             (Slot::Pod(virtual_pod), Slot::Absent) => EntryState::VirtualOnly(Box::new(virtual_pod)),
             (Slot::Pod(virtual_pod), Slot::Pod(host_pod)) => {
-                let (claims, history) = (self.claims.clone(), self.history.clone());
+                let claims = self.claims.clone();
+                let history = self.history.clone();
                 let pair =
                     Box::new(Pair { virtual_pod, host_pod, host_gone, claims, history, beside_vcluster });
                 if pair.predates_restore() {

@@ -2,37 +2,19 @@
 
 mod budget;
 mod entry;
-mod settled;
+
 #[cfg(test)]
 mod tests;
 
 use std::{collections::BTreeMap, ops::Bound, sync::Arc, time::Duration};
 
 use entry::HostPod;
-pub use entry::{Cached, Entry, EntryState};
-pub use settled::{Ledger, Settled};
+pub use entry::{Cached, Entry, EntryState, Key, PodVersion, Settled};
 
-use crate::sync::{
-    Now,
-    pod::{Pod, PodId, Side},
-    watch::PodWatch,
-};
+use crate::sync::{Now, Pod, PodId, Side, watch::PodWatch};
 
 /// How long vcluster has to create or delete a pod's counterpart before its absence is reported.
 const GRACE: Duration = Duration::from_secs(15);
-
-/// The virtual pod, whether or not it exists.
-pub type Key = Arc<PodId>;
-
-/// One version of a pod, as a server gave it.
-pub struct PodVersion<'a> {
-    pub watch: PodWatch,
-    pub id: &'a PodId,
-    pub number: u64,
-    /// `None` if the pod cannot be decoded.
-    pub pod: Option<&'a Pod>,
-    pub deleted: bool,
-}
 
 pub struct Put {
     pub key: Key,
@@ -46,7 +28,6 @@ pub struct Cache {
     keys_by_host_uid: BTreeMap<Arc<str>, Key>,
     /// What the held pods take beyond the ordinary size.
     budget_used: usize,
-    ledger: Ledger,
 }
 
 impl Cache {
@@ -54,25 +35,18 @@ impl Cache {
         self.entries.get(key).map(|entry| &**entry)
     }
 
+    /// The entry may change, so the next scan looks at it.
     pub fn entry_mut(&mut self, key: &Key) -> Option<&mut Entry> {
         let entry = self.entries.get_mut(key)?;
-        self.ledger.set(key, entry, None);
+        entry.settled = None;
         Some(entry)
-    }
-
-    pub fn ledger(&self) -> &Ledger {
-        &self.ledger
     }
 
     /// Spares the entry from scans until it next changes.
     pub fn settle(&mut self, key: &Key, settled: Settled) {
         if let Some(entry) = self.entries.get_mut(key) {
-            self.ledger.set(key, entry, Some(settled));
+            entry.settled = Some(settled);
         }
-    }
-
-    pub fn unsettle_all(&mut self) {
-        self.entries.iter_mut().for_each(|(key, entry)| self.ledger.set(key, entry, None));
     }
 
     /// In order of namespace and name, so that a long walk can pause and resume.
@@ -116,7 +90,12 @@ impl Cache {
             // An orphan, under a key that no virtual pod can have.
             _ => self.key_for(&PodId { uid: id.uid.clone(), ..PodId::default() }),
         };
-        let cached = Cached { body: self.admit(version), version: number, watch, unlisted: false };
+        let cached = Cached {
+            body: budget::admit(version, self.get(watch.side(), id), self.budget_used),
+            version: number,
+            watch,
+            unlisted: false,
+        };
         let former = known.filter(|known| *known != key);
         if let Some(former) = &former {
             self.change(former, |entry| {
@@ -130,7 +109,7 @@ impl Cache {
             let since =
                 if watch == PodWatch::Virtual { pod.map_or(0, Pod::schedulable_since) } else { created };
             let age = Duration::from_secs(now.wall.as_second().saturating_sub(since).max(0).unsigned_abs());
-            self.ledger.unsettled.insert(key.clone());
+
             Box::new(Entry::new(now.instant + GRACE.saturating_sub(age)))
         });
         self.change(&key, |entry| {
@@ -202,7 +181,7 @@ impl Cache {
     /// Every change of an entry's pods passes through here, which keeps the indexes and the budget true.
     fn change(&mut self, key: &Key, change: impl FnOnce(&mut Entry)) {
         let Some(entry) = self.entries.get_mut(key) else { return };
-        self.ledger.set(key, entry, None);
+        entry.settled = None;
         self.budget_used -= entry.excess();
         let before: Vec<_> = entry.hosts.iter().map(|host| host.uid.clone()).collect();
         change(entry);
@@ -216,7 +195,6 @@ impl Cache {
         }
         if entry.all().next().is_none() {
             self.entries.remove(key);
-            self.ledger.unsettled.remove(key);
         }
     }
 

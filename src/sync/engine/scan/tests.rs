@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::*;
 use crate::{
-    sync::{engine::cache::PodVersion, pod::Pod, watch::PodWatch},
+    sync::{Pod, engine::cache::PodVersion, watch::PodWatch},
     testing::fixture::Fixture,
 };
 
@@ -58,13 +58,13 @@ impl Lab {
     }
 
     fn scan(&mut self, mut between_strides: impl FnMut(&mut Self)) -> Findings {
-        let mut scan = Scan::new(&self.cache);
+        let mut scan = Scan::new(&self.cache, Summary::default());
         loop {
             let Self { cache, rules, now } = self;
             let findings = scan.step(&View {
                 cache,
                 outboxes: None,
-                rules: Some(rules),
+                rules,
                 beside_vcluster: true,
                 virtual_scheduler: false,
                 now: *now,
@@ -92,7 +92,9 @@ fn a_scan_of_the_unsettled_finds_what_one_of_all_finds() {
                 lab.now.instant += Duration::from_secs(rng.u64(..20));
             }
             let partial = outcome(lab.scan(|_| {}));
-            lab.cache.unsettle_all();
+            let keys: Vec<_> = lab.cache.entries_after(None).map(|(key, _)| key.clone()).collect();
+            // Whatever may change an entry unsettles it.
+            keys.iter().for_each(|key| assert!(lab.cache.entry_mut(key).is_some()));
             assert_eq!(partial, outcome(lab.scan(|_| {})), "seed {seed}, round {round}");
         }
     }
@@ -101,8 +103,9 @@ fn a_scan_of_the_unsettled_finds_what_one_of_all_finds() {
 #[test]
 fn only_pairs_that_changed_or_are_not_well_are_looked_at_again() {
     let mut lab = Lab::in_sync();
-    let unsettled =
-        |lab: &Lab| lab.cache.ledger().unsettled.iter().map(|key| key.name.clone()).collect::<Vec<_>>();
+    let unsettled = |lab: &Lab| {
+        Scan::new(&lab.cache, Summary::default()).keys.map(|key| key.name.clone()).collect::<Vec<_>>()
+    };
     lab.scan(|_| {});
     lab.put(Side::Host, &pod(Side::Host, 1, "True").pod(), false);
     lab.put(Side::Host, &pod(Side::Host, 2, "False").pod(), false);

@@ -3,11 +3,8 @@ use serde_json::{Value, json};
 
 use crate::{
     sync::{
-        plan::{
-            Pair,
-            tests::{pair, wanted},
-        },
-        pod::Side,
+        Pair, Side,
+        plan::tests::{pair, wanted},
     },
     testing::fixture::Fixture,
 };

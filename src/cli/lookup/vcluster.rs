@@ -1,41 +1,48 @@
 //! One vcluster and what is installed in it, as the host shows it.
 
+use std::sync::Arc;
+
 use secrecy::ExposeSecret;
 
-use super::{control_plane::ControlPlane, workload::WorkloadObject};
+use super::{control_plane::ControlPlane, daemon::Daemon, workload::WorkloadObject};
 use crate::{
-    cli::{Error, Result},
+    cli::{Error, Result, flags::HostFlags},
     client::{
         Cluster, NamespacedName, SecretKey,
         values::{Values, from_go_yaml},
     },
     leadership::{Lease, LeaseRequest, PLUGIN_NAME},
     plugin::PluginKeys,
-    sync::{Scope, plan::Rules},
+    sync::{Rules, Scope},
 };
 
 const UNREADABLE: &str = "this release cannot read the rules on the Lease";
 
-pub struct Installation {
-    pub vcluster: String,
+pub struct Vcluster {
+    pub host: Arc<Cluster>,
+    /// For the commands that are printed for a person to run.
+    pub host_flags: HostFlags,
+    pub name: String,
     pub namespace: String,
-    pub workload: Result<WorkloadObject>,
-    pub values: Result<Values>,
-    /// Empty if there is none.
-    pub lease: Result<Lease>,
-    pub control_plane: Result<ControlPlane>,
+    /// `None` until [`Self::find_daemon`] has found one.
+    pub daemon: Option<Daemon>,
+    workload: Result<WorkloadObject>,
+    values: Result<Values>,
+    lease: Result<Lease>,
+    control_plane: Result<ControlPlane>,
 }
 
-impl Installation {
+impl Vcluster {
     /// With `may_be_absent`, a vcluster that is named need not look like one from vcluster's chart.
     pub async fn read(
-        host: &Cluster,
+        host: &Arc<Cluster>,
+        host_flags: &HostFlags,
         namespace: &str,
         name: Option<&str>,
         may_be_absent: bool,
     ) -> Result<Self> {
         let found = WorkloadObject::of_vclusters(host, &Scope::Namespace(namespace.to_owned())).await;
-        let (vcluster, workload) = match (found, name) {
+        let (name, workload) = match (found, name) {
             (Err(error), Some(name)) if error.code() == Some(403) => (name.to_owned(), Err(error.into())),
             (Err(error), None) if error.code() == Some(403) => {
                 return Err(Error::Invalid(format!("{error}; or give --vcluster-name")));
@@ -50,35 +57,60 @@ impl Installation {
                 (workload.release().to_owned(), Ok(workload))
             }
         };
-        Ok(Self::of(host, namespace.to_owned(), vcluster, workload).await)
+        Ok(Self::of(host, host_flags, namespace.to_owned(), name, workload).await)
     }
 
     pub async fn of(
-        host: &Cluster,
+        host: &Arc<Cluster>,
+        host_flags: &HostFlags,
         namespace: String,
-        vcluster: String,
+        name: String,
         workload: Result<WorkloadObject>,
     ) -> Self {
         let (values, lease, control_plane) = tokio::join!(
-            read_values(host, &namespace, &vcluster),
-            host.lease(&namespace, &vcluster, LeaseRequest::Get),
-            ControlPlane::of(host, &namespace, &vcluster)
+            read_values(host, &namespace, &name),
+            host.lease(&namespace, &name, LeaseRequest::Get),
+            ControlPlane::of(host, &namespace, &name)
         );
         let lease = lease.map(|lease| *lease.unwrap_or_default()).map_err(Error::from);
         let control_plane = control_plane.map_err(Error::from);
-        Self { vcluster, namespace, workload, values, lease, control_plane }
+        let host = host.clone();
+        let host_flags = host_flags.clone();
+        Self { host, host_flags, name, namespace, daemon: None, workload, values, lease, control_plane }
+    }
+
+    pub async fn find_daemon(&mut self) -> Result<()> {
+        self.daemon = Daemon::find(&self.host, &self.namespace, &self.name).await?;
+        Ok(())
+    }
+
+    pub fn workload(&self) -> Result<&WorkloadObject> {
+        Ok(self.workload.as_ref()?)
+    }
+
+    pub fn values(&self) -> Result<&Values> {
+        Ok(self.values.as_ref()?)
+    }
+
+    /// Empty if there is none.
+    pub fn lease(&self) -> Result<&Lease> {
+        Ok(self.lease.as_ref()?)
+    }
+
+    pub fn control_plane(&self) -> Result<&ControlPlane> {
+        Ok(self.control_plane.as_ref()?)
     }
 
     /// Where vcluster puts its pods.
     pub fn host_scopes(&self) -> Vec<Scope> {
-        let scopes = self.values.as_ref().map(|values| values.host_scopes(&self.vcluster, &self.namespace));
+        let scopes = self.values.as_ref().map(|values| values.host_scopes(&self.name, &self.namespace));
         let scopes = scopes.unwrap_or_default();
         if scopes.is_empty() { vec![Scope::Namespace(self.namespace.clone())] } else { scopes }
     }
 
     /// The plugin's `config`, if vcluster's values have the plugin.
     pub fn plugin_keys(&self) -> Result<Option<PluginKeys>> {
-        let plugins = self.values.as_ref()?.plugins();
+        let plugins = self.values()?.plugins();
         Ok(plugins.get(PLUGIN_NAME).map(|plugin| PluginKeys::parse(&plugin.config.to_string())))
     }
 
@@ -88,14 +120,14 @@ impl Installation {
             Ok(Some(PluginKeys { rules, problems, .. })) => {
                 rules.ok_or_else(|| format!("the plugin's config is bad: {}", problems.join("; ")).into())
             }
-            Err(cause) if self.lease.as_ref()?.plugin.is_none() => Err(cause),
-            _ => self.lease.as_ref()?.plugins_rules().read().ok_or_else(|| UNREADABLE.into()),
+            Err(cause) if self.lease()?.plugin.is_none() => Err(cause),
+            _ => self.lease()?.plugins_rules().read().ok_or_else(|| UNREADABLE.into()),
         }
     }
 
     /// Those that the last daemon has recorded.
     pub fn daemons_rules(&self) -> Result<Rules> {
-        self.lease.as_ref()?.record.rules.read().ok_or_else(|| UNREADABLE.into())
+        self.lease()?.record.rules.read().ok_or_else(|| UNREADABLE.into())
     }
 
     /// The rules in force.
@@ -124,7 +156,7 @@ fn choose(mut found: Vec<WorkloadObject>, namespace: &str, name: Option<&str>) -
 async fn read_values(host: &Cluster, namespace: &str, vcluster: &str) -> Result<Values> {
     let secret = NamespacedName { namespace: namespace.to_owned(), name: format!("vc-config-{vcluster}") };
     let source = SecretKey { secret, key: "config.yaml".to_owned() };
-    let found = host.get_secret(&source).await?;
+    let found = host.get(namespace, &source.secret.name).await?;
     let text = found.and_then(|secret| source.text(secret).ok());
     let text =
         text.ok_or_else(|| format!("the Secret {} with vcluster's values is absent", source.secret))?;

@@ -1,0 +1,103 @@
+//! The watches of both clusters' pods, taken together.
+
+use std::{
+    ops::{Index, IndexMut},
+    time::Instant,
+};
+
+use fastrand::Rng;
+
+use super::Watcher;
+use crate::sync::{ApiError, Side};
+
+/// The watch of the virtual cluster's pods, or of one host namespace's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum PodWatch {
+    Virtual,
+    Host(usize),
+}
+
+impl PodWatch {
+    pub fn side(self) -> Side {
+        match self {
+            Self::Virtual => Side::Virtual,
+            Self::Host(_) => Side::Host,
+        }
+    }
+}
+
+pub struct PodWatchers {
+    virtual_pods: Watcher,
+    host_pods: Vec<Watcher>,
+}
+
+impl PodWatchers {
+    pub fn new(host_scopes: usize, rng: &mut Rng) -> Self {
+        Self {
+            virtual_pods: Watcher::new(rng.fork()),
+            host_pods: (0..host_scopes).map(|_| Watcher::of_host_pods(rng.fork())).collect(),
+        }
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Watcher> {
+        std::iter::once(&self.virtual_pods).chain(&self.host_pods)
+    }
+
+    pub fn iter_mut(&mut self) -> impl Iterator<Item = (PodWatch, &mut Watcher)> {
+        let hosts = self.host_pods.iter_mut().enumerate().map(|(index, host)| (PodWatch::Host(index), host));
+        std::iter::once((PodWatch::Virtual, &mut self.virtual_pods)).chain(hosts)
+    }
+
+    /// The index of the first host namespace whose pods may not be listed. `None` if all namespaces are forbidden.
+    pub fn forbidden_namespace(&self) -> Option<(usize, &ApiError)> {
+        let index = self.host_pods.iter().position(|watcher| self.is_left_out(watcher))?;
+        Some((index, self.host_pods[index].error()?))
+    }
+
+    /// One forbidden namespace must not hold up the others.
+    fn is_left_out(&self, host_watcher: &Watcher) -> bool {
+        let is_forbidden = |watcher: &Watcher| watcher.error().is_some_and(|error| error.code() == Some(403));
+        is_forbidden(host_watcher) && !self.host_pods.iter().all(is_forbidden)
+    }
+
+    fn on_host(&self) -> impl Iterator<Item = &Watcher> {
+        self.host_pods.iter().filter(|watcher| !self.is_left_out(watcher))
+    }
+
+    /// Every cache has synced at least once.
+    pub fn have_synced(&self) -> bool {
+        self.virtual_pods.has_been_live() && self.on_host().all(Watcher::has_been_live)
+    }
+
+    pub fn all_live(&self) -> bool {
+        self.virtual_pods.is_live() && self.on_host().all(Watcher::is_live)
+    }
+
+    /// Whether everything that happened in that cluster before `time` has been delivered.
+    pub fn are_caught_up(&self, side: Side, time: Instant) -> bool {
+        match side {
+            Side::Virtual => self.virtual_pods.is_caught_up(time),
+            Side::Host => self.on_host().all(|watcher| watcher.is_caught_up(time)),
+        }
+    }
+}
+
+impl Index<PodWatch> for PodWatchers {
+    type Output = Watcher;
+
+    fn index(&self, watch: PodWatch) -> &Watcher {
+        match watch {
+            PodWatch::Virtual => &self.virtual_pods,
+            PodWatch::Host(index) => &self.host_pods[index],
+        }
+    }
+}
+
+impl IndexMut<PodWatch> for PodWatchers {
+    fn index_mut(&mut self, watch: PodWatch) -> &mut Watcher {
+        match watch {
+            PodWatch::Virtual => &mut self.virtual_pods,
+            PodWatch::Host(index) => &mut self.host_pods[index],
+        }
+    }
+}
