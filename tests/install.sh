@@ -13,7 +13,7 @@ install_and_sync() { # NAME CARGO-INSTALL-ARGUMENT...
   cargo install --locked --debug --bins --examples --target-dir target --root "$scratch/$1" \
     --config "profile.dev.package.pod-status-syncer.codegen-units=$((units += 1))" "${@:2}"
   SYNCER_UNDER_TEST=$scratch/$1/bin/pod-status-syncer \
-    cargo test --test clusters -- --exact lifecycle::it_says_what_it_connected_to_and_syncs | grep -F ' 1 passed'
+    cargo test --test clusters -- --exact leadership::lifecycle::it_says_what_it_connected_to_and_syncs | grep -F ' 1 passed'
 }
 
 install_and_sync git --git "file://$PWD" --rev "$(git rev-parse HEAD)"

@@ -1,5 +1,7 @@
 //! The binary, run against real API servers with the least rights. See docs/contributing/testing.md.
 
+#[path = "../support/scene/mod.rs"]
+mod scene;
 #[path = "../support/mod.rs"]
 mod support;
 
@@ -11,6 +13,6 @@ mod leadership;
 mod manual;
 mod plugin;
 mod report;
-mod scene;
+
 mod sync;
 mod whole_stack;

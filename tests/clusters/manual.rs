@@ -4,8 +4,6 @@
 use std::{cell::Cell, fs, path::PathBuf};
 
 use crate::{
-    cli::discovery::{install_vcluster, put_values},
-    leadership::guard::control_plane_pod,
     scene::*,
     support::{
         lab::{kubeconfig, token},
@@ -30,7 +28,7 @@ fn pages_for_users() -> Vec<String> {
 /// The commands in the `sh` blocks under a heading, each on one line.
 pub fn commands(page: &str, heading: &str) -> Vec<String> {
     let blocks = blocks(page, heading, "sh\n").concat();
-    crate::cli::status::words(&blocks.replace("\\\n", "").replace("&&\n", "&& ").replace("\n  |", " |"))
+    words(&blocks.replace("\\\n", "").replace("&&\n", "&& ").replace("\n  |", " |"))
 }
 
 fn blocks(page: &str, heading: &str, language: &str) -> Vec<String> {

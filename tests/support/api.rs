@@ -33,9 +33,7 @@ impl Api {
     }
 
     pub fn plain(url: &str) -> Self {
-        let mut config = Config::new(url.parse().unwrap());
-        config.accept_invalid_certs = true;
-        Self::with(config)
+        Self::with(Config::new(url.parse().unwrap()))
     }
 
     /// Without Nagle's delay or retries, as the daemon's client is: the benchmark's floor depends on it.

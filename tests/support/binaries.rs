@@ -15,6 +15,22 @@ use super::envtest::Upstream;
 const DEFAULT_MINOR: &str = "1.34";
 pub const CONTROLLER_MANAGER: &str = "kube-controller-manager";
 
+const CONDAS_ETCD: &str = "etcd=3.4.16";
+
+/// The version that is fetched from each source. .ci/run names the same.
+pub struct Pinned {
+    conda: &'static str,
+    pub envtest: &'static str,
+}
+
+pub fn pinned(minor: &str) -> Pinned {
+    match minor {
+        "1.30" => Pinned { conda: "1.30.3", envtest: "v1.30.0" },
+        "1.34" => Pinned { conda: "1.34.3", envtest: "v1.34.1" },
+        _ => panic!("no version of Kubernetes {minor} is pinned"),
+    }
+}
+
 /// Straight to the terminal: the test harness would swallow `eprintln!`.
 pub fn progress(message: &str) {
     writeln!(std::io::stderr(), "{message}").ok();
@@ -104,8 +120,10 @@ fn install_with(conda: &Path, minor: &str, prefix: &Path) -> Result<()> {
     command
         .args(["create", "--yes", "--override-channels", "--channel", "conda-forge", "--prefix"])
         .arg(prefix);
-    let status =
-        command.args([&format!("kubernetes-server={minor}"), "etcd"]).stdout(std::io::stderr()).status()?;
+    let status = command
+        .args([&format!("kubernetes-server={}", pinned(minor).conda), CONDAS_ETCD])
+        .stdout(std::io::stderr())
+        .status()?;
     ensure!(status.success(), "{} failed", conda.display());
     Ok(())
 }

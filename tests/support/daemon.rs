@@ -23,6 +23,8 @@ pub fn command(binary: impl AsRef<Path>, subcommand: &str, virt: &Path, host: &P
 
 pub struct Daemon {
     pub process: Process,
+    /// Unless set, a change that only a refresh has found fails the test.
+    pub may_need_a_refresh: bool,
     _directory: tempfile::TempDir,
 }
 
@@ -35,6 +37,7 @@ impl Daemon {
         let directory = scratch();
         Self {
             process: Process::start(command, &directory.path().join("log")).unwrap(),
+            may_need_a_refresh: false,
             _directory: directory,
         }
     }
@@ -108,6 +111,10 @@ impl Drop for Daemon {
     fn drop(&mut self) {
         if std::thread::panicking() {
             eprintln!("--- the daemon's log ends with:\n{}", self.process.log_tail());
+        } else if !self.may_need_a_refresh {
+            let log = self.process.log();
+            let missed: Vec<_> = log.lines().filter(|line| line.contains("no event had brought")).collect();
+            assert!(missed.is_empty(), "only a refresh found these changes: {missed:#?}");
         }
     }
 }

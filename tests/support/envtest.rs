@@ -14,7 +14,7 @@ use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 use sha2::{Digest, Sha512};
 
-use super::binaries::progress;
+use super::binaries::{pinned, progress};
 
 pub struct Upstream {
     /// The list of envtest archives and their checksums.
@@ -81,20 +81,16 @@ impl Upstream {
         }
     }
 
-    fn newest(&self, minor: &str) -> Result<(String, Archive)> {
+    fn archive(&self, minor: &str) -> Result<Archive> {
         let index: Index = serde_saphyr::from_str(&String::from_utf8(download(&self.index)?)?)?;
-        let (os, arch) = platform();
-        let candidates = index.releases.into_iter().filter_map(|(version, archives)| {
-            let patch: u32 = version.strip_prefix(&format!("v{minor}."))?.parse().ok()?;
-            let archive = archives.get(&format!("envtest-{version}-{os}-{arch}.tar.gz"))?.clone();
-            Some((patch, (version, archive)))
-        });
-        let newest = candidates.max_by_key(|(patch, _)| *patch);
-        Ok(newest.with_context(|| format!("there is no envtest archive of {minor} for {os}/{arch}"))?.1)
+        let (version, (os, arch)) = (pinned(minor).envtest, platform());
+        let name = format!("envtest-{version}-{os}-{arch}.tar.gz");
+        let archive = index.releases.get(version).and_then(|archives| archives.get(&name));
+        archive.cloned().with_context(|| format!("there is no archive {name}"))
     }
 
     pub fn fetch_archive(&self, minor: &str, bin: &Path) -> Result<()> {
-        let (_, archive) = self.newest(minor)?;
+        let archive = self.archive(minor)?;
         let bytes = download_verified(&archive.self_link, &archive.hash)?;
         for entry in tar::Archive::new(flate2::read::GzDecoder::new(&bytes[..])).entries()? {
             let entry = entry?;
@@ -107,7 +103,7 @@ impl Upstream {
     }
 
     pub fn fetch_program(&self, minor: &str, program: &str, bin: &Path) -> Result<()> {
-        let ((version, _), (os, arch)) = (self.newest(minor)?, platform());
+        let (version, (os, arch)) = (pinned(minor).envtest, platform());
         let url = format!("{}/{version}/bin/{os}/{arch}/{program}", self.releases);
         let checksum = String::from_utf8(download(&format!("{url}.sha512"))?)?;
         let bytes = download_verified(&url, checksum.split_whitespace().next().unwrap_or_default())?;

@@ -150,6 +150,10 @@ impl Server {
             "--service-account-issuer=https://kubernetes.default.svc",
             "--disable-admission-plugins=ServiceAccount",
         ]);
+        // Tests trade memory for time. The benchmark, which is a release build, measures a server as it is.
+        if cfg!(debug_assertions) {
+            command.env("GOGC", "400");
+        }
         Process::start(command.args(self.flavor.flags), &self.file("api.log"))
     }
 

@@ -3,29 +3,65 @@
 
 use std::{
     sync::{
-        Arc, Mutex,
+        Arc, LazyLock, Mutex,
         atomic::{AtomicBool, Ordering},
     },
     time::Instant,
 };
 
+use base64::{Engine, prelude::BASE64_STANDARD};
 use bytes::Bytes;
 use futures::StreamExt;
 use http::{Request, Response};
 use http_body_util::{BodyExt, Full, StreamBody, combinators::UnsyncBoxBody};
 use hyper::body::{Frame, Incoming};
 use hyper_util::rt::TokioIo;
+use rustls::{
+    ServerConfig,
+    pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
+};
+use serde_json::{Value, json};
 use tokio::{
     net::TcpListener,
     sync::watch,
     task::{JoinHandle, JoinSet},
 };
+use tokio_rustls::TlsAcceptor;
+use tokio_util::either::Either;
 use tower::BoxError;
 
-use super::api::Api;
+use super::{
+    api::Api,
+    lab::{Server, kubeconfig},
+    pki::Authority,
+};
 
 type Reply = Response<UnsyncBoxBody<Bytes, BoxError>>;
 type Rule = Arc<dyn Fn(&Seen) -> Option<Fault> + Send + Sync>;
+
+/// One for all proxies, so that `--virtual-server` can name any of them.
+static AUTHORITY: LazyLock<Authority> = LazyLock::new(Authority::new);
+const TLS_HANDSHAKE: u8 = 0x16;
+
+/// The `cluster` part of a kubeconfig, for the proxy at `url`.
+pub fn proxied(url: &str) -> Value {
+    json!({"server": url, "certificate-authority-data": BASE64_STANDARD.encode(AUTHORITY.pem())})
+}
+
+fn acceptor() -> TlsAcceptor {
+    let identity = AUTHORITY.issue("proxy");
+    let certificate = CertificateDer::from_pem_slice(identity.certificate.as_bytes()).unwrap();
+    let key = PrivateKeyDer::from_pem_slice(identity.key.as_bytes()).unwrap();
+    let tls = ServerConfig::builder_with_provider(rustls::crypto::ring::default_provider().into());
+    Arc::new(
+        tls.with_safe_default_protocol_versions()
+            .unwrap()
+            .with_no_client_auth()
+            .with_single_cert(vec![certificate], key)
+            .unwrap(),
+    )
+    .into()
+}
 
 #[derive(Clone, Debug)]
 pub struct Seen {
@@ -69,7 +105,7 @@ pub enum Fault {
     Refuse {
         code: u16,
         retry_after: u32,
-        body: serde_json::Value,
+        body: Value,
     },
     Text(String),
     /// Goes to this address instead, as vcluster passes the probe to its plugin.
@@ -105,12 +141,12 @@ pub struct Proxy {
 }
 
 impl Proxy {
-    /// Plain HTTP in front, and the client's own token passed on.
-    pub async fn start(upstream: &str) -> Self {
+    /// Passes the client's own token on.
+    pub async fn start(upstream: &Server) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let url = format!("http://{}", listener.local_addr().unwrap());
+        let url = format!("https://{}", listener.local_addr().unwrap());
         let shared = Arc::new(Shared {
-            upstream: Api::plain(upstream),
+            upstream: Api::new(kubeconfig(upstream.address(), json!({}), "")),
             rule: Mutex::new(Arc::new(|_| None)),
             seen: Mutex::default(),
             lines: watch::Sender::new(Line::Cut),
@@ -171,12 +207,20 @@ impl Drop for Proxy {
 }
 
 async fn accept(listener: TcpListener, shared: Arc<Shared>) {
-    let mut connections = JoinSet::new();
+    let (mut connections, acceptor) = (JoinSet::new(), acceptor());
     while let Ok((socket, _)) = listener.accept().await {
         while connections.try_join_next().is_some() {}
         socket.set_nodelay(true).unwrap();
-        let (shared, mut lines) = (shared.clone(), shared.lines.subscribe());
+        let (shared, mut lines, acceptor) = (shared.clone(), shared.lines.subscribe(), acceptor.clone());
         connections.spawn(async move {
+            // One test shows what a client sends without TLS.
+            let mut first = [0];
+            let socket = if socket.peek(&mut first).await.is_ok() && first == [TLS_HANDSHAKE] {
+                let Ok(socket) = acceptor.accept(socket).await else { return };
+                Either::Left(socket)
+            } else {
+                Either::Right(socket)
+            };
             let service = hyper::service::service_fn(|request| handle(shared.clone(), request));
             let connection =
                 hyper::server::conn::http1::Builder::new().serve_connection(TokioIo::new(socket), service);

@@ -100,7 +100,7 @@ async fn tools_the_argo_cd_and_flux_examples_render_with_one_status_resource() {
 #[ignore = "needs helm and kubectl; .ci/run runs it"]
 async fn tools_the_rendered_chart_applies_again_with_a_changed_value() {
     let mut scene = Scene::new().await;
-    let (namespace, status) = (scene.host_namespace.clone(), crate::report::resource::install(&scene).await);
+    let (namespace, status) = (scene.host_namespace.clone(), install_status_resource(&scene).await);
     let kubeconfig = scene.lab().host.write_kubeconfig("admin", &namespace).display().to_string();
     for workers in [4, 8] {
         let script = format!(

@@ -156,9 +156,9 @@ async fn tools_a_namespace_admin_installs_it_and_its_role_is_enough() {
     let restricted = json!({"metadata": {"labels": {"pod-security.kubernetes.io/warn": "restricted"}}});
     scene.host.merge(&format!("/api/v1/namespaces/{namespace}"), restricted).await;
     scene.host.grant("other", Some(&namespace), &[("*", "*", "*")]).await;
-    let status = crate::report::resource::install(&scene).await;
+    let status = install_status_resource(&scene).await;
     let values = "podDisruptionBudget.enabled=true,networkPolicy.enabled=true,dashboard.enabled=true,statusResource.enabled=true";
-    crate::cli::discovery::install_vcluster(&scene, &scene.virt_proxy.url, Some(&[])).await;
+    install_vcluster(&scene, &scene.virt_proxy.url, Some(&[])).await;
     let mut install = helm("install", &namespace, values);
     install.env("KUBECONFIG", scene.lab().host.write_kubeconfig("other", &namespace));
     let Output { code, stdout, stderr } = run(install).await;
@@ -169,7 +169,7 @@ async fn tools_a_namespace_admin_installs_it_and_its_role_is_enough() {
     let token = scene.host.create(&account, json!({"spec": {}})).await["status"]["token"].take();
     scene.write(
         "host",
-        kubeconfig(json!({"server": scene.host_proxy.url}), json!({"token": token}), &namespace).to_string(),
+        kubeconfig(proxied(&scene.host_proxy.url), json!({"token": token}), &namespace).to_string(),
     );
     let daemon = scene.spawn(&["--leader-elect", "--status-resource=s-pod-status-syncer"]);
     round_trip(&scene.pair("web").await, "True").await;
@@ -193,7 +193,7 @@ async fn tools_promtool_accepts_the_metrics() {
 async fn tools_a_wrong_namespace_or_name_is_named_at_once() {
     let mut scene = Scene::new().await;
     let namespace = scene.host_namespace.clone();
-    crate::cli::discovery::install_vcluster(&scene, &scene.virt_proxy.url, None).await;
+    install_vcluster(&scene, &scene.virt_proxy.url, None).await;
     let kubeconfig = scene.lab().host.write_kubeconfig("admin", &namespace);
     for (namespace, values, said) in [
         ("no-such", "", "the namespace no-such has no vcluster;"),
@@ -265,7 +265,7 @@ async fn tools_an_upgrade_stops_a_replica_first_unless_nothing_else_writes() {
 #[ignore = "needs helm; .ci/run runs it"]
 async fn tools_the_plugin_takes_the_releases_settings_and_not_its_rules() {
     let mut scene = Scene::new().await;
-    crate::cli::discovery::install_vcluster(&scene, &scene.virt_proxy.url, None).await;
+    install_vcluster(&scene, &scene.virt_proxy.url, None).await;
     let namespace = scene.host_namespace.clone();
     let workload = format!("/apis/apps/v1/namespaces/{namespace}/statefulsets/{VCLUSTER}");
     scene.host.merge(&workload, json!({"metadata": {"labels": {"chart": "vcluster-0.33.2"}}})).await;
@@ -276,7 +276,7 @@ async fn tools_the_plugin_takes_the_releases_settings_and_not_its_rules() {
     assert!(notes.contains("pod-status-syncer check -n") && !notes.contains("helm upgrade"), "{notes}");
     let printed = async |scene: &Scene| {
         let args = ["plugin", "values", "-n", &namespace, "--skip-image-trial"];
-        let output = run(crate::cli::discovery::from_laptop(scene, "admin", &args)).await;
+        let output = run(from_laptop(scene, "admin", &args)).await;
         assert_eq!(output.code, 0, "{}", output.stderr);
         serde_saphyr::from_str::<Value>(&output.stdout).unwrap()["plugins"]["pod-status-syncer"].take()
     };
@@ -293,23 +293,12 @@ async fn tools_the_plugin_takes_the_releases_settings_and_not_its_rules() {
         .await;
 
     let has_command = async |scene: &Scene, config: &Value| {
-        crate::cli::discovery::put_values(
-            scene,
-            json!({"plugins": {"pod-status-syncer": {"config": config}}}),
-        )
-        .await;
-        crate::cli::check::check_as(scene, "admin", &[]).await["command"].is_string()
+        put_values(scene, json!({"plugins": {"pod-status-syncer": {"config": config}}})).await;
+        check_as(scene, "admin", &[]).await["command"].is_string()
     };
     let account = json!({"metadata": {"name": "vcluster"}, "roleRef": {"kind": "ClusterRole", "name": "cluster-admin"},
         "subjects": [{"kind": "ServiceAccount", "name": "vc-demo"}]});
-    crate::cli::discovery::put(
-        &scene,
-        "apis/rbac.authorization.k8s.io/v1",
-        "rolebindings",
-        "RoleBinding",
-        account,
-    )
-    .await;
+    put(&scene, "apis/rbac.authorization.k8s.io/v1", "rolebindings", "RoleBinding", account).await;
     eventually("current values", async || !has_command(&scene, &lines["config"]).await).await;
     // A gate that the host injects is guarded in the chart, so vcluster need not restart.
     let inject = |h: &mut Value| h["spec"]["readinessGates"] = json!([{"conditionType": "lb.io/in"}]);
@@ -317,23 +306,21 @@ async fn tools_the_plugin_takes_the_releases_settings_and_not_its_rules() {
     let guard = format!(
         "helm upgrade s charts/pod-status-syncer -n {namespace} --reuse-values --wait --set 'hostConditions={{lb.io/in}}'"
     );
-    assert_eq!(crate::cli::check::check_as(&scene, "admin", &[]).await["command"], guard);
+    assert_eq!(check_as(&scene, "admin", &[]).await["command"], guard);
     tokio::join!(injected.v.delete(), injected.h.delete());
     let mut outdated = lines["config"].clone();
     outdated["logFormat"] = "text".into();
     assert!(has_command(&scene, &outdated).await);
 
     release(&mut scene, &namespace, "fallback.enabled=false").await;
-    let refused =
-        run(crate::cli::discovery::from_laptop(&scene, "admin", &["plugin", "values", "-n", &namespace]))
-            .await;
+    let refused = run(from_laptop(&scene, "admin", &["plugin", "values", "-n", &namespace])).await;
     assert!(refused.code == 1 && refused.stderr.contains("nothing would write"), "{}", refused.stderr);
     let status = format!("/apis/apps/v1/namespaces/{namespace}/deployments/s-pod-status-syncer/status");
     scene.host.merge(&status, json!({"status": {"replicas": 1, "readyReplicas": 1}})).await;
     assert_eq!(printed(&scene).await["args"], json!(["plugin", "install", "/plugins/pod-status-syncer"]));
 
-    crate::plugin::fallback::bench::grant_printed_rights(&scene, &namespace).await;
-    let bench = crate::plugin::fallback::bench::Bench::start(scene, &lines["config"].to_string()).await;
+    grant_printed_rights(&scene, &namespace).await;
+    let bench = BesidePlugin::start(scene, &lines["config"].to_string()).await;
     let started = bench.plugin.logs_once("these rules are in force").await;
     let started: Value = started.split_once("pod-status-syncer: ").unwrap().1.parse().unwrap();
     assert!(text(&started["rules"]).contains(r#""reservedConditions":[]"#), "{started}");

@@ -1,88 +1,9 @@
 //! `status` and `wait` with nothing but the host's kubeconfig.
 
-use std::process::Command;
-
 use crate::{
-    leadership::guard::{answer_probe, control_plane_pod},
     scene::*,
     support::lab::{kubeconfig, token},
 };
-
-/// A StatefulSet or Deployment as vcluster's chart, or ours, labels it.
-pub fn workload(name: &str, labels: Value, pod: Value) -> Value {
-    let template = json!({"metadata": {"labels": labels}, "spec": pod});
-    json!({"metadata": {"name": name, "labels": labels}, "spec": {"selector": {"matchLabels": labels}, "template": template}})
-}
-
-/// `plugin` has the arguments of the plugin's init container.
-pub fn vcluster_workload(name: &str, plugin: Option<&[&str]>) -> Value {
-    let init = plugin
-        .map(|args| json!([{"name": "pod-status-syncer", "image": "pod-status-syncer:0.3.0", "args": args}]));
-    let pod = json!({"serviceAccountName": "vc-demo", "nodeName": "n1", "initContainers": init,
-        "containers": [{"name": "syncer", "image": "registry.example.com:5000/vcluster:0.36.1"}]});
-    workload(name, json!({"app": "vcluster", "release": name}), pod)
-}
-
-pub async fn put(site: &Site, group: &str, resource: &str, kind: &str, mut object: Value) -> String {
-    let path = format!(
-        "/{group}/namespaces/{}/{resource}/{}",
-        site.host_namespace,
-        text(&object["metadata"]["name"])
-    );
-    (object["apiVersion"], object["kind"]) = (group.split_once('/').unwrap().1.into(), kind.into());
-    site.host.apply(&path, object).await;
-    path
-}
-
-pub async fn put_values(site: &Site, values: Value) {
-    put_values_text(site, &values.to_string()).await;
-}
-
-pub async fn put_values_text(site: &Site, yaml: &str) {
-    let secret = json!({"metadata": {"name": "vc-config-demo"}, "stringData": {"config.yaml": yaml}});
-    put(site, "api/v1", "secrets", "Secret", secret).await;
-}
-
-/// What vcluster's chart and vcluster put on the host.
-pub async fn install_vcluster(site: &Site, server: &str, plugin: Option<&[&str]>) {
-    put(site, "apis/apps/v1", "statefulsets", "StatefulSet", vcluster_workload(VCLUSTER, plugin)).await;
-    let config = kubeconfig(json!({"server": server}), token("admin"), "").to_string();
-    put(
-        site,
-        "api/v1",
-        "secrets",
-        "Secret",
-        json!({"metadata": {"name": "vc-demo"}, "stringData": {"config": config}}),
-    )
-    .await;
-    let plugins = if plugin.is_some() { json!({"pod-status-syncer": {}}) } else { json!({}) };
-    put_values(site, json!({"plugins": plugins})).await;
-}
-
-/// Our chart's Deployment, with these flags.
-pub async fn install_daemon(site: &Site, flags: &[(&str, &str)]) -> String {
-    let env: Vec<_> = flags
-        .iter()
-        .map(|(name, value)| json!({"name": format!("POD_STATUS_SYNCER_{name}"), "value": value}))
-        .collect();
-    let pod = json!({"serviceAccountName": "s", "containers": [{"name": "daemon", "image": "x", "args": ["run"], "env": env}]});
-    put(
-        site,
-        "apis/apps/v1",
-        "deployments",
-        "Deployment",
-        workload("s", json!({"release": "demo-syncer"}), pod),
-    )
-    .await
-}
-
-/// As on a laptop: one kubeconfig, which is the host's.
-pub fn from_laptop(scene: &Scene, user: &str, args: &[&str]) -> Command {
-    let config = kubeconfig(json!({"server": scene.host_proxy.url}), token(user), "default");
-    let mut command = command(&under_test(), args);
-    command.env_clear().env("KUBECONFIG", scene.write("laptop", config.to_string()));
-    command
-}
 
 async fn status(scene: &Scene, flags: &[&str]) -> Value {
     let Output { stdout, stderr, .. } = run(from_laptop(
@@ -138,12 +59,11 @@ async fn a_namespace_is_enough_to_find_the_vcluster_its_rules_and_its_writer() {
 async fn the_virtual_cluster_can_be_a_context_of_the_usual_kubeconfig() {
     let scene = Scene::bare().await;
     scene.pair("web").await;
-    let mut config =
-        kubeconfig(json!({"server": scene.host_proxy.url}), token("syncer"), &scene.host_namespace);
+    let mut config = kubeconfig(proxied(&scene.host_proxy.url), token("syncer"), &scene.host_namespace);
     config["clusters"]
         .as_array_mut()
         .unwrap()
-        .push(json!({"name": "demo", "cluster": {"server": scene.virt_proxy.url}}));
+        .push(json!({"name": "demo", "cluster": proxied(&scene.virt_proxy.url)}));
     config["contexts"]
         .as_array_mut()
         .unwrap()

@@ -2,10 +2,7 @@
 
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 
-use crate::{
-    cli::discovery::{from_laptop, install_daemon, install_vcluster, put, vcluster_workload},
-    scene::*,
-};
+use crate::scene::*;
 
 const FALLBACK: Option<&[&str]> = Some(&["--fallback"]);
 
@@ -101,7 +98,7 @@ async fn it_tells_each_state_from_the_host_alone_in_a_fixed_number_of_requests()
         "",
         "g-off/demo is frozen: no daemon renews the Lease, and the plugin has no fallback; run: pod-status-syncer check -n g-off",
     ];
-    assert_eq!((code, crate::cli::status::words(&stdout)), (1, expected.map(String::from).to_vec()));
+    assert_eq!((code, words(&stdout)), (1, expected.map(String::from).to_vec()));
 
     for number in 1..194 {
         add(&scene, &format!("team-{number}"), FALLBACK, Some(("s_0", 1))).await;

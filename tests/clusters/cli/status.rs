@@ -2,10 +2,6 @@
 
 use crate::{scene::*, support::process::Process};
 
-pub fn words(table: &str) -> Vec<String> {
-    table.lines().map(|line| line.split_whitespace().collect::<Vec<_>>().join(" ")).collect()
-}
-
 #[tokio::test]
 async fn it_compares_both_clusters_with_read_rights_alone() {
     let scene = Scene::new().await;
@@ -175,7 +171,7 @@ async fn watch_prints_a_line_for_each_change_on_either_side() {
 #[tokio::test]
 async fn a_dead_plugin_exits_1_and_a_probe_that_fails_for_a_moment_does_not() {
     let scene = Scene::new().await;
-    crate::leadership::guard::answer_probe(&scene, 502);
+    answer_probe(&scene, 502);
     let Output { code, stdout, .. } = scene.run("status", &["-o", "json"]).await;
     let report: Value = serde_json::from_str(&stdout).unwrap();
     assert_eq!(json!([code, report["inSync"], report["pluginDead"]]), json!([1, true, true]));
@@ -211,10 +207,10 @@ async fn it_takes_what_a_tenant_would_paste_and_groups_a_workloads_pods_by_cause
     let (labels, namespace) = (json!({"app": "cart"}), &scene.namespace);
     let pod = json!({"restartPolicy": "Always", "containers": [{"name": "app", "image": "app"}]});
     for resource in ["deployments", "statefulsets"] {
-        let workload = crate::cli::discovery::workload("cart", labels.clone(), pod.clone());
+        let workload = workload("cart", labels.clone(), pod.clone());
         scene.virt.create(&format!("/apis/apps/v1/namespaces/{namespace}/{resource}"), workload).await;
     }
-    let mut job = crate::cli::discovery::workload("cart", labels.clone(), pod);
+    let mut job = workload("cart", labels.clone(), pod);
     (job["spec"]["manualSelector"], job["spec"]["template"]["spec"]["restartPolicy"]) =
         (true.into(), "Never".into());
     scene.virt.create(&format!("/apis/batch/v1/namespaces/{namespace}/jobs"), job).await;

@@ -2,7 +2,7 @@
 
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 
-use crate::{leadership::guard::control_plane_pod, scene::*};
+use crate::scene::*;
 
 pub async fn with_workload(kind: &str, name: &str, replicas: u32) -> (Scene, String) {
     let scene = Scene::bare().await;

@@ -93,8 +93,7 @@ async fn kubeconfigs_work_as_people_save_them() {
 async fn the_host_follows_kubectls_rules_and_flags_come_from_the_environment() {
     let scene = Scene::new().await;
     scene.pair("web").await;
-    let mut whole =
-        kubeconfig(json!({"server": scene.host_proxy.url}), token("syncer"), &scene.host_namespace);
+    let mut whole = kubeconfig(proxied(&scene.host_proxy.url), token("syncer"), &scene.host_namespace);
     let users = json!({"current-context": "", "users": whole["users"].take()});
     let files = [
         scene.file("absent"),

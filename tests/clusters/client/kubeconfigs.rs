@@ -129,7 +129,7 @@ async fn a_credential_plugin_runs_once_and_again_when_its_token_expires() {
     scene.pair("web").await;
     for (name, expires, is_once) in [("lasting", "2999-01-01T00:00:00Z", true), ("expired", TIME, false)] {
         let user = printing(json!({"token": "syncer-token", "expirationTimestamp": expires}));
-        scene.write("virtual", kubeconfig(json!({"server": scene.virt_proxy.url}), user, "").to_string());
+        scene.write("virtual", kubeconfig(proxied(&scene.virt_proxy.url), user, "").to_string());
         let mut status = scene.command("status", &[]);
         status.env("RUNS", scene.file(name));
         assert_eq!(run(status).await.code, 1);
@@ -351,9 +351,9 @@ async fn tools_proxies_are_taken_and_left_as_with_kubectl() {
 }
 
 #[tokio::test]
-async fn no_token_goes_over_plain_http_to_another_machine() {
+async fn no_token_goes_over_plain_http() {
     let scene = Scene::new().await;
-    let server = json!({"server": scene.virt_proxy.url.replace("127.0.0.1", "0.0.0.0")});
+    let server = json!({"server": scene.virt_proxy.url.replace("https:", "http:")});
     scene.write("virtual", kubeconfig(server.clone(), token("syncer"), "").to_string());
     let Output { code, stderr, .. } = scene.run("status", &[]).await;
     assert!(code == 2 && stderr.contains("got no credentials"), "{stderr}");

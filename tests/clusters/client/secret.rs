@@ -27,7 +27,7 @@ async fn the_daemon_waits_for_the_secret_and_follows_its_changes() {
     scene.grant_on_host(&[("", "secrets", "get list watch")]).await;
     let daemon = Daemon::spawn(&mut from_secret(&scene, "run", &[]));
     daemon.logs_once("waiting for the virtual cluster's kubeconfig").await;
-    let server = json!({"server": scene.virt_proxy.url});
+    let server = proxied(&scene.virt_proxy.url);
     store(&scene, server.clone(), token("syncer")).await;
     let pair = scene.synced("web").await;
 
@@ -53,7 +53,7 @@ async fn each_fault_is_named_and_a_secret_may_name_no_file_or_program() {
     expect(&[], "no such Secret").await;
     expect(&["--virtual-kubeconfig=x"], "either").await;
 
-    let (server, file) = (json!({"server": scene.virt_proxy.url}), scene.write("token", "syncer-token"));
+    let (server, file) = (proxied(&scene.virt_proxy.url), scene.write("token", "syncer-token"));
     let exec = json!({"apiVersion": "client.authentication.k8s.io/v1", "command": "touch", "args": [scene.file("ran")]});
     for user in [json!({"tokenFile": file}), json!({"client-key": file}), json!({"exec": exec})] {
         store(&scene, server.clone(), user).await;

@@ -24,17 +24,17 @@ fn archive(content: &str) -> Vec<u8> {
     tar.into_inner().unwrap().finish().unwrap()
 }
 
-/// 1.34.10 is the newest 1.34, and the archive of 1.30 has been tampered with.
+/// The site has a newer 1.34 than the pinned one, and the archive of 1.30 has been tampered with.
 async fn download_site() -> Upstream {
     let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
     let (url, (os, arch)) = (format!("http://{}", listener.local_addr().unwrap()), platform());
     let (mut files, mut releases) = (BTreeMap::new(), json!({}));
-    for (version, served) in [("v1.34.9", "v1.34.9"), ("v1.34.10", "v1.34.10"), ("v1.30.3", "tampered")] {
+    for (version, served) in [("v1.34.9", "v1.34.9"), ("v1.34.1", "v1.34.1"), ("v1.30.0", "tampered")] {
         let entry = json!({"hash": sha512(&archive(version)), "selfLink": format!("{url}/{version}.tar.gz")});
         releases[version] = json!({format!("envtest-{version}-{os}-{arch}.tar.gz"): entry});
         files.insert(format!("/{version}.tar.gz"), archive(served));
     }
-    let program = format!("/v1.34.10/bin/{os}/{arch}/{CONTROLLER_MANAGER}");
+    let program = format!("/v1.34.1/bin/{os}/{arch}/{CONTROLLER_MANAGER}");
     files.insert(format!("{program}.sha512"), sha512(b"manager").into());
     files.insert(program, b"manager".into());
     files.insert(
@@ -61,12 +61,12 @@ async fn installed_programs_win_and_downloads_are_verified_and_cached() {
     let content =
         |sources: &Sources, program| fs::read_to_string(sources.find(program, None).unwrap()).unwrap();
     assert_eq!(content(&sources, "etcd"), "installed");
-    assert_eq!(content(&sources, "kube-apiserver"), "v1.34.10");
+    assert_eq!(content(&sources, "kube-apiserver"), "v1.34.1");
     assert_eq!(content(&sources, CONTROLLER_MANAGER), "manager");
 
     let error = sources.find("kube-apiserver", Some("1.30")).unwrap_err();
     assert!(format!("{error:#}").contains("checksum") && !cache.path().join("1.30").exists(), "{error:#}");
 
     sources.upstream.index.push_str(".gone");
-    assert_eq!(content(&sources, "kube-apiserver"), "v1.34.10");
+    assert_eq!(content(&sources, "kube-apiserver"), "v1.34.1");
 }

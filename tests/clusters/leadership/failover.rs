@@ -10,7 +10,7 @@ const FLAGS: [&str; 1] = ["--leader-elect"];
 
 /// The leader has a proxy to the host of its own, so that it alone can be cut off.
 async fn leader_and_standby(scene: &mut Scene) -> (Daemon, Proxy, Daemon, Pair) {
-    let proxy = Proxy::start(&scene.lab().host.url()).await;
+    let proxy = Proxy::start(&scene.lab().host).await;
     let leader = Daemon::spawn(&mut scene.command_with(&scene.kubeconfig("leader", &proxy), "run", &FLAGS));
     leader.in_mode("writing").await;
     let standby = scene.spawn(&FLAGS);
@@ -120,7 +120,7 @@ async fn a_paused_leader_starts_no_write_and_its_late_one_undoes_nothing() {
 #[tokio::test]
 async fn a_leader_cut_off_from_the_virtual_cluster_steps_down() {
     let mut scene = Scene::new().await;
-    let proxy = Proxy::start(&scene.lab().virt.url()).await;
+    let proxy = Proxy::start(&scene.lab().virt).await;
     let leader = scene.spawn(&[&FLAGS[..], &["--virtual-server", &proxy.url]].concat());
     leader.in_mode("writing").await;
     let _standby = scene.spawn(&FLAGS);
@@ -133,7 +133,7 @@ async fn a_leader_cut_off_from_the_virtual_cluster_steps_down() {
 #[tokio::test]
 async fn a_new_leader_whose_watches_are_silent_undoes_nothing() {
     let mut scene = Scene::new().await;
-    let proxy = Proxy::start(&scene.lab().virt.url()).await;
+    let proxy = Proxy::start(&scene.lab().virt).await;
     let leader = scene.spawn(&[&FLAGS[..], &["--virtual-server", &proxy.url]].concat());
     leader.in_mode("writing").await;
     let standby = scene.spawn(&FLAGS);

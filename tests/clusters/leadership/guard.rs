@@ -2,15 +2,6 @@
 
 use crate::scene::*;
 
-pub fn answer_probe(scene: &Scene, code: u16) {
-    scene.virt_proxy.inject(move |request| request.is_probe().then_some(Fault::Answer(code)));
-}
-
-pub fn control_plane_pod(name: &str, init_container: &str) -> Value {
-    json!({"metadata": {"name": name, "labels": {"app": "vcluster", "release": VCLUSTER}}, "spec": {"nodeName": "n1",
-        "initContainers": [{"name": init_container, "image": "x"}], "containers": [{"name": "syncer", "image": "x"}]}})
-}
-
 /// Changes both pods, and checks that neither change is copied.
 async fn assert_writes_nothing(scene: &Scene, pair: &Pair, status: &str) {
     let before = scene.at_rest().await;
@@ -83,7 +74,7 @@ async fn a_sole_writer_needs_no_hand_over_and_uses_the_lease_only_if_told_to() {
 #[tokio::test]
 async fn one_forbidden_namespace_of_200_holds_up_no_other_and_is_named() {
     let scene = Scene::private(Flavor::default(), Flavor::default()).await;
-    let path = crate::report::resource::install(&scene).await;
+    let path = install_status_resource(&scene).await;
     let mut namespaces = vec![scene.host_namespace.clone()];
     namespaces.extend((1..200).map(|number| format!("n{number}")));
     scene.host.grant("syncer", None, POD_RIGHTS).await;
@@ -104,7 +95,7 @@ async fn one_forbidden_namespace_of_200_holds_up_no_other_and_is_named() {
     pairs[1].h.patch("kubelet", json!({"phase": "Succeeded"})).await;
     pairs[1].h.delete().await;
     pairs[1].v.until("the final status", |pod| pod["status"]["phase"] == "Succeeded").await;
-    let object = crate::report::resource::with_reason(&scene, &path, "AccessDenied").await;
+    let object = with_reason(&scene, &path, "AccessDenied").await;
     assert!(
         text(&find(&object, "Ready").unwrap()["message"]).starts_with("pods in n7 are not synced"),
         "{object}"
@@ -115,7 +106,7 @@ async fn one_forbidden_namespace_of_200_holds_up_no_other_and_is_named() {
 
     scene.host_proxy.heal();
     forbidden.v.shows("Ready", "False").await;
-    crate::report::resource::with_reason(&scene, &path, "InSync").await;
+    with_reason(&scene, &path, "InSync").await;
 }
 
 #[tokio::test]

@@ -2,24 +2,6 @@
 
 use crate::scene::*;
 
-pub const EVENT_RIGHTS: (&str, &str, &str) = ("", "events", "create get patch");
-
-pub async fn events_on(pod: &PodRef) -> Vec<Value> {
-    pod.api
-        .items(&format!(
-            "/api/v1/namespaces/{}/events?fieldSelector=involvedObject.uid={}",
-            pod.namespace, pod.uid
-        ))
-        .await
-}
-
-pub async fn event_on(pod: &PodRef, reason: &str) -> Value {
-    within(60 * SECOND, reason, async || {
-        events_on(pod).await.into_iter().find(|event| event["reason"] == reason)
-    })
-    .await
-}
-
 #[tokio::test]
 async fn lasting_trouble_becomes_one_counted_event_that_names_nothing_of_the_host() {
     let scene = Scene::new().await;

@@ -2,12 +2,7 @@
 
 use k8s_openapi::jiff::Timestamp;
 
-use crate::{
-    cli::wait::with_workload,
-    leadership::guard::{answer_probe, control_plane_pod},
-    plugin::fallback::bench::{Bench, grant_printed_rights},
-    scene::*,
-};
+use crate::{cli::wait::with_workload, scene::*};
 
 const WORKLOAD_RIGHTS: (&str, &str, &str) = ("apps", "statefulsets", "get");
 
@@ -55,7 +50,7 @@ async fn only_a_vcluster_whose_status_stands_still_is_frozen() {
 #[tokio::test]
 async fn the_heartbeat_names_the_writer_and_goes_on_while_nothing_else_changes() {
     let scene = Scene::new().await;
-    let path = crate::report::resource::install(&scene).await;
+    let path = install_status_resource(&scene).await;
     let mut command = scene.command("run", &["--status-resource=main", "--refresh-interval=1s"]);
     let daemon = Daemon::spawn(command.env("HOSTNAME", "s-1"));
     daemon.refreshes(3).await;
@@ -95,7 +90,7 @@ async fn wait_for_writer_fails_only_if_the_hand_over_is_on_and_nothing_writes() 
 
     // This one holds the Lease, and is not handed over to.
     let mut scene = scene;
-    let direct = Proxy::start(&scene.lab().virt.url()).await;
+    let direct = Proxy::start(&scene.lab().virt).await;
     direct.set_plugin(false);
     let mut observer = scene.spawn(&["--leader-elect", "--virtual-server", &direct.url]);
     observer.in_mode("observing").await;
@@ -119,7 +114,7 @@ async fn wait_for_writer_fails_only_if_the_hand_over_is_on_and_nothing_writes() 
     expect(&scene, 1, "nothing writes it").await;
 
     grant_printed_rights(&scene, &scene.host_namespace).await;
-    let bench = Bench::start(scene, "").await;
+    let bench = BesidePlugin::start(scene, "").await;
     expect(&bench, 0, "fallback/demo-0").await;
 }
 

@@ -2,37 +2,9 @@
 
 use futures::StreamExt;
 
-use crate::{leadership::guard::answer_probe, scene::*};
+use crate::scene::*;
 
-const CRD: &str =
-    "/apis/apiextensions.k8s.io/v1/customresourcedefinitions/podstatussyncs.pod-status-syncer.dev";
 const FLAGS: [&str; 2] = ["--status-resource=main", "--refresh-interval=200ms"];
-
-fn collection(scene: &Scene) -> String {
-    format!("/apis/pod-status-syncer.dev/v1alpha1/namespaces/{}/podstatussyncs", scene.host_namespace)
-}
-
-async fn grant(scene: &Scene) {
-    let group = "pod-status-syncer.dev";
-    scene
-        .grant_on_host(&[(group, "podstatussyncs", "list watch"), (group, "podstatussyncs/status", "patch")])
-        .await;
-}
-
-/// Installs the CRD and an object that has no spec, and returns the object's path.
-pub async fn install(scene: &Scene) -> String {
-    let crd = serde_saphyr::from_str(&run(command(BINARY, &["crd"])).await.stdout).unwrap();
-    scene.host.apply(CRD, crd).await;
-    let object = json!({"apiVersion": "pod-status-syncer.dev/v1alpha1", "kind": "PodStatusSync", "metadata": {"name": "main"}});
-    eventually("the CRD", async || scene.host.try_create(&collection(scene), &object).await.is_ok()).await;
-    grant(scene).await;
-    format!("{}/main", collection(scene))
-}
-
-pub async fn with_reason(scene: &Scene, path: &str, reason: &str) -> Value {
-    let has_reason = |object: &Value| find(object, "Ready").is_some_and(|ready| ready["reason"] == reason);
-    within(60 * SECOND, reason, async || Some(scene.host.get(path).await).filter(has_reason)).await
-}
 
 fn kstatus(object: &Value) -> [Option<&str>; 3] {
     ["Ready", "Reconciling", "Stalled"].map(|kind| status_of(object, kind))
@@ -43,7 +15,7 @@ async fn two_answers(scene: &Scene, path: &str, patch: Value) -> [Value; 2] {
     let patched = scene.host.merge(path, patch).await;
     let lines = scene
         .host
-        .watch(&format!("{}?", collection(scene)), text(&patched["metadata"]["resourceVersion"]))
+        .watch(&format!("{}?", status_resources(scene)), text(&patched["metadata"]["resourceVersion"]))
         .await;
     let objects = lines.unwrap().map(|line| serde_json::from_str::<Value>(&line).unwrap()["object"].take());
     tokio::time::timeout(60 * SECOND, objects.take(2).collect::<Vec<_>>()).await.unwrap().try_into().unwrap()
@@ -52,7 +24,7 @@ async fn two_answers(scene: &Scene, path: &str, patch: Value) -> [Value; 2] {
 #[tokio::test]
 async fn the_summary_is_published_and_ten_refreshes_write_nothing() {
     let scene = Scene::new().await;
-    let path = install(&scene).await;
+    let path = install_status_resource(&scene).await;
     let pairs = scene.pairs(12).await;
     let mut crashing = container_status("app");
     (crashing["ready"], crashing["state"]) =
@@ -114,7 +86,7 @@ async fn a_status_of_either_stored_format_opens_whole() {
     }
     for status in [format_1, format_2] {
         let scene = Scene::new().await;
-        let path = install(&scene).await;
+        let path = install_status_resource(&scene).await;
         scene
             .host
             .merge(
@@ -140,7 +112,7 @@ async fn a_status_of_either_stored_format_opens_whole() {
 #[tokio::test]
 async fn a_new_generation_or_request_is_reconciling_first() {
     let scene = Scene::new().await;
-    let path = install(&scene).await;
+    let path = install_status_resource(&scene).await;
     let daemon = scene.daemon(&["--status-resource=main", "--refresh-interval=1h"]).await;
     let pair = scene.synced("web").await;
     with_reason(&scene, &path, "InSync").await;
@@ -188,7 +160,7 @@ async fn a_new_generation_or_request_is_reconciling_first() {
 #[tokio::test]
 async fn ready_names_each_cause_and_nothing_is_written_before_the_first_sync() {
     let scene = Scene::bare().await;
-    let path = install(&scene).await;
+    let path = install_status_resource(&scene).await;
     let pair = scene.pair("web").await;
     scene.virt_proxy.inject(|_| Some(Fault::LoseReply));
     let daemon = scene.spawn(&FLAGS);
@@ -229,12 +201,12 @@ async fn without_the_crd_sync_goes_on_and_one_warning_says_so() {
     let scene = Scene::new().await;
     scene.host.try_delete(CRD, 0).await.ok();
     eventually("the CRD to be gone", async || scene.host.try_get(CRD).await.is_err()).await;
-    grant(&scene).await;
+    grant_status_resource(&scene).await;
     let daemon = scene.daemon(&FLAGS).await;
     round_trip(&scene.pair("web").await, "True").await;
     daemon.refreshes(5).await;
 
-    let path = install(&scene).await;
+    let path = install_status_resource(&scene).await;
     with_reason(&scene, &path, "InSync").await;
     let warnings = daemon.warnings();
     assert!(warnings.len() == 1 && text(&warnings[0]["message"]).contains("does not exist"), "{warnings:?}");
@@ -244,7 +216,7 @@ async fn without_the_crd_sync_goes_on_and_one_warning_says_so() {
 #[ignore = "needs kubectl; .ci/run runs it"]
 async fn tools_kubectl_waits_for_ready() {
     let mut scene = Scene::new().await;
-    install(&scene).await;
+    install_status_resource(&scene).await;
     let _daemon = scene.daemon(&FLAGS).await;
     let namespace = scene.host_namespace.clone();
     let mut wait =

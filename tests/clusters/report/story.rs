@@ -2,15 +2,12 @@
 
 use futures::StreamExt;
 
-use crate::{
-    plugin::fallback::bench::{Bench, lease_path, leases, scene},
-    scene::*,
-};
+use crate::scene::*;
 
 /// What vcluster puts before each of a plugin's lines.
 const VCLUSTERS_PREFIX: &str = "2030-01-01T00:00:00.000Z [INFO]  plugin.plugin: ";
 
-fn plugins_log(bench: &Bench) -> Vec<Value> {
+fn plugins_log(bench: &BesidePlugin) -> Vec<Value> {
     let entry = |line: &String| line.split_once("pod-status-syncer: ").unwrap().1.parse().expect(line);
     bench.plugin.logged("").iter().map(entry).collect()
 }
@@ -29,11 +26,11 @@ pub fn documented_query(pod: &str) -> (String, String) {
 #[tokio::test]
 #[ignore = "needs jq; .ci/run runs it"]
 async fn tools_one_query_gives_a_pods_story_across_a_failover() {
-    let scene = scene().await;
+    let scene = scene_for_plugin().await;
     let mut daemon = scene.daemon(&["--reserved-condition=guard"]).await;
     let standby = scene.spawn(&["--reserved-condition=guard"]);
     standby.in_mode("standby").await;
-    let bench = Bench::start(scene, "logFormat: json").await;
+    let bench = BesidePlugin::start(scene, "logFormat: json").await;
     let (Pair { v, h }, other) = (bench.synced("web").await, bench.synced("other").await);
     let gate = |status, reason| json!({"conditions": [{"type": GATE, "status": status, "reason": reason}]});
     round_trip(&other, "True").await;
@@ -87,7 +84,10 @@ async fn tools_one_query_gives_a_pods_story_across_a_failover() {
     }
     assert!(story[1]["lag_ms"].is_u64() && story[2]["waited_s"].is_u64(), "{stdout}");
 
-    for (log, from) in [(daemon.logs(), "this daemon's flags"), (plugins_log(&bench), "the last daemon")] {
+    for (log, from) in [
+        (daemon.logs(), "this daemon's flags"),
+        (plugins_log(&bench), "the plugin's config and the last daemon"),
+    ] {
         assert!(log.iter().all(|line| line["vcluster"] == VCLUSTER), "{log:#?}");
         let rules = with_event(log, "rules");
         assert!(
@@ -99,7 +99,7 @@ async fn tools_one_query_gives_a_pods_story_across_a_failover() {
 
 #[tokio::test]
 async fn the_lease_sets_the_level_of_daemons_and_of_the_fallback() {
-    let bench = Bench::start(scene().await, "logFormat: json").await;
+    let bench = BesidePlugin::start(scene_for_plugin().await, "logFormat: json").await;
     let pair = bench.synced("web").await;
     bench.host.create(&leases(&bench), json!({"metadata": {"name": "pod-status-syncer-demo"}})).await;
     let set_level = async |level: Value| {

@@ -214,9 +214,9 @@ async fn sync_and_sigterm_work_while_nobody_reads_the_log() {
 #[tokio::test]
 async fn a_huge_pod_stays_when_it_changes_and_a_skipped_one_is_reported_is_left_to_the_fallback_and_comes_back()
  {
-    let mut scene = crate::plugin::fallback::bench::scene().await;
+    let mut scene = scene_for_plugin().await;
     scene.spoil();
-    let scene = crate::plugin::fallback::bench::Bench::start(scene, "").await;
+    let scene = BesidePlugin::start(scene, "").await;
     let daemon = scene.daemon(&["--refresh-interval=3s"]).await;
     let mut pairs = Vec::new();
     for number in 0..33 {

@@ -202,10 +202,7 @@ async fn cause(
         }
         Trouble::ReplaceToken => {
             let user = rng.choice(["syncer", "other", "unknown"]).unwrap();
-            scene.write(
-                "virtual",
-                kubeconfig(json!({"server": scene.virt_proxy.url}), token(user), "").to_string(),
-            );
+            scene.write("virtual", kubeconfig(proxied(&scene.virt_proxy.url), token(user), "").to_string());
             lasting.await;
             return drop(scene.kubeconfig("virtual", &scene.virt_proxy));
         }
@@ -262,7 +259,7 @@ async fn the_invariants_hold_through_every_fault() {
     let rounds = async {
         // The first reload of credentials takes 1 MiB of new pages, and `ReplaceToken` can be over before a replica notices it.
         replicas[0].logs_once("connected").await;
-        let other = kubeconfig(json!({"server": scene.virt_proxy.url}), token("other"), "");
+        let other = kubeconfig(proxied(&scene.virt_proxy.url), token("other"), "");
         scene.write("virtual", other.to_string());
         replicas[0].logs_once("reloaded credentials").await;
         scene.kubeconfig("virtual", &scene.virt_proxy);

@@ -26,7 +26,7 @@ async fn the_summary_counts_every_state_and_spares_pods_that_just_came_or_went()
 
     // Missing pods are reported, to their tenant too, and not acted on.
     assert_eq!(scene.writes(), writes);
-    crate::report::events::event_on(&pairs[3].v, "HostPodMissing").await;
+    event_on(&pairs[3].v, "HostPodMissing").await;
 }
 
 #[tokio::test]

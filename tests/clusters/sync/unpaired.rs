@@ -2,10 +2,7 @@
 
 use std::time::Instant;
 
-use crate::{
-    report::events::{EVENT_RIGHTS, event_on, events_on},
-    scene::*,
-};
+use crate::scene::*;
 
 fn finalized(name: &str) -> Value {
     let mut pod = virtual_pod(name);

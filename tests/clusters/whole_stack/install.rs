@@ -72,7 +72,7 @@ async fn the_commands_of_the_readme_install_it() {
     exchange(&pair).await;
     let listed = succeed(&under_test(), &["list", "-n", "team"]).await;
     let versions = [env!("CARGO_PKG_VERSION"); 2].join(" ");
-    assert!(crate::cli::status::words(&listed)[1].contains(&versions), "{listed}");
+    assert!(words(&listed)[1].contains(&versions), "{listed}");
 
     stack.set_replicas(VCLUSTER, 0).await;
     eventually("vcluster to stop", async || stack.control_plane_pods().await.is_empty()).await;

@@ -124,7 +124,7 @@ async fn from_outside(stack: &Stack) {
     succeed("nft", &["delete table ip laptop"]).await;
     println!("{report}");
     // vcluster's values have the older rules, and a build from source has no version.
-    let doubtful = crate::cli::status::words(&report)
+    let doubtful = words(&report)
         .into_iter()
         .filter(|line| line.contains(" attention ") || line.contains(" unchecked "));
     let doubtful: Vec<_> = doubtful.filter(|line| !line.starts_with("version unchecked")).collect();

@@ -1,10 +1,7 @@
 //! `check` judges the daemon by what it does.
 
-use super::{add_daemon_pod, check_as, problems, stock};
-use crate::{
-    cli::discovery::{install_daemon, put},
-    scene::*,
-};
+use super::stock;
+use crate::scene::*;
 
 #[tokio::test]
 async fn a_daemon_that_is_never_ready_gives_its_own_reason_and_only_then_are_policies_and_quotas_named() {

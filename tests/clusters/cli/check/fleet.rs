@@ -4,15 +4,12 @@ use std::{process::Stdio, time::Instant};
 
 use tokio::io::{AsyncBufReadExt, BufReader};
 
-use crate::{
-    cli::discovery::{from_laptop, install_vcluster},
-    scene::*,
-};
+use crate::scene::*;
 
 #[tokio::test]
 async fn each_vcluster_gets_a_verdict_and_one_that_hangs_comes_last() {
     let mut scene = Scene::private(Flavor::default(), Flavor::default()).await;
-    let hanging = Proxy::start(&scene.lab().virt.url()).await;
+    let hanging = Proxy::start(&scene.lab().virt).await;
     hanging.inject(|_| Some(Fault::Hang));
     let with_fallback = Some(&["--fallback"][..]);
     let admin = json!({"kind": "ClusterRole", "name": "cluster-admin"});
@@ -36,7 +33,7 @@ async fn each_vcluster_gets_a_verdict_and_one_that_hangs_comes_last() {
     let mut check = check.stdout(Stdio::piped()).kill_on_drop(true).spawn().unwrap();
     let (mut output, mut lines) = (BufReader::new(check.stdout.take().unwrap()).lines(), Vec::new());
     while let Some(line) = output.next_line().await.unwrap() {
-        lines.push((Instant::now(), crate::cli::status::words(&line).concat()));
+        lines.push((Instant::now(), words(&line).concat()));
     }
     let (times, mut lines): (Vec<_>, Vec<_>) = lines.into_iter().unzip();
     lines[1..3].sort();

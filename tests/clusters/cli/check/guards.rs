@@ -1,11 +1,7 @@
 //! `check` never errs on the unsafe side.
 
-use super::{check_as, expect, problems, stock};
-use crate::{
-    cli::discovery::{from_laptop, install_daemon, install_vcluster, put, put_values},
-    scene::*,
-    sync::ownership::with_gates,
-};
+use super::{expect, stock};
+use crate::{scene::*, sync::ownership::with_gates};
 
 const GUARD: &str = "zz.platform.io/approved";
 

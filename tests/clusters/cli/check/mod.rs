@@ -4,42 +4,7 @@ mod daemon;
 mod fleet;
 mod guards;
 
-use crate::{
-    cli::discovery::{from_laptop, install_daemon, install_vcluster, put, put_values, vcluster_workload},
-    leadership::guard::answer_probe,
-    scene::*,
-};
-
-pub async fn check_as(scene: &Scene, user: &str, flags: &[&str]) -> Value {
-    let args = [&["check", "-n", &scene.host_namespace, "-o", "json"], flags].concat();
-    let Output { code, stdout, stderr } = run(from_laptop(scene, user, &args)).await;
-    let report: Value = serde_json::from_str(&stdout).expect(&stderr);
-    let findings = report["findings"].as_array().unwrap();
-    assert!(
-        findings.iter().all(|finding| (finding["result"] == "ok") == finding["cure"].is_null()),
-        "{report}"
-    );
-    let is_safe = findings.iter().all(|finding| finding["result"] == "ok");
-    assert_eq!((code, &report["safe"]), (i32::from(!is_safe), &json!(is_safe)));
-    report
-}
-
-/// All that is not ok, as `CHECK RESULT MESSAGE; CURE`. No kubelet runs an image here, and plugin_values/ tests that finding.
-pub fn problems(report: &Value) -> Vec<String> {
-    let findings = report["findings"].as_array().unwrap().iter().filter(|finding| finding["result"] != "ok");
-    findings
-        .filter(|finding| !text(&finding["message"]).starts_with("no pod has run"))
-        .map(|f| {
-            format!(
-                "{} {} {}; {}",
-                text(&f["check"]),
-                text(&f["result"]),
-                text(&f["message"]),
-                text(&f["cure"])
-            )
-        })
-        .collect()
-}
+use crate::scene::*;
 
 /// Exactly these problems: each with its start, and a part of the rest.
 pub async fn expect(scene: &Scene, flags: &[&str], expected: &[(&str, &str)]) -> Value {
@@ -51,14 +16,6 @@ pub async fn expect(scene: &Scene, flags: &[&str], expected: &[(&str, &str)]) ->
         .all(|(found, (start, part))| found.starts_with(start) && found.contains(part));
     assert!(agree && found.len() == expected.len(), "{found:#?}");
     report
-}
-
-/// A pod of the Deployment that `install_daemon` makes, with this status of its container.
-pub async fn add_daemon_pod(scene: &Scene, name: &str, mut container: Value) {
-    let pod = json!({"metadata": {"name": name, "labels": {"release": "demo-syncer"}},
-        "spec": {"nodeName": "n1", "containers": [{"name": "daemon", "image": "x"}]}});
-    container["name"] = "daemon".into();
-    scene.host_only(&pod).await.patch("kubelet", json!({"containerStatuses": [container]})).await;
 }
 
 pub async fn stock() -> Scene {
@@ -87,9 +44,8 @@ async fn it_lists_each_condition_type_and_warns_of_rules_that_would_leave_pods_u
         {"type": AUDIT, "writers": ["host/auditor"], "pods": 3, "gateOn": 0, "owners": {"leaked": 3}},
         {"type": WARM, "writers": ["tenant/warmer"], "pods": 3, "gateOn": 3, "owners": {"tenant": 3}}]);
     assert_eq!(report["conditions"], expected);
-    let table = crate::cli::status::words(
-        &run(from_laptop(&scene, "admin", &["check", "-n", &scene.host_namespace])).await.stdout,
-    );
+    let table =
+        words(&run(from_laptop(&scene, "admin", &["check", "-n", &scene.host_namespace])).await.stdout);
     assert_eq!(
         table[1..3],
         [
@@ -190,7 +146,7 @@ async fn it_judges_a_version_of_vcluster_before_the_upgrade_and_a_daemon_warns_b
     let too_new = ("version attention vcluster 0.99.0 is newer", "try the plugin");
     expect(&scene, &["--vcluster-version=0.99.0"], &[too_new]).await;
 
-    let mut pod = crate::leadership::guard::control_plane_pod("demo-0", "pod-status-syncer");
+    let mut pod = control_plane_pod("demo-0", "pod-status-syncer");
     pod["spec"]["containers"] =
         json!([{"name": "mesh", "image": "mesh:0.30.0"}, {"name": "syncer", "image": "vcluster:0.99.0"}]);
     scene.host_only(&pod).await;
@@ -213,7 +169,7 @@ async fn a_sole_writer_a_rollout_and_unreadable_rules_are_never_safe() {
     .await;
     assert_eq!(has("rules unchecked").await["values"], Value::Null);
     for (name, init_container) in [("demo-0", "kubernetes"), ("demo-1", "pod-status-syncer")] {
-        scene.host_only(&crate::leadership::guard::control_plane_pod(name, init_container)).await;
+        scene.host_only(&control_plane_pod(name, init_container)).await;
     }
     has("finish its rollout").await;
     install_daemon(&scene, &[("SOLE_WRITER", "true")]).await;

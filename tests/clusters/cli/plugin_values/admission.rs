@@ -111,7 +111,7 @@ async fn a_rule_that_exempts_the_caller_is_tried_as_the_controller_or_is_uncheck
     is_refused(&scene, &["--image=elsewhere/syncer"], &["pod with the plugin", "rule {17}"]).await;
 
     scene.host.grant("other", Some(&scene.host_namespace), &[("*", "*", "*")]).await;
-    let found = crate::cli::check::problems(&check_as(&scene, "other", &["--image=elsewhere/syncer"]).await);
+    let found = problems(&check_as(&scene, "other", &["--image=elsewhere/syncer"]).await);
     assert!(
         found.iter().any(|found| found.starts_with("hand-over unchecked you may not impersonate")),
         "{found:?}"
@@ -133,7 +133,7 @@ async fn the_security_context_is_the_strictest_that_starts() {
     assert_eq!(user().await, Some(1000));
 
     // In place of OpenShift's `anyuid`, which admits no seccomp profile.
-    let mut running = crate::leadership::guard::control_plane_pod("demo-0", "kubernetes");
+    let mut running = control_plane_pod("demo-0", "kubernetes");
     running["metadata"]["annotations"] = json!({"openshift.io/scc": "anyuid"});
     let is_free = "object.metadata.?annotations[?'openshift.io/required-scc'].orValue('') != 'anyuid'";
     require(&scene, &format!("{is_free} || !c.?securityContext.?seccompProfile.hasValue()")).await;
@@ -174,7 +174,7 @@ async fn a_rule_that_refuses_the_pod_is_named_before_any_rollout() {
 #[tokio::test]
 async fn a_full_quota_is_no_obstacle_if_the_old_pod_makes_room() {
     let (scene, _) = vcluster(json!({})).await;
-    let old_pod = scene.host_only(&crate::leadership::guard::control_plane_pod("demo-0", "kubernetes")).await;
+    let old_pod = scene.host_only(&control_plane_pod("demo-0", "kubernetes")).await;
     let quota = json!({"metadata": {"name": "q"}, "spec": {"hard": {"pods": "3"}}});
     let quota = put(&scene, "api/v1", "resourcequotas", "ResourceQuota", quota).await + "/status";
     let usage = |pods: &str| json!({"status": {"hard": {"pods": "3"}, "used": {"pods": pods}}});

@@ -1,7 +1,6 @@
 //! Whether vcluster's pod can pull the plugin's image.
 
 use super::*;
-use crate::{cli::check::add_daemon_pod, cli::discovery::install_daemon};
 
 #[tokio::test]
 async fn the_default_registry_is_not_doubled() {
@@ -30,7 +29,7 @@ async fn the_daemon_proves_an_image_only_while_all_its_pods_run_it() {
     add_daemon_pod(&scene, "s-1", json!({"imageID": "x@sha256:0", "ready": true, "state": {"running": {}}}))
         .await;
     // On vcluster's node.
-    scene.host_only(&crate::leadership::guard::control_plane_pod("demo-0", "kubernetes")).await;
+    scene.host_only(&control_plane_pod("demo-0", "kubernetes")).await;
     assert!(is_proven().await);
     add_daemon_pod(&scene, "s-2", json!({"state": {"waiting": {"reason": "ImagePullBackOff"}}})).await;
     assert!(!is_proven().await);

@@ -4,12 +4,7 @@ mod admission;
 mod image;
 mod trial;
 
-use crate::{
-    cli::check::{check_as, expect},
-    cli::discovery::{from_laptop, install_vcluster, put, put_values, put_values_text, vcluster_workload},
-    plugin::fallback::bench::{Bench, VCLUSTERS_RIGHTS},
-    scene::*,
-};
+use crate::{cli::check::expect, scene::*};
 
 const IMAGE: &str = "--image=registry.example.com/syncer:1";
 
@@ -119,7 +114,7 @@ async fn the_rights_hold_after_a_restore_under_another_name() {
     put(&scene, group, "rolebindings", "RoleBinding", binding).await;
     scene.host.grant("other", Some(&scene.host_namespace), VCLUSTERS_RIGHTS).await;
     scene.hand_over().await;
-    let bench = Bench::start(scene, "").await;
+    let bench = BesidePlugin::start(scene, "").await;
     round_trip(&bench.pair("web").await, "True").await;
     assert_eq!(bench.writers(), ["fallback"]);
 }

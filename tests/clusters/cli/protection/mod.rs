@@ -3,22 +3,14 @@
 mod policy;
 mod walk;
 
-use crate::{
-    cli::check::{check_as, problems},
-    cli::discovery::{from_laptop, install_vcluster},
-    plugin::fallback::{
-        bench::{Bench, lease_path, scene},
-        goes_down,
-    },
-    scene::*,
-};
+use crate::{plugin::fallback::goes_down, scene::*};
 
 async fn list(scene: &Scene) -> (i32, Value) {
     let output = run(from_laptop(scene, "admin", &["list", "-n", &scene.host_namespace, "-o", "json"])).await;
     (output.code, output.stdout.parse::<Value>().expect(&output.stderr)["vclusters"][0].take())
 }
 
-async fn until_recorded(bench: &Bench) {
+async fn until_recorded(bench: &BesidePlugin) {
     let is_recorded =
         |lease: Value| lease["metadata"]["annotations"]["pod-status-syncer.dev/plugin"].is_string();
     eventually("the plugin's record", async || {
@@ -29,7 +21,7 @@ async fn until_recorded(bench: &Bench) {
 
 #[tokio::test]
 async fn the_rules_of_the_plugin_and_of_a_daemon_add_up_for_both_writers() {
-    let mut bench = Bench::start(scene().await, "reservedConditions: [of-plugin]").await;
+    let mut bench = BesidePlugin::start(scene_for_plugin().await, "reservedConditions: [of-plugin]").await;
     install_vcluster(&bench, &bench.virt_proxy.url, Some(&["--fallback"])).await;
     let daemon = bench.leading_daemon(&["--reserved-condition=of-chart"]).await;
     let pair = bench.synced("web").await;
@@ -54,20 +46,17 @@ async fn the_rules_of_the_plugin_and_of_a_daemon_add_up_for_both_writers() {
 
 #[tokio::test]
 async fn a_daemon_writes_nothing_until_it_has_the_plugins_rules() {
-    let scene = scene().await;
-    let read_only = [
-        crate::plugin::fallback::bench::VCLUSTERS_RIGHTS,
-        &[("coordination.k8s.io", "leases", "list watch")],
-    ];
+    let scene = scene_for_plugin().await;
+    let read_only = [VCLUSTERS_RIGHTS, &[("coordination.k8s.io", "leases", "list watch")]];
     scene.host.grant("other", Some(&scene.host_namespace), &read_only.concat()).await;
-    let bench = Bench::start(scene, "reservedConditions: [guard]").await;
+    let bench = BesidePlugin::start(scene, "reservedConditions: [guard]").await;
     let daemon = bench.spawn(&[]);
     daemon.summary(|summary| summary["reason"] == "RulesUnknown" && summary["state"] == "fallback").await;
     let pair = bench.synced("web").await;
     assert!(!goes_down(&pair, "guard").await);
     assert_eq!(bench.writers(), ["fallback"]);
 
-    crate::plugin::fallback::bench::grant_printed_rights(&bench, &bench.host_namespace).await;
+    grant_printed_rights(&bench, &bench.host_namespace).await;
     bench.until_daemon_writes(&pair).await;
     assert!(!goes_down(&pair, "guard").await);
 }
@@ -75,7 +64,7 @@ async fn a_daemon_writes_nothing_until_it_has_the_plugins_rules() {
 #[tokio::test]
 async fn a_vcluster_that_has_lost_the_plugin_fails_every_command_until_the_lease_is_deleted() {
     for has_daemon in [false, true] {
-        let mut bench = Bench::start(scene().await, "").await;
+        let mut bench = BesidePlugin::start(scene_for_plugin().await, "").await;
         let daemon = has_daemon.then(|| bench.spawn(&["--refresh-interval=1s"]));
         until_recorded(&bench).await;
         install_vcluster(&bench, &bench.virt_proxy.url, None).await;
@@ -118,8 +107,7 @@ async fn an_init_container_that_keeps_vcluster_down_is_named_with_the_way_back()
         .host
         .merge(&workload, json!({"metadata": {"annotations": {"meta.helm.sh/release-name": "demo"}}}))
         .await;
-    let pod =
-        scene.host_only(&crate::leadership::guard::control_plane_pod("demo-0", "pod-status-syncer")).await;
+    let pod = scene.host_only(&control_plane_pod("demo-0", "pod-status-syncer")).await;
     let crashed = json!({"terminated": {"exitCode": 2, "message": "error: unexpected argument"}});
     for (status, cause) in [
         (json!({"state": {"waiting": {"reason": "ImagePullBackOff"}}}), "cannot pull its image"),

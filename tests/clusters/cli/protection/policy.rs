@@ -1,10 +1,6 @@
 //! charts/keep-plugin.yaml on a real API server. whole_stack/install.rs has it with vcluster's chart.
 
-use crate::{
-    cli::check::check_as,
-    cli::discovery::{install_vcluster, put, vcluster_workload},
-    scene::*,
-};
+use crate::scene::*;
 
 const REMOVABLE: &str = "pod-status-syncer.dev/removable";
 

@@ -4,11 +4,6 @@
 use std::collections::BTreeSet;
 
 use super::*;
-use crate::{
-    cli::check::add_daemon_pod,
-    cli::discovery::{install_daemon, put, put_values},
-    plugin::fallback::bench::{VCLUSTERS_RIGHTS, grant_printed_rights},
-};
 
 const TYPES: [&str; 3] = ["a.io/one", "a.io/two", "a.io/three"];
 
@@ -26,7 +21,7 @@ enum Operation {
 }
 
 struct Host {
-    bench: Bench,
+    bench: BesidePlugin,
     daemon: Option<Daemon>,
     /// In vcluster's Secret.
     values: Value,
@@ -167,7 +162,7 @@ impl Host {
 async fn after_each_operation_every_rule_holds_or_list_and_check_say_why_not() {
     use Operation::*;
     let seed = std::env::var("WALK_SEED").map_or(1, |seed| seed.parse().unwrap());
-    let bench = Bench::start(scene().await, "").await;
+    let bench = BesidePlugin::start(scene_for_plugin().await, "").await;
     let pair = bench.synced("web").await;
     let binding = json!({"metadata": {"name": "all"}, "roleRef": {"kind": "ClusterRole", "name": "cluster-admin"},
         "subjects": [{"kind": "ServiceAccount", "name": "vc-demo"}, {"kind": "ServiceAccount", "name": "s"}]});

@@ -4,14 +4,14 @@ use std::{cell::Cell, time::Instant};
 
 use futures::StreamExt;
 
-use super::{RESERVED, bench::*, goes_down};
+use super::{RESERVED, goes_down};
 use crate::{scene::*, support::process::signal};
 
 const RECORD: &str = "pod-status-syncer.dev/record";
 const FLAGS: &[&str] = &["--leader-elect", "--reserved-condition", RESERVED];
 
-async fn with_daemon() -> (Bench, Daemon, Pair) {
-    let bench = Bench::start(scene().await, "").await;
+async fn with_daemon() -> (BesidePlugin, Daemon, Pair) {
+    let bench = BesidePlugin::start(scene_for_plugin().await, "").await;
     let daemon = bench.leading_daemon(FLAGS).await;
     let pair = bench.synced("web").await;
     bench.until_daemon_writes(&pair).await;
@@ -99,7 +99,7 @@ async fn no_lease_can_be_renewed() {
 
 #[tokio::test]
 async fn an_uninstall_lifts_no_rule_until_the_record_is_removed() {
-    let bench = Bench::start(scene().await, "reservedConditions: [older]").await;
+    let bench = BesidePlugin::start(scene_for_plugin().await, "reservedConditions: [older]").await;
     let mut daemon = bench.leading_daemon(&["--reserved-condition", RESERVED]).await;
     let pair = bench.synced("web").await;
     assert!(!goes_down(&pair, RESERVED).await);
@@ -151,7 +151,7 @@ async fn the_daemon_loses_the_right_to_write() {
 
 #[tokio::test]
 async fn a_daemon_without_leader_elect_uses_the_lease_or_does_not_write() {
-    let bench = Bench::start(scene().await, "").await;
+    let bench = BesidePlugin::start(scene_for_plugin().await, "").await;
     let pair = bench.synced("web").await;
     bench.host.grant("syncer", Some(&bench.host_namespace), POD_RIGHTS).await;
     let without_rights = bench.spawn(&[]);

@@ -1,9 +1,8 @@
 //! The plugin with `--fallback`, as a process. The limits here are the promised ones.
 
-pub mod bench;
 pub mod daemon_faults;
 mod probe;
-mod reconciler;
+
 mod stale_leases;
 
 use std::sync::{
@@ -13,7 +12,6 @@ use std::sync::{
 
 use futures::StreamExt;
 
-use self::bench::*;
 use crate::{
     scene::*,
     support::{plugin::as_go_sends, process::proportional_kib},
@@ -32,7 +30,7 @@ pub async fn goes_down(pair: &Pair, kind: &str) -> bool {
 #[tokio::test]
 async fn with_no_chart_it_syncs_by_its_own_rules_and_takes_no_lease() {
     let config = format!("reservedConditions: [{RESERVED}]\nlogLevel: trace");
-    let bench = Bench::start(scene().await, &config).await;
+    let bench = BesidePlugin::start(scene_for_plugin().await, &config).await;
     let pair = bench.synced("web").await;
     assert!(!goes_down(&pair, RESERVED).await && goes_down(&pair, "example.com/other").await);
     let line = bench.plugin.logs_once("these rules are in force").await;
@@ -57,14 +55,14 @@ async fn a_config_that_an_earlier_release_printed_starts_it_without_a_message() 
         "reservedConditions: [{RESERVED}]\nadminPort: 9091\nworkers: 2\nrefreshInterval: 1m\n\
          statusResource: {{enabled: true, name: main}}\nresources: {{limits: {{memory: 512Mi}}}}"
     );
-    let bench = Bench::start(scene().await, &config).await;
+    let bench = BesidePlugin::start(scene_for_plugin().await, &config).await;
     assert!(!goes_down(&bench.synced("web").await, RESERVED).await);
     assert_eq!([bench.plugin.logged("[WARN]"), bench.plugin.logged("[ERROR]")].concat(), [""; 0]);
 }
 
 #[tokio::test]
 async fn without_its_argument_it_writes_the_first_status_and_no_other() {
-    let bench = Bench::with(scene().await, "", json!({}), "").await.reconciling();
+    let bench = BesidePlugin::with(scene_for_plugin().await, "", json!({}), "").await.reconciling();
     assert_eq!(bench.probe("").await.unwrap()["fallback"], false);
     let pair = bench.synced("web").await;
     let first_writes = bench.proxies[0].pod_writes();
@@ -77,7 +75,7 @@ async fn without_its_argument_it_writes_the_first_status_and_no_other() {
 
 #[tokio::test]
 async fn while_a_daemon_leads_it_writes_first_statuses_and_asks_for_nothing_else() {
-    let bench = Bench::start(scene().await, "").await;
+    let bench = BesidePlugin::start(scene_for_plugin().await, "").await;
     let _daemon = bench.leading_daemon(&[]).await;
     let pair = bench.synced("web").await;
     bench.until_daemon_writes(&pair).await;
@@ -98,7 +96,7 @@ async fn while_a_daemon_leads_it_writes_first_statuses_and_asks_for_nothing_else
 /// Another writer brings the target up to date between the plugin's two reads.
 #[tokio::test]
 async fn a_source_that_changes_between_its_two_reads_takes_no_status_back() {
-    let bench = Bench::start(scene().await, "").await;
+    let bench = BesidePlugin::start(scene_for_plugin().await, "").await;
     let pair = bench.synced("web").await;
     let down = (&pair.v, &pair.h, GATE, "tenant");
     let up = (&pair.h, &pair.v, "Ready", "kubelet");
@@ -128,7 +126,7 @@ async fn a_source_that_changes_between_its_two_reads_takes_no_status_back() {
 #[tokio::test]
 #[ignore = "needs the optimised image's binary in SYNCER_UNDER_TEST"]
 async fn image_the_plugins_processes_take_under_30_mib_with_10_000_pods() {
-    let bench = Bench::start(scene().await, "").await;
+    let bench = BesidePlugin::start(scene_for_plugin().await, "").await;
     let pair = bench.synced("web").await;
     let pods = [("GetVirtual", pair.v.get().await), ("GetPhysical", pair.h.get().await)];
     let pods = pods.map(|(hook, pod)| (hook, as_go_sends(&pod)));
@@ -148,9 +146,10 @@ async fn image_the_plugins_processes_take_under_30_mib_with_10_000_pods() {
 
 #[tokio::test]
 async fn a_daemon_with_too_few_namespaces_leads_if_there_is_no_fallback() {
-    let scene = scene().await;
+    let scene = scene_for_plugin().await;
     let namespaces = json!({"namespaces": {"enabled": true, "mappings": {"byName": {"*": "team-*"}}}});
-    let bench = Bench::with(scene, "", json!({"sync": {"toHost": namespaces}}), "").await.reconciling();
+    let bench =
+        BesidePlugin::with(scene, "", json!({"sync": {"toHost": namespaces}}), "").await.reconciling();
     let daemon = bench.spawn(&["--leader-elect"]);
     daemon.logs_once("does not watch").await;
     // Its host pod may still run, in a namespace that the daemon does not see.
@@ -167,7 +166,7 @@ async fn a_daemon_with_too_few_namespaces_leads_if_there_is_no_fallback() {
 #[tokio::test]
 async fn with_a_virtual_scheduler_no_pod_without_a_node_is_missing() {
     let values = json!({"controlPlane": {"distro": {"k8s": {"scheduler": {"enabled": true}}}}});
-    let bench = Bench::with(scene().await, "--fallback", values, "").await;
+    let bench = BesidePlugin::with(scene_for_plugin().await, "--fallback", values, "").await;
     let (waiting, _) = bench.virtual_only(&virtual_pod("waiting")).await;
     let daemon = bench.leading_daemon(&["--leader-elect"]).await;
     daemon.summary(|summary| summary["unscheduled"] == 1).await;
@@ -177,7 +176,8 @@ async fn with_a_virtual_scheduler_no_pod_without_a_node_is_missing() {
 
 #[tokio::test]
 async fn a_bad_config_gets_one_message_and_stops_custom_conditions_alone() {
-    let bench = Bench::start(scene().await, &format!("reservedCondition: [{RESERVED}]")).await;
+    let bench =
+        BesidePlugin::start(scene_for_plugin().await, &format!("reservedCondition: [{RESERVED}]")).await;
     let pair = bench.synced("web").await;
     pair.v.set("tenant", RESERVED, "True").await;
     pair.h.set("lb", GATE, "True").await;
@@ -193,7 +193,7 @@ async fn a_bad_config_gets_one_message_and_stops_custom_conditions_alone() {
 async fn the_config_takes_what_the_flags_take_and_a_bad_tuning_key_costs_only_that_key() {
     let config = "reservedConditions: '*'\ntenantConditions: [example.com/*]\nlogLevel: DEBUG\n\
         resources: {limits: {memory: 1G}}\nhostBurst: many\nhostQSP: 5";
-    let bench = Bench::start(scene().await, config).await;
+    let bench = BesidePlugin::start(scene_for_plugin().await, config).await;
     let pair = bench.synced("web").await;
     assert!(!goes_down(&pair, RESERVED).await && goes_down(&pair, "example.com/other").await);
     bench.plugin.logs_once("copied status up").await;
@@ -206,16 +206,16 @@ async fn the_config_takes_what_the_flags_take_and_a_bad_tuning_key_costs_only_th
 
 #[tokio::test]
 async fn a_selector_that_the_server_refuses_stops_no_status() {
-    let bench = Bench::start(scene().await, "controlPlane: {selector: 'app in ('}").await;
+    let bench = BesidePlugin::start(scene_for_plugin().await, "controlPlane: {selector: 'app in ('}").await;
     round_trip(&bench.synced("web").await, "True").await;
     bench.plugin.logs_once("cannot watch vcluster's pods").await;
 }
 
 #[tokio::test]
 async fn missing_rights_get_one_message_and_keep_no_daemon_from_writing() {
-    let scene = scene().await;
+    let scene = scene_for_plugin().await;
     scene.host.grant("other", Some(&scene.host_namespace), VCLUSTERS_RIGHTS).await;
-    let bench = Bench::start(scene, "").await;
+    let bench = BesidePlugin::start(scene, "").await;
     assert!(bench.plugin.logs_once("cannot watch the Lease").await.contains("leases"));
     let mut daemon = bench.leading_daemon(&[]).await;
     let pair = bench.synced("web").await;
@@ -230,13 +230,13 @@ async fn missing_rights_get_one_message_and_keep_no_daemon_from_writing() {
 
 #[tokio::test]
 async fn it_covers_vclusters_namespaces_and_a_daemon_that_does_not_is_not_ready() {
-    let scene = scene().await;
+    let scene = scene_for_plugin().await;
     let more = format!("{}-demo", scene.host_namespace);
     let there =
         Site::prepare(scene.virt.clone(), scene.host.clone(), &format!("{}-b", scene.namespace), &more).await;
     grant_printed_rights(&scene, &more).await;
     let mapping = json!({"b": format!("{}-${{name}}", scene.host_namespace)});
-    let bench = Bench::with(
+    let bench = BesidePlugin::with(
         scene,
         "--fallback",
         json!({"sync": {"toHost": {"namespaces": {"enabled": true, "mappings": {"byName": mapping}}}}}),
@@ -265,7 +265,7 @@ async fn it_covers_vclusters_namespaces_and_a_daemon_that_does_not_is_not_ready(
 
 #[tokio::test]
 async fn nothing_of_ours_keeps_a_vcluster_from_its_auto_sleep() {
-    let bench = Bench::start(scene().await, "").await;
+    let bench = BesidePlugin::start(scene_for_plugin().await, "").await;
     let pair = bench.pair("web").await;
     round_trip(&pair, "True").await;
     let _daemon = bench.leading_daemon(&[]).await;

@@ -2,14 +2,19 @@
 
 use futures::future::join_all;
 
-use super::{bench::*, daemon_faults::while_counting};
+use super::daemon_faults::while_counting;
 use crate::scene::*;
 
 #[tokio::test]
 async fn it_tells_nothing_about_the_host_and_calls_no_server() {
     let mapping = json!({"enabled": true, "mappings": {"byName": {"a": "secret-name"}}});
-    let bench =
-        Bench::with(scene().await, "", json!({"sync": {"toHost": {"namespaces": mapping}}}), "").await;
+    let bench = BesidePlugin::with(
+        scene_for_plugin().await,
+        "",
+        json!({"sync": {"toHost": {"namespaces": mapping}}}),
+        "",
+    )
+    .await;
     let own = &bench.host_namespace;
     let annotated = async || {
         bench.host.get(&format!("{}/demo-0", bench.host_pods())).await["metadata"]["annotations"].clone()
@@ -36,7 +41,7 @@ async fn it_tells_nothing_about_the_host_and_calls_no_server() {
 
 #[tokio::test]
 async fn a_flood_of_keep_alive_connections_stops_no_write() {
-    let bench = Bench::start(scene().await, "").await;
+    let bench = BesidePlugin::start(scene_for_plugin().await, "").await;
     let daemon = bench.leading_daemon(&[]).await;
     let (pair, holder) = (bench.synced("web").await, bench.holder().await);
     // Each of these keeps one connection, and takes a dropped connection for a failure.

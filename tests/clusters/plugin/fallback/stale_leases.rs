@@ -2,11 +2,8 @@
 
 use std::time::Instant;
 
-use super::{RESERVED, bench::*, goes_down};
-use crate::{
-    cli::discovery::{from_laptop, put, vcluster_workload},
-    scene::*,
-};
+use super::{RESERVED, goes_down};
+use crate::scene::*;
 
 async fn put_lease(scene: &Scene, annotations: Value, spec: Value) {
     let metadata =
@@ -21,11 +18,11 @@ async fn listed_state(scene: &Scene) -> Value {
 }
 
 async fn is_taken_over(spec: Value) {
-    let scene = scene().await;
+    let scene = scene_for_plugin().await;
     put(&scene, "apis/apps/v1", "statefulsets", "StatefulSet", vcluster_workload(VCLUSTER, Some(&[]))).await;
     put_lease(&scene, json!({}), spec).await;
     assert_eq!(listed_state(&scene).await, "frozen");
-    let bench = Bench::start(scene, "").await;
+    let bench = BesidePlugin::start(scene, "").await;
     let pair = bench.synced("web").await;
     assert!(time_round_trip(&pair, "True", Instant::now()).await < 3 * SECOND);
     let _daemon = bench.leading_daemon(&[]).await;
@@ -48,12 +45,12 @@ async fn a_time_that_cannot_be_decoded_keeps_nobody_from_the_lease() {
 
 /// The Lease as a release leaves it when it stops. Returns whether the plugin then lets the reserved type through.
 async fn opens(annotations: Value) -> bool {
-    let scene = scene().await;
+    let scene = scene_for_plugin().await;
     let time = "2026-01-01T00:00:00.000000Z";
     let spec =
         json!({"leaseDurationSeconds": 15, "leaseTransitions": 4, "acquireTime": time, "renewTime": time});
     put_lease(&scene, annotations, spec).await;
-    let bench = Bench::start(scene, "").await;
+    let bench = BesidePlugin::start(scene, "").await;
     let went_down = goes_down(&bench.synced("web").await, RESERVED).await;
     let _daemon = bench.leading_daemon(&[]).await;
     let lease = bench.host.get(&lease_path(&bench)).await;

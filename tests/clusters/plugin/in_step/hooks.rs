@@ -1,18 +1,14 @@
 //! The plugin's part, with no daemon.
 
 use super::{exit_code, job_pod, phase, running_job, success, terminated};
-use crate::{
-    plugin::fallback::bench::{Bench, scene},
-    scene::*,
-    support::plugin::Plugin,
-};
+use crate::{scene::*, support::plugin::Plugin};
 
-async fn plugin_alone() -> Bench {
-    ready(Bench::with(scene().await, "--fallback", json!({}), "").await).await
+async fn plugin_alone() -> BesidePlugin {
+    ready(BesidePlugin::with(scene_for_plugin().await, "--fallback", json!({}), "").await).await
 }
 
 /// vcluster's controllers start seconds after the plugin does.
-async fn ready(bench: Bench) -> Bench {
+async fn ready(bench: BesidePlugin) -> BesidePlugin {
     bench.plugin.logs_once("these rules are in force").await;
     eventually("the plugin's watches", async || {
         bench.proxies[1].all_seen(|request| request.verb == "watch").len() >= 3
@@ -35,7 +31,7 @@ async fn delete(plugin: &Plugin, v: &PodRef) {
     v.delete().await;
 }
 
-async fn started_job(bench: &Bench, name: &str) -> Pair {
+async fn started_job(bench: &BesidePlugin, name: &str) -> Pair {
     let pair = running_job(bench, name).await;
     read(&bench.plugin, &pair).await;
     assert_eq!(phase(&pair.v).await, "Running");
@@ -213,9 +209,9 @@ async fn a_copy_of_the_host_pod_for_debugging_is_not_followed() {
 
 #[tokio::test]
 async fn a_job_completes_though_its_host_pod_is_removed_and_the_first_writes_fail() {
-    let mut scene = scene().await;
+    let mut scene = scene_for_plugin().await;
     let _controllers = scene.spoil().virt.start_controller_manager("job").unwrap();
-    let bench = ready(Bench::with(scene, "", json!({}), "").await).await;
+    let bench = ready(BesidePlugin::with(scene, "", json!({}), "").await).await;
     let mut template = job_pod("");
     template["metadata"] = json!({});
     let jobs = format!("/apis/batch/v1/namespaces/{}/jobs", bench.namespace);

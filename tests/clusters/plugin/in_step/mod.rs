@@ -173,10 +173,9 @@ async fn ready_stays_false_from_the_write_that_closes_a_gate_until_the_kubelet_h
 
 #[tokio::test]
 async fn ready_stays_true_from_the_write_that_opens_a_gate_until_the_kubelet_has_had_its_moment() {
-    use crate::plugin::fallback::bench::{Bench, scene};
     let with_daemon = Scene::new().await;
     let _daemon = with_daemon.daemon(&[]).await;
-    let with_plugin = Bench::start(scene().await, "").await;
+    let with_plugin = BesidePlugin::start(scene_for_plugin().await, "").await;
     let run = async |scene: &Scene| {
         let Pair { v, h } = scene.synced("web").await;
         let unready = json!({"type": "Ready", "status": "False", "reason": "ReadinessGatesNotReady"});

@@ -1,10 +1,7 @@
 //! What a host controller has written is the host's, with no rule flags and whatever the tenant does.
 
 use super::{at_rest, gated, with_gates};
-use crate::{
-    report::events::{EVENT_RIGHTS, event_on, events_on},
-    scene::*,
-};
+use crate::scene::*;
 
 const GUARD: &str = "platform.example.com/approved";
 const REFUSED: &str = "refused a tenant's condition";

@@ -3,8 +3,6 @@
 
 use super::{at_rest, with_gates};
 use crate::{
-    cli::check::check_as,
-    cli::discovery::install_vcluster,
     scene::*,
     support::{
         daemon,
@@ -50,8 +48,7 @@ async fn hold_to_file(pair: &Pair, writer: &str) {
         json!({"managedFields": records, "conditions": pod["status"]["conditions"]})
     };
     let mut pods = json!({"virtual": essentials(pair.v.get().await), "host": essentials(pair.h.get().await)});
-    let file =
-        format!("{}/tests/clusters/sync/ownership/written-by-{writer}.json", env!("CARGO_MANIFEST_DIR"));
+    let file = format!("{}/tests/support/recorded/written-by-{writer}.json", env!("CARGO_MANIFEST_DIR"));
     if std::env::var_os("RECORD_PODS").is_some() {
         std::fs::write(&file, format!("{pods}\n")).unwrap();
     }
@@ -97,7 +94,10 @@ async fn restore(pod: &PodRef, recorded: &Value) {
 
 #[tokio::test]
 async fn each_condition_keeps_its_owner_and_check_lists_those_that_change_hands() {
-    for recorded in [include_str!("written-by-0.2.0.json"), include_str!("written-by-stock-vcluster.json")] {
+    for recorded in [
+        include_str!("../../../support/recorded/written-by-0.2.0.json"),
+        include_str!("../../../support/recorded/written-by-stock-vcluster.json"),
+    ] {
         let (scene, recorded) = (Scene::bare().await, serde_json::from_str::<Value>(recorded).unwrap());
         install_vcluster(&scene, &scene.virt_proxy.url, None).await;
         let pair = scene.custom_pair(&pod(), |_| {}).await;
@@ -115,7 +115,7 @@ async fn each_condition_keeps_its_owner_and_check_lists_those_that_change_hands(
         assert_eq!(listed[0]["pods"], json!([pair.v.id()]));
         assert_eq!(report["values"]["reservedConditions"], json!([HOST_GATE, OVERRULED, HOST_ONLY]));
         let settled = check_as(&scene, "admin", &["--tenant-condition", OVERRULED]).await;
-        assert_eq!(crate::cli::check::problems(&settled), [""; 0]);
+        assert_eq!(problems(&settled), [""; 0]);
         scene.hand_over().await;
         let exposed = check_as(&scene, "admin", &["--tenant-condition=*"]).await;
         assert_eq!(

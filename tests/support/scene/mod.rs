@@ -1,5 +1,10 @@
 //! What one test has to itself: two servers, fresh namespaces, and a proxy in front of each.
 
+mod beside_plugin;
+mod installed;
+mod reconciler;
+mod reports;
+
 use std::{
     fs,
     path::{Path, PathBuf},
@@ -14,6 +19,7 @@ pub use serde_json::{Value, json};
 use tokio::sync::{Semaphore, SemaphorePermit};
 pub use tokio::time::sleep;
 
+pub use self::{beside_plugin::*, installed::*, reports::*};
 pub use crate::support::{
     SECOND,
     api::{APPLY, Api, MERGE},
@@ -22,7 +28,7 @@ pub use crate::support::{
     lab::Flavor,
     pods::*,
     process::Signal,
-    proxy::{Fault, Proxy, Seen},
+    proxy::{Fault, Proxy, Seen, proxied},
     within,
 };
 use crate::support::{
@@ -35,7 +41,7 @@ pub const BINARY: &str = env!("CARGO_BIN_EXE_pod-status-syncer");
 
 /// Servers take seconds to start, so tests hand them on.
 static IDLE: Mutex<Vec<(Lab, String)>> = Mutex::new(Vec::new());
-static AT_ONCE: Semaphore = Semaphore::const_new(4);
+static AT_ONCE: Semaphore = Semaphore::const_new(8);
 static SERIAL: AtomicUsize = AtomicUsize::new(0);
 
 pub struct Scene {
@@ -105,7 +111,7 @@ impl Scene {
 
     pub async fn hand_over(&self) {
         self.virt_proxy.set_plugin(true);
-        self.host_only(&crate::leadership::guard::control_plane_pod("demo-0", "pod-status-syncer")).await;
+        self.host_only(&control_plane_pod("demo-0", "pod-status-syncer")).await;
     }
 
     async fn unadopted() -> Self {
@@ -142,8 +148,8 @@ impl Scene {
         let (namespace, host_namespace) = (format!("app{serial}"), format!("team{serial}"));
         let scene = Self {
             site: Site::prepare(lab.virt.admin(), lab.host.admin(), &namespace, &host_namespace).await,
-            virt_proxy: Proxy::start(&lab.virt.url()).await,
-            host_proxy: Proxy::start(&lab.host.url()).await,
+            virt_proxy: Proxy::start(&lab.virt).await,
+            host_proxy: Proxy::start(&lab.host).await,
             lab: Some(lab),
             reusable,
             directory: scratch(),
@@ -176,10 +182,7 @@ impl Scene {
     }
 
     pub fn kubeconfig(&self, name: &str, proxy: &Proxy) -> PathBuf {
-        self.write(
-            name,
-            kubeconfig(json!({"server": proxy.url}), token("syncer"), &self.host_namespace).to_string(),
-        )
+        self.write(name, kubeconfig(proxied(&proxy.url), token("syncer"), &self.host_namespace).to_string())
     }
 
     pub fn command(&self, subcommand: &str, flags: &[&str]) -> Command {

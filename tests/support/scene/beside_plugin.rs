@@ -19,7 +19,7 @@ pub const VCLUSTERS_RIGHTS: &[(&str, &str, &str)] =
 pub const PRINTED_RIGHTS: &[(&str, &str, &str)] =
     &[("coordination.k8s.io", "leases", "list watch create update")];
 
-pub struct Bench {
+pub struct BesidePlugin {
     reconciler: Option<Reconciler>,
     pub plugin: Plugin,
     /// The plugin's own, to the virtual cluster and to the host.
@@ -27,7 +27,7 @@ pub struct Bench {
     pub scene: Scene,
 }
 
-impl std::ops::Deref for Bench {
+impl std::ops::Deref for BesidePlugin {
     type Target = Scene;
 
     fn deref(&self) -> &Scene {
@@ -39,7 +39,7 @@ pub async fn grant_printed_rights(scene: &Scene, namespace: &str) {
     scene.host.grant("other", Some(namespace), &[VCLUSTERS_RIGHTS, PRINTED_RIGHTS].concat()).await;
 }
 
-pub async fn scene() -> Scene {
+pub async fn scene_for_plugin() -> Scene {
     let scene = Scene::new().await;
     grant_printed_rights(&scene, &scene.host_namespace).await;
     scene
@@ -47,7 +47,7 @@ pub async fn scene() -> Scene {
 
 /// Daemons and commands see on vcluster's pod that it has a fallback.
 async fn show_fallback(scene: &Scene) {
-    let mut pod = crate::leadership::guard::control_plane_pod("demo-0", "pod-status-syncer");
+    let mut pod = control_plane_pod("demo-0", "pod-status-syncer");
     pod["spec"]["initContainers"][0]["args"] =
         json!(["plugin", "install", "/plugins/pod-status-syncer", "--fallback"]);
     scene.host.try_delete(&format!("{}/demo-0", scene.host_pods()), 0).await.ok();
@@ -56,7 +56,7 @@ async fn show_fallback(scene: &Scene) {
 
 async fn launch(scene: &Scene, proxies: &[Proxy; 2], flag: &str, mut values: Value, config: &str) -> Plugin {
     let kubeconfigs = [(&proxies[0], "admin"), (&proxies[1], "other")]
-        .map(|(proxy, user)| kubeconfig(json!({"server": proxy.url}), token(user), "").to_string());
+        .map(|(proxy, user)| kubeconfig(proxied(&proxy.url), token(user), "").to_string());
     values["name"] = VCLUSTER.into();
     let init = json!({"currentNamespace": scene.host_namespace, "config": BASE64_STANDARD.encode(values.to_string())});
     if flag == "--fallback" {
@@ -73,7 +73,7 @@ pub async fn time_round_trip(pair: &Pair, status: &str, since: Instant) -> Durat
     took
 }
 
-impl Bench {
+impl BesidePlugin {
     pub async fn start(scene: Scene, config: &str) -> Self {
         Self::with(scene, "--fallback", json!({}), config).await.reconciling()
     }
@@ -85,8 +85,7 @@ impl Bench {
 
     /// `values` are vcluster's. No hook is called but by the test.
     pub async fn with(mut scene: Scene, flag: &str, mut values: Value, config: &str) -> Self {
-        let proxies =
-            [Proxy::start(&scene.lab().virt.url()).await, Proxy::start(&scene.lab().host.url()).await];
+        let proxies = [Proxy::start(&scene.lab().virt).await, Proxy::start(&scene.lab().host).await];
         values["plugins"]["pod-status-syncer"] = json!({});
         let plugin = launch(&scene, &proxies, flag, values, config).await;
         let bench = Self { reconciler: None, plugin, proxies, scene };
@@ -108,7 +107,7 @@ impl Bench {
     pub async fn restart_as_stock(&mut self) {
         self.stop().await;
         self.host.delete(&format!("{}/demo-0", self.host_pods())).await;
-        self.host_only(&crate::leadership::guard::control_plane_pod("demo-0", "kubernetes")).await;
+        self.host_only(&control_plane_pod("demo-0", "kubernetes")).await;
         self.virt_proxy.set_plugin(false);
         self.virt_proxy.heal();
         self.virt_proxy.cut();
