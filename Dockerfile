@@ -12,7 +12,7 @@ RUN target="$(rustc --print host-tuple)" \
  && cp "target/$target/release/pod-status-syncer" /pod-status-syncer
 
 FROM ${RUNTIME_IMAGE}
-ARG VERSION=0.3.0
+ARG VERSION=0.4.0
 ARG REVISION=""
 ARG SOURCE=""
 LABEL org.opencontainers.image.title="pod-status-syncer" \

@@ -1,4 +1,4 @@
-# A tag such as v0.3.0 publishes the image and the chart to this repository's own packages, and the
+# A tag such as v0.4.0 publishes the image and the chart to this repository's own packages, and the
 # command line for Linux and macOS to its releases.
 name: Release
 

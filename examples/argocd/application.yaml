@@ -19,11 +19,11 @@ spec:
       helm:
         releaseName: demo
         valuesObject:
-          # The output of: pod-status-syncer plugin values --image registry.example.com/pod-status-syncer:0.3.0
+          # The output of: pod-status-syncer plugin values --image registry.example.com/pod-status-syncer:0.4.0
           # For a vcluster that exists, add -n team: the values are then fitted to its host, and tried there.
           plugins:
             pod-status-syncer:
-              image: registry.example.com/pod-status-syncer:0.3.0
+              image: registry.example.com/pod-status-syncer:0.4.0
               imagePullPolicy: IfNotPresent
               command: [/pod-status-syncer]
               args: [plugin, install, /plugins/pod-status-syncer, --fallback]
@@ -46,7 +46,7 @@ spec:
                     - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
     # Your copy of this repository.
     - repoURL: https://git.example.com/platform/pod-status-syncer.git
-      targetRevision: v0.3.0
+      targetRevision: v0.4.0
       path: charts/pod-status-syncer
       helm:
         releaseName: demo

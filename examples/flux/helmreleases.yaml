@@ -18,7 +18,7 @@ spec:
   # Your copy of this repository.
   url: https://git.example.com/platform/pod-status-syncer.git
   ref:
-    tag: v0.3.0
+    tag: v0.4.0
 ---
 apiVersion: helm.toolkit.fluxcd.io/v2
 kind: HelmRelease
@@ -33,11 +33,11 @@ spec:
       version: 0.36.1
       sourceRef: {kind: HelmRepository, name: loft}
   values:
-    # The output of: pod-status-syncer plugin values --image registry.example.com/pod-status-syncer:0.3.0
+    # The output of: pod-status-syncer plugin values --image registry.example.com/pod-status-syncer:0.4.0
     # For a vcluster that exists, add -n team: the values are then fitted to its host, and tried there.
     plugins:
       pod-status-syncer:
-        image: registry.example.com/pod-status-syncer:0.3.0
+        image: registry.example.com/pod-status-syncer:0.4.0
         imagePullPolicy: IfNotPresent
         command: [/pod-status-syncer]
         args: [plugin, install, /plugins/pod-status-syncer, --fallback]

@@ -7,6 +7,6 @@ dependencies:
     version: 0.36.1
     repository: https://charts.loft.sh
   - name: pod-status-syncer
-    version: 0.3.0
+    version: 0.4.0
     repository: file://../../charts/pod-status-syncer
     condition: pod-status-syncer.enabled

@@ -6,11 +6,11 @@ pod-status-syncer:
     repository: registry.example.com/pod-status-syncer
 
 vcluster:
-  # The output of: pod-status-syncer plugin values --image registry.example.com/pod-status-syncer:0.3.0
+  # The output of: pod-status-syncer plugin values --image registry.example.com/pod-status-syncer:0.4.0
   # For a vcluster that exists, add -n team: the values are then fitted to its host, and tried there.
   plugins:
     pod-status-syncer:
-      image: registry.example.com/pod-status-syncer:0.3.0
+      image: registry.example.com/pod-status-syncer:0.4.0
       imagePullPolicy: IfNotPresent
       command: [/pod-status-syncer]
       args: [plugin, install, /plugins/pod-status-syncer, --fallback]
