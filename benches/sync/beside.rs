@@ -17,7 +17,7 @@ use crate::{
         SECOND,
         daemon::Daemon,
         pods::{Site, virtual_pod},
-        process::plugin_process,
+        process::{children, cpu_time, plugin_process},
         vcluster::Vcluster,
     },
 };
@@ -158,7 +158,13 @@ async fn costs(vcluster: &Vcluster, daemon: Option<&Daemon>, is_brief: bool, fig
     pairs.extend(start(site, 2 * PAIRS + pairs.len()..3 * PAIRS, |_| densities::NODE).await.pairs);
     sleep(2 * SECOND).await;
     let bench = Bench { pairs: &pairs, ..bench.clone() };
+    let mut servers = children(bench.processes[0].1);
+    servers.retain(|pid| bench.processes.iter().all(|(_, measured)| measured != pid));
+    let servers_cpu = || servers.iter().map(|pid| cpu_time(*pid)).sum::<Duration>();
+    let before = servers_cpu();
     let resting = bench.cpu_during(sleep(VCLUSTERS_ROUND)).await;
+    let name = "CPU of vcluster's API server and controller manager a minute at rest";
+    figures.record(name, Figure::Time(servers_cpu().saturating_sub(before)));
     for ((name, _), cpu) in bench.processes.iter().zip(&resting.cpu) {
         figures.record(&format!("CPU of {name} a minute at rest, with 1,200 pods"), Figure::Time(*cpu));
     }

@@ -37,11 +37,11 @@ pub struct Config {
     pub workers: u16,
 
     /// How many requests about single pods the host may get a second
-    #[arg(long, value_name = "N", default_value_t = DEFAULT_HOST_QPS, value_parser = parse::requests)]
+    #[arg(long, value_name = "N", default_value_t = DEFAULT_HOST_QPS, value_parser = parse::request_count)]
     pub host_qps: u32,
 
     /// How many such requests the host may get at once, after a quiet spell
-    #[arg(long, value_name = "N", default_value_t = DEFAULT_HOST_BURST, value_parser = parse::requests)]
+    #[arg(long, value_name = "N", default_value_t = DEFAULT_HOST_BURST, value_parser = parse::request_count)]
     pub host_burst: u32,
 
     /// A PodStatusSync on the host to report to

@@ -253,7 +253,7 @@ impl Controller {
         match self.lifecycle {
             Lifecycle::Running => None,
             Lifecycle::Draining(_) if self.queues_are_empty() => Some(now),
-            Lifecycle::Releasing(_) if !self.leadership.elector.has_claim => Some(now),
+            Lifecycle::Releasing(_) if !self.leadership.elector.may_hold_lease => Some(now),
             Lifecycle::Draining(deadline) | Lifecycle::Releasing(deadline) => Some(deadline),
         }
     }

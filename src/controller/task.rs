@@ -14,7 +14,7 @@ use tracing::info;
 use super::{Config, Controller, Effect, Input, WatchId};
 use crate::{
     client::{Call, Cluster, Collection},
-    report::{HEARTBEAT, Metrics, Publisher, Reporter, logging::follow_log_level},
+    report::{HEARTBEAT, Metrics, Publisher, Reporter, logging::apply_log_level},
     sync::{
         Now, PerSide, Scope, Side,
         watch::{Frame, PodWatch},
@@ -71,7 +71,7 @@ impl Clusters {
             Effect::Lease(request) => {
                 let reply = host.lease(namespace, &config.vcluster, request).await;
                 if let Ok(Some(lease)) = &reply {
-                    follow_log_level(lease.log_level());
+                    apply_log_level(lease.log_level());
                 }
                 Input::Lease(reply)
             }

@@ -5,6 +5,7 @@
 //!       └─ another's ─▶ read again
 //! ```
 //!
+//! The [`Goal`] says whether to hold the Lease, and whether to record there that this daemon can write all pods.
 //! No clocks are compared: each daemon times what it has itself seen, on its own monotonic clock.
 
 use std::{
@@ -20,11 +21,13 @@ use super::{
 };
 use crate::sync::{ApiError, Now, Rules};
 
-/// How long a renewal lets the leader write. The rest of the Lease's duration is the margin for a successor.
+/// How long a renewal lets the leader write pods. It is shorter than [`LEASE_DURATION`], so that the leader has stopped
+/// before another daemon takes over.
 pub const TERM: Duration = Duration::from_secs(10);
 const RENEW_EVERY: Duration = Duration::from_secs(2);
-/// For a daemon that wants the Lease, and for one that only reports who leads.
+/// For a daemon that wants the Lease.
 const FAST_POLL: Duration = Duration::from_secs(1);
+/// For a daemon that only reports who leads.
 const SLOW_POLL: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Debug)]
@@ -38,7 +41,7 @@ pub enum LeaseRequest {
 enum Step {
     ReadAt(Option<Instant>),
     Reading,
-    /// A claim, a renewal or a release of the Lease as it was last read or written. `None` creates it.
+    /// A claim, a renewal or a release. It holds the Lease as last read or written, unless there is no Lease yet.
     WriteAt(Option<Instant>, Option<Box<Lease>>),
     Claiming {
         sent: Instant,
@@ -48,17 +51,19 @@ enum Step {
 
 pub struct Elector {
     identity: Identity,
-    /// The rules to record.
+    /// This daemon's rules about condition types, which the plugin reads from the Lease.
     rules: RecordedRules,
+    /// False for a sole writer.
     is_beside_plugin: bool,
     goal: Goal,
     step: Step,
-    /// The Lease may name this daemon, and so must be released. Only a term gives the right to write.
-    pub has_claim: bool,
+    /// The Lease might name this daemon, even if a claim got no reply, and so must be released.
+    pub may_hold_lease: bool,
+    /// The time in which this daemon may write pods.
     term: Option<Range<Instant>>,
-    /// The Lease, and since when it has been just so. Stays if the Lease is deleted, as the holder does not know that yet.
+    /// The Lease, and when it last changed. Kept after its deletion, since another daemon's term may still be running.
     last_seen: Option<(Lease, Instant)>,
-    /// Why this daemon has no term, if that is for an error.
+    /// The error, if any, that keeps this daemon from leading.
     pub error: Option<ApiError>,
 }
 
@@ -70,7 +75,7 @@ impl Elector {
             is_beside_plugin,
             goal: Goal::Leave,
             step: Step::ReadAt(None),
-            has_claim: false,
+            may_hold_lease: false,
             term: None,
             last_seen: None,
             error: None,
@@ -83,7 +88,7 @@ impl Elector {
         now < *since + LEASE_DURATION && lease.daemon().is_some_and(|holder| *holder != self.identity)
     }
 
-    /// Since when this daemon has led without a gap. A term ends by the clock alone.
+    /// Since when this daemon has led without a gap. A term runs out even if no reply arrives.
     pub fn leading_since(&self, now: Instant) -> Option<Instant> {
         self.term.as_ref().filter(|term| now < term.end).map(|term| term.start)
     }
@@ -94,7 +99,7 @@ impl Elector {
             self.term = None;
             self.error = None;
         }
-        // The plugin goes by the Lease, so that shows a new goal at once.
+        // The plugin reads the goal from the Lease, so the next request is due at once.
         if goal != self.goal
             && let Step::ReadAt(at) | Step::WriteAt(at, _) = &mut self.step
         {
@@ -103,13 +108,13 @@ impl Elector {
         self.goal = goal;
     }
 
-    fn has_requests(&self) -> bool {
-        self.goal != Goal::Leave || self.has_claim
+    fn needs_requests(&self) -> bool {
+        self.goal != Goal::Leave || self.may_hold_lease
     }
 
     pub fn wake_at(&self, now: Instant) -> Option<Instant> {
         let request_at = match self.step {
-            Step::ReadAt(at) | Step::WriteAt(at, _) if self.has_requests() => at,
+            Step::ReadAt(at) | Step::WriteAt(at, _) if self.needs_requests() => at,
             _ => None,
         };
         let term_ends_at = self.term.as_ref().map(|term| term.end).filter(|end| now < *end);
@@ -118,7 +123,7 @@ impl Elector {
 
     /// The next request, if one is due.
     pub fn poll(&mut self, now: Now) -> Option<LeaseRequest> {
-        if !self.has_requests() {
+        if !self.needs_requests() {
             return None;
         }
         match &mut self.step {
@@ -148,16 +153,16 @@ impl Elector {
             // Whoever held the Lease in between may have written, whatever is left of this daemon's term.
             self.term = None;
         }
-        self.has_claim = true;
+        self.may_hold_lease = true;
         lease.renewed = Some(now.wall);
         lease.record.writing = Some(self.goal == Goal::Lead);
         lease.record.version = Some(env!("CARGO_PKG_VERSION").to_owned());
         lease.record.rules = self.rules.clone();
-        // The plugin's loss must show even if the plugin could not record itself.
+        // A record of the plugin is what later shows that vcluster has lost it. The plugin may have failed to write one.
         if self.is_beside_plugin && self.goal == Goal::Lead {
             lease.plugin.get_or_insert_default();
         }
-        // The term counts from before the request: others may see the Lease from that moment on.
+        // The term's end counts from the sending, since others may see the renewal from that moment on.
         self.step = Step::Claiming { sent: now.instant };
         request(lease)
     }
@@ -165,7 +170,7 @@ impl Elector {
     fn release(&mut self, stored: Option<Box<Lease>>, now: Instant) -> Option<LeaseRequest> {
         let Some(mut lease) = stored.filter(|lease| lease.holder.as_ref() == Some(&self.identity)) else {
             self.step = Step::ReadAt(Some(now + SLOW_POLL));
-            self.has_claim = false;
+            self.may_hold_lease = false;
             return None;
         };
         lease.holder = None;
@@ -188,14 +193,14 @@ impl Elector {
             Err(error) => return self.failed(error, now),
         };
         self.error = None;
-        // The whole Lease is compared, since a restored server hands out the same resource version again.
+        // The whole Lease is compared, since a resource version can come again after a restore of etcd.
         let last_seen = self.last_seen.as_ref().map(|(lease, _)| lease);
         if let Some(changed) = lease.as_deref().filter(|lease| last_seen != Some(lease)) {
             self.last_seen = Some((changed.clone(), now));
         }
         match answered_step {
-            Step::Reading if self.has_rival(now) => (self.has_claim, self.term) = (false, None),
-            Step::Reading if !self.goal.wants_lease() && !self.has_claim => {}
+            Step::Reading if self.has_rival(now) => (self.may_hold_lease, self.term) = (false, None),
+            Step::Reading if !self.goal.wants_lease() && !self.may_hold_lease => {}
             Step::Claiming { sent } if self.goal.wants_lease() => {
                 let since = self.leading_since(now);
                 if since.is_none() {
@@ -206,7 +211,7 @@ impl Elector {
             }
             // If the goal changed while a claim was under way, the release follows at once.
             Step::Reading | Step::Claiming { .. } => self.step = Step::WriteAt(None, lease),
-            Step::Releasing => self.has_claim = false,
+            Step::Releasing => self.may_hold_lease = false,
             // No request is under way in these steps.
             Step::ReadAt(_) | Step::WriteAt(..) => {}
         }
@@ -215,7 +220,7 @@ impl Elector {
 
     fn failed(&mut self, error: ApiError, now: Instant) -> Option<ApiError> {
         if error.code() == Some(409) {
-            // The plugin or a person may have annotated the Lease. If a rival has it, the read ends the term.
+            // The conflict may be only an annotation, so the term goes on. The next read ends it if a rival has the Lease.
             self.step = Step::ReadAt(Some(now + FAST_POLL / 2));
         } else if self.goal.wants_lease() {
             self.error = if self.leading_since(now).is_some() { None } else { Some(error.clone()) };
@@ -227,7 +232,7 @@ impl Elector {
     }
 
     pub fn abandon_claim(&mut self) {
-        if std::mem::take(&mut self.has_claim) {
+        if std::mem::take(&mut self.may_hold_lease) {
             warn!("could not release the Lease; a standby takes over when it runs out");
         }
     }

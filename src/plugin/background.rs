@@ -1,4 +1,5 @@
-//! What the plugin does between vcluster's calls: three small watches, the turns of its backlog, and some tidying.
+//! The plugin's tasks beside vcluster's hook calls. They watch vcluster's own pods, the Lease and the finished host
+//! pods, and make the status writes that the hooks have put off.
 
 use std::{
     ops::ControlFlow,
@@ -16,7 +17,7 @@ use crate::{
     client::{Cluster, Collection, control_plane_selector, follow_kubeconfig},
     controller::task::now,
     leadership::lease_name,
-    report::{limits, logging::follow_log_level},
+    report::{limits, logging::apply_log_level},
     sync::{Scope, Side, log, watch::Event},
 };
 
@@ -27,10 +28,11 @@ const PODS_UNREADABLE: &str =
 const LEASE_UNREADABLE: &str = "cannot watch the Lease, so the plugin cannot know the rules, and copies no custom \
     condition; if it lacks rights, upgrade vcluster with the output of `pod-status-syncer plugin values -n NAMESPACE`";
 
-/// Where the watch of finished host pods stands. The next child resumes there, and so misses no final status.
-pub static POSITION: AtomicU64 = AtomicU64::new(0);
+/// The resource version that the watches of finished host pods have reached. If this process is replaced, `process`
+/// passes the version to the next one, which then misses no final status.
+pub static FINISHED_PODS_VERSION: AtomicU64 = AtomicU64::new(0);
 
-/// Runs for ever.
+/// Runs for ever, unless vcluster gave the plugin too little to work with.
 pub async fn run(hooks: &Hooks, clients: &Clients, own_pod: String, custom_selector: Option<String>) {
     let (Some(site), Ok(host)) = (&clients.site, clients.cluster(Side::Host).await) else {
         return warn!(
@@ -45,7 +47,7 @@ pub async fn run(hooks: &Hooks, clients: &Clients, own_pod: String, custom_selec
         watch(writer, host, &control_plane, PODS_UNREADABLE, Surroundings::control_plane_watched),
         watch(writer, host, &lease, LEASE_UNREADABLE, |surroundings, event| {
             surroundings.lease_watched(event, Instant::now());
-            follow_log_level(surroundings.lease().and_then(|lease| lease.log_level()));
+            apply_log_level(surroundings.lease().and_then(|lease| lease.log_level()));
         }),
         join_all(site.host_scopes.iter().map(|scope| watch_finished_pods(
             writer,
@@ -54,24 +56,26 @@ pub async fn run(hooks: &Hooks, clients: &Clients, own_pod: String, custom_selec
             &site.vcluster
         ))),
         follow_kubeconfig(host, control_plane.clone()),
+        // Tells daemons and commands the plugin's rules, on the Lease.
         announce::run(writer, host, site, &own_pod),
-        take_turns(writer, clients),
-        tidy_each_minute(hooks, clients),
+        make_due_writes(writer, clients),
+        each_minute(hooks, clients),
     );
 }
 
-async fn tidy_each_minute(Hooks { writer, nodes, .. }: &Hooks, clients: &Clients) {
+async fn each_minute(Hooks { writer, nodes, .. }: &Hooks, clients: &Clients) {
     loop {
         sleep(MINUTE).await;
         writer.backlog.lock().forget_old_pods();
+        // A daemon does this at each refresh: it logs what the log's limits have left out.
         limits::sweep();
         if let Some(nodes) = nodes {
-            nodes.check_all(clients).await;
+            nodes.check_labelled_nodes(clients).await;
         }
     }
 }
 
-async fn take_turns(writer: &Writer, clients: &Clients) {
+async fn make_due_writes(writer: &Writer, clients: &Clients) {
     let mut turns = FuturesUnordered::new();
     loop {
         let now = Instant::now();
@@ -80,7 +84,7 @@ async fn take_turns(writer: &Writer, clients: &Clients) {
         let next = writer.backlog.lock().next_due(now).unwrap_or(now + MINUTE);
         tokio::select! {
             Some(()) = turns.next() => {}
-            () = writer.noted.notified() => {}
+            () = writer.backlog_changed.notified() => {}
             () = sleep_until(next.into()) => {}
         }
     }
@@ -98,7 +102,7 @@ async fn watch(
             log::failed(error, warning);
         }
         apply(&mut writer.surroundings.lock(), &event);
-        writer.follow_policy(now());
+        writer.apply_policy(now());
         ControlFlow::Continue(())
     };
     collection.follow(host, sink).await
@@ -106,5 +110,8 @@ async fn watch(
 
 async fn watch_finished_pods(writer: &Writer, host: &Cluster, scope: &Scope, vcluster: &str) {
     let sink = |event: &Event| writer.finished_pod_watched(scope.name(), event, Instant::now());
-    Collection::host_pods(scope, vcluster).fields(FINISHED).follow_host_pods(host, &POSITION, sink).await;
+    Collection::host_pods(scope, vcluster)
+        .fields(FINISHED)
+        .follow_host_pods(host, &FINISHED_PODS_VERSION, sink)
+        .await;
 }

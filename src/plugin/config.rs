@@ -98,8 +98,8 @@ impl PluginKeys {
             "reservedConditions" => rules.reserved_conditions = patterns(value)?,
             "tenantConditions" => rules.tenant_conditions = patterns(value)?,
             "upwardOnly" => rules.upward_only = parse::switch(&text(value)?)?,
-            "hostQps" => self.host_qps = parse::requests(&text(value)?)?,
-            "hostBurst" => self.host_burst = parse::requests(&text(value)?)?,
+            "hostQps" => self.host_qps = parse::request_count(&text(value)?)?,
+            "hostBurst" => self.host_burst = parse::request_count(&text(value)?)?,
             "logLevel" => {
                 let level = LogLevel::from_str(&text(value)?, true);
                 self.logs.log_level = level.map_err(|_| "write error, warn, info, debug or trace")?;

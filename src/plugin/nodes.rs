@@ -118,7 +118,7 @@ impl Nodes {
     }
 
     /// Call this once a minute. A check that fails is repeated next time.
-    pub async fn check_all(&self, servers: &impl Servers) {
+    pub async fn check_labelled_nodes(&self, servers: &impl Servers) {
         let now = servers.now().instant;
         self.dropped.lock().retain(|_, at| now < *at + DROPPED_FOR);
         self.nodes.lock().retain(|_, state| state.was_labelled || !state.pods.is_empty());

@@ -26,7 +26,7 @@ use rustix::process::{Pid, test_kill_process};
 use tokio_stream::wrappers::UnixListenerStream;
 use tracing::error;
 
-use super::{background::POSITION, service};
+use super::{background::FINISHED_PODS_VERSION, service};
 
 const PULSE: Duration = Duration::from_secs(1);
 /// Half of the time that vcluster gives a hook. Pulses are counted, and no time is measured: a pause of the whole
@@ -108,7 +108,8 @@ pub async fn run_child(vcluster: i32) -> io::Result<()> {
     let connections = UnixListenerStream::new(tokio::net::UnixListener::from_std(listener)?);
     let mut lines = BufReader::new(UnixStream::from(io::stdout().as_fd().try_clone_to_owned()?)).lines();
     let init = lines.next().transpose()?.unwrap_or_default();
-    POSITION.store(lines.next().transpose()?.unwrap_or_default().parse().map_err(io::Error::other)?, Relaxed);
+    FINISHED_PODS_VERSION
+        .store(lines.next().transpose()?.unwrap_or_default().parse().map_err(io::Error::other)?, Relaxed);
     if !init.is_empty() {
         // Without the probe no daemon writes, but vcluster needs the hooks all the same.
         if let Err(error) = service::start(&init) {
@@ -119,7 +120,7 @@ pub async fn run_child(vcluster: i32) -> io::Result<()> {
     // The kernel's parent-death signal would also fire when one of Go's threads ends.
     let pulse_while_vcluster_runs = async {
         while test_kill_process(vcluster).is_ok() {
-            writeln!(io::stdout(), "{}", POSITION.load(Relaxed)).ok();
+            writeln!(io::stdout(), "{}", FINISHED_PODS_VERSION.load(Relaxed)).ok();
             tokio::time::sleep(PULSE).await;
         }
     };

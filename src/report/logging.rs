@@ -110,7 +110,7 @@ fn filter(level: LogLevel) -> Targets {
 }
 
 /// `text` is the value of the Lease's annotation, whether or not that has changed.
-pub fn follow_log_level(text: Option<&str>) {
+pub fn apply_log_level(text: Option<&str>) {
     static LAST: Mutex<Option<String>> = Mutex::new(None);
     let Some((flags, handle)) = STARTED.get() else { return };
     if std::mem::replace(&mut *LAST.lock(), text.map(str::to_owned)).as_deref() == text {

@@ -12,17 +12,17 @@ use tokio::{
 };
 use tower::ServiceExt;
 
-const CONNECTIONS: usize = 128;
-const HEADER_BYTES: usize = 16 * 1024;
-/// Between two requests on one connection. A thread shares the CPU limit with the rest of the process.
+const MAX_CONNECTIONS: usize = 128;
+const MAX_HEADER_BYTES: usize = 16 * 1024;
+/// The least time between two requests on one connection. A flood would otherwise use up the container's CPU limit.
 const SPACING: Duration = Duration::from_millis(250);
 
-/// For a port that tenants can connect to: memory and CPU are bounded. Serves until the process ends.
+/// For a port that tenants can connect to: memory and CPU are bounded. Returns once the thread has started.
 pub fn serve_untrusted(listener: std::net::TcpListener, routes: Router) -> io::Result<()> {
     serve_with(listener, async |listener| accept(listener, routes).await)
 }
 
-/// For a loopback port behind vcluster's proxy, which would pass a dropped connection on as an error.
+/// For a loopback port behind vcluster's proxy. It has no limits, since the proxy turns a dropped connection into an error.
 pub fn serve_behind_proxy(listener: std::net::TcpListener, routes: Router) -> io::Result<()> {
     serve_with(listener, async |listener| axum::serve(listener, routes).await.unwrap_or_default())
 }
@@ -41,7 +41,7 @@ fn serve_with(
     thread.spawn(move || LocalSet::new().block_on(&runtime, serve(listener))).map(drop)
 }
 
-/// The oldest connection makes room, so that a client which hoards connections cannot lock the kubelet out.
+/// At the limit it closes the oldest connection, so that a client which hoards them cannot block the kubelet's probes.
 async fn accept(listener: TcpListener, routes: Router) {
     let mut open = VecDeque::<JoinHandle<()>>::new();
     loop {
@@ -51,7 +51,7 @@ async fn accept(listener: TcpListener, routes: Router) {
             continue;
         };
         open.retain(|connection| !connection.is_finished());
-        if open.len() == CONNECTIONS
+        if open.len() == MAX_CONNECTIONS
             && let Some(oldest) = open.pop_front()
         {
             oldest.abort();
@@ -73,7 +73,7 @@ async fn answer(socket: TcpStream, routes: Router) {
     });
     let mut http = http1::Builder::new();
     http.timer(TokioTimer::new())
-        .max_buf_size(HEADER_BYTES)
+        .max_buf_size(MAX_HEADER_BYTES)
         .serve_connection(TokioIo::new(socket), service)
         .await
         .ok();

@@ -17,14 +17,22 @@ fn is_name(text: &str, longest: usize, punctuation: &str) -> bool {
 }
 
 pub fn namespace(text: &str) -> Result<String, &'static str> {
-    accept(text, is_name(text, 63, "-"), "use at most 63 lower-case letters, digits and dashes")
+    accept(
+        text,
+        is_name(text, 63, "-"),
+        "use at most 63 lower-case letters and digits, with dashes between them",
+    )
 }
 
 pub fn name(text: &str) -> Result<String, &'static str> {
-    accept(text, is_name(text, 253, "-."), "use lower-case letters, digits, dashes and dots")
+    accept(
+        text,
+        is_name(text, 253, "-."),
+        "use at most 253 lower-case letters and digits, with dashes or dots between them",
+    )
 }
 
-/// A vcluster's name is also a label value.
+/// At most 63 characters, since the name is also used as a label value.
 pub fn vcluster_name(text: &str) -> Result<String, &'static str> {
     accept(text, is_name(text, 63, "-."), "use the name of the vcluster's Helm release")
 }
@@ -39,7 +47,8 @@ pub fn workers(text: &str) -> Result<u16, &'static str> {
     text.parse().ok().filter(|count| (1..=1024).contains(count)).ok_or("write a number from 1 to 1024")
 }
 
-pub fn requests(text: &str) -> Result<u32, &'static str> {
+/// A rate or a burst of API requests.
+pub fn request_count(text: &str) -> Result<u32, &'static str> {
     let count = text.parse().ok().filter(|count| (1..=1_000_000).contains(count));
     count.ok_or("write a number from 1 to 1000000")
 }
@@ -49,12 +58,12 @@ pub fn switch(text: &str) -> Result<bool, &'static str> {
     parsed.map_err(|_| "write true or false")
 }
 
-/// Items with commas between them, and perhaps spaces and a last comma.
+/// A list with commas. Each item is trimmed, and empty ones are skipped.
 pub fn list<T, E>(text: &str, item: fn(&str) -> Result<T, E>) -> Result<Vec<T>, E> {
     text.split(',').map(str::trim).filter(|part| !part.is_empty()).map(item).collect()
 }
 
-/// Keeps deadlines far from overflowing, and catches `1M`, which is a month.
+/// Keeps deadlines from overflowing. It also rejects the typo `1M`, which humantime reads as a month.
 const LONGEST: Duration = Duration::from_secs(7 * 24 * 3600);
 const SHORTEST: Duration = Duration::from_millis(10);
 
@@ -92,7 +101,7 @@ mod tests {
     }
 
     #[test]
-    fn kubernetes_spellings_duration() {
+    fn durations_are_read_as_kubernetes_spells_them() {
         for (text, millis) in [("90s", 90_000), ("1m30s", 90_000), ("1.5h", 5_400_000), ("250ms", 250)] {
             assert_eq!(duration(text), Ok(Duration::from_millis(millis)), "{text}");
         }

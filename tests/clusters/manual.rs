@@ -70,13 +70,14 @@ fn every_link_leads_to_a_file_and_a_heading() {
     assert!(broken.is_empty(), "{broken:#?}");
 }
 
-/// Times, durations and UIDs differ from run to run.
+/// Times, durations and UIDs differ from run to run. vcluster's version is the reader's own.
 fn without_what_varies(output: &str) -> Vec<String> {
     let word = |word: &str| {
         let is_time = word.starts_with(|c: char| c.is_ascii_digit()) && word.ends_with(['Z', 's']);
         let key = ["uid=", "lag_ms=", "waited_s="].into_iter().find(|key| word.starts_with(key));
         if is_time { "TIME" } else { key.unwrap_or(word) }.to_owned()
     };
+    let output = output.replace("0.36.1", "VERSION");
     output.lines().map(|line| line.split_whitespace().map(word).collect::<Vec<_>>().join(" ")).collect()
 }
 

@@ -133,13 +133,18 @@ pub fn proportional_kib(pid: u32) -> u64 {
         .unwrap()
 }
 
+/// Linux only.
+pub fn children(parent: u32) -> Vec<u32> {
+    let threads = fs::read_dir(format!("/proc/{parent}/task")).into_iter().flatten().flatten();
+    let lists: String =
+        threads.filter_map(|thread| fs::read_to_string(thread.path().join("children")).ok()).collect();
+    lists.split_whitespace().map(|pid| pid.parse().unwrap()).collect()
+}
+
 /// The child of `parent` that runs the plugin's file. Linux only.
 pub fn plugin_process(parent: u32) -> Option<u32> {
-    let threads = fs::read_dir(format!("/proc/{parent}/task")).ok()?.flatten();
-    let children: String =
-        threads.filter_map(|thread| fs::read_to_string(thread.path().join("children")).ok()).collect();
     let runs_it = |pid: &u32| {
         fs::read_to_string(format!("/proc/{pid}/cmdline")).is_ok_and(|line| line.contains("/plugin\0"))
     };
-    children.split_whitespace().map(|pid| pid.parse().unwrap()).find(runs_it)
+    children(parent).into_iter().find(runs_it)
 }

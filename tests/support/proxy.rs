@@ -48,6 +48,7 @@ pub fn proxied(url: &str) -> Value {
     json!({"server": url, "certificate-authority-data": BASE64_STANDARD.encode(AUTHORITY.pem())})
 }
 
+#[allow(deprecated, reason = "ring is the provider that the product is built with")]
 fn acceptor() -> TlsAcceptor {
     let identity = AUTHORITY.issue("proxy");
     let certificate = CertificateDer::from_pem_slice(identity.certificate.as_bytes()).unwrap();

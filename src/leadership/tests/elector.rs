@@ -116,7 +116,7 @@ fn standing_down_ends_the_term_first_and_then_releases() {
     let (mut elector, now) = (elector(), Instant::now());
     show(&mut elector, None, now);
     elector.set_goal(Goal::Leave);
-    assert_eq!((elector.leading_since(now), elector.has_claim), (None, true));
+    assert_eq!((elector.leading_since(now), elector.may_hold_lease), (None, true));
     assert_eq!(write(&mut elector, now).holder, None);
-    assert!(!elector.has_claim && elector.poll(at(now + SECOND)).is_none());
+    assert!(!elector.may_hold_lease && elector.poll(at(now + SECOND)).is_none());
 }

@@ -42,7 +42,7 @@ impl Lab {
     fn wait(&mut self, seconds: u64) {
         self.servers.now.instant += Duration::from_secs(seconds);
         if seconds >= 60 {
-            self.nodes().check_all(&self.servers).now_or_never().unwrap();
+            self.nodes().check_labelled_nodes(&self.servers).now_or_never().unwrap();
         }
     }
 

@@ -38,7 +38,7 @@ pub struct Writer {
     storable: Mutex<PerSide<Storable>>,
     rng: Mutex<Rng>,
     /// A turn may be due sooner than the backlog last said.
-    pub noted: Notify,
+    pub backlog_changed: Notify,
 }
 
 impl Writer {
@@ -49,7 +49,7 @@ impl Writer {
             backlog: Mutex::new(Backlog::new(host_rate)),
             storable: Mutex::default(),
             rng: Mutex::new(rng),
-            noted: Notify::new(),
+            backlog_changed: Notify::new(),
         }
     }
 
@@ -61,7 +61,7 @@ impl Writer {
     fn note(&self, id: &Key, side: Side, due: Instant) {
         self.known(id).planned = PerSide::default();
         self.backlog.lock().queue.add_at(&(id.clone(), side), due);
-        self.noted.notify_one();
+        self.backlog_changed.notify_one();
     }
 
     fn daemon_leads(&self, now: Instant) -> bool {
@@ -80,11 +80,11 @@ impl Writer {
     }
 
     /// Call this after each change of the surroundings. A daemon that leads looks at all pods itself.
-    pub fn follow_policy(&self, now: Now) {
+    pub fn apply_policy(&self, now: Now) {
         let policy = self.surroundings.lock().policy(now).filter(|policy| policy.rules.is_some());
         if let Some(policy) = policy.filter(|_| self.has_fallback && !self.daemon_leads(now.instant)) {
             self.backlog.lock().replan(&policy);
-            self.noted.notify_one();
+            self.backlog_changed.notify_one();
         }
     }
 
@@ -129,7 +129,7 @@ impl Writer {
         if v.is_none() && self.has_fallback && !daemon_leads {
             // There may be a difference, though none was seen.
             Side::BOTH.into_iter().for_each(|side| backlog.queue.add_last(&(id.clone(), side)));
-            self.noted.notify_one();
+            self.backlog_changed.notify_one();
         }
         let pair = backlog.known(id).pair(v?, h, false);
         if is_newest_host_pod {

@@ -107,7 +107,7 @@ impl Writer {
         self.known(id).failures[side] = earlier.saturating_add(1);
         let pause = retry::POD.delay(earlier, &mut self.rng.lock()).max(least_pause);
         self.backlog.lock().queue.add_at(&(id.clone(), side), now + pause);
-        self.noted.notify_one();
+        self.backlog_changed.notify_one();
     }
 
     async fn read_virtual_pod(&self, id: &Key, servers: &impl Servers) -> Result<Option<Pod>, ApiError> {

@@ -1,4 +1,37 @@
-//! The invariants of docs/reference/rules.md, by their numbers there, checked against what the servers hold.
+//! The product's invariants, checked against what the servers hold. 6, 15 and 17 have tests of their own.
+//!
+//! 1. No write loses a concurrent change to anything that its writer owns.
+//! 2. No write lands on a recreated pod of the same name.
+//! 3. One change costs one write. At rest there are none. Correcting the receipt can cost one more.
+//! 4. A daemon writes nothing until both caches are whole. A missing pod is reported, and never acted on unless it
+//!    is stranded.
+//! 5. One failing pod, or one failing direction, delays no other.
+//! 6. Logs, events and metrics hold no pod specs or credentials. Tenant text in them is escaped.
+//! 7. One daemon at a time: none starts a write without the Lease, a sole writer aside, or beside a stock vcluster
+//!    that a watch has shown. Beside one, the plugin's writes cost the host pod no condition.
+//! 8. No status goes back: no write restores a value older than one that was copied before, unless a server was
+//!    restored or a host tool has put an even older one back.
+//! 9. The final status of a host pod that finished by itself arrives, as long as one writer lives and the host
+//!    keeps that history.
+//! 10. The plugin writes by the rules that are in force, or by none.
+//! 11. vcluster never deletes a virtual pod whose host pod exists because of a status that we wrote.
+//! 12. Once vcluster has read a host pod that finished by itself, the virtual pod has that final status within 3 s
+//!     and before vcluster deletes it, if its server takes the write. That needs no daemon.
+//! 13. A host pod that is deleted while it runs, and is gone before vcluster has begun to delete the virtual pod,
+//!     ends the virtual pod as a disruption, whatever its exit code.
+//! 14. No write turns the virtual pod's `Ready` to True while one of its gates is not True, but for a gate whose
+//!     value it does not show, or that nobody has set.
+//! 15. vcluster can decode every reply of the plugin, and no hook refuses a deletion.
+//! 16. A pod that is not ending gets its `startTime` after its node, and a status after any annotation that the
+//!     host pod had first and that vcluster copies within 2 s.
+//! 17. The plugin's child is replaced when it exits or hangs, with nobody acting.
+//! 18. No tenant changes or removes a condition that a host controller has written, unless `--tenant-condition`
+//!     names it.
+//! 19. vcluster finds no status to copy.
+//! 20. The daemon and the plugin never undo each other's writes.
+//! 21. Nothing stays behind: with the fallback on, a change crosses within 3 s of vcluster's reading it, whatever
+//!     befalls the daemon.
+//! 22. Of a gate that the host owns, only the status goes up, unless `--host-condition` names it.
 
 use std::collections::{BTreeMap, BTreeSet};
 

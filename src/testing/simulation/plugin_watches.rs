@@ -48,7 +48,7 @@ impl World {
         if !self.is_up(Side::Host) || self.plugin.links[Side::Host].is_partitioned(self.now) {
             self.plugin.watches.is_connected = false;
             self.tell_all(writer, &Event::Interrupted(Some(&error(Side::Host, Verb::Watch, unreachable()))));
-            writer.follow_policy(self.clock());
+            writer.apply_policy(self.clock());
             let pause = self.rng.u64(100..RECONNECTS_WITHIN);
             self.hinder_plugin(None, pause);
             return self.watch_after(pause);
@@ -88,7 +88,7 @@ impl World {
             self.pod_watched(writer, &stored, &as_event(raw(&stored.json)));
         }
         self.plugin.watches.position = Some(revision);
-        writer.follow_policy(self.clock());
+        writer.apply_policy(self.clock());
     }
 
     fn tell_all(&self, writer: &Writer, event: &Event) {

@@ -231,7 +231,7 @@ async fn a_huge_pod_stays_when_it_changes_and_a_skipped_one_is_reported_is_left_
         pairs.push(pair);
     }
     let (held, skipped) = (&pairs[0], &pairs[32]);
-    let summary = daemon.summary(|summary| summary["skipped"] == 1).await;
+    let summary = daemon.summary(|summary| summary["skipped"] == 1 && summary["drifted"] == 0).await;
     assert_eq!(
         json!([summary["first_skipped"], summary["orphaned_on_host"], summary["pairs"], summary["reason"]]),
         json!([skipped.v.id(), 0, 32, "PodsSkipped"])

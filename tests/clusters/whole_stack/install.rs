@@ -52,9 +52,9 @@ async fn assert_started_with_the_plugin(stack: &Stack) -> Value {
 #[tokio::test]
 #[ignore = "needs root, VCLUSTER_BIN and VCLUSTER_CHART; run tests/stack/run.sh"]
 async fn the_commands_of_the_readme_install_it() {
-    let [get_the_program, policy, install, check] = &commands("README.md", "Install")[..] else { panic!() };
+    let [policy, install, check] = &commands("README.md", "Install")[..] else { panic!() };
     // tests/install.sh does that.
-    assert_eq!(get_the_program, "cargo install --locked --path .");
+    assert_eq!(commands("README.md", "Find out on your own vcluster")[0], "cargo install --locked --path .");
 
     let stack = Stack::install("team", "").await;
     let pair = gated_pair(&stack).await;

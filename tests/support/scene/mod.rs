@@ -41,7 +41,9 @@ pub const BINARY: &str = env!("CARGO_BIN_EXE_pod-status-syncer");
 
 /// Servers take seconds to start, so tests hand them on.
 static IDLE: Mutex<Vec<(Lab, String)>> = Mutex::new(Vec::new());
-static AT_ONCE: Semaphore = Semaphore::const_new(8);
+static AT_ONCE: Semaphore = Semaphore::const_new(6);
+/// A server that starts takes a whole core, and the tests that run meanwhile assert the promised times.
+static STARTING: Semaphore = Semaphore::const_new(1);
 static SERIAL: AtomicUsize = AtomicUsize::new(0);
 
 pub struct Scene {
@@ -85,6 +87,11 @@ pub async fn run_within(limit: std::time::Duration, command: Command) -> Output 
     Output { code: output.status.code().unwrap(), stdout, stderr }
 }
 
+async fn start_lab(virt: Flavor, host: Flavor) -> Lab {
+    let _turn = STARTING.acquire().await.unwrap();
+    Lab::start(virt, host).await.unwrap()
+}
+
 pub fn command(program: &str, args: &[&str]) -> Command {
     let mut command = Command::new(program);
     command.args(args);
@@ -118,8 +125,7 @@ impl Scene {
         let permit = AT_ONCE.acquire().await.unwrap();
         let idle = IDLE.lock().unwrap().pop();
         let Some((lab, leftovers)) = idle else {
-            return Self::on(Lab::start(Flavor::default(), Flavor::default()).await.unwrap(), true, permit)
-                .await;
+            return Self::on(start_lab(Flavor::default(), Flavor::default()).await, true, permit).await;
         };
         // A daemon sees every virtual pod. Host pods are confined to their test's namespace.
         let virt = lab.virt.admin();
@@ -134,7 +140,7 @@ impl Scene {
     /// Servers that no other test gets afterwards.
     pub async fn private(virt: Flavor, host: Flavor) -> Self {
         let permit = AT_ONCE.acquire().await.unwrap();
-        Self::on(Lab::start(virt, host).await.unwrap(), false, permit).await.adopted().await
+        Self::on(start_lab(virt, host).await, false, permit).await.adopted().await
     }
 
     /// For fields that only newer servers store.

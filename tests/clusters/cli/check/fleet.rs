@@ -1,6 +1,10 @@
 //! `check -A`.
 
-use std::{process::Stdio, time::Instant};
+use std::{
+    process::Stdio,
+    sync::atomic::{AtomicBool, Ordering},
+    time::Instant,
+};
 
 use tokio::io::{AsyncBufReadExt, BufReader};
 
@@ -10,7 +14,9 @@ use crate::scene::*;
 async fn each_vcluster_gets_a_verdict_and_one_that_hangs_comes_last() {
     let mut scene = Scene::private(Flavor::default(), Flavor::default()).await;
     let hanging = Proxy::start(&scene.lab().virt).await;
-    hanging.inject(|_| Some(Fault::Hang));
+    // It passes the search for a route, which gives up much sooner than a request does.
+    let has_answered = AtomicBool::new(false);
+    hanging.inject(move |_| has_answered.swap(true, Ordering::Relaxed).then_some(Fault::Hang));
     let with_fallback = Some(&["--fallback"][..]);
     let admin = json!({"kind": "ClusterRole", "name": "cluster-admin"});
     let accounts = json!([{"kind": "Group", "name": "system:serviceaccounts"}]);

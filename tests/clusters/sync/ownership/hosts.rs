@@ -30,7 +30,8 @@ async fn a_tenant_cannot_overrule_the_host_and_is_told_so_once() {
 
         let event = event_on(&pair.v, "ConditionRefused").await;
         assert!(event["count"] == 1 && text(&event["message"]).ends_with(GUARD), "{event}");
-        assert_eq!(events_on(&pair.v).await.len(), 1);
+        let others = events_on(&pair.v).await.into_iter().filter(|event| event["reason"] != "WaitingForHost");
+        assert_eq!(others.count(), 1);
         let line = leader.logs_once(REFUSED).await;
         assert_eq!(
             ["event", "pod", "uid", "host_pod", "type", "writer", "rule"]
