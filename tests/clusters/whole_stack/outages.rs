@@ -123,12 +123,12 @@ async fn from_outside(stack: &Stack) {
     let report = run(command(&binary, &["check", "-n", namespace])).await.stdout;
     succeed("nft", &["delete table ip laptop"]).await;
     println!("{report}");
-    // vcluster's values have the older rules, and a build from source has no version.
+    // A build from source has no version.
     let doubtful = words(&report)
         .into_iter()
         .filter(|line| line.contains(" attention ") || line.contains(" unchecked "));
     let doubtful: Vec<_> = doubtful.filter(|line| !line.starts_with("version unchecked")).collect();
-    assert!(doubtful.len() == 1 && doubtful[0].contains("other rules than the daemon"), "{doubtful:?}");
+    assert!(doubtful.is_empty() && report.contains("written by daemon/"), "{doubtful:?}");
 }
 
 /// Through vcluster's own proxy, which turns a connection that the plugin drops into an error.
