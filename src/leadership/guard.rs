@@ -66,7 +66,9 @@ pub enum HandoverFault {
         "vcluster has lost the plugin, so no rule holds, and tenants can overwrite the host's conditions"
     )]
     Lost,
-    #[error("the Lease lacks the plugin's rules, so only the plugin writes; if that lasts, run `check`")]
+    #[error(
+        "the Lease lacks the plugin's rules, so only the plugin writes; that is normal in a rollout of vcluster"
+    )]
     RulesUnknown,
     #[error(
         "control-plane pod {0} lacks the init container {PLUGIN_NAME}, so vcluster may be syncing pod status \

@@ -49,10 +49,11 @@ fn record_on_lease(surroundings: &Surroundings, has_just_recorded: bool) -> Opti
     let wanted = surroundings.own_record()?;
     let lease = surroundings.lease();
     let recorded = lease.and_then(|lease| lease.plugin.as_ref());
-    let is_a_rivals = has_just_recorded && recorded.is_some_and(|recorded| recorded.version.is_some());
+    let is_anothers = recorded.is_some_and(|recorded| recorded.version.is_some());
+    let must_wait = is_anothers && has_just_recorded && !surroundings.is_only_replica();
     // An uninstall deletes the Lease while vcluster's old pod is still stopping.
     let is_stopping = surroundings.own_pod().is_some_and(|pod| pod.deletion.is_some());
-    if recorded == Some(&wanted) || is_a_rivals || is_stopping {
+    if recorded == Some(&wanted) || must_wait || is_stopping {
         return None;
     }
     let mut updated = Box::new(lease.cloned().unwrap_or_default());

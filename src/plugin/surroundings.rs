@@ -113,6 +113,12 @@ impl Surroundings {
         self.control_plane.items.iter().find(|(id, _)| id.name == self.own_pod).map(|(_, pod)| pod)
     }
 
+    /// Whether each other pod of vcluster is being deleted. False if the selector does not even match this pod.
+    pub fn is_only_replica(&self) -> bool {
+        let staying = self.control_plane.items.iter().filter(|(_, pod)| pod.deletion.is_none());
+        staying.map(|(id, _)| &id.name).eq([&self.own_pod])
+    }
+
     pub fn control_plane_watched(&mut self, event: &Event) {
         self.control_plane.apply(event, |raw| ControlPlanePod::of(raw, &[]));
         // A selector that the server refuses matches no pod, and must not stop status for good.

@@ -57,7 +57,7 @@ pub struct SyncStatus {
     /// The last refresh.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub summary: Option<Summary>,
-    /// Whether pod status flows: syncing, fallback, not-adopted, rolling-out, scaled-to-zero or frozen.
+    /// Whether pod status flows: syncing, fallback, not-adopted, lost, rolling-out, scaled-to-zero or frozen.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub state: Option<String>,
     /// Who wrote this: daemon/POD.

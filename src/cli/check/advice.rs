@@ -224,8 +224,7 @@ impl<'a> Advice<'a> {
                  reserve it, as in the values below"
             );
             if count(Owner::HostGate) > 0 {
-                message +=
-                    "; that hides it from tenants who declare the gate, which hostConditions would not";
+                message += "; tenants who declare the gate then no longer see its status";
             }
             if count(Owner::Tenant) > 0 {
                 message += &format!("; on {} it is the tenant's now", count_of_pods(count(Owner::Tenant)));

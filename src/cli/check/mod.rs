@@ -214,6 +214,7 @@ impl Check {
         }
         let mut steps = Vec::new();
         let mut effects = Vec::new();
+        let mut lacks = "";
         if let Some(command) = for_chart {
             steps.push(command);
             effects.push("guards the host's gates in the chart");
@@ -238,10 +239,13 @@ impl Check {
                 false => "prints the plugin's values; put them into vcluster's, wherever those are kept",
             });
             report.rules_afterwards = report.rules_afterwards.take().map(|rules| rules.plus(&config));
+            if chosen_image(vcluster, &self.image).is_none() {
+                lacks = ". Put your image in place of IMAGE";
+            }
         }
         report.add("hand-over", Ok(findings));
         report.command = (!steps.is_empty()).then(|| steps.join(" && "));
-        report.command_does = format!("This {}", effects.join(", and then "));
+        report.command_does = format!("This {}{lacks}", effects.join(", and then "));
     }
 
     async fn try_hand_over(&self, vcluster: &Vcluster) -> Vec<Finding> {

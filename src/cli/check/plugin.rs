@@ -10,7 +10,10 @@ use k8s_openapi::{
 };
 use serde_json::json;
 
-use super::finding::{Checked, Finding};
+use super::{
+    daemon,
+    finding::{Checked, Finding},
+};
 use crate::{
     cli::lookup::{REMOVABLE, Vcluster, WorkloadObject},
     client::{Admission, Collection, optional},
@@ -72,7 +75,8 @@ pub fn values(vcluster: &Vcluster) -> Checked {
         _ if is_oversized(workload) => {
             Finding::outdated_values("the plugin's init container asks for more resources than vcluster does")
         }
-        _ if lacks_settings_of_chart(vcluster) => {
+        _ if !daemon::skew(vcluster).is_empty() => Finding::ok("the fallback is on"),
+_ if lacks_settings_of_chart(vcluster) => {
             Finding::ok("the fallback is on, though it has not all of the chart's settings")
         }
         _ => Finding::ok("the plugin's values are current, and the fallback is on"),

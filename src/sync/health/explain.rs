@@ -130,7 +130,7 @@ fn unmet_gates<'a>(pair: &'a Pair, rules: &'a Rules) -> impl Iterator<Item = Str
         let is_true_here = v.status.condition(gate).is_some_and(Condition::is_true);
         Some(match owners.get(gate.as_str()) {
             Some(Owner::Reserved | Owner::Leaked | Owner::Revoked | Owner::HostShared) => {
-                format!("readiness gate {gate} is reserved for the host, and on the host pod it is {state}")
+                format!("readiness gate {gate} is kept for the host, and on the host pod it is {state}")
             }
             Some(Owner::HostGate | Owner::Refused) => {
                 format!("readiness gate {gate} belongs to a host controller, and is {state}")
@@ -215,8 +215,8 @@ mod tests {
     fn a_gate_that_a_rule_holds_back_does_not_read_like_a_lost_write() {
         let pair = pair(&Fixture::new().gate("g").condition("g", "True", "x"), &Fixture::new().gate("g"));
         for (rules, expected) in [
-            (json!({"reservedConditions": ["g"]}), "is reserved for the host"),
-            (json!({"hostConditions": ["g"]}), "is reserved for the host"),
+            (json!({"reservedConditions": ["g"]}), "is kept for the host"),
+            (json!({"hostConditions": ["g"]}), "is kept for the host"),
             (json!({"upwardOnly": true}), "upwardOnly keeps it from the host"),
         ] {
             let cause = why_not_ready(&pair, &serde_json::from_value(rules).unwrap());

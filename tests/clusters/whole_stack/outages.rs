@@ -243,7 +243,7 @@ async fn status_never_stands_still() {
     assert!(stack.helm_test_passes("platform").await);
     let report = run(command(&under_test(), &["check", "-n", namespace])).await.stdout;
     assert!(
-        report.contains("the daemon has the rights") && report.contains("no quota in platform"),
+        report.contains("the daemon has the rights") && report.contains("the daemon is Ready"),
         "{report}"
     );
     succeed("helm", &["uninstall", "s", "-n", "platform"]).await;

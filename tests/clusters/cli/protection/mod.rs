@@ -45,6 +45,24 @@ async fn the_rules_of_the_plugin_and_of_a_daemon_add_up_for_both_writers() {
 }
 
 #[tokio::test]
+async fn in_a_rollout_the_plugin_takes_its_record_back_as_soon_as_the_old_replica_has_gone() {
+    const RECORD: &str = "pod-status-syncer.dev/plugin";
+    let scene = scene_for_plugin().await;
+    let old_replica = scene.host_only(&control_plane_pod("demo-old", "pod-status-syncer")).await;
+    let bench = BesidePlugin::start(scene, "reservedConditions: [new]").await;
+    until_recorded(&bench).await;
+    let record = async || bench.host.get(&lease_path(&bench)).await["metadata"]["annotations"][RECORD].take();
+    let (new, old) = (record().await, json!(r#"{"rules": {"known": {}}, "version": "0.4.0"}"#));
+    bench.host.merge(&lease_path(&bench), json!({"metadata": {"annotations": {RECORD: old}}})).await;
+    sleep(3 * SECOND).await;
+    assert_eq!(record().await, old, "the two must not keep undoing each other");
+
+    old_replica.delete().await;
+    // Beside the old replica it would wait a minute.
+    within(30 * SECOND, "the new record", async || (record().await == new).then_some(())).await;
+}
+
+#[tokio::test]
 async fn a_daemon_writes_nothing_until_it_has_the_plugins_rules() {
     let scene = scene_for_plugin().await;
     let read_only = [VCLUSTERS_RIGHTS, &[("coordination.k8s.io", "leases", "list watch")]];
