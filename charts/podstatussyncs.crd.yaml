@@ -138,7 +138,7 @@ spec:
                 nullable: true
                 type: string
               state:
-                description: "Whether pod status flows: syncing, fallback, not-adopted, rolling-out, scaled-to-zero or frozen."
+                description: "Whether pod status flows: syncing, fallback, not-adopted, lost, rolling-out, scaled-to-zero or frozen."
                 nullable: true
                 type: string
               summary:
