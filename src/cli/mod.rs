@@ -13,7 +13,6 @@ mod plugin;
 #[cfg(test)]
 mod reference;
 mod run;
-
 mod snapshot;
 mod status;
 mod wait;

@@ -93,8 +93,8 @@ impl Part {
 
     fn make_room(&mut self) {
         loop {
-            self.bytes = self.cache.entries_after(None).map(|(_, entry)| entry.bytes()).sum();
-            if self.bytes <= self.budget / 10 * 9 || self.cache.entries_after(None).nth(1).is_none() {
+            self.bytes = self.cache.entries().map(|(_, entry)| entry.bytes()).sum();
+            if self.bytes <= self.budget / 10 * 9 || self.cache.entries().nth(1).is_none() {
                 return;
             }
             let start = *self.range.start();
@@ -103,7 +103,7 @@ impl Part {
                 return;
             }
             self.range = start..=start.midpoint(end);
-            let keys = self.cache.entries_after(None).map(|(key, _)| key).filter(|key| !self.holds(key));
+            let keys = self.cache.entries().map(|(key, _)| key).filter(|key| !self.holds(key));
             keys.cloned().collect::<Vec<_>>().iter().for_each(|key| self.cache.forget(key));
         }
     }
@@ -121,7 +121,7 @@ impl Part {
         let mut part = part.into_inner();
 
         let mut claims = Vec::new();
-        for (key, entry) in part.cache.entries_after(None) {
+        for (key, entry) in part.cache.entries() {
             let EntryState::Pair(pair) = entry.state(None, false) else { continue };
             for name in claims::unresolved(&pair) {
                 let read = async || {
@@ -163,7 +163,7 @@ impl Snapshot {
             let findings = std::iter::repeat_with(|| scan.step(&view)).flatten().next().unwrap_or_default();
             snapshot.summary = findings.summary;
             snapshot.alone = PerSide::new(|side| snapshot.alone[side] + findings.alone[side]);
-            for (key, entry) in cache.entries_after(None) {
+            for (key, entry) in cache.entries() {
                 let state = entry.state(None, beside_vcluster);
                 if let EntryState::Pair(pair) = &state {
                     visit(pair);

@@ -3,7 +3,6 @@
 use std::{ops::ControlFlow, sync::atomic::Ordering, time::Duration};
 
 use k8s_openapi::api::core::v1::Secret;
-
 use tokio::time::{sleep, timeout};
 use tracing::{info, warn};
 

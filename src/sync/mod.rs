@@ -14,7 +14,6 @@ pub mod log;
 pub mod parse;
 pub mod plan;
 pub mod pod;
-
 pub mod rate_limit;
 pub mod release;
 pub mod retry;

@@ -76,7 +76,7 @@ pub fn values(vcluster: &Vcluster) -> Checked {
             Finding::outdated_values("the plugin's init container asks for more resources than vcluster does")
         }
         _ if !daemon::skew(vcluster).is_empty() => Finding::ok("the fallback is on"),
-_ if lacks_settings_of_chart(vcluster) => {
+        _ if lacks_settings_of_chart(vcluster) => {
             Finding::ok("the fallback is on, though it has not all of the chart's settings")
         }
         _ => Finding::ok("the plugin's values are current, and the fallback is on"),

@@ -3,9 +3,7 @@
 pub mod access;
 mod control_plane;
 mod daemon;
-
 mod route;
-
 pub mod trouble;
 mod vcluster;
 mod workload;

@@ -93,7 +93,6 @@ async fn fit_fallback(vcluster: &Vcluster, values: &mut HelmValues, flags: &Rule
     }
     // With namespace sync, vcluster's chart puts these rights into a ClusterRole. Otherwise they reach vcluster's
     // own namespace only, and name no Lease, so that they still hold after a restore under another name.
-
     plugin.grant_lease(if vcluster_values.syncs_namespaces() { Some(&vcluster.name) } else { None });
     require_lease_rights(vcluster).await
 }

@@ -4,7 +4,6 @@ use std::collections::BTreeSet;
 
 use clap::Args;
 use k8s_openapi::api::core::v1::{LocalObjectReference, Pod, PodSpec, Secret, ServiceAccount};
-
 use serde_json::json;
 
 use super::values::HelmValues;

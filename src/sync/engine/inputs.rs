@@ -229,7 +229,7 @@ impl Engine {
 
     /// After a change of the rules.
     pub fn review_all(&mut self, context: &Context) {
-        let keys: Vec<_> = self.cache.entries_after(None).map(|(key, _)| key.clone()).collect();
+        let keys: Vec<_> = self.cache.entries().map(|(key, _)| key.clone()).collect();
         keys.iter().for_each(|key| self.review(key, None, context));
     }
 

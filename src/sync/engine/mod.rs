@@ -14,7 +14,6 @@ mod inputs;
 mod outbox;
 pub mod queue;
 mod recheck;
-
 pub mod scan;
 mod work;
 mod write_state;
@@ -54,7 +53,6 @@ pub struct Engine {
     rechecks: Rechecks,
     /// Cached pods that a read did not find. A watch that catches up without deleting one has missed the deletion.
     not_found: Vec<(PodWatch, PodId, Instant)>,
-
     actions: Vec<Action>,
 }
 
@@ -67,7 +65,6 @@ impl Engine {
             asked_host_last: Side::Host,
             rechecks: Rechecks::default(),
             not_found: Vec::new(),
-
             actions: Vec::new(),
         }
     }

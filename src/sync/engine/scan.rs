@@ -76,7 +76,7 @@ impl Scan {
     /// Adds to `summary`, which may count other pods already.
     pub fn new(cache: &Cache, mut summary: Summary) -> Self {
         let mut keys = Vec::new();
-        for (key, entry) in cache.entries_after(None) {
+        for (key, entry) in cache.entries() {
             match entry.settled {
                 Some(Settled::Ready) => summary.ready += 1,
                 Some(Settled::Finished) => summary.finished += 1,

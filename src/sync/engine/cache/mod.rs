@@ -6,7 +6,7 @@ mod entry;
 #[cfg(test)]
 mod tests;
 
-use std::{collections::BTreeMap, ops::Bound, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use entry::HostPod;
 pub use entry::{Cached, Entry, EntryState, Key, PodVersion, Settled};
@@ -49,10 +49,9 @@ impl Cache {
         }
     }
 
-    /// In order of namespace and name, so that a long walk can pause and resume.
-    pub fn entries_after(&self, after: Option<&PodId>) -> impl Iterator<Item = (&Key, &Entry)> + use<'_> {
-        let from = after.map_or(Bound::Unbounded, Bound::Excluded);
-        self.entries.range::<PodId, _>((from, Bound::Unbounded)).map(|(key, entry)| (key, &**entry))
+    /// In order of namespace and name.
+    pub fn entries(&self) -> impl Iterator<Item = (&Key, &Entry)> {
+        self.entries.iter().map(|(key, entry)| (key, &**entry))
     }
 
     pub fn key_of(&self, side: Side, id: &PodId) -> Option<&Key> {

@@ -92,7 +92,7 @@ fn a_scan_of_the_unsettled_finds_what_one_of_all_finds() {
                 lab.now.instant += Duration::from_secs(rng.u64(..20));
             }
             let partial = outcome(lab.scan(|_| {}));
-            let keys: Vec<_> = lab.cache.entries_after(None).map(|(key, _)| key.clone()).collect();
+            let keys: Vec<_> = lab.cache.entries().map(|(key, _)| key.clone()).collect();
             // Whatever may change an entry unsettles it.
             keys.iter().for_each(|key| assert!(lab.cache.entry_mut(key).is_some()));
             assert_eq!(partial, outcome(lab.scan(|_| {})), "seed {seed}, round {round}");
