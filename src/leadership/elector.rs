@@ -45,6 +45,7 @@ enum Step {
     WriteAt(Option<Instant>, Option<Box<Lease>>),
     Claiming {
         sent: Instant,
+        goal: Goal,
     },
     Releasing,
 }
@@ -163,7 +164,7 @@ impl Elector {
             lease.plugin.get_or_insert_default();
         }
         // The term's end counts from the sending, since others may see the renewal from that moment on.
-        self.step = Step::Claiming { sent: now.instant };
+        self.step = Step::Claiming { sent: now.instant, goal: self.goal };
         request(lease)
     }
 
@@ -201,13 +202,14 @@ impl Elector {
         match answered_step {
             Step::Reading if self.has_rival(now) => (self.may_hold_lease, self.term) = (false, None),
             Step::Reading if !self.goal.wants_lease() && !self.may_hold_lease => {}
-            Step::Claiming { sent } if self.goal.wants_lease() => {
+            Step::Claiming { sent, goal } if self.goal.wants_lease() => {
                 let since = self.leading_since(now);
                 if since.is_none() {
                     info!(identity = self.identity.0, "took the Lease");
                 }
                 self.term = Some(since.unwrap_or(now)..sent + TERM);
-                self.step = Step::WriteAt(Some(now + RENEW_EVERY), lease);
+                // The Lease must not go on showing a goal that has changed meanwhile.
+                self.step = Step::WriteAt((goal == self.goal).then_some(now + RENEW_EVERY), lease);
             }
             // If the goal changed while a claim was under way, the release follows at once.
             Step::Reading | Step::Claiming { .. } => self.step = Step::WriteAt(None, lease),

@@ -112,6 +112,21 @@ fn a_conflict_ends_the_term_only_if_the_lease_has_another_holder() {
 }
 
 #[test]
+fn a_goal_that_changes_during_a_renewal_is_recorded_at_once() {
+    for (before, after) in [(Goal::LeadImpaired, Goal::Lead), (Goal::Lead, Goal::LeadImpaired)] {
+        let (mut elector, start) = (elector(), Instant::now());
+        show(&mut elector, None, start);
+        let now = start + 2 * SECOND;
+        elector.set_goal(before);
+        let Some(LeaseRequest::Update(renewal)) = elector.poll(at(now)) else { panic!("no renewal") };
+        elector.set_goal(after);
+        elector.answered(Ok(Some(renewal)), now);
+        assert_eq!(write(&mut elector, now).record.writing, Some(after == Goal::Lead));
+        assert!(elector.poll(at(now)).is_none());
+    }
+}
+
+#[test]
 fn standing_down_ends_the_term_first_and_then_releases() {
     let (mut elector, now) = (elector(), Instant::now());
     show(&mut elector, None, now);

@@ -37,8 +37,8 @@ async fn a_namespace_is_enough_to_find_the_vcluster_its_rules_and_its_writer() {
 
     answer_probe(&scene, 200);
     assert_eq!(status(&scene, &[]).await["writer"], Value::Null);
-    let daemon = Daemon::spawn(scene.command("run", &["--reserved-condition", GATE]).env("HOSTNAME", "s-1"));
-    daemon.in_mode("writing").await;
+    let _daemon = Daemon::spawn(scene.command("run", &["--reserved-condition", GATE]).env("HOSTNAME", "s-1"));
+    until_lease_shows_a_writer(&scene).await;
     assert_eq!([owner(&[]).await, status(&scene, &[]).await["writer"].take()], ["host-shared", "daemon/s-1"]);
 
     scene.host_only(&control_plane_pod("demo-0", "pod-status-syncer")).await;

@@ -99,11 +99,17 @@ async fn a_write_lands_behind_a_webhook_that_hangs_and_the_reason_names_slow_wri
     daemon.summary(|summary| summary["reason"] == "WritesSlow").await;
     h.shows(GATE, "True").await;
     assert_eq!(scene.at_rest().await[1], 1);
+    let summaries = daemon.logged("summary");
+    let mut reasons: Vec<_> = summaries
+        .iter()
+        .map(|summary| text(&summary["reason"]))
+        .skip_while(|reason| *reason == "Starting")
+        .collect();
+    reasons.dedup();
+    // Both take 5 s, and the drift begins a moment before the write.
     assert!(
-        daemon
-            .logged("summary")
-            .iter()
-            .all(|summary| ["InSync", "WritesSlow"].contains(&text(&summary["reason"])))
+        matches!(reasons[..], ["InSync", "WritesSlow"] | ["InSync", "LastingDrift", "WritesSlow"]),
+        "{reasons:?}"
     );
 
     scene.host.delete(&format!("{webhooks}/{}", scene.host_namespace)).await;

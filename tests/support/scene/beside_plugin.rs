@@ -186,3 +186,13 @@ pub fn leases(scene: &Scene) -> String {
 pub fn lease_path(scene: &Scene) -> String {
     format!("{}/pod-status-syncer-demo", leases(scene))
 }
+
+/// The commands go by the Lease, which a daemon updates a moment after it has begun to write.
+pub async fn until_lease_shows_a_writer(scene: &Scene) {
+    eventually("the Lease to show a writer", async || {
+        let lease = scene.host.try_get(&lease_path(scene)).await.unwrap_or_default();
+        let record = lease["metadata"]["annotations"]["pod-status-syncer.dev/record"].as_str();
+        record.is_some_and(|record| record.contains(r#""writing":true"#))
+    })
+    .await;
+}

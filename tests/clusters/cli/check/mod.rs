@@ -220,8 +220,8 @@ async fn it_names_what_is_wrong_with_an_install() {
 
     let binding = json!({"metadata": {"name": "all"}, "roleRef": admin, "subjects": [accounts]});
     put(&scene, "apis/rbac.authorization.k8s.io/v1", "rolebindings", "RoleBinding", binding).await;
-    let daemon = scene.spawn(&["--leader-elect", "--reserved-condition=a"]);
-    daemon.in_mode("writing").await;
+    let _daemon = scene.spawn(&["--leader-elect", "--reserved-condition=a"]);
+    until_lease_shows_a_writer(&scene).await;
     add_daemon_pod(&scene, "s-0", json!({"ready": true, "state": {"running": {}}})).await;
     // A rule of the chart needs no hand-over.
     put_values(&scene, config(json!({}))).await;
