@@ -66,7 +66,7 @@ pub async fn run(hooks: &Hooks, clients: &Clients, own_pod: String, custom_selec
 async fn each_minute(Hooks { writer, nodes, .. }: &Hooks, clients: &Clients) {
     loop {
         sleep(MINUTE).await;
-        writer.backlog.lock().forget_old_pods();
+        writer.backlog.lock().end_minute();
         // A daemon does this at each refresh: it logs what the log's limits have left out.
         limits::sweep();
         if let Some(nodes) = nodes {

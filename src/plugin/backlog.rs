@@ -70,6 +70,8 @@ pub type Turn = (Key, Side);
 pub struct Backlog {
     pods: BTreeMap<Key, Box<Known>>,
     pub queue: WorkQueue<Turn>,
+    /// For vcluster's first minute, in which it lists all pods several times and then reconciles each.
+    pub vcluster_is_starting: bool,
     /// An upper bound, since a final status that has been delivered counts until the next recount.
     final_status_bytes: usize,
     host_limiter: Limiter,
@@ -77,8 +79,13 @@ pub struct Backlog {
 
 impl Backlog {
     pub fn new(host_rate: Rate) -> Self {
-        let queue = WorkQueue::new(TURNS_AT_ONCE);
-        Self { pods: BTreeMap::new(), queue, final_status_bytes: 0, host_limiter: Limiter::new(host_rate) }
+        Self {
+            pods: BTreeMap::new(),
+            queue: WorkQueue::new(TURNS_AT_ONCE),
+            vcluster_is_starting: false,
+            final_status_bytes: 0,
+            host_limiter: Limiter::new(host_rate),
+        }
     }
 
     pub fn known(&mut self, id: &Key) -> &mut Known {
@@ -137,8 +144,8 @@ impl Backlog {
         Some(turn)
     }
 
-    /// Call this once a minute.
-    pub fn forget_old_pods(&mut self) {
+    pub fn end_minute(&mut self) {
+        self.vcluster_is_starting = false;
         self.pods.values_mut().for_each(|known| known.idle_minutes += 1);
         self.pods.retain(|_, known| known.idle_minutes <= FORGOTTEN_AFTER);
     }

@@ -137,6 +137,9 @@ where
 
 async fn initialize(request: JsonMessage) -> Result<(), Status> {
     start(&request.json)?;
+    if let Some(session) = SESSION.get() {
+        session.hooks.writer.backlog.lock().vcluster_is_starting = true;
+    }
     // For the parent, since vcluster initializes a plugin only once.
     writeln!(std::io::stdout(), "{}", request.json.trim().replace('\n', " ")).ok();
     Ok(())

@@ -85,6 +85,19 @@ fn a_list_of_huge_pods_does_not_push_out_what_a_reconcile_has_just_read() {
 }
 
 #[test]
+fn the_lists_of_a_starting_vcluster_cost_no_reads_but_a_later_round_is_followed_up() {
+    let hooks = &hooks();
+    let turn_after_read = || {
+        get(hooks, H, &host_pod(1, "host"));
+        hooks.writer.backlog.lock().take_due(Instant::now())
+    };
+    hooks.writer.backlog.lock().vcluster_is_starting = true;
+    assert_eq!([turn_after_read(), turn_after_read()], [None, None]);
+    hooks.writer.backlog.lock().end_minute();
+    assert!(turn_after_read().is_some());
+}
+
+#[test]
 fn a_read_of_the_metadata_alone_is_not_taken_for_the_pod() {
     let (hooks, v) = (&hooks(), virtual_pod(1, "virtual"));
     get(hooks, V, &json!({"metadata": v["metadata"]}));

@@ -105,11 +105,13 @@ impl Writer {
         let daemon_leads = self.daemon_leads(now.instant);
         let policy = self.surroundings.lock().policy(now);
         let mut backlog = self.backlog.lock();
+        let awaits_reconcile = backlog.vcluster_is_starting && backlog.known(id).newest[Side::Virtual] == 0;
+        let is_compared_elsewhere = daemon_leads || awaits_reconcile;
         let known = backlog.known(id);
         // vcluster's lists, and its round of all pods, read the host pod long after the virtual pod.
         let digests = PerSide::of(v.map_or(known.planned[Side::Virtual], HookPod::digest), h.digest());
         let is_planned = policy.is_some() && known.planned_under == policy && known.planned == digests;
-        if is_planned || (v.is_none() && daemon_leads && h.version == known.newest[Side::Host]) {
+        if is_planned || (v.is_none() && is_compared_elsewhere && h.version == known.newest[Side::Host]) {
             return None;
         }
         let is_newest_host_pod = h.version >= known.newest[Side::Host];
@@ -118,7 +120,7 @@ impl Writer {
         let v = v.and_then(|v| Pod::decode(v.json.as_bytes()).ok());
         known.newest[Side::Host] = known.newest[Side::Host].max(h.resource_version);
         known.host_pod = Some(h.id.clone());
-        if v.is_some() || !daemon_leads {
+        if v.is_some() || !is_compared_elsewhere {
             known.planned = digests;
             known.planned_under.clone_from(&policy);
         }
@@ -126,7 +128,7 @@ impl Writer {
             known.saw_virtual_pod(v);
         }
         backlog.saw_host_pod(id, &h);
-        if v.is_none() && self.has_fallback && !daemon_leads {
+        if v.is_none() && self.has_fallback && !is_compared_elsewhere {
             // There may be a difference, though none was seen.
             Side::BOTH.into_iter().for_each(|side| backlog.queue.add_last(&(id.clone(), side)));
             self.backlog_changed.notify_one();

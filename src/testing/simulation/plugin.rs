@@ -160,6 +160,7 @@ impl World {
                     Rate::new(20, 5),
                     self.rng.fork(),
                 );
+                writer.backlog.lock().vcluster_is_starting = !self.controllers_run();
                 self.plugin.hooks = Some(Rc::new(Hooks::new(writer, false)));
                 self.inform_plugin();
             }

@@ -182,7 +182,7 @@ impl World {
         self.vcluster.caches[Side::Host].frozen_until > 0
     }
 
-    fn controllers_run(&self) -> bool {
+    pub fn controllers_run(&self) -> bool {
         Side::BOTH.into_iter().all(|side| self.vcluster.caches[side].listed_at >= self.vcluster.starts_at)
     }
 
