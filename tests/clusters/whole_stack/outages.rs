@@ -237,7 +237,11 @@ async fn status_never_stands_still() {
     set_quota(&stack, 1).await;
     let values =
         format!("vcluster.namespace={namespace},statusResource.enabled=true,hostConditions={{{SHARED}}}");
+    let former = stack.holder().await;
     stack.release(CHART, "platform", &values).await;
+    // The PodStatusSync has outlasted the former release, and so may its claim on the Lease.
+    eventually("the new daemon to lead", async || ![former.as_str(), ""].contains(&&*stack.holder().await))
+        .await;
     reports(&stack, "syncing", "daemon/").await;
     exchange(&pair).await;
     assert!(stack.helm_test_passes("platform").await);
