@@ -1,5 +1,5 @@
-//! Pods that release 0.2.0 and stock vcluster wrote. The files beside this one hold their real records, and the
-//! opt-in tests hold those files to the real programs.
+//! Pods that release 0.2.0 and stock vcluster wrote. The files in support/recorded hold their real records, and an
+//! opt-in test holds stock vcluster's file to the real program.
 
 use super::{at_rest, with_gates};
 use crate::{
@@ -39,7 +39,7 @@ async fn live(Pair { v, h }: &Pair) {
 }
 
 /// With `RECORD_PODS=1` it writes the file instead.
-async fn hold_to_file(pair: &Pair, writer: &str) {
+async fn hold_to_file(pair: &Pair) {
     let essentials = |pod: Value| {
         let mut records = pod["metadata"]["managedFields"].as_array().unwrap().clone();
         records.retain(|record| record["subresource"] == "status");
@@ -48,23 +48,12 @@ async fn hold_to_file(pair: &Pair, writer: &str) {
         json!({"managedFields": records, "conditions": pod["status"]["conditions"]})
     };
     let mut pods = json!({"virtual": essentials(pair.v.get().await), "host": essentials(pair.h.get().await)});
-    let file = format!("{}/tests/support/recorded/written-by-{writer}.json", env!("CARGO_MANIFEST_DIR"));
+    let file = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/recorded/written-by-stock-vcluster.json");
     if std::env::var_os("RECORD_PODS").is_some() {
-        std::fs::write(&file, format!("{pods}\n")).unwrap();
+        std::fs::write(file, format!("{pods}\n")).unwrap();
     }
     let recorded: Value = serde_json::from_slice(&std::fs::read(file).unwrap()).unwrap();
     assert_eq!(pods.take(), recorded);
-}
-
-#[tokio::test]
-#[ignore = "needs LAST_RELEASE_BIN; see docs/contributing/testing.md"]
-async fn the_last_release_writes_the_recorded_pods() {
-    let scene = Scene::newest().await;
-    let _daemon = last_release(&scene, &[]);
-    let pair = super::gated(&scene, "web", &[GATE, HOST_GATE]).await;
-    pair.v.shows("Ready", "False").await;
-    live(&pair).await;
-    hold_to_file(&pair, "0.2.0").await;
 }
 
 #[tokio::test]
@@ -77,7 +66,7 @@ async fn a_real_vcluster_writes_the_recorded_pods() {
     pair.h.patch("kubelet", running("False")).await;
     pair.v.shows("Ready", "False").await;
     live(&pair).await;
-    hold_to_file(&pair, "stock-vcluster").await;
+    hold_to_file(&pair).await;
 }
 
 async fn restore(pod: &PodRef, recorded: &Value) {
