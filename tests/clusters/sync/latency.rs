@@ -265,7 +265,8 @@ async fn a_huge_pod_stays_when_it_changes_and_a_skipped_one_is_reported_is_left_
             h.delete().await;
         }
         v.until("the final status", |pod| pod["status"] == on_h["status"]).await;
-        assert!(daemon.logged("skipping a pod").iter().any(|line| line["pod"] == h.id()));
+        let is_skipped = async || daemon.logged("skipping a pod").iter().any(|line| line["pod"] == h.id());
+        eventually("the daemon to skip the host pod", is_skipped).await;
     }
     let writes = scene.at_rest().await;
     daemon.refreshes(1).await;

@@ -66,6 +66,7 @@ async fn a_job_whose_pod_vanishes_gets_a_new_one_within_30s() {
         assert_eq!(event_on(v, "HostPodDeleted").await["count"], 1);
     }
     assert!(started.elapsed() < 30 * SECOND, "it took {:?}", started.elapsed());
+    eventually("a line for each pod", async || daemon.logged("stranded").len() >= 3).await;
     assert_eq!((daemon.logged("stranded").len(), daemon.metric("stranded_pods_ended_total").await), (3, 3.0));
 }
 

@@ -35,7 +35,7 @@ async fn with_no_chart_it_syncs_by_its_own_rules_and_takes_no_lease() {
     assert!(!goes_down(&pair, RESERVED).await && goes_down(&pair, "example.com/other").await);
     let line = bench.plugin.logs_once("these rules are in force").await;
     assert!(line.contains(RESERVED) && line.contains("the plugin's config"), "{line}");
-    assert!(bench.plugin.logged("example.com/other").iter().any(|line| line.starts_with("[INFO]")));
+    assert!(bench.plugin.logs_once("example.com/other").await.starts_with("[INFO]"));
     assert!(bench.plugin.logged(RESERVED).iter().any(|line| line.contains(&pair.v.name)));
     eventually("its record", async || bench.host.try_get(&lease_path(&bench)).await.is_ok()).await;
     assert_eq!(bench.holder().await, "");

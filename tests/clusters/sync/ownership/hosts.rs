@@ -39,6 +39,7 @@ async fn a_tenant_cannot_overrule_the_host_and_is_told_so_once() {
             ["condition_refused", &pair.v.id(), &pair.v.uid, &pair.h.id(), GUARD, "rebel", rule]
         );
     }
+    eventually("both lines", async || leader.logged(REFUSED).len() >= 2).await;
     assert_eq!([leader.logged(REFUSED).len(), standby.logged(REFUSED).len()], [2, 0]);
     assert_eq!(leader.metric("conditions_refused_total").await, 2.0);
 }
