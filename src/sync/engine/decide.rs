@@ -127,6 +127,10 @@ impl Case<'_> {
         if self.is_left_to_plugin() {
             return Some(self.state.drifted_since? + PLUGINS_HEAD_START).filter(|until| now < *until);
         }
+        // The plugin may have a final status that this daemon has missed, and looks a second after the deletion.
+        if self.work.pair().is_none() && self.context.plugin.writes_in_step && !self.entry.saw_host_pod_go {
+            return Some(self.state.stranded_since? + 2 * PLUGINS_HEAD_START).filter(|until| now < *until);
+        }
         if self.side == Side::Virtual && self.work.pair()?.awaits_kubelet() {
             return Some(self.state.drifted_since? + KUBELETS_MOMENT).filter(|until| now < *until);
         }
@@ -143,8 +147,7 @@ impl Case<'_> {
             let since = self.state.stranded_since.max(leading_since)?;
             return (!watchers.are_caught_up(Side::Host, since)).then_some(Step::AwaitHost(since));
         };
-        // The plugin or a previous leader may have copied something newer than our watch has brought. Nothing is newer
-        // than the last version of a host pod that has gone.
+        // The plugin or a previous leader may have copied something newer than our watch has brought.
         let source = self.side.other();
         let has_caught_up = self.state.target_seen.is_some_and(|(_, at)| watchers.are_caught_up(source, at));
         // Two pods can agree by chance, while a watch that is catching up has yet to bring a change and its reversal.
@@ -152,7 +155,10 @@ impl Case<'_> {
             self.entry.cached(source).is_some_and(|cached| watchers[cached.watch].is_behind());
         let is_proven = !self.entry.may_be_ahead(self.side, attempt.version)
             && (!is_catching_up || self.state.source_read_for == Some(attempt.version));
-        if is_proven || pair.host_gone || has_caught_up {
+        // Nothing is newer than a deleted pod's last version, unless a restore has brought the pod back while the watch
+        // was down. A final status cannot wait for the watch.
+        let is_last = pair.host_gone && (self.is_live(source) || pair.host_pod.status.is_finished());
+        if is_proven || is_last || has_caught_up {
             None
         } else if self.is_live(source) {
             Some(self.read(source, Purpose::Source(attempt)))

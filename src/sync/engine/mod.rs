@@ -106,6 +106,7 @@ impl Engine {
         let state = entry.state(fresh, context.beside_vcluster);
         tell_story(&state, &mut entry.story, context);
         if let EntryState::Pair(pair) = &state {
+            entry.saw_host_pod_go = pair.host_gone;
             entry.history.pair_changed(&pair.virtual_pod, &pair.host_pod, pair.host_gone);
             entry.metadata_copy.observe(pair, context.patience_for_metadata(), context.now.instant);
             report_refusals(key, pair, &mut entry.history, context, &mut self.actions);

@@ -95,6 +95,14 @@ fn the_invariants_hold_in_every_seed() {
 }
 
 #[test]
+fn the_invariants_hold_in_two_rare_races() {
+    // A new daemon finds a stranded pod whose true end only the plugin has.
+    assert_eq!(run(458_754, false).1, None);
+    // A restore brings a deleted host pod back while the daemon's watch is down.
+    assert_eq!(run(906_147, false).1, None);
+}
+
+#[test]
 fn a_seed_replays_exactly() {
     for seed in 0..20 {
         let [first, second] = [(); 2].map(|()| run(seed, true).0.trace.unwrap());

@@ -53,9 +53,11 @@ async fn a_job_whose_pod_vanishes_gets_a_new_one_within_30s() {
             tokio::join!(h.delete(), v.delete());
             daemon = scene.daemon(&[]).await;
         } else {
-            for pod in if *job == "virtual" { [v, h] } else { [h, v] } {
-                pod.delete().await;
-            }
+            let [first, second] = if *job == "virtual" { [v, h] } else { [h, v] };
+            first.delete().await;
+            // Either watch can lag, and the times of deletion have whole seconds only.
+            sleep(2 * SECOND).await;
+            second.delete().await;
         }
     }
     for (job, Pair { v, .. }) in &pairs {

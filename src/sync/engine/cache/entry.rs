@@ -100,6 +100,7 @@ pub struct Entry {
     pub history: History,
     pub story: Story,
     pub over_limits: bool,
+    pub saw_host_pod_go: bool,
     pub settled: Option<Settled>,
     pub metadata_copy: MetadataCopy,
     /// For each pod, the low bits of a version that holds nothing newer than the other cached pod has.
@@ -150,6 +151,7 @@ impl Entry {
             history: History::default(),
             story: Story::default(),
             over_limits: false,
+            saw_host_pod_go: false,
             settled: None,
             metadata_copy: MetadataCopy::default(),
             not_ahead_at: PerSide::default(),
