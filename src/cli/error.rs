@@ -6,20 +6,19 @@ use crate::{client::ConfigError, sync::ApiError};
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-#[derive(Clone, Debug, thiserror::Error)]
+#[derive(Clone, Debug, derive_more::Display, derive_more::From)]
 pub enum Error {
-    #[error(transparent)]
-    Api(#[from] ApiError),
-    #[error(transparent)]
-    Config(#[from] ConfigError),
+    #[from]
+    Api(ApiError),
+    #[from]
+    Config(ConfigError),
     /// What the command needs is absent, and may come by itself.
-    #[error("{0}")]
     NotYet(String),
     /// The plugin would not start or not work in this vcluster.
-    #[error("{cause}; {fix}")]
+    #[display("{cause}; {fix}")]
     Unfit { cause: String, fix: String },
     /// A flag, a file or an object is not as it must be.
-    #[error("{0}")]
+    #[from(String, &str)]
     Invalid(String),
 }
 
@@ -41,18 +40,6 @@ impl Error {
 impl From<&Self> for Error {
     fn from(error: &Self) -> Self {
         error.clone()
-    }
-}
-
-impl From<String> for Error {
-    fn from(message: String) -> Self {
-        Self::Invalid(message)
-    }
-}
-
-impl From<&str> for Error {
-    fn from(message: &str) -> Self {
-        Self::Invalid(message.to_owned())
     }
 }
 

@@ -1,4 +1,4 @@
-//! `list`: one line a vcluster, from the host's objects alone, in a fixed number of requests.
+//! `list`: one line a vcluster, from the host's objects alone, with no request for any one vcluster.
 //! The JSON and YAML shapes here are a public interface.
 
 use std::{collections::BTreeMap, process::ExitCode};
@@ -17,7 +17,7 @@ use super::{
     output::{OutputFlag, table},
 };
 use crate::{
-    client::{Cluster, Collection, retry_if_throttled},
+    client::{Cluster, Collection},
     leadership::{self, Handover, HandoverFault, Lease, WrittenBy, lease_name},
     sync::{ApiError, Rules, Scope, Verb, health::State, parse, printable, release::ImageVersion},
 };
@@ -99,15 +99,12 @@ impl List {
         let host = self.host.open().await?;
         let namespace = self.namespace.clone().unwrap_or_else(|| host.namespace.clone());
         let scope = if self.all_namespaces { Scope::All } else { Scope::Namespace(namespace.clone()) };
-        let listing = retry_if_throttled(async || self.read(&host, &scope).await).await?;
+        let listing = self.read(&host, &scope).await?;
         let mut text = if listing.vclusters.is_empty() && !self.all_namespaces {
-            let found =
-                host.send(&Collection::of::<Namespace>(&Scope::All).call(Verb::Get, &namespace)).await;
-            if found.is_err_and(|error| error.is_not_found()) {
-                return Err(format!(
-                    "the host has no namespace {namespace}; `list -A` shows where vclusters are"
-                )
-                .into());
+            let call = Collection::of::<Namespace>(&Scope::All).call(Verb::Get, &namespace);
+            if host.send(&call).await.is_err_and(|error| error.is_not_found()) {
+                let hint = "`list -A` shows where vclusters are";
+                return Err(format!("the host has no namespace {namespace}; {hint}").into());
             }
             format!("No vcluster in the namespace {namespace}. Try -A.\n")
         } else {
@@ -115,12 +112,10 @@ impl List {
         };
         for Row { namespace, name, state, cause, cure, .. } in &listing.vclusters {
             let Some(cause) = cause else { continue };
-            let check = || {
-                format!("run: {}", self.host.command_line(&["pod-status-syncer", "check", "-n", namespace]))
-            };
+            let check = self.host.command_line(&["pod-status-syncer", "check", "-n", namespace]);
+            let cure = cure.clone().unwrap_or(format!("run: {check}"));
             let verdict = if *state == State::Frozen { " is frozen" } else { "" };
-            text +=
-                &format!("\n{namespace}/{name}{verdict}: {cause}; {}\n", cure.clone().unwrap_or_else(check));
+            text += &format!("\n{namespace}/{name}{verdict}: {cause}; {cure}\n");
         }
         for Orphan { namespace, name, vcluster } in &listing.orphaned_daemons {
             text += &format!(
@@ -160,18 +155,14 @@ impl List {
 
         let mut orphaned_daemons = Vec::new();
         for daemon in &daemons {
-            let Some((vclusters_namespace, name)) = daemon.vcluster() else { continue };
-            let was_searched = scope.namespace().is_none_or(|namespace| namespace == vclusters_namespace);
-            if was_searched
-                && !vclusters.iter().any(|row| row.namespace == vclusters_namespace && row.name == name)
-            {
+            let Some((its_namespace, name)) = daemon.vcluster() else { continue };
+            let was_searched = scope.namespace().is_none_or(|searched| searched == its_namespace);
+            let exists = vclusters.iter().any(|row| row.namespace == its_namespace && row.name == name);
+            if was_searched && !exists {
+                let vcluster = format!("{its_namespace}/{name}");
                 let namespace = daemon.workload.namespace().to_owned();
-                let vcluster = format!("{vclusters_namespace}/{name}");
-                orphaned_daemons.push(Orphan {
-                    namespace,
-                    name: daemon.workload.name().to_owned(),
-                    vcluster,
-                });
+                let name = daemon.workload.name().to_owned();
+                orphaned_daemons.push(Orphan { namespace, name, vcluster });
             }
         }
         Ok(Listing { vclusters, orphaned_daemons, now })

@@ -1,8 +1,7 @@
 //! How much memory a command may take. Under `kubectl exec` the command shares the daemon's limit.
 
-use std::{fs, path::Path};
-
 use clap::Args;
+use sysinfo::System;
 
 use super::parsers;
 
@@ -18,50 +17,29 @@ pub struct MemoryFlag {
 
 impl MemoryFlag {
     /// The bytes that the pods may take. `None` if there is no limit.
-    pub fn budget(&self) -> Result<Option<usize>, String> {
-        self.max_memory.map_or_else(|| budget_in(Path::new("/sys/fs/cgroup")), |bytes| Ok(Some(bytes)))
+    pub fn budget(&self) -> Result<Option<usize>, &'static str> {
+        if self.max_memory.is_some() {
+            return Ok(self.max_memory);
+        }
+        // Cached files do not count, since the kernel drops those first.
+        let limits = System::new().ok().and_then(|system| system.cgroup_limits());
+        limits.map(|limits| share_of_pods(limits.total_memory.saturating_sub(limits.rss))).transpose()
     }
 }
 
-fn budget_in(cgroup: &Path) -> Result<Option<usize>, String> {
-    // The layouts of cgroup v2 and v1. Cached files do not count, since the kernel drops those first.
-    let layouts = [
-        ("memory.max", "memory.stat", "anon "),
-        ("memory/memory.limit_in_bytes", "memory/memory.stat", "total_rss "),
-    ];
-    let free = layouts.into_iter().find_map(|(limit, stat, key)| {
-        let limit: u64 = fs::read_to_string(cgroup.join(limit)).ok()?.trim().parse().ok()?;
-        let stat = fs::read_to_string(cgroup.join(stat)).ok()?;
-        Some(limit.saturating_sub(stat.lines().find_map(|line| line.strip_prefix(key)?.parse().ok())?))
-    });
-    // The pods get half of the rest, as the daemon may grow meanwhile.
-    let budget = free.map(|free| free.checked_sub(2 * FIXED_BYTES).map(|spare| FIXED_BYTES / 4 + spare / 2));
+/// About half, as the daemon may grow meanwhile.
+fn share_of_pods(free_bytes: u64) -> Result<usize, &'static str> {
     let too_little = "this container has under 16 MiB of memory left; run the command from your own machine with -n, or give --max-memory";
-    budget.map(|bytes| Ok(usize::try_from(bytes.ok_or(too_little)?).unwrap_or(usize::MAX))).transpose()
+    let rest = free_bytes.checked_sub(2 * FIXED_BYTES).ok_or(too_little)?;
+    Ok(usize::try_from(FIXED_BYTES / 4 + rest / 2).unwrap_or(usize::MAX))
 }
 
 #[cfg(test)]
 mod tests {
-    use super::*;
-
     #[test]
     fn it_is_about_half_of_what_the_container_has_left() {
-        for (files, expected) in [
-            ([("memory.max", "134217728\n"), ("memory.stat", "file 9\nanon 67108864\n")], Ok(Some(26))),
-            (
-                [("memory/memory.limit_in_bytes", "134217728\n"), ("memory/memory.stat", "total_rss 0\n")],
-                Ok(Some(58)),
-            ),
-            ([("memory.max", "max\n"), ("memory.stat", "anon 1\n")], Ok(None)),
-            ([("memory.max", "134217728\n"), ("memory.stat", "anon 130000000\n")], Err(())),
-        ] {
-            let cgroup = tempfile::tempdir().unwrap();
-            fs::create_dir(cgroup.path().join("memory")).unwrap();
-            files.iter().for_each(|(name, text)| fs::write(cgroup.path().join(name), text).unwrap());
-            assert_eq!(
-                budget_in(cgroup.path()).map(|bytes| bytes.map(|bytes| bytes >> 20)).map_err(drop),
-                expected
-            );
+        for (free, expected) in [(128, Some(58)), (64, Some(26)), (16, Some(2)), (15, None)] {
+            assert_eq!(super::share_of_pods(free << 20).ok().map(|bytes| bytes >> 20), expected);
         }
     }
 }

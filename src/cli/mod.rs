@@ -26,7 +26,10 @@ use self::{
     output::print,
     plugin::Plugin,
 };
-use crate::report::{logging, resource};
+use crate::{
+    plugin::process,
+    report::{logging, resource},
+};
 
 /// Keeps pod status true between a virtual Kubernetes cluster and its host.
 #[derive(Parser)]
@@ -62,12 +65,12 @@ fn command() -> clap::Command {
 /// Runs the command line of this process.
 pub fn main() -> ExitCode {
     crate::client::silence_token_panics();
-    let result = if crate::plugin::process::started_by_vcluster() {
+    let result = if process::started_by_vcluster() {
         log_flags_in_vcluster().start();
-        crate::plugin::process::run_parent().map(|()| ExitCode::SUCCESS).map_err(Error::from)
+        process::run_parent().map(|()| ExitCode::SUCCESS).map_err(Error::from)
     } else {
         let cli = command().try_get_matches().and_then(|matches| Cli::from_arg_matches(&matches));
-        execute(cli.unwrap_or_else(|error| environment::blame(error).exit()))
+        block_on(execute(cli.unwrap_or_else(|error| environment::blame(error).exit())))
     };
     logging::finish(result.as_ref().err().map(ToString::to_string));
     result.unwrap_or(ExitCode::from(2))
@@ -77,14 +80,14 @@ fn log_flags_in_vcluster() -> logging::LogFlags {
     logging::LogFlags { is_in_vcluster: true, ..crate::plugin::PluginKeys::from_environment().logs }
 }
 
-fn execute(cli: Cli) -> Result<ExitCode> {
+async fn execute(cli: Cli) -> Result<ExitCode> {
     match cli {
-        Cli::Run(run) => return block_on(run.execute()),
-        Cli::Check(check) => return block_on(check.execute()),
-        Cli::List(list) => return block_on(list.execute()),
-        Cli::Status(status) => return block_on(status.execute()),
-        Cli::Wait(wait) => return block_on(wait.execute()),
-        Cli::Plugin(Plugin::Values(values)) => return block_on(values.execute()),
+        Cli::Run(run) => return run.execute().await,
+        Cli::Check(check) => return check.execute().await,
+        Cli::List(list) => return list.execute().await,
+        Cli::Status(status) => return status.execute().await,
+        Cli::Wait(wait) => return wait.execute().await,
+        Cli::Plugin(Plugin::Values(values)) => return values.execute().await,
         Cli::Plugin(Plugin::Install { dir, fallback }) => {
             crate::plugin::install(&dir, fallback).map_err(|error| {
                 format!("cannot install into {}: {error}; give a writable directory", dir.display())
@@ -92,7 +95,7 @@ fn execute(cli: Cli) -> Result<ExitCode> {
         }
         Cli::Plugin(Plugin::Serve { vcluster }) => {
             log_flags_in_vcluster().start_without_blocking();
-            block_on(async { Ok(crate::plugin::process::run_child(vcluster).await?) })?;
+            process::run_child(vcluster).await?;
         }
         Cli::Crd => print(output::yaml(&resource::definition())?.as_bytes())?,
         Cli::Completions { shell } => {

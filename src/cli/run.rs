@@ -66,7 +66,7 @@ impl Run {
             () = stop.notified() => return Ok(()),
         };
         self.control_plane.apply_to(&mut clusters.config);
-        clusters.config.servers = PerSide::new(|side| clusters.api[side].server.clone());
+        clusters.config.servers = PerSide::from_fn(|side| clusters.api[side].server.clone());
         info!(
             version = env!("CARGO_PKG_VERSION"),
             host_server = clusters.api[Side::Host].server,
@@ -109,11 +109,10 @@ async fn follow_credentials(clusters: &Clusters) {
 
 /// Tells a vcluster that is scaled to 0 from one that is frozen, until the controller starts. Runs for ever.
 async fn report_scale(Clusters { api, config }: &Clusters, metrics: &Metrics) {
+    let workload = config.control_plane_workload();
     loop {
         sleep(SCALE_POLL).await;
-        if let Ok(replicas) =
-            api[Side::Host].replicas(&config.namespace, &config.control_plane_workload()).await
-        {
+        if let Ok(replicas) = api[Side::Host].replicas(&config.namespace, &workload).await {
             let state = if replicas == Some(0) { State::ScaledToZero } else { State::Frozen };
             metrics.set_standing(Standing { state, ..Standing::AT_START });
         }

@@ -11,7 +11,6 @@ use futures::future::try_join_all;
 
 use super::{Error, Result, lookup::ControlPlane};
 use crate::{
-    client::retry_if_throttled,
     controller::{
         Config, WatchId,
         task::{Clusters, now},
@@ -73,10 +72,8 @@ impl Part {
             Event::Listed(raw) => {
                 let pod = raw.to_pod().ok();
                 let number = raw.version().unwrap_or_default();
-                let put = self.cache.put(
-                    &PodVersion { watch, id: &raw.id, number, pod: pod.as_ref(), deleted: false },
-                    now(),
-                );
+                let version = PodVersion { watch, id: &raw.id, number, pod: pod.as_ref(), deleted: false };
+                let put = self.cache.put(&version, now());
                 if !self.holds(&put.key) {
                     return self.cache.forget(&put.key);
                 }
@@ -94,12 +91,9 @@ impl Part {
     fn make_room(&mut self) {
         loop {
             self.bytes = self.cache.entries().map(|(_, entry)| entry.bytes()).sum();
-            if self.bytes <= self.budget / 10 * 9 || self.cache.entries().nth(1).is_none() {
-                return;
-            }
-            let start = *self.range.start();
-            let end = *self.range.end();
-            if start == end {
+            let (start, end) = self.range.clone().into_inner();
+            let cannot_be_halved = start == end || self.cache.entries().nth(1).is_none();
+            if self.bytes <= self.budget / 10 * 9 || cannot_be_halved {
                 return;
             }
             self.range = start..=start.midpoint(end);
@@ -112,22 +106,18 @@ impl Part {
         let part = RefCell::new(self);
         let watches = (0..clusters.config.host_scopes.len()).map(PodWatch::Host).chain([PodWatch::Virtual]);
         let lists = watches.map(async |watch| {
-            clusters
-                .collection(WatchId::Pods(watch))
-                .list(&clusters.api[watch.side()], |event| part.borrow_mut().keep(watch, event))
-                .await
+            let keep = |event: &Event| part.borrow_mut().keep(watch, event);
+            clusters.collection(WatchId::Pods(watch)).list(&clusters.api[watch.side()], keep).await
         });
         try_join_all(lists).await?;
         let mut part = part.into_inner();
 
+        let host = &clusters.api[Side::Host];
         let mut claims = Vec::new();
         for (key, entry) in part.cache.entries() {
             let EntryState::Pair(pair) = entry.state(None, false) else { continue };
             for name in claims::unresolved(&pair) {
-                let read = async || {
-                    clusters.api[Side::Host].claim_virtual_name(&pair.host_pod.id.namespace, &name).await
-                };
-                let virtual_name = retry_if_throttled(read).await?;
+                let virtual_name = host.claim_virtual_name(&pair.host_pod.id.namespace, &name).await?;
                 claims.push((key.clone(), name, virtual_name));
             }
         }
@@ -162,7 +152,7 @@ impl Snapshot {
             let mut scan = Scan::new(&cache, snapshot.summary);
             let findings = std::iter::repeat_with(|| scan.step(&view)).flatten().next().unwrap_or_default();
             snapshot.summary = findings.summary;
-            snapshot.alone = PerSide::new(|side| snapshot.alone[side] + findings.alone[side]);
+            snapshot.alone = PerSide::from_fn(|side| snapshot.alone[side] + findings.alone[side]);
             for (key, entry) in cache.entries() {
                 let state = entry.state(None, beside_vcluster);
                 if let EntryState::Pair(pair) = &state {
@@ -170,14 +160,9 @@ impl Snapshot {
                 }
                 snapshot.has_host_pods |= entry.cached(Side::Host).is_some();
                 if let Some(named_side) = wanted.and_then(|wanted| named_side(wanted, key, entry)) {
-                    let pods = PerSide::new(|side| entry.pod(side));
-                    snapshot.found.push(Found {
-                        named_side,
-                        key: key.clone(),
-                        pods,
-                        state,
-                        virtual_scheduler,
-                    });
+                    let pods = PerSide::from_fn(|side| entry.pod(side));
+                    let key = key.clone();
+                    snapshot.found.push(Found { named_side, key, pods, state, virtual_scheduler });
                 }
             }
             let Some(next) = read.end().checked_add(1) else { return Ok(snapshot) };

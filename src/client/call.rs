@@ -117,11 +117,8 @@ pub struct Collection {
 
 impl Collection {
     pub fn of<K: Resource<DynamicType = ()>>(scope: &Scope) -> Self {
-        Self {
-            resource: K::plural(&()).into(),
-            path: K::url_path(&(), scope.namespace()),
-            selectors: Vec::new(),
-        }
+        let path = K::url_path(&(), scope.namespace());
+        Self { resource: K::plural(&()).into(), path, selectors: Vec::new() }
     }
 
     pub fn inside<K: Resource<DynamicType = ()>>(namespace: &str) -> Self {

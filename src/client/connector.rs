@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use http::{HeaderName, HeaderValue, Uri};
+use http::Uri;
 use hyper_rustls::{FixedServerNameResolver, HttpsConnector, HttpsConnectorBuilder};
 use hyper_util::{
     client::{
@@ -29,8 +29,6 @@ use tower::{BoxError, ServiceBuilder};
 
 use super::{causes::describe, proxy, tls};
 use crate::sync::printable;
-
-const BAD_IMPERSONATION: &str = "a name that it impersonates cannot be sent in a header";
 
 /// Short, so that a server that is back is not kept waiting behind a lost SYN.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -60,17 +58,10 @@ impl Connector {
         if auth.is_some() {
             config.auth_info.exec = None;
         }
-        // kube refuses a name that is not ASCII, where kubectl sends it.
-        let users = config.auth_info.impersonate.take().into_iter().map(|user| ("impersonate-user", user));
-        let groups = config.auth_info.impersonate_groups.take().into_iter().flatten();
-        for (header, name) in users.chain(groups.map(|group| ("impersonate-group", group))) {
-            let name = HeaderValue::from_bytes(name.as_bytes()).map_err(|_| BAD_IMPERSONATION)?;
-            config.headers.push((HeaderName::from_static(header), name));
-        }
         let server_name = config.tls_server_name.clone().map(ServerName::try_from).transpose();
         Ok(Self {
             auth,
-            headers: config.extra_headers_layer().map_err(|_| BAD_IMPERSONATION)?,
+            headers: config.extra_headers_layer().map_err(|_| "a name that it impersonates is not ASCII")?,
             tls: tls::client_config(config.clone())?,
             server_name: server_name.map_err(|_| "its tls-server-name is no host name")?,
             proxy: config.proxy_url.as_ref().map(|url| proxy::route(url, &config.cluster_url)).transpose()?,

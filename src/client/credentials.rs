@@ -3,29 +3,23 @@
 use std::fs;
 
 use http::{HeaderValue, header::AUTHORIZATION};
-use kube::{Config, config::AuthInfo};
+use kube::Config;
 use secrecy::ExposeSecret;
 
 pub fn as_client_go(mut config: Config) -> Result<Config, String> {
     let user = &mut config.auth_info;
     match config.cluster_url.scheme_str() {
         Some("https") if config.accept_invalid_certs && config.root_cert.is_some() => {
-            return Err(
-                "it has both insecure-skip-tls-verify and a certificate authority; remove one".to_owned()
-            );
+            return Err("it has insecure-skip-tls-verify and a certificate authority; remove one".into());
         }
         Some("https") => {}
         // No credential is sent in the clear. Impersonation goes along, for a proxy that adds its own.
         Some("http") => {
-            let AuthInfo { impersonate, impersonate_uid, impersonate_groups, impersonate_user_extra, .. } =
-                user.clone();
-            *user = AuthInfo {
-                impersonate,
-                impersonate_uid,
-                impersonate_groups,
-                impersonate_user_extra,
-                ..AuthInfo::default()
-            };
+            let given = std::mem::take(user);
+            user.impersonate = given.impersonate;
+            user.impersonate_uid = given.impersonate_uid;
+            user.impersonate_groups = given.impersonate_groups;
+            user.impersonate_user_extra = given.impersonate_user_extra;
         }
         _ => return Err("its server is not a URL such as https://host:6443".to_owned()),
     }

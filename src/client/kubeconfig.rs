@@ -11,17 +11,6 @@ use crate::sync::printable;
 
 /// The keys whose value is a path, which may be relative to the kubeconfig.
 const FILE_KEYS: [&str; 4] = ["certificate-authority", "client-certificate", "client-key", "tokenFile"];
-/// The keys that kubectl can do without and kube cannot, each after the key of its object or list.
-const REQUIRED_BY_KUBE: [(&str, &str); 8] = [
-    ("clusters", "name"),
-    ("users", "name"),
-    ("contexts", "name"),
-    ("context", "cluster"),
-    ("auth-provider", "name"),
-    ("env", "value"),
-    ("extensions", "name"),
-    ("extensions", "extension"),
-];
 
 /// Adds one file's text to `merged`. The first file to set something wins. No error quotes a credential.
 pub fn merge(mut merged: Kubeconfig, mut text: &[u8], directory: &Path) -> Result<Kubeconfig, String> {
@@ -31,8 +20,9 @@ pub fn merge(mut merged: Kubeconfig, mut text: &[u8], directory: &Path) -> Resul
             format!("is malformed: {}", printable(&cause))
         })?;
         normalize(&mut document, directory);
-        let next = Kubeconfig::deserialize(document)
-            .map_err(|_| "has a value of the wrong type, which `kubectl config view` names")?;
+        let next = Kubeconfig::deserialize(document).map_err(
+            |_| "has an entry with no name, or a value of the wrong type; see `kubectl config view`",
+        )?;
         merged = merged.merge(next).map_err(|error| format!("does not fit the other files: {error}"))?;
     }
     Ok(merged)
@@ -47,7 +37,8 @@ fn normalize(value: &mut Value, directory: &Path) {
     let Value::Object(members) = value else { return };
     members.retain(|key, value| {
         match (key.as_str(), &mut *value) {
-            ("extension", _) => {}
+            // kube cannot do without these keys.
+            ("extension", _) | ("name" | "cluster" | "value", Value::String(_)) => {}
             (_, Value::Null) => return false,
             (_, Value::String(text)) if text.is_empty() => return false,
             (key, Value::String(text)) if key.ends_with("-data") => text.retain(|c| c != '\r' && c != '\n'),
@@ -60,16 +51,6 @@ fn normalize(value: &mut Value, directory: &Path) {
         }
         true
     });
-    for (parent, required) in REQUIRED_BY_KUBE {
-        let children = match members.get_mut(parent) {
-            Some(Value::Array(items)) => items.as_mut_slice(),
-            Some(child) => std::slice::from_mut(child),
-            None => continue,
-        };
-        for child in children.iter_mut().filter_map(Value::as_object_mut) {
-            child.entry(required).or_insert("".into());
-        }
-    }
 }
 
 /// Whoever can write a Secret must not get to run programs here, or to have our files sent to a server.

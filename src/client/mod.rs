@@ -28,7 +28,6 @@ use std::{
 
 use bytes::Bytes;
 use http::header;
-use http_body_util::BodyExt;
 use k8s_openapi::jiff::{Timestamp, fmt::rfc2822::DateTimeParser};
 use kube::client::Body;
 use parking_lot::Mutex;
@@ -43,10 +42,7 @@ pub use reload::{follow_kubeconfig, follow_secret};
 pub use source::{ConfigError, NamespacedName, SecretKey, Source};
 
 use self::source::Loaded;
-use crate::sync::{ApiError, Failure, Side, Verb, retry};
-
-/// How often a command tries again after a server has throttled its request.
-const THROTTLED_RETRIES: u32 = 5;
+use crate::sync::{ApiError, Failure, Side, Verb};
 
 pub struct Cluster {
     pub side: Side,
@@ -68,11 +64,8 @@ impl Cluster {
     pub async fn new(source: Source) -> Result<Self, ConfigError> {
         let loaded = source.load().await?;
         let server = loaded.connector.server();
-        let route = loaded
-            .source
-            .via
-            .clone()
-            .or_else(|| loaded.connector.proxy().map(|url| format!("the proxy {url}")));
+        let proxy = loaded.connector.proxy().map(|url| format!("the proxy {url}"));
+        let route = loaded.source.via.clone().or(proxy);
         Ok(Self {
             side: loaded.source.side,
             described: route.map_or_else(|| server.clone(), |route| format!("{server} (through {route})")),
@@ -89,10 +82,8 @@ impl Cluster {
     }
 
     pub async fn send(&self, call: &Call) -> Result<Bytes, ApiError> {
-        self.finish(call, call.timeout, async {
-            Ok(reply(&self.client(), call).await?.collect_bytes().await?)
-        })
-        .await
+        let body = async { Ok(reply(&self.client(), call).await?.collect_bytes().await?) };
+        self.finish(call, call.timeout, body).await
     }
 
     pub async fn fetch<T: DeserializeOwned>(&self, call: &Call) -> Result<T, ApiError> {
@@ -109,24 +100,6 @@ impl Cluster {
             Ok(date.and_then(Result::ok).unwrap_or_else(Timestamp::now))
         };
         self.finish(&call, call.timeout, date).await
-    }
-
-    /// For long replies: the call's timeout covers the headers, and [`Self::next_chunk`] reads the rest.
-    async fn open(&self, call: &Call) -> Result<Body, ApiError> {
-        self.finish(call, call.timeout, reply(&self.client(), call)).await
-    }
-
-    async fn next_chunk(
-        &self,
-        call: &Call,
-        body: &mut Body,
-        within: Duration,
-    ) -> Result<Option<Bytes>, ApiError> {
-        let chunk = async {
-            let frame = body.frame().await.transpose()?;
-            Ok(frame.map(|frame| frame.into_data().unwrap_or_default()))
-        };
-        self.finish(call, within, chunk).await
     }
 
     async fn finish<T>(
@@ -152,20 +125,6 @@ impl Cluster {
     fn error(&self, call: &Call, failure: Failure) -> ApiError {
         ApiError::new(self.side, &self.described, call.verb, &call.resource, failure)
     }
-}
-
-/// For commands, which have no later turn to try again in.
-pub async fn retry_if_throttled<T>(request: impl AsyncFn() -> Result<T, ApiError>) -> Result<T, ApiError> {
-    for earlier in 0..THROTTLED_RETRIES {
-        match request().await {
-            Err(error) if error.is_throttled() => {
-                let delay = retry::WATCH.delay(earlier, &mut fastrand::Rng::new());
-                tokio::time::sleep(delay.max(error.retry_after().unwrap_or_default())).await;
-            }
-            result => return result,
-        }
-    }
-    request().await
 }
 
 impl From<kube::Error> for Failure {

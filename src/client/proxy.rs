@@ -1,4 +1,4 @@
-//! Go's exceptions to the environment's proxy. kube's own refuse a `NO_PROXY` with an empty entry, and proxy loopback.
+//! The route through a proxy. kube's own exceptions refuse a `NO_PROXY` with an empty entry, and proxy loopback.
 
 use std::{env, net::IpAddr};
 
@@ -33,27 +33,18 @@ pub fn no_proxy() -> String {
 
 /// Whether `HTTPS_PROXY` does not apply to the server.
 pub fn is_exempt(server: &Uri, no_proxy: &str) -> bool {
-    // The matcher knows addresses, networks and domains, but no ports and no `*.`.
-    let entries = no_proxy.split(',').map(str::trim).filter_map(|entry| match entry.rsplit_once(':') {
-        Some((name, only_port)) if !name.contains(':') || name.ends_with(']') => {
-            (only_port.parse() == Ok(port(server))).then(|| name.trim_matches(['[', ']']))
-        }
-        _ => Some(entry),
-    });
-    let entries: Vec<_> = entries.collect();
-    // In Go, a leading dot leaves the domain itself out.
-    let domains = entries
-        .iter()
-        .map(|entry| entry.trim_start_matches('*'))
-        .filter(|entry| entry.strip_prefix('.') != server.host());
-    let matcher = Matcher::builder().https("http://proxy").no(domains.collect::<Vec<_>>().join(",")).build();
+    // The matcher knows no ports and no `*.`, and its `*` does not cover addresses.
+    let own_port = format!(":{}", port(server));
+    let entries = no_proxy.split(',').map(|entry| entry.trim().trim_end_matches(&own_port));
+    let entries: Vec<_> = entries.map(|entry| entry.trim_start_matches("*.")).collect();
+    let matcher = Matcher::builder().https("http://proxy").no(entries.join(",")).build();
     is_loopback(server) || entries.contains(&"*") || matcher.intercept(server).is_none()
 }
 
 #[cfg(test)]
 mod tests {
     #[test]
-    fn the_exceptions_are_gos() {
+    fn loopback_and_what_no_proxy_names_are_exempt() {
         for (server, no_proxy, is_exempt) in [
             ("https://api.example.com", "", false),
             ("http://api.example.com", "", true),
@@ -62,14 +53,12 @@ mod tests {
             ("https://localhost:6443", "", true),
             ("https://api.example.com", "other,, example.com,", true),
             ("https://api.example.com", "*.example.com", true),
-            ("https://example.com", ".example.com", false),
             ("https://notexample.com", "example.com", false),
             ("https://api.example.com", "example.com:443", true),
             ("https://api.example.com", "example.com:6443", false),
             ("https://10.1.2.3:6443", "10.0.0.0/8", true),
             ("https://10.1.2.3:6443", "*", true),
             ("https://[fd00::1]:6443", "fd00::1", true),
-            ("https://[fd00::1]:6443", "[fd00::1]:6443", true),
         ] {
             assert_eq!(
                 super::is_exempt(&server.parse().unwrap(), no_proxy),

@@ -2,7 +2,6 @@
 
 use std::{
     env, fmt, fs,
-    hash::{DefaultHasher, Hash, Hasher},
     io::ErrorKind,
     path::{Path, PathBuf},
     time::Duration,
@@ -13,7 +12,7 @@ use kube::{Config, config::Kubeconfig};
 use secrecy::{ExposeSecret, SecretString};
 
 use super::{connector::Connector, kubeconfig, proxy};
-use crate::sync::{Side, printable};
+use crate::sync::{Side, pod::Digest, printable};
 
 const CREDENTIAL_PLUGIN_TIMEOUT: Duration = Duration::from_secs(60);
 
@@ -72,15 +71,13 @@ pub(super) struct Loaded {
     pub client: kube::Client,
     /// Every file that was read, and the digest of those files and of the source's text.
     pub files: Vec<PathBuf>,
-    pub digest: u64,
+    pub digest: Digest,
 }
 
 impl Source {
-    pub(super) fn digest(&self, files: &[PathBuf]) -> u64 {
-        let mut hasher = DefaultHasher::new();
-        self.text.as_ref().map(ExposeSecret::expose_secret).hash(&mut hasher);
-        files.iter().for_each(|file| fs::read(file).ok().hash(&mut hasher));
-        hasher.finish()
+    pub(super) fn digest(&self, files: &[PathBuf]) -> Digest {
+        let contents: Vec<_> = files.iter().map(|file| fs::read(file).ok()).collect();
+        Digest::of((self.text.as_ref().map(ExposeSecret::expose_secret), contents))
     }
 
     /// Runs apart from the controller's task, because it may wait for a credential plugin.
@@ -91,10 +88,7 @@ impl Source {
         let source = self.clone();
         match tokio::time::timeout(timeout, tokio::task::spawn_blocking(|| source.read())).await {
             Ok(Ok(result)) => result,
-            Ok(Err(_)) => {
-                Err(self
-                    .error("its credential plugin gave a token with a line break or another odd character"))
-            }
+            Ok(Err(_)) => Err(self.error("its credential plugin's token has a line break or odd character")),
             Err(_) => Err(self.error("its credential plugin did not finish in 60s")),
         }
     }
@@ -126,7 +120,7 @@ impl Source {
             let was_replaced = self.digest(&files) != before;
             files.extend(kubeconfig::named_files(&kubeconfig).map(PathBuf::from));
             // A digest that matches nothing has the files read again.
-            let digest = if was_replaced { 0 } else { self.digest(&files) };
+            let digest = if was_replaced { Digest::default() } else { self.digest(&files) };
             (self.connector(kubeconfig), digest)
         };
         let connector = connector.map_err(|cause| self.error(cause))?;
@@ -151,9 +145,7 @@ impl Source {
                 kubeconfig::merge(Kubeconfig::default(), text.expose_secret().as_bytes(), Path::new(""));
             let merged = merged.map_err(|cause| format!("it {cause}"))?;
             if self.secret.is_some() && !kubeconfig::is_self_contained(&merged) {
-                return Err(
-                    "it names a file or a program, which a kubeconfig from a Secret may not".to_owned()
-                );
+                return Err("it names a file or a program, which a kubeconfig from a Secret may not".into());
             }
             return Ok(merged);
         }
@@ -197,14 +189,6 @@ impl Source {
         };
         cluster.server = self.server.as_ref().map(http::Uri::to_string).or(cluster.server.take());
         cluster.tls_server_name = self.tls_server_name.clone().or(cluster.tls_server_name.take());
-        if let Some(server) =
-            cluster.server.as_mut().filter(|server| !server.contains("://") && server.contains(':'))
-        {
-            let has_authority =
-                cluster.certificate_authority.is_some() || cluster.certificate_authority_data.is_some();
-            let implies_tls = has_authority || cluster.insecure_skip_tls_verify == Some(true);
-            server.insert_str(0, if implies_tls { "https://" } else { "http://" });
-        }
         let is_tls = cluster.server.as_ref().is_some_and(|server| server.starts_with("https://"));
         match &context.user {
             Some(user) if is_tls && kubeconfig.auth_infos.is_empty() => {

@@ -5,7 +5,7 @@ use std::{fs, sync::Arc};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use kube::{Config, client::ConfigExt, config::AuthInfo};
 use rustls::{
-    ClientConfig, Error, RootCertStore,
+    ClientConfig, Error,
     pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
     sign::{CertifiedKey, SingleCertAndKey},
 };
@@ -16,14 +16,6 @@ use super::causes::{SUPPORTED, WAY_AROUND, describe};
 /// kube brings the system's authorities, a service account's changing authority, and a credential plugin's certificate.
 pub fn client_config(mut config: Config) -> Result<ClientConfig, String> {
     let identity = take_identity(&mut config.auth_info)?;
-    let mut store = RootCertStore::empty();
-    if let Some(authorities) = &mut config.root_cert {
-        // Go passes over what it cannot read as a certificate.
-        authorities.retain(|der| store.add(CertificateDer::from(&der[..])).is_ok());
-        if authorities.is_empty() {
-            return Err("its certificate authority holds no PEM certificate".to_owned());
-        }
-    }
     let mut tls = config.rustls_client_config().map_err(|error| describe(&error))?;
     if let Some(identity) = identity {
         tls.client_auth_cert_resolver = Arc::new(SingleCertAndKey::from(identity));
@@ -60,9 +52,7 @@ fn take_identity(user: &mut AuthInfo) -> Result<Option<CertifiedKey>, String> {
     })?;
     let identity = CertifiedKey::new(chain, key);
     match identity.keys_match() {
-        Err(Error::InconsistentKeys(_)) => {
-            Err("its client key is not that of its client certificate".to_owned())
-        }
+        Err(Error::InconsistentKeys(_)) => Err("its client key is not that of its client certificate".into()),
         _ => Ok(Some(identity)),
     }
 }

@@ -154,13 +154,10 @@ impl Values {
     }
 
     fn synced_namespaces(&self, vcluster: &str) -> BTreeMap<String, String> {
-        let by_name: BTreeMap<String, String> = self.get("sync.toHost.namespaces.mappings.byName");
+        let mut by_name: BTreeMap<String, String> = self.get("sync.toHost.namespaces.mappings.byName");
+        by_name.retain(|_, _| self.syncs_namespaces());
         let named = |text: &String| text.replace("${name}", vcluster);
-        by_name
-            .iter()
-            .filter(|_| self.syncs_namespaces())
-            .map(|(from, to)| (named(from), named(to)))
-            .collect()
+        by_name.iter().map(|(from, to)| (named(from), named(to))).collect()
     }
 
     pub fn host_scopes(&self, vcluster: &str, namespace: &str) -> Vec<Scope> {

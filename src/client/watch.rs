@@ -1,20 +1,15 @@
 //! The connections of lists and watches. [`Watcher`] decides what to ask for.
 
-use std::{
-    collections::VecDeque,
-    ops::ControlFlow,
-    sync::atomic::{AtomicU64, Ordering},
-    time::Instant,
-};
+use std::{ops::ControlFlow, time::Instant};
 
 use bytes::Bytes;
 use futures::{Stream, StreamExt};
-use kube::{client::Body, core::ListMeta};
+use http_body_util::BodyExt;
+use kube::core::ListMeta;
 use serde::{Deserialize, de::DeserializeOwned};
-use tracing::warn;
 
 use super::{
-    Call, Cluster, Collection, THROTTLED_RETRIES,
+    Cluster, Collection, reply,
     split::{Items, Lines, watch_event},
 };
 use crate::sync::{
@@ -23,59 +18,12 @@ use crate::sync::{
     watch::{Event, Frame, Request, Watcher},
 };
 
+/// How often a command lists again after a server has throttled it.
+const THROTTLED_RETRIES: u32 = 5;
+
 #[derive(Deserialize)]
 struct Page {
     metadata: ListMeta,
-}
-
-/// One reply, cut into frames as it arrives.
-struct Connection<'a> {
-    cluster: &'a Cluster,
-    call: Call,
-    request: Request,
-    body: Option<Body>,
-    items: Items,
-    lines: Lines,
-    frames: VecDeque<Frame>,
-    ended: bool,
-}
-
-impl Connection<'_> {
-    async fn next(&mut self) -> Option<Frame> {
-        while self.frames.is_empty() && !self.ended {
-            if let Err(error) = self.read().await {
-                self.frames.push_back(Frame::Failed(error));
-                self.ended = true;
-            }
-        }
-        self.frames.pop_front()
-    }
-
-    async fn read(&mut self) -> Result<(), ApiError> {
-        let Self { cluster, call, frames, .. } = self;
-        let Some(body) = &mut self.body else {
-            self.body = Some(cluster.open(call).await?);
-            frames.push_back(Frame::Opened);
-            return Ok(());
-        };
-        let chunk = cluster.next_chunk(call, body, self.request.timeouts().1).await?;
-        self.ended = chunk.is_none();
-        let mut failure = None;
-        match (&self.request, chunk) {
-            (Request::List { .. } | Request::Version, Some(chunk)) => {
-                self.items.push(&chunk, |item| frames.push_back(Frame::Object(Bytes::copy_from_slice(item))));
-            }
-            (Request::List { .. } | Request::Version, None) => match page_end(&self.items.envelope) {
-                Some(end) => frames.push_back(end),
-                None => failure = Some(Failure::Malformed),
-            },
-            (Request::Watch { .. }, Some(chunk)) => self.lines.push(&chunk, |line| {
-                failure = failure.take().or_else(|| frame(line).map(|frame| frames.push_back(frame)).err());
-            }),
-            (Request::Watch { .. }, None) => frames.push_back(Frame::WatchEnd),
-        }
-        failure.map_or(Ok(()), |failure| Err(cluster.error(call, failure)))
-    }
 }
 
 fn page_end(envelope: &[u8]) -> Option<Frame> {
@@ -99,54 +47,47 @@ fn frame(line: &[u8]) -> Result<Frame, Failure> {
 }
 
 impl Collection {
+    /// One reply, cut into frames as it arrives.
     pub fn connect<'a>(&self, cluster: &'a Cluster, request: Request) -> impl Stream<Item = Frame> + use<'a> {
-        let (items, lines, frames) = Default::default();
         let call = self.list_or_watch(&request);
-        let connection =
-            Connection { cluster, call, request, body: None, items, lines, frames, ended: false };
-        futures::stream::unfold(connection, async |mut connection| {
-            Some((connection.next().await?, connection))
-        })
-    }
-
-    /// Lists in one request, for a collection that is known to be small.
-    pub async fn items<T: DeserializeOwned>(&self, cluster: &Cluster) -> Result<Vec<T>, ApiError> {
-        #[derive(Deserialize)]
-        struct List<T> {
-            items: Option<Vec<T>>,
-        }
-        let call = self.list_or_watch(&Request::List { limit: 0, token: String::new() });
-        Ok(cluster.fetch::<List<T>>(&call).await?.items.unwrap_or_default())
+        let is_watch = matches!(request, Request::Watch { .. });
+        let (_, silence) = request.timeouts();
+        let mut items = Items::default();
+        let mut lines = Lines::default();
+        let frames = async_stream::try_stream! {
+            let mut body = cluster.finish(&call, call.timeout, reply(&cluster.client(), &call)).await?;
+            yield Frame::Opened;
+            while let Some(chunk) =
+                cluster.finish(&call, silence, async { Ok(body.frame().await.transpose()?) }).await?
+            {
+                let chunk = chunk.into_data().unwrap_or_default();
+                let mut frames = Vec::new();
+                if is_watch {
+                    lines.push(&chunk, |line| frames.push(frame(line)));
+                } else {
+                    items.push(&chunk, |item| frames.push(Ok(Frame::Object(Bytes::copy_from_slice(item)))));
+                }
+                for frame in frames {
+                    yield frame.map_err(|failure| cluster.error(&call, failure))?;
+                }
+            }
+            let end = if is_watch { Some(Frame::WatchEnd) } else { page_end(&items.envelope) };
+            yield end.ok_or_else(|| cluster.error(&call, Failure::Malformed))?;
+        };
+        frames.map(|frame| frame.unwrap_or_else(Frame::Failed))
     }
 
     /// Lists and then watches, until `sink` has had enough.
     pub async fn follow<T>(&self, cluster: &Cluster, sink: impl FnMut(Event) -> ControlFlow<T>) -> T {
-        self.follow_with(Watcher::new(fastrand::Rng::new()), cluster, &AtomicU64::default(), sink).await
+        self.follow_with(Watcher::new(fastrand::Rng::new()), cluster, drop, sink).await
     }
 
-    /// Runs for ever. `position` says where a former process stood, or is 0, and is kept up to date.
-    pub async fn follow_host_pods(
-        &self,
-        cluster: &Cluster,
-        position: &AtomicU64,
-        mut sink: impl FnMut(&Event),
-    ) {
-        let mut watcher = Watcher::of_host_pods(fastrand::Rng::new());
-        if let former @ 1.. = position.load(Ordering::Relaxed) {
-            watcher.resume_from(former);
-        }
-        let sink = |event: Event| {
-            sink(&event);
-            ControlFlow::Continue(())
-        };
-        self.follow_with(watcher, cluster, position, sink).await
-    }
-
-    async fn follow_with<T>(
+    /// `reached` is told the watcher's position once `sink` has had all events up to there.
+    pub async fn follow_with<T>(
         &self,
         mut watcher: Watcher,
         cluster: &Cluster,
-        position: &AtomicU64,
+        reached: impl Fn(u64),
         mut sink: impl FnMut(Event) -> ControlFlow<T>,
     ) -> T {
         loop {
@@ -156,24 +97,19 @@ impl Collection {
             let Some(request) = watcher.poll(Instant::now()) else { continue };
             let mut frames = std::pin::pin!(self.connect(cluster, request));
             while let Some(frame) = frames.next().await {
-                match watcher.receive(&frame, Instant::now()) {
-                    Some(Event::Undecodable) => {
-                        warn!(
-                            cluster = cluster.side.name(),
-                            resource = self.resource,
-                            "skipping an object that cannot be decoded"
-                        );
-                    }
-                    Some(event) => {
-                        if let ControlFlow::Break(result) = sink(event) {
-                            return result;
-                        }
-                    }
-                    None => {}
+                if let Some(event) = watcher.receive(&frame, Instant::now())
+                    && let ControlFlow::Break(result) = sink(event)
+                {
+                    return result;
                 }
-                position.store(watcher.position().unwrap_or(0), Ordering::Relaxed);
+                reached(watcher.position().unwrap_or(0));
             }
         }
+    }
+
+    /// Leaves out an object that cannot be decoded.
+    pub async fn items<T: DeserializeOwned>(&self, cluster: &Cluster) -> Result<Vec<T>, ApiError> {
+        self.collect(cluster, |raw| serde_json::from_slice(raw.json).ok()).await
     }
 
     /// Lists in pages, and keeps only what `keep` takes from each object.

@@ -17,7 +17,7 @@ pub mod task;
 use std::time::{Duration, Instant};
 
 use fastrand::Rng;
-use tracing::{info, warn};
+use tracing::info;
 
 pub use config::{Config, DEFAULT_HOST_BURST, DEFAULT_HOST_QPS};
 pub use io::{Effect, Input, WatchId};
@@ -26,7 +26,7 @@ use self::refresher::Refresher;
 use crate::{
     leadership::{Elector, Goal, Guard, HandoverFault, Leadership, Lease, ScaleCheck, Situation},
     sync::{
-        Now, Rules, Side,
+        Now, Rules,
         engine::{Action, Context, Engine, Permit},
         health::{Report, Standing},
         log,
@@ -126,7 +126,7 @@ impl Controller {
     }
 
     fn queues_are_empty(&self) -> bool {
-        Side::BOTH.into_iter().all(|side| self.engine.queue_depth(side) == 0)
+        self.engine.queue_depths().as_array() == &[0, 0]
     }
 
     fn situation(&self, now: Instant) -> Situation<'_> {
@@ -229,9 +229,6 @@ impl Controller {
                     log::failed(error, "cannot watch; retrying");
                 }
                 effects.extend(is_of_pods.then_some(Effect::Report(Report::PodWatchInterrupted(side))));
-            }
-            Some(Event::Undecodable) => {
-                warn!(cluster = side.name(), resource = "pods", "skipping an object that cannot be decoded");
             }
             _ => {}
         }

@@ -99,10 +99,8 @@ impl Controller {
         let guard = self.leadership.guard.as_ref();
         if let Some((index, error)) = self.watchers.forbidden_namespace() {
             let namespace = self.config.host_scopes[index].name();
-            return Some(Verdict::new(
-                Reason::AccessDenied,
-                format!("pods in {namespace} are not synced: {error}"),
-            ));
+            let message = format!("pods in {namespace} are not synced: {error}");
+            return Some(Verdict::new(Reason::AccessDenied, message));
         }
         let error = (self.watchers.iter().find_map(Watcher::error))
             .or_else(|| guard?.watcher.error())

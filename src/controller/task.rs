@@ -109,8 +109,7 @@ impl Clusters {
             let heartbeat_at = now.instant + HEARTBEAT;
             let wake_at =
                 controller.handle(input, now, &mut effects).map_or(heartbeat_at, |at| at.min(heartbeat_at));
-            let queue_depths = PerSide::new(|side| controller.engine.queue_depth(side));
-            reporter.metrics.observe(&queue_depths, now.instant);
+            reporter.metrics.observe(&controller.engine.queue_depths(), now.instant);
             reporter.leads.set(controller.leads(now.instant));
             for effect in effects.drain(..) {
                 match effect {

@@ -3,7 +3,7 @@
 
 use std::{
     ops::ControlFlow,
-    sync::atomic::AtomicU64,
+    sync::atomic::{AtomicU64, Ordering::Relaxed},
     time::{Duration, Instant},
 };
 
@@ -18,7 +18,10 @@ use crate::{
     controller::task::now,
     leadership::lease_name,
     report::{limits, logging::apply_log_level},
-    sync::{Scope, Side, log, watch::Event},
+    sync::{
+        Scope, Side, log,
+        watch::{Event, Watcher},
+    },
 };
 
 const MINUTE: Duration = Duration::from_secs(60);
@@ -43,18 +46,14 @@ pub async fn run(hooks: &Hooks, clients: &Clients, own_pod: String, custom_selec
         .labels(control_plane_selector(&site.vcluster, custom_selector.as_deref()));
     let lease = Collection::inside::<Lease>(&site.namespace).named(&lease_name(&site.vcluster));
     let writer = &hooks.writer;
+    let finished_pods = |scope| watch_finished_pods(writer, host, scope, &site.vcluster);
     tokio::join!(
         watch(writer, host, &control_plane, PODS_UNREADABLE, Surroundings::control_plane_watched),
         watch(writer, host, &lease, LEASE_UNREADABLE, |surroundings, event| {
             surroundings.lease_watched(event, Instant::now());
             apply_log_level(surroundings.lease().and_then(|lease| lease.log_level()));
         }),
-        join_all(site.host_scopes.iter().map(|scope| watch_finished_pods(
-            writer,
-            host,
-            scope,
-            &site.vcluster
-        ))),
+        join_all(site.host_scopes.iter().map(finished_pods)),
         follow_kubeconfig(host, control_plane.clone()),
         // Tells daemons and commands the plugin's rules, on the Lease.
         announce::run(writer, host, site, &own_pod),
@@ -109,9 +108,14 @@ async fn watch(
 }
 
 async fn watch_finished_pods(writer: &Writer, host: &Cluster, scope: &Scope, vcluster: &str) {
-    let sink = |event: &Event| writer.finished_pod_watched(scope.name(), event, Instant::now());
-    Collection::host_pods(scope, vcluster)
-        .fields(FINISHED)
-        .follow_host_pods(host, &FINISHED_PODS_VERSION, sink)
-        .await;
+    let mut watcher = Watcher::of_host_pods(fastrand::Rng::new());
+    if let former @ 1.. = FINISHED_PODS_VERSION.load(Relaxed) {
+        watcher.resume_from(former);
+    }
+    let reached = |version| FINISHED_PODS_VERSION.store(version, Relaxed);
+    let sink = |event: Event| {
+        writer.finished_pod_watched(scope.name(), &event, Instant::now());
+        ControlFlow::Continue(())
+    };
+    Collection::host_pods(scope, vcluster).fields(FINISHED).follow_with(watcher, host, reached, sink).await
 }

@@ -44,7 +44,7 @@ impl Clients {
     pub fn new(init: Init) -> Self {
         let values = decode(init.config).and_then(|json| serde_json::from_str::<Values>(&json).ok());
         let site = values.and_then(|values| values.site(&init.current_namespace?));
-        let kubeconfigs = PerSide::of(decode(init.syncer_config), decode(init.workload_config));
+        let kubeconfigs = PerSide::from_array([decode(init.syncer_config), decode(init.workload_config)]);
         Self { site, kubeconfigs, clusters: PerSide::default() }
     }
 

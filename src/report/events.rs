@@ -48,11 +48,10 @@ impl TenantEvent {
     fn message(&self) -> String {
         match self {
             Self::SyncFailing(Side::Virtual) => {
-                "This pod's status cannot be updated and may be out of date. The sync keeps trying."
-                    .to_owned()
+                "This pod's status cannot be updated and may be out of date. The sync keeps trying.".into()
             }
             Self::SyncFailing(Side::Host) => {
-                "This pod's conditions cannot be delivered to its node. The sync keeps trying.".to_owned()
+                "This pod's conditions cannot be delivered to its node. The sync keeps trying.".into()
             }
             Self::ConditionsRefused(types) => format!(
                 "The platform reserves these condition types, so they have no effect: {}",

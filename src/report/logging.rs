@@ -8,7 +8,7 @@ use std::{
 
 use clap::{Args, ValueEnum};
 use parking_lot::Mutex;
-use tracing::{Event, Level, Subscriber, info, level_filters::LevelFilter, warn};
+use tracing::{Event, Level, Subscriber, info, warn};
 use tracing_appender::non_blocking::{ErrorCounter, NonBlockingBuilder, WorkerGuard};
 use tracing_subscriber::{
     Registry,
@@ -34,7 +34,7 @@ static STARTED: OnceLock<(LogFlags, reload::Handle<Targets, Registry>)> = OnceLo
 /// As a JSON string.
 static VCLUSTER: OnceLock<Json> = OnceLock::new();
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, ValueEnum)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, ValueEnum, strum::IntoStaticStr)]
 pub enum LogLevel {
     Error,
     Warn,
@@ -99,13 +99,7 @@ where
 
 /// Libraries stay silent at every level, since their logs quote requests and replies.
 fn filter(level: LogLevel) -> Targets {
-    let level = match level {
-        LogLevel::Error => LevelFilter::ERROR,
-        LogLevel::Warn => LevelFilter::WARN,
-        LogLevel::Info => LevelFilter::INFO,
-        LogLevel::Debug => LevelFilter::DEBUG,
-        LogLevel::Trace => LevelFilter::TRACE,
-    };
+    let level = <&str>::from(level).parse().unwrap_or(Level::INFO);
     Targets::new().with_target(env!("CARGO_CRATE_NAME"), level)
 }
 
@@ -158,18 +152,14 @@ impl LogFlags {
         let format = fmt::format().with_target(false);
         let flags = *self;
         STARTED.get_or_init(|| (flags, handle));
-        match (self.log_format, self.is_in_vcluster) {
-            (LogFormat::Json, _) => {
-                logs.with(
-                    lines.json().event_format(Line { inner: format.json().flatten_event(true), flags }),
-                )
-                .init();
-            }
-            (LogFormat::Text, true) => {
-                logs.with(lines.event_format(Line { inner: format.without_time().with_level(false), flags }))
-                    .init();
-            }
-            (LogFormat::Text, false) => logs.with(lines.event_format(Line { inner: format, flags })).init(),
+        if self.log_format == LogFormat::Json {
+            let inner = format.json().flatten_event(true);
+            logs.with(lines.json().event_format(Line { inner, flags })).init();
+        } else if self.is_in_vcluster {
+            let inner = format.without_time().with_level(false);
+            logs.with(lines.event_format(Line { inner, flags })).init();
+        } else {
+            logs.with(lines.event_format(Line { inner: format, flags })).init();
         }
     }
 }

@@ -80,44 +80,23 @@ impl Metrics {
         r.register("sync_lag_seconds", "Time from a watch event to the finished write", lag.clone());
         let build: Labelled<Gauge> = add(r, "build_info", "Always 1, labelled with the version");
         build.get_or_create(&[("version", env!("CARGO_PKG_VERSION"))]).set(1);
-        let queue_depth: Labelled<Gauge> =
-            add(r, "queue_depth", "Pods waiting for a worker or being written");
+        let queue_depth: Labelled<Gauge> = add(r, "queue_depth", "Pods that are queued or being written");
         let metrics = Self {
             log_lines: dropped_log_lines,
             contacts: OnceLock::new(),
-            vcluster: add(
-                r,
-                "vcluster_info",
-                "Always 1, labelled with the vcluster and with who serves this",
-            ),
+            vcluster: add(r, "vcluster_info", "Always 1, labelled with the vcluster and our role"),
             last_turn: Mutex::default(),
             standing: Standing::AT_START.into(),
-            dropped_log_lines: add(
-                r,
-                "log_lines_dropped",
-                "Log lines that were dropped because nothing read them",
-            ),
+            dropped_log_lines: add(r, "log_lines_dropped", "Log lines dropped because nothing read them"),
             lag,
             writes: add(r, "writes", "Pod status writes by direction and outcome"),
             watch_restarts: add(r, "watch_restarts", "Pod watches that broke or could not start"),
-            stranded: add(
-                r,
-                "stranded_pods_ended",
-                "Deleted virtual pods that were failed for lack of a host pod",
-            ),
-            refused: add(
-                r,
-                "conditions_refused",
-                "Conditions that a tenant wrote under a type that is not its own, once for each pod and type",
-            ),
-            queue_depth: PerSide::new(|side| {
+            stranded: add(r, "stranded_pods_ended", "Deleted virtual pods failed for lack of a host pod"),
+            refused: add(r, "conditions_refused", "Tenants' writes of a host's type, once per pod and type"),
+            queue_depth: PerSide::from_fn(|side| {
                 queue_depth.get_or_create_owned(&[("direction", side.direction())])
             }),
-            last_contact: add(
-                r,
-                "last_contact_timestamp_seconds",
-                "When the cluster last answered with success",
-            ),
+            last_contact: add(r, "last_contact_timestamp_seconds", "The cluster's last successful answer"),
             mode: add(r, "mode", "1 for the current mode"),
             state: add(r, "state", "1 for whether the vcluster's pod status flows, as this replica sees it"),
             pairs: add(r, "pairs", "Virtual pods that have a host pod, at the last refresh"),
@@ -141,7 +120,7 @@ impl Metrics {
     pub fn attach(&self, api: &PerSide<Arc<Cluster>>, vcluster: &str, namespace: &str) {
         let labels = [("name", vcluster), ("control_plane_namespace", namespace), ("role", "daemon")];
         self.vcluster.get_or_create(&labels.map(|(name, value)| (name, value.to_owned()))).set(1);
-        self.contacts.get_or_init(|| PerSide::new(|side| api[side].last_contact.clone()));
+        self.contacts.get_or_init(|| PerSide::from_fn(|side| api[side].last_contact.clone()));
     }
 
     fn writes(&self, target: Side, outcome: WriteOutcome) -> Counter {

@@ -36,38 +36,32 @@ use crate::sync::health::Summary;
 )]
 pub struct SyncSpec {
     /// Overrides --refresh-interval, such as 90s or 1m30s.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(regex(pattern = r"^([0-9]+(\.[0-9]+)?(ms|s|m|h))+$"))]
     pub interval: Option<String>,
 }
 
 /// Written by the daemon that leads.
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct SyncStatus {
     /// The generation that this status describes; -1 until a daemon has reported.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub observed_generation: Option<i64>,
     /// The last value of the annotation pod-status-syncer.dev/requestedAt that was acted on.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub last_handled_reconcile_at: Option<String>,
     /// Ready, Reconciling and Stalled, as kstatus defines them.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<Condition>,
     /// The last refresh.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub summary: Option<Summary>,
     /// Whether pod status flows: syncing, fallback, not-adopted, lost, rolling-out, scaled-to-zero or frozen.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub state: Option<String>,
     /// Who wrote this: daemon/POD.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub writer: Option<String>,
     /// When the writer last confirmed it.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub heartbeat_time: Option<Time>,
     /// From this time on it is stale, and says nothing of the present.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub stale_time: Option<Time>,
 }
 

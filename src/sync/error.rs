@@ -87,13 +87,8 @@ pub struct FailedRequest {
 
 impl ApiError {
     pub fn new(side: Side, server: &str, verb: Verb, resource: &str, failure: Failure) -> Self {
-        Self(Arc::new(FailedRequest {
-            side,
-            server: server.to_owned(),
-            verb,
-            resource: resource.to_owned(),
-            failure,
-        }))
+        let request = FailedRequest { side, server: server.into(), verb, resource: resource.into(), failure };
+        Self(Arc::new(request))
     }
 
     pub fn code(&self) -> Option<u16> {
@@ -193,10 +188,7 @@ impl fmt::Display for ApiError {
                 write!(f, "rejects the credentials (401); renew those in --{side}-kubeconfig")
             }
             Failure::Status { code: 403, message, .. } if message.contains(r#"User "system:anonymous""#) => {
-                write!(
-                    f,
-                    "got no credentials (403); give the context in --{side}-kubeconfig a user, and an https server"
-                )
+                write!(f, "got no credentials (403); give --{side}-kubeconfig a user, and an https server")
             }
             Failure::Status { message, .. } if failure.is_from_rbac() => {
                 write!(f, "forbids {verb} {resource} (403); grant that verb on that resource")?;

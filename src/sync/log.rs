@@ -22,7 +22,13 @@ macro_rules! about_pod {
         tracing::$level!(pod = %$pod, uid = %$pod.uid, host_pod = %$crate::sync::log::or_none($host_pod), $($rest)+)
     };
 }
-pub(crate) use about_pod;
+
+macro_rules! about_pair {
+    ($level:ident, $pair:expr, $($rest:tt)+) => {
+        $crate::sync::log::about_pod!($level, $pair.virtual_pod.id, Some(&$pair.host_pod.id), $($rest)+)
+    };
+}
+pub(crate) use {about_pair, about_pod};
 
 pub fn or_none(pod: Option<&PodId>) -> String {
     pod.map_or_else(|| "<none>".to_owned(), PodId::to_string)
@@ -41,15 +47,8 @@ pub fn write_failed(side: Side, pod: &PodId, host_pod: Option<&PodId>, error: &A
     let concerns_one_pod = error.is_refusal() && !error.is_denied();
     let problem = if concerns_one_pod { format!("{} {pod}", error.kind()) } else { error.kind() };
     let error = error.to_string();
-    about_pod!(
-        warn,
-        pod,
-        host_pod,
-        cluster = side.name(),
-        error,
-        problem,
-        "cannot write pod status; retrying"
-    );
+    let cluster = side.name();
+    about_pod!(warn, pod, host_pod, cluster, error, problem, "cannot write pod status; retrying");
 }
 
 pub fn wrote(side: Side, pair: &Pair, update: &Update, rules: Option<&Rules>, lag: Option<Duration>) {
@@ -57,13 +56,7 @@ pub fn wrote(side: Side, pair: &Pair, update: &Update, rules: Option<&Rules>, la
     if side == Side::Host {
         return types.for_each(|type_| went_down(pair, update, type_, lag));
     }
-    about_pod!(
-        debug,
-        pair.virtual_pod.id,
-        Some(&pair.host_pod.id),
-        fields = update.describe(),
-        "copied status up"
-    );
+    about_pair!(debug, pair, fields = update.describe(), "copied status up");
     let owners = LazyCell::new(|| ownership::of(pair, rules));
     for type_ in types {
         if update.wanted.condition(type_).is_none() && owners.get(type_) == Some(&Owner::Leaked) {
@@ -73,32 +66,20 @@ pub fn wrote(side: Side, pair: &Pair, update: &Update, rules: Option<&Rules>, la
 }
 
 pub fn condition(side: Side, pair: &Pair, update: &Update, type_: &str, message: &str) {
-    about_pod!(
-        info,
-        pair.virtual_pod.id,
-        Some(&pair.host_pod.id),
-        cluster = side.name(),
-        "type" = printable(type_),
-        old = status_of(&pair.pod(side).status, type_),
-        new = status_of(&update.wanted, type_),
-        "{message}"
-    );
+    let old = status_of(&pair.pod(side).status, type_);
+    let new = status_of(&update.wanted, type_);
+    about_pair!(info, pair, cluster = side.name(), "type" = printable(type_), old, new, "{message}");
 }
 
-fn went_down(
-    Pair { virtual_pod: v, host_pod: h, .. }: &Pair,
-    update: &Update,
-    type_: &str,
-    lag: Option<Duration>,
-) {
+fn went_down(pair: &Pair, update: &Update, type_: &str, lag: Option<Duration>) {
+    let (v, h) = (&pair.virtual_pod, &pair.host_pod);
     let (event, message, condition) = match update.wanted.condition(type_) {
         Some(pushed) => ("condition_pushed", "pushed a condition", Some(pushed)),
         None => ("condition_removed", "removed a condition", h.status.condition(type_)),
     };
-    about_pod!(
+    about_pair!(
         info,
-        v.id,
-        Some(&h.id),
+        pair,
         event,
         cluster = Side::Host.name(),
         "type" = printable(type_),
@@ -114,10 +95,9 @@ fn went_down(
 
 pub fn refused(pair: &Pair, refusals: &[Refusal]) {
     for refusal in refusals {
-        about_pod!(
+        about_pair!(
             info,
-            pair.virtual_pod.id,
-            Some(&pair.host_pod.id),
+            pair,
             event = "condition_refused",
             "type" = printable(&refusal.type_),
             writer = printable(refusal.writer.as_deref().unwrap_or("<unknown>")),

@@ -36,14 +36,8 @@ impl<'a> Advice<'a> {
     /// `skipped` counts the pods that are not in the census.
     pub fn of(census: &'a Census, rules: &'a Rules, skipped: i64) -> Self {
         let is_partial = census.overflowed || skipped > 0;
-        let mut advice = Self {
-            census,
-            rules,
-            is_partial,
-            findings: Vec::new(),
-            advised: rules.clone(),
-            unguarded: Vec::new(),
-        };
+        let advised = rules.clone();
+        let mut advice = Self { census, rules, is_partial, findings: vec![], advised, unguarded: vec![] };
         for (type_, usage) in &census.types {
             advice.find_affected_pods(usage);
             advice.find_stuck_gates(type_, usage);
@@ -61,14 +55,13 @@ impl<'a> Advice<'a> {
         }
         let findings = &mut advice.findings;
         if census.overflowed {
-            findings.push(Finding::unchecked(format!(
-                "there are over {MAX_TYPES} condition types, and the rest were left out"
-            )));
+            let cause = format!("there are over {MAX_TYPES} condition types, and the rest were left out");
+            findings.push(Finding::unchecked(cause));
         }
         if skipped > 0 {
-            findings.push(Finding::unchecked(format!(
-                "pods that are too large, or cannot be decoded, were left out: {skipped} in all"
-            )));
+            let cause =
+                format!("pods that are too large, or cannot be decoded, were left out: {skipped} in all");
+            findings.push(Finding::unchecked(cause));
         }
         if findings.is_empty() && census.types.is_empty() {
             findings.push(Finding::ok("no pod has a condition yet"));
@@ -80,10 +73,10 @@ impl<'a> Advice<'a> {
 
     fn find_affected_pods(&mut self, Usage { r#type: shown, forged, changing_hands, .. }: &Usage) {
         if forged.count > 0 {
+            let pods = count_of_pods(forged.count);
             let finding = Finding::attention(
                 format!(
-                    "the host holds a tenant's value of {shown} on {}, though that type is kept for the host",
-                    count_of_pods(forged.count)
+                    "the host holds a tenant's value of {shown} on {pods}, though that type is kept for the host"
                 ),
                 "a writer with these rules removes that value where the pod's managedFields show it; recreate any \
                  pod that is still listed then",
@@ -91,15 +84,14 @@ impl<'a> Advice<'a> {
             self.findings.push(Finding { pods: forged.names.clone(), ..finding });
         }
         if changing_hands.count > 0 {
-            let finding = Finding::attention(
-                format!(
-                    "{shown} changes hands on {}: it has the tenant's value there, but a host controller has \
-                     written it too, or may have, so it no longer follows the tenant",
-                    count_of_pods(changing_hands.count)
-                ),
-                "if the type is the tenants', add it to tenantConditions; if it is the host's, recreate those pods",
+            let pods = count_of_pods(changing_hands.count);
+            let message = format!(
+                "{shown} changes hands on {pods}: it has the tenant's value there, but a host controller has \
+                 written it too, or may have, so it no longer follows the tenant"
             );
-            self.findings.push(Finding { pods: changing_hands.names.clone(), ..finding });
+            let hint = "if the type is the tenants', add it to tenantConditions; if it is the host's, recreate those pods";
+            self.findings
+                .push(Finding { pods: changing_hands.names.clone(), ..Finding::attention(message, hint) });
         }
     }
 
@@ -154,11 +146,11 @@ impl<'a> Advice<'a> {
 
     /// To reserve such a gate would also hide the host's value, so the operator in the vcluster would get nowhere.
     fn find_two_writers(&mut self, type_: &str, Usage { r#type: shown, contested, .. }: &Usage) {
+        let pods = count_of_pods(contested.count);
         let finding = Finding::attention(
             format!(
-                "the same operator writes the readiness gate {shown} on the host and in the vcluster, on {}; the \
-                 host's value wins, and the other is undone",
-                count_of_pods(contested.count)
+                "the same operator writes the readiness gate {shown} on the host and in the vcluster, on {pods}; the \
+                 host's value wins, and the other is undone"
             ),
             "if the operator in the vcluster is to decide, add the type to tenantConditions, as in the values below, \
              and keep the host's operator off these pods; if the type guards the host, remove the tenant's operator",
@@ -191,13 +183,11 @@ impl<'a> Advice<'a> {
 
     /// A rule that names the exact type is deliberate. A glob may have caught the type by chance.
     fn find_exposed_guard(&mut self, type_: &str, usage: &Usage) {
+        let shown = &usage.r#type;
         let Ok(exact) = type_.parse::<Pattern>() else { return };
         if usage.is_the_hosts() && !self.rules.tenant_conditions.contains(&exact) {
             self.findings.push(Finding::attention(
-                format!(
-                    "tenantConditions lets a tenant overrule {}, which the host writes or injects",
-                    usage.r#type
-                ),
+                format!("tenantConditions lets a tenant overrule {shown}, which the host writes or injects"),
                 "reserve it, as in the values below; or name this very type in tenantConditions",
             ));
             self.advised.reserved_conditions.push(exact);

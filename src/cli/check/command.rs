@@ -39,7 +39,7 @@ pub fn command_to_guard(vcluster: &Vcluster, gates: &[Pattern]) -> Option<String
 /// Gives the plugin's `config` these rules. Where helm is not the way, it only prints the values.
 pub fn command_to_hand_over(
     vcluster: &Vcluster,
-    vcluster_name: Option<&str>,
+    vcluster_name: Option<&String>,
     image: &ImageFlags,
     rules: &Rules,
 ) -> String {
@@ -49,7 +49,7 @@ pub fn command_to_hand_over(
     let rule_flags = RuleFlags::between(&vcluster.plugins_rules().unwrap_or_default(), rules);
     let mut words = vec!["pod-status-syncer", "plugin", "values", "-n", namespace];
     for (flag, value) in [
-        ("--vcluster-name", vcluster_name),
+        ("--vcluster-name", vcluster_name.map(String::as_str)),
         ("--image", image.image.as_deref().or(placeholder)),
         ("--image-pull-secret", secrets.as_deref()),
     ] {

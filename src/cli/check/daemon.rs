@@ -97,12 +97,12 @@ async fn own_reason(vcluster: &Vcluster, daemon: &Daemon, pod: &Pod) -> String {
         let (_, warning) = line.split_once("WARN").or(line.split_once("ERROR"))?;
         Some(warning.trim_start_matches(['"', ',', ' ']).to_owned())
     };
-    let reason = log
-        .lines()
-        .rev()
-        .find_map(|line| in_warning(line).or_else(|| in_summary(line).filter(|_| line.contains("summary"))));
-    reason
-        .map_or("its log names no cause".to_owned(), |reason| format!("its log says: {}", printable(&reason)))
+    for line in log.lines().rev() {
+        if let Some(reason) = in_warning(line).or(in_summary(line).filter(|_| line.contains("summary"))) {
+            return format!("its log says: {}", printable(&reason));
+        }
+    }
+    "its log names no cause".to_owned()
 }
 
 /// For a daemon that is failing: names all objects of a kind in the daemon's namespace and in vcluster's.
@@ -114,11 +114,8 @@ async fn suspects<K: Resource<DynamicType = ()>>(
 ) -> Checked {
     let mut names = Vec::new();
     for namespace in BTreeSet::from([daemon.workload.namespace(), &vcluster.namespace]) {
-        names.extend(
-            Collection::inside::<K>(namespace)
-                .collect(&vcluster.host, |raw| Some(raw.id.to_string()))
-                .await?,
-        );
+        let objects = Collection::inside::<K>(namespace);
+        names.extend(objects.collect(&vcluster.host, |raw| Some(raw.id.to_string())).await?);
     }
     let finding = Finding::attention(format!("these {what}: {}", printable(&names.join(", "))), cure);
     Ok(if names.is_empty() { Vec::new() } else { vec![finding] })

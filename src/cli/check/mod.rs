@@ -40,6 +40,9 @@ use crate::{
     sync::{Rules, Side, plan::Pattern, release::VclusterVersion},
 };
 
+const ALL_OR_ONE: &str =
+    "-A finds each vcluster itself; leave out the flags that name one, or its kubeconfig";
+
 #[derive(Args)]
 pub struct Check {
     #[command(flatten)]
@@ -79,10 +82,7 @@ impl Check {
         self.common.logs.start();
         if self.all_namespaces {
             if self.common.names_one_vcluster() {
-                return Err(
-                    "-A finds each vcluster itself; leave out the flags that name one, or its kubeconfig"
-                        .into(),
-                );
+                return Err(ALL_OR_ONE.into());
             }
             let check = async |vcluster, budget| self.check(vcluster, budget).await;
             return fleet::check_all(&self.common.host, self.memory.budget()?, &self.output, check).await;
@@ -120,10 +120,8 @@ impl Check {
         if let Err(cause) = &rules_in_force
             && !self.common.rules.give_host_and_reserved_lists()
         {
-            report.add(
-                "rules",
-                Err(format!("the rules in force cannot be read, so only the flags count: {cause}").into()),
-            );
+            let cause = format!("the rules in force cannot be read, so only the flags count: {cause}");
+            report.add("rules", Err(cause.into()));
             // The advice would wipe the rules that could not be read.
             (report.values, unguarded) = (None, Vec::new());
         }
@@ -228,12 +226,7 @@ impl Check {
         if is_due && findings.iter().all(|finding| finding.result != Outcome::Attention) {
             // A namespace may have several vclusters.
             let name = self.common.vcluster_name.as_ref().or(self.all_namespaces.then_some(&vcluster.name));
-            steps.push(command::command_to_hand_over(
-                vcluster,
-                name.map(String::as_str),
-                &self.image,
-                &config,
-            ));
+            steps.push(command::command_to_hand_over(vcluster, name, &self.image, &config));
             effects.push(match command::hands_over_by_helm(vcluster) {
                 true => "gives vcluster the plugin's values, and restarts it",
                 false => "prints the plugin's values; put them into vcluster's, wherever those are kept",
@@ -253,14 +246,8 @@ impl Check {
         // vcluster's own image stands in for one that is not known, so that all else can be tried.
         let workload = vcluster.workload().ok();
         let stand_in = workload.and_then(|workload| workload.vclusters_container()?.image.as_deref());
-        let values = match fit(
-            vcluster,
-            image.or(stand_in).unwrap_or_default(),
-            &self.image,
-            &self.common.rules,
-        )
-        .await
-        {
+        let tried = image.or(stand_in).unwrap_or_default();
+        let values = match fit(vcluster, tried, &self.image, &self.common.rules).await {
             Ok(values) => values,
             Err(Error::Unfit { cause, fix }) => return vec![Finding::attention(cause, fix)],
             Err(cause) => return vec![Finding::unchecked(cause)],
@@ -269,18 +256,12 @@ impl Check {
             Some(cause) => Finding::unchecked(cause),
             None => Finding::ok("a dry run admits vcluster's pod with the plugin"),
         };
-        let proof = match image {
-            Some(image) if values.is_image_proven => Finding::ok(format!("{image} runs where vcluster does")),
-            _ => Finding {
-                hint: Some(
-                    "the command below tries the image first, and stops if it does not run".to_owned(),
-                ),
-                ..Finding::unchecked(format!(
-                    "no pod has run {} where vcluster runs",
-                    image.unwrap_or("the plugin's image")
-                ))
-            },
-        };
+        let image_name = image.unwrap_or("the plugin's image");
+        if image.is_some() && values.is_image_proven {
+            return vec![admission, Finding::ok(format!("{image_name} runs where vcluster does"))];
+        }
+        let mut proof = Finding::unchecked(format!("no pod has run {image_name} where vcluster runs"));
+        proof.hint = Some("the command below tries the image first, and stops if it does not run".to_owned());
         vec![admission, proof]
     }
 }

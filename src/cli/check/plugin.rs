@@ -42,6 +42,7 @@ pub fn values(vcluster: &Vcluster) -> Checked {
     let workload = vcluster.workload()?;
     let lease = vcluster.lease()?;
     let lease_name = lease_name(&vcluster.name);
+    let kubectl = |words: &[&str]| vcluster.host_flags.kubectl(&vcluster.namespace, words);
     if workload.handover() == Handover::None
         && let Some(daemon) = &vcluster.daemon
         && daemon.flags.as_ref()?.config.writes_alone()
@@ -53,7 +54,7 @@ pub fn values(vcluster: &Vcluster) -> Checked {
     }
     let mut findings = vec![match (workload.handover(), vcluster.plugin_keys()?) {
         (Handover::None, _) if lease.plugin.is_some() => {
-            let delete = vcluster.host_flags.kubectl(&vcluster.namespace, &["delete", "lease", &lease_name]);
+            let delete = kubectl(&["delete", "lease", &lease_name]);
             Finding::outdated_values(HandoverFault::Lost.to_string())
                 .extend_hint(&format!("or, if you meant to remove the plugin, run: {delete}"))
         }
@@ -81,24 +82,18 @@ pub fn values(vcluster: &Vcluster) -> Checked {
         }
         _ => Finding::ok("the plugin's values are current, and the fallback is on"),
     }];
-    let describe = |rules: &Rules| Json::of(rules).text().to_owned();
     if let Some(rules) = vcluster.plugins_rules().ok().filter(|rules| *rules != Rules::default()) {
-        findings.push(Finding::ok(format!(
-            "only `plugin values` lifts these rules of its config: {}",
-            describe(&rules)
-        )));
+        let rules = Json::of(&rules).text().to_owned();
+        findings.push(Finding::ok(format!("only `plugin values` lifts these rules of its config: {rules}")));
     }
     if vcluster.daemon.is_none()
         && let Ok(rules) = vcluster.daemons_rules()
         && rules != Rules::default()
     {
-        let lift = vcluster
-            .host_flags
-            .kubectl(&vcluster.namespace, &["annotate", "lease", &lease_name, &format!("{RECORD}-")]);
-        findings.push(Finding::ok(format!(
-            "the last daemon's rules stay in force: {}; to lift them: {lift}",
-            describe(&rules)
-        )));
+        let rules = Json::of(&rules).text().to_owned();
+        let lift = kubectl(&["annotate", "lease", &lease_name, &format!("{RECORD}-")]);
+        let message = format!("the last daemon's rules stay in force: {rules}; to lift them: {lift}");
+        findings.push(Finding::ok(message));
     }
     Ok(findings)
 }
@@ -150,12 +145,8 @@ pub async fn policy(vcluster: &Vcluster) -> Checked {
 
 /// By a dry run, which the admin of a namespace may make. `None` if there is no plugin to remove, or no such right.
 async fn refuses_removal(vcluster: &Vcluster, workload: &WorkloadObject) -> Option<bool> {
-    let index = workload
-        .pod()?
-        .init_containers
-        .iter()
-        .flatten()
-        .position(|container| container.name == PLUGIN_NAME)?;
+    let containers = workload.pod()?.init_containers.as_ref()?;
+    let index = containers.iter().position(|container| container.name == PLUGIN_NAME)?;
     let patch = json!([{"op": "remove", "path": format!("/spec/template/spec/initContainers/{index}")}]);
     let collection = match workload.is_stateful_set {
         true => Collection::inside::<StatefulSet>(workload.namespace()),

@@ -73,13 +73,10 @@ impl Report {
     pub fn finding_table(&self, is_shown: fn(&Finding) -> bool) -> String {
         let mut rows = Vec::new();
         for NamedFinding { check, finding } in self.findings.iter().filter(|named| is_shown(&named.finding)) {
-            rows.push([
-                (*check).to_owned(),
-                <&str>::from(finding.result).to_owned(),
-                finding.message.clone(),
-            ]);
-            let mut details: Vec<_> =
-                finding.pods.iter().take(PODS_SHOWN).map(|pod| format!("pod: {pod}")).collect();
+            let result: &str = finding.result.into();
+            rows.push([*check, result, &finding.message].map(str::to_owned));
+            let pods = finding.pods.iter().take(PODS_SHOWN);
+            let mut details = pods.map(|pod| format!("pod: {pod}")).collect::<Vec<_>>();
             if finding.pods.len() > PODS_SHOWN {
                 details.push("... and more, which -o json lists".to_owned());
             }
@@ -104,12 +101,9 @@ impl Report {
         if let Some(values) = &self.values
             && self.values != self.rules_afterwards
         {
-            let [host, reserved] = [&values.host_conditions, &values.reserved_conditions].map(Json::of);
-            text += &format!(
-                "\nThese rules are not in force yet. To use them, set these values in the chart, or with no chart in the plugin's config:\nhostConditions: {}\nreservedConditions: {}\n",
-                host.text(),
-                reserved.text()
-            );
+            text += "\nThese rules are not in force yet. To use them, set these values in the chart, or with no chart in the plugin's config:\n";
+            text += &format!("hostConditions: {}\n", Json::of(&values.host_conditions).text());
+            text += &format!("reservedConditions: {}\n", Json::of(&values.reserved_conditions).text());
             if !values.tenant_conditions.is_empty() {
                 text += &format!("tenantConditions: {}\n", Json::of(&values.tenant_conditions).text());
             }
@@ -119,9 +113,7 @@ impl Report {
     }
 
     pub fn command_text(&self) -> String {
-        self.command
-            .as_ref()
-            .map(|command| format!("\n{}:\n{command}\n", self.command_does))
-            .unwrap_or_default()
+        let Some(command) = &self.command else { return String::new() };
+        format!("\n{}:\n{command}\n", self.command_does)
     }
 }

@@ -24,10 +24,8 @@ pub fn configuration(vcluster: &Vcluster) -> Checked {
     let values = vcluster.values()?;
     let mut findings = Vec::new();
     if values.host_scopes(&vcluster.name, &vcluster.namespace).is_empty() {
-        findings.push(Finding::attention(
-            "this vcluster runs no pods on the host",
-            "do not install the plugin or the daemon here",
-        ));
+        let message = "this vcluster runs no pods on the host";
+        findings.push(Finding::attention(message, "do not install the plugin or the daemon here"));
     }
     for path in values.status_patches() {
         let message =
@@ -35,10 +33,8 @@ pub fn configuration(vcluster: &Vcluster) -> Checked {
         findings.push(Finding::attention(message, "remove it, or leave this vcluster as it is"));
     }
     for name in values.plugins().into_keys().filter(|name| name.as_str() > PLUGIN_NAME) {
-        let message = format!(
-            "the plugin {} runs after ours, and can undo its work if it hooks pods",
-            printable(&name)
-        );
+        let name = printable(&name);
+        let message = format!("the plugin {name} runs after ours, and can undo its work if it hooks pods");
         findings.push(Finding::attention(message, format!("give it a name that sorts before {PLUGIN_NAME}")));
     }
     if findings.is_empty() {

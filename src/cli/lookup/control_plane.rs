@@ -110,9 +110,8 @@ impl ControlPlane {
             }
             None => format!("roll vcluster's values back wherever those are kept, and then run: {delete}"),
         };
-        Some((
-            format!("vcluster's pod {pod} does not start, since the init container {PLUGIN_NAME} {trouble}"),
-            cure,
-        ))
+        let cause =
+            format!("vcluster's pod {pod} does not start, since the init container {PLUGIN_NAME} {trouble}");
+        Some((cause, cure))
     }
 }

@@ -44,25 +44,18 @@ impl Daemon {
             return Ok(Some(daemon));
         }
         // A release in another namespace binds its service account in vcluster's.
-        let bindings = Collection::inside::<RoleBinding>(namespace)
-            .labels(format!("release={}", chart_release(vcluster)));
-        let subjects = bindings
-            .items::<RoleBinding>(host)
-            .await?
-            .into_iter()
-            .flat_map(|binding| binding.subjects)
-            .flatten();
+        let release = format!("release={}", chart_release(vcluster));
+        let bindings = Collection::inside::<RoleBinding>(namespace).labels(release);
+        let bindings: Vec<RoleBinding> = bindings.items(host).await?;
+        // One namespace may have daemons for several vclusters of the same name.
+        let serves_this_one = |daemon: &Self| match &daemon.flags {
+            Ok(flags) => flags.control_plane.control_plane_namespace.as_deref() == Some(namespace),
+            Err(_) => true,
+        };
+        let subjects = bindings.into_iter().flat_map(|binding| binding.subjects).flatten();
         for elsewhere in subjects.filter_map(|subject| parse::namespace(&subject.namespace?).ok()) {
-            // One namespace may have daemons for several vclusters of the same name.
-            let serves_this_one = |daemon: &Self| {
-                daemon
-                    .flags
-                    .iter()
-                    .all(|flags| flags.control_plane.control_plane_namespace.as_deref() == Some(namespace))
-            };
-            if let Some(daemon) =
-                Self::all_in(host, &elsewhere, vcluster).await?.into_iter().find(serves_this_one)
-            {
+            let daemons = Self::all_in(host, &elsewhere, vcluster).await?;
+            if let Some(daemon) = daemons.into_iter().find(serves_this_one) {
                 return Ok(Some(daemon));
             }
         }

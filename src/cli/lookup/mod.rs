@@ -205,7 +205,7 @@ impl CommonFlags {
                 host.server
             )));
         }
-        Ok(Clusters { api: PerSide::of(virtual_cluster.into(), host), config })
+        Ok(Clusters { api: PerSide::from_array([virtual_cluster.into(), host]), config })
     }
 
     fn virtual_source(&self) -> Source {
@@ -227,9 +227,7 @@ impl CommonFlags {
         let secret = SecretKey { secret, key: self.virtual_kubeconfig_key.clone() };
         let text = match host.get(&secret.secret.namespace, &secret.secret.name).await {
             Ok(Some(found)) => secret.text(found).map_err(|keys| {
-                Error::Invalid(format!(
-                    "{flag}: it has no such key; give --virtual-kubeconfig-key one of: {keys}"
-                ))
+                format!("{flag}: it has no such key; give --virtual-kubeconfig-key one of: {keys}").into()
             }),
             Ok(None) => Err(Error::NotYet(format!(
                 "{flag}: there is no such Secret; vcluster creates vc-<name> once it is up"

@@ -138,10 +138,8 @@ impl Vcluster {
 
 fn choose(mut found: Vec<WorkloadObject>, namespace: &str, name: Option<&str>) -> Result<WorkloadObject> {
     if found.is_empty() {
-        return Err(format!(
-            "the host has no vcluster in the namespace {namespace}; `list -A` shows where they are"
-        )
-        .into());
+        let hint = "`list -A` shows where they are";
+        return Err(format!("the host has no vcluster in the namespace {namespace}; {hint}").into());
     }
     let names = found.iter().map(WorkloadObject::release).collect::<Vec<_>>().join(", ");
     found.retain(|workload| name.is_none_or(|name| workload.release() == name));

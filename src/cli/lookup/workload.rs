@@ -69,10 +69,8 @@ impl WorkloadObject {
     pub async fn pods(&self, host: &Cluster) -> Result<Vec<Pod>, ApiError> {
         let Ok(selector) = Selector::try_from(self.spec.selector.clone()) else { return Ok(Vec::new()) };
         // Tenants' pods keep their labels, and must not pass for the workload's.
-        Collection::inside::<Pod>(self.namespace())
-            .labels(format!("{selector},!{MANAGED_BY}"))
-            .items(host)
-            .await
+        let labels = format!("{selector},!{MANAGED_BY}");
+        Collection::inside::<Pod>(self.namespace()).labels(labels).items(host).await
     }
 
     pub fn release(&self) -> &str {

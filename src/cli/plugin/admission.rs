@@ -134,10 +134,8 @@ fn pod_of(workload: &WorkloadObject, old_pod: Option<&Pod>, plugin: Option<Conta
     if let Some(constraint) =
         old_pod.and_then(|pod| pod.metadata.annotations.as_ref()?.get("openshift.io/scc"))
     {
-        metadata
-            .annotations
-            .get_or_insert_default()
-            .insert("openshift.io/required-scc".to_owned(), constraint.clone());
+        let annotations = metadata.annotations.get_or_insert_default();
+        annotations.insert("openshift.io/required-scc".to_owned(), constraint.clone());
     }
     // Some policies refuse a pod that has no controller.
     metadata.owner_references = Some(vec![OwnerReference {

@@ -43,21 +43,15 @@ fn require_support(vcluster: &Vcluster) -> Result<()> {
         return Err(Error::unfit("this vcluster runs no pods on the host", "leave it without the plugin"));
     }
     if workload.is_scaled_to_zero() {
-        return Err(Error::unfit(
-            "vcluster is paused, and an upgrade would wake it or fail",
-            "resume it first",
-        ));
+        let cause = "vcluster is paused, and an upgrade would wake it or fail";
+        return Err(Error::unfit(cause, "resume it first"));
     }
     if workload.vcluster_version().is_some_and(|version| version.number < FIRST_WITH_PROBE) {
         return Err(Error::unfit("this release of vcluster crashes on the plugin", "upgrade vcluster first"));
     }
     if values.has_under_older_key(PLUGIN_NAME) {
-        return Err(Error::unfit(
-            format!(
-                "vcluster's values have {PLUGIN_NAME} under the older key `plugin`, so it would be there twice"
-            ),
-            "move it to `plugins` first",
-        ));
+        let cause = format!("{PLUGIN_NAME} is under vcluster's older key `plugin`, and would be there twice");
+        return Err(Error::unfit(cause, "move it to `plugins` first"));
     }
     Ok(())
 }
@@ -113,10 +107,10 @@ fn require_no_revived_rule(vcluster: &Vcluster, config: &Rules, flags: &RuleFlag
     if unconfirmed.is_empty() {
         return Ok(());
     }
+    let flags = unconfirmed.join(" ");
     Err(Error::unfit(
         format!(
-            "the plugin's config has rules that the daemon lacks, and that would come into force: {}",
-            unconfirmed.join(" ")
+            "the plugin's config has rules that the daemon lacks, and that would come into force: {flags}"
         ),
         "give those flags to keep the rules, or give each flag an empty list or false to drop them",
     ))
@@ -142,13 +136,11 @@ async fn require_lease_rights(vcluster: &Vcluster) -> Result<()> {
     }
     let account = vcluster.workload()?.service_account();
     let needed = access::to_share_rules(vcluster);
-    match access::lacking(&vcluster.host, Some(&account), needed).await? {
-        None => Ok(()),
-        Some(lacking) => Err(Error::unfit(
-            format!(
-                "with this `rbac.role`, vcluster's chart grants a plugin nothing, and the plugin may not {lacking}"
-            ),
-            format!("grant that to {account}"),
-        )),
-    }
+    let Some(lacking) = access::lacking(&vcluster.host, Some(&account), needed).await? else { return Ok(()) };
+    Err(Error::unfit(
+        format!(
+            "with this `rbac.role`, vcluster's chart grants a plugin nothing, and the plugin may not {lacking}"
+        ),
+        format!("grant that to {account}"),
+    ))
 }

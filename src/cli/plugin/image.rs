@@ -16,7 +16,7 @@ use crate::{
             trouble::{is_live, is_ready},
         },
     },
-    sync::{parse, printable, release::ImageVersion},
+    sync::{parse, printable},
 };
 
 #[derive(Args)]
@@ -53,27 +53,13 @@ fn below_registry<'a>(image: &'a str, registry: &str) -> Result<&'a str> {
     }
     let name = printable(image.rsplit('/').next().unwrap_or_default());
     let registry = printable(registry);
+    let image = printable(image);
     Err(Error::unfit(
         format!(
-            "vcluster pulls every image from its defaultImageRegistry {registry}, and {} is not there",
-            printable(image)
+            "vcluster pulls every image from its defaultImageRegistry {registry}, and {image} is not there"
         ),
         format!("copy the image to that registry, and give --image {registry}/{name}"),
     ))
-}
-
-/// The values that this release prints would keep an older plugin from starting, or from reading its config.
-fn require_this_release(image: &str) -> Result<()> {
-    match ImageVersion::of(image).and_then(|version| version.tag).map(|tag| tag.trim_start_matches('v')) {
-        Some(old @ ("0.1.0" | "0.2.0")) => Err(Error::unfit(
-            format!(
-                "the image is of {old}, and these values are for a plugin of {}",
-                env!("CARGO_PKG_VERSION")
-            ),
-            "upgrade the chart's image first, or give --image",
-        )),
-        _ => Ok(()),
-    }
 }
 
 fn has_image(pod: &Pod, image: &str) -> bool {
@@ -117,7 +103,6 @@ pub(super) async fn fit_image(
     flags: &ImageFlags,
 ) -> Result<()> {
     let image = values.plugin.image.clone();
-    require_this_release(&image)?;
     let registry = vcluster.values()?.default_image_registry();
     if !registry.is_empty() {
         values.plugin.image = below_registry(&image, &registry)?.to_owned();

@@ -56,11 +56,8 @@ fn job(name: &str, vcluster: &PodSpec, values: &HelmValues, image: &str) -> Job 
         ttl_seconds_after_finished: Some(60),
         ..JobSpec::default()
     };
-    Job {
-        metadata: ObjectMeta { name: Some(name.to_owned()), ..ObjectMeta::default() },
-        spec: Some(spec),
-        status: None,
-    }
+    let metadata = ObjectMeta { name: Some(name.to_owned()), ..ObjectMeta::default() };
+    Job { metadata, spec: Some(spec), status: None }
 }
 
 /// `image` is what the node will pull.

@@ -57,11 +57,7 @@ pub struct PluginValues {
 /// Those of vcluster's own init container by default, so that a LimitRange which admits that one admits ours.
 fn default_resources() -> ResourceRequirements {
     let amounts = |cpu: &str, memory: &str| {
-        Some(
-            [("cpu", cpu), ("memory", memory)]
-                .map(|(name, amount)| (name.into(), Quantity(amount.into())))
-                .into(),
-        )
+        Some([("cpu".into(), Quantity(cpu.into())), ("memory".into(), Quantity(memory.into()))].into())
     };
     ResourceRequirements { requests: amounts("40m", "64Mi"), limits: amounts("100m", "256Mi"), claims: None }
 }

@@ -174,20 +174,14 @@ impl Overview<'_> {
         };
         let drifted: Vec<_> =
             s.drifted_pods.iter().map(|pod| [pod.pod.clone(), pod.fields.join(", ")]).collect();
+        let missing = all(&s.missing_pods, "it has no host pod; name it to see why");
+        let orphaned = all(&s.orphaned_pods, "this host pod has no virtual pod");
         for (header, rows, total) in [
             (["NOT-READY", "REASON"], reasons(&s.not_ready_pods), s.not_ready),
             (["UNSCHEDULED", "REASON"], reasons(&s.unscheduled_pods), s.unscheduled),
             (["DRIFTED", "FIELDS"], drifted, s.drifted),
-            (
-                ["MISSING", "REASON"],
-                all(&s.missing_pods, "it has no host pod; name it to see why"),
-                s.missing_on_host,
-            ),
-            (
-                ["ORPHANED", "REASON"],
-                all(&s.orphaned_pods, "this host pod has no virtual pod"),
-                s.orphaned_on_host,
-            ),
+            (["MISSING", "REASON"], missing, s.missing_on_host),
+            (["ORPHANED", "REASON"], orphaned, s.orphaned_on_host),
             (["SKIPPED", "REASON"], all(&s.skipped_pods, "too large, or cannot be decoded"), s.skipped),
         ] {
             let more = usize::try_from(total).unwrap_or(0).saturating_sub(rows.len());

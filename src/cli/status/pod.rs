@@ -40,11 +40,8 @@ async fn why_no_host_pod(virtual_cluster: &Cluster, pod: &PodId) -> String {
         let event: PodEvent = serde_json::from_slice(raw.json).ok()?;
         VCLUSTERS_REASONS.contains(&event.reason.as_str()).then(|| (raw.version(), event))
     };
-    let latest = events
-        .collect(virtual_cluster, decode)
-        .await
-        .map(|all| all.into_iter().max_by_key(|(version, _)| *version));
-    let said = match latest {
+    let events = events.collect(virtual_cluster, decode).await;
+    let said = match events.map(|all| all.into_iter().max_by_key(|(version, _)| *version)) {
         Ok(Some((_, event))) => {
             format!("its last Event from vcluster: {}: {}", event.reason, printable(&event.message))
         }
@@ -98,13 +95,8 @@ impl PodView {
             reason += &format!("; {hint}");
         }
         let host_pod = found.pods[Side::Host].as_ref().map(|host_pod| host_pod.id.to_string());
-        Self {
-            pod: printable(&found.key.to_string()),
-            host_pod,
-            reason: Some(reason),
-            in_sync,
-            ..Self::default()
-        }
+        let pod = printable(&found.key.to_string());
+        Self { pod, host_pod, reason: Some(reason), in_sync, ..Self::default() }
     }
 
     fn of_pair(pair: &Pair, rules: &Rules) -> Self {
@@ -146,14 +138,8 @@ impl PodView {
         if !self.conditions.is_empty() {
             let rows = self.conditions.iter().map(|c| {
                 let owner = <&str>::from(c.owner).to_owned();
-                [
-                    c.r#type.clone(),
-                    owner,
-                    cell(&c.r#virtual),
-                    cell(&c.host),
-                    yes(c.readiness_gate),
-                    yes(c.in_sync),
-                ]
+                let gate = yes(c.readiness_gate);
+                [c.r#type.clone(), owner, cell(&c.r#virtual), cell(&c.host), gate, yes(c.in_sync)]
             });
             text +=
                 &format!("\n{}", table(["CONDITION", "OWNER", "VIRTUAL", "HOST", "GATE", "IN-SYNC"], rows));

@@ -5,7 +5,6 @@ use std::{collections::BTreeMap, io, ops::ControlFlow};
 use futures::future::select_all;
 use k8s_openapi::{api::core::v1 as core, jiff::Timestamp};
 use serde::Serialize;
-use tracing::warn;
 
 use crate::{
     cli::{Result, output::OutputFlag},
@@ -14,9 +13,10 @@ use crate::{
     sync::{
         PerSide, Pod, PodId, Scope, Side,
         health::explain::describe_state,
+        log,
         pod::{ContainerStatus, RECEIPT},
         printable,
-        watch::{Event, PodWatch},
+        watch::{Event, Mirror, PodWatch},
     },
 };
 
@@ -95,45 +95,23 @@ fn changes(side: Side, before: Option<&Pod>, after: Option<&Pod>, time: Timestam
     subjects.map(change).collect()
 }
 
-/// The pods of one watch that are the named virtual pod, or run it. Each pod of that name counts, so that a pod which is
-/// made anew is followed.
-struct Follower<'a> {
-    side: Side,
-    virtual_pod: &'a PodId,
-    known: BTreeMap<PodId, Pod>,
-    /// The known pods that the list under way has not shown yet.
-    unlisted: Vec<PodId>,
+/// Whether `pod` is the named virtual pod, or runs it. Each pod of that name counts, so one that is made anew is followed.
+fn is_followed(pod: &Pod, side: Side, named: &PodId) -> bool {
+    let id = if side == Side::Host { pod.belongs_to.as_ref() } else { Some(&pod.id) };
+    id.is_some_and(|id| id.namespace == named.namespace && id.name == named.name)
 }
 
-impl Follower<'_> {
-    fn take(&mut self, event: &Event) -> Vec<Change> {
-        let side = self.side;
-        let now = Timestamp::now();
-        match event {
-            Event::ListStarted => self.unlisted = self.known.keys().cloned().collect(),
-            Event::Listed(raw) | Event::Changed(raw) => {
-                self.unlisted.retain(|id| *id != raw.id);
-                if let Some(pod) = raw.to_pod().ok().filter(|pod| self.is_wanted(pod)) {
-                    let before = self.known.insert(pod.id.clone(), pod.clone());
-                    return changes(side, before.as_ref(), Some(&pod), now);
-                }
-            }
-            Event::Deleted(raw) => return changes(side, self.known.remove(&raw.id).as_ref(), None, now),
-            Event::ListDone => {
-                let gone = self.unlisted.drain(..).filter_map(|id| self.known.remove(&id));
-                return gone.flat_map(|pod| changes(side, Some(&pod), None, now)).collect();
-            }
-            _ => {}
-        }
-        Vec::new()
-    }
-
-    fn is_wanted(&self, pod: &Pod) -> bool {
-        let id = if self.side == Side::Host { pod.belongs_to.as_ref() } else { Some(&pod.id) };
-        id.is_some_and(|id| {
-            (&id.namespace, &id.name) == (&self.virtual_pod.namespace, &self.virtual_pod.name)
-        })
-    }
+/// `pods` has `None` for a pod that is not followed.
+fn apply(pods: &mut Mirror<Option<Pod>>, event: &Event, side: Side, named: &PodId) -> Vec<Change> {
+    let before = pods.items.clone();
+    pods.apply(event, |raw| raw.to_pod().ok().filter(|pod| is_followed(pod, side, named)));
+    pods.items.retain(|_, pod| pod.is_some());
+    let gone = before.keys().filter(|id| !pods.items.contains_key(id));
+    let changes_of = |id| {
+        let [old, new] = [&before, &pods.items].map(|pods| pods.get(id)?.as_ref());
+        if old == new { Vec::new() } else { changes(side, old, new, Timestamp::now()) }
+    };
+    gone.chain(pods.items.keys()).flat_map(changes_of).collect()
 }
 
 /// `shown` are the pods as they were printed. Returns when the output is closed, or a server denies the watch.
@@ -146,22 +124,18 @@ pub async fn follow(
     let follow_one = async |side: Side, scope: &Scope, collection: Collection| {
         let is_in_scope =
             |pod: &&Pod| scope.namespace().is_none_or(|namespace| namespace == pod.id.namespace);
-        let known = shown[side].iter().filter(is_in_scope).map(|pod| (pod.id.clone(), pod.clone())).collect();
-        let mut follower = Follower { side, virtual_pod, known, unlisted: Vec::new() };
-        let mut has_warned = false;
+        let mut pods = Mirror::default();
+        pods.items
+            .extend(shown[side].iter().filter(is_in_scope).map(|pod| (pod.id.clone(), Some(pod.clone()))));
         let sink = |event: Event| -> ControlFlow<Result<()>> {
-            match &event {
-                Event::Interrupted(Some(error)) if error.is_denied() => {
-                    return ControlFlow::Break(Err(error.to_string().into()));
+            if let Event::Interrupted(Some(error)) = event {
+                if error.is_denied() {
+                    return ControlFlow::Break(Err(error.clone().into()));
                 }
-                Event::Interrupted(Some(error)) if !has_warned => {
-                    has_warned = true;
-                    warn!(error = error.to_string(), "cannot watch; retrying");
-                }
-                Event::Connected(_) => has_warned = false,
-                _ => {}
+                log::failed(error, "cannot watch; retrying");
             }
-            match follower.take(&event).iter().try_for_each(|change| output.stream(change, change.line())) {
+            let changes = apply(&mut pods, &event, side, virtual_pod);
+            match changes.iter().try_for_each(|change| output.stream(change, change.line())) {
                 Ok(()) => ControlFlow::Continue(()),
                 Err(error) if error.kind() == io::ErrorKind::BrokenPipe => ControlFlow::Break(Ok(())),
                 Err(error) => ControlFlow::Break(Err(error.into())),

@@ -109,7 +109,8 @@ impl Writer {
         let is_compared_elsewhere = daemon_leads || awaits_reconcile;
         let known = backlog.known(id);
         // vcluster's lists, and its round of all pods, read the host pod long after the virtual pod.
-        let digests = PerSide::of(v.map_or(known.planned[Side::Virtual], HookPod::digest), h.digest());
+        let digests =
+            PerSide::from_array([v.map_or(known.planned[Side::Virtual], HookPod::digest), h.digest()]);
         let is_planned = policy.is_some() && known.planned_under == policy && known.planned == digests;
         if is_planned || (v.is_none() && is_compared_elsewhere && h.version == known.newest[Side::Host]) {
             return None;

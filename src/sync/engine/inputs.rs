@@ -71,7 +71,7 @@ impl Engine {
                     self.review(&key, None, context);
                 }
             }
-            Event::Undecodable | Event::Interrupted(_) => {}
+            Event::Interrupted(_) => {}
         }
     }
 
@@ -252,6 +252,6 @@ impl Engine {
             }
         }
         self.rechecks.replace(if recheck { std::mem::take(&mut findings.doubtful) } else { Vec::new() });
-        Side::BOTH.into_iter().for_each(|side| self.outboxes[side].drop_idle_states(context.now.instant));
+        self.outboxes.values_mut().for_each(|outbox| outbox.drop_idle_states(context.now.instant));
     }
 }

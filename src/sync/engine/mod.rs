@@ -34,7 +34,7 @@ use self::{
 use crate::sync::{
     Pair, PerSide, Pod, PodId, Side,
     health::{Report, story::Story},
-    log::{self, about_pod},
+    log::{self, about_pair, about_pod},
     plan::{self, History, MAX_CONDITIONS, MAX_TEXT_BYTES, refusals},
     rate_limit::{Limiter, Rate},
     watch::PodWatch,
@@ -60,7 +60,7 @@ impl Engine {
     pub fn new(workers: u16, host_rate: Rate, rng: &mut Rng) -> Self {
         Self {
             cache: Cache::default(),
-            outboxes: PerSide::new(|side| Outbox::new(side, workers, rng.fork())),
+            outboxes: PerSide::from_fn(|side| Outbox::new(side, workers, rng.fork())),
             host_limiter: Limiter::new(host_rate),
             asked_host_last: Side::Host,
             rechecks: Rechecks::default(),
@@ -73,13 +73,13 @@ impl Engine {
         self.actions.drain(..)
     }
 
-    pub fn queue_depth(&self, side: Side) -> usize {
-        self.outboxes[side].queue.depth()
+    pub fn queue_depths(&self) -> PerSide<usize> {
+        PerSide::from_fn(|side| self.outboxes[side].queue.depth())
     }
 
     /// Whether a server lets no write through, for lack of rights.
     pub fn writes_lack_rights(&self, now: Instant) -> bool {
-        Side::BOTH.into_iter().any(|side| self.outboxes[side].lacks_rights(now))
+        self.outboxes.values().any(|outbox| outbox.lacks_rights(now))
     }
 
     fn put(&mut self, version: &PodVersion, context: &Context) -> Key {
@@ -101,7 +101,7 @@ impl Engine {
     /// Plans both directions after a change. `fresh` saves unpacking a pod that has just been put.
     fn review(&mut self, key: &Key, fresh: Option<(Side, Pod)>, context: &Context) {
         let Some(entry) = self.cache.entry_mut(key) else {
-            return Side::BOTH.into_iter().for_each(|side| self.outboxes[side].remove(key));
+            return self.outboxes.values_mut().for_each(|outbox| outbox.remove(key));
         };
         let state = entry.state(fresh, context.beside_vcluster);
         tell_story(&state, &mut entry.story, context);
@@ -114,15 +114,11 @@ impl Engine {
                 && let Some(withheld) = plan::withheld(pair, context.rules)
             {
                 entry.over_limits = true;
-                about_pod!(
-                    warn,
-                    key,
-                    Some(&pair.host_pod.id),
-                    left_out = withheld.over_limit,
-                    text_cut = withheld.text_cut,
-                    "this pod is over the limit of {MAX_CONDITIONS} conditions, \
-                         or of {MAX_TEXT_BYTES} bytes for a reason or message"
+                let (left_out, text_cut) = (withheld.over_limit, withheld.text_cut);
+                let message = format!(
+                    "this pod is over the limit of {MAX_CONDITIONS} conditions, or of {MAX_TEXT_BYTES} bytes for a reason or message"
                 );
+                about_pair!(warn, pair, left_out, text_cut, "{message}");
             }
         }
         // Reported when the cache shows the ended pod, and not on the write's reply, which can be lost.
@@ -154,7 +150,7 @@ impl Engine {
     /// Queues the parked pods again after the permit or a watch has changed, and relists a watch that missed a
     /// deletion.
     pub fn resume(&mut self, context: &Context) {
-        Side::BOTH.into_iter().for_each(|side| self.outboxes[side].queue.unpark_all());
+        self.outboxes.values_mut().for_each(|outbox| outbox.queue.unpark_all());
         let decided =
             self.not_found.extract_if(.., |(watch, _, since)| context.watchers[*watch].is_caught_up(*since));
         let missed = decided.filter(|(watch, pod, _)| self.cache.get(watch.side(), pod).is_some());
@@ -166,15 +162,10 @@ impl Engine {
         let now = context.now.instant;
         let sides = [self.asked_host_last.other(), self.asked_host_last];
         let more = sides.map(|side| (0..TURNS_AT_ONCE).all(|_| self.next_turn(side, context)));
-        let recheck_at = self.rechecks.start_due(
-            &self.cache,
-            &self.outboxes,
-            &mut self.host_limiter,
-            context,
-            &mut self.actions,
-        );
+        let Self { rechecks, cache, outboxes, host_limiter, actions, .. } = self;
+        let recheck_at = rechecks.start_due(cache, outboxes, host_limiter, context, actions);
         let host_at = self.host_limiter.ready_at(now);
-        let has_waiting = Side::BOTH.into_iter().any(|side| self.outboxes[side].queue.has_waiting());
+        let has_waiting = self.outboxes.values().any(|outbox| outbox.queue.has_waiting());
         let host_wake = (has_waiting && host_at > now).then_some(host_at);
         let queue_wakes = Side::BOTH.map(|side| self.outboxes[side].queue.wake_at(now));
         let at_once = more.contains(&true).then_some(now);

@@ -372,14 +372,8 @@ fn log_dry_run(side: Side, key: &Key, work: &Work, update: &Update) {
             log::condition(side, pair, update, type_, "would write a condition");
         }
     } else if !update.differences.is_empty() {
-        about_pod!(
-            info,
-            key,
-            work.host_pod(),
-            cluster = side.name(),
-            fields = update.describe(),
-            "would write status"
-        );
+        let fields = update.describe();
+        about_pod!(info, key, work.host_pod(), cluster = side.name(), fields, "would write status");
     }
 }
 
@@ -392,15 +386,8 @@ fn log_rival(side: Side, key: &Key, work: &Work, update: &Update) {
     // managedFields keep no trace of who removed something.
     let rival = printable(rival.unwrap_or("<unknown>"));
     let message = "another writer keeps undoing our writes; backing off on this pod";
-    about_pod!(
-        warn,
-        key,
-        work.host_pod(),
-        cluster = side.name(),
-        rival,
-        fields = update.describe(),
-        "{message}"
-    );
+    let fields = update.describe();
+    about_pod!(warn, key, work.host_pod(), cluster = side.name(), rival, fields, "{message}");
 }
 
 #[cfg(test)]

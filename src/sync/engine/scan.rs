@@ -84,11 +84,8 @@ impl Scan {
             }
             summary.pairs += i64::from(entry.settled.is_some());
         }
-        Self {
-            keys: keys.into_iter(),
-            findings: Findings { summary, ..Findings::default() },
-            settled: Vec::new(),
-        }
+        let findings = Findings { summary, ..Findings::default() };
+        Self { keys: keys.into_iter(), findings, settled: Vec::new() }
     }
 
     /// Takes one stride, and returns the findings after the last.
@@ -111,7 +108,7 @@ impl Scan {
 
 impl Findings {
     fn add(&mut self, key: &Key, entry: &Entry, view: &View) -> Option<Settled> {
-        let states = PerSide::new(|side| view.outboxes.and_then(|outboxes| outboxes[side].state(key)));
+        let states = PerSide::from_fn(|side| view.outboxes.and_then(|outboxes| outboxes[side].state(key)));
         let failing = self.add_failures(key, &states);
         self.summary.duplicated_on_host += i64::from(entry.live_hosts() > 1);
         let is_overdue = view.now.instant >= entry.alone_from;

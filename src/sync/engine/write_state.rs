@@ -208,12 +208,8 @@ impl WriteState {
         let earlier = self.failure.as_ref().map_or(0, |failed| failed.count);
         let retry_at = now + retry::POD.delay(earlier, rng).max(error.retry_after().unwrap_or_default());
         self.obstacle = None;
-        self.failure.insert(Failed {
-            error,
-            count: earlier.saturating_add(1),
-            retry_at,
-            intent: attempt.intent,
-        })
+        let count = earlier.saturating_add(1);
+        self.failure.insert(Failed { error, count, retry_at, intent: attempt.intent })
     }
 
     pub fn claim_read_failed(&mut self, now: Instant, rng: &mut Rng) {

@@ -4,7 +4,13 @@
 //! eviction or the plugin also changes a virtual pod.
 
 use super::{explain, gates::is_hosts_gate};
-use crate::sync::{Pair, Pod, Rules, log::about_pod, plan::ownership, pod::Condition, printable};
+use crate::sync::{
+    Pair, Pod, Rules,
+    log::{about_pair, about_pod},
+    plan::ownership,
+    pod::Condition,
+    printable,
+};
 
 const CONTAINERS: &str = "ContainersReady";
 
@@ -114,20 +120,12 @@ impl Story {
 
 /// `closed` has the bits of [`last_gates`].
 fn log_closed_gates(pair: &Pair, closed: u16, rules: &Rules) {
-    let (v, h) = (&pair.virtual_pod, &pair.host_pod);
+    let h = &pair.host_pod;
     for (_, gate) in last_gates(h).filter(|(bit, _)| closed & bit != 0) {
         if is_hosts_gate(pair, gate, ownership::of(pair, Some(rules)).get(&**gate)) {
             let (gate, state) = (printable(gate), printable(&explain::gate_state(h, gate)));
             let message = "a readiness gate of the host has closed";
-            about_pod!(
-                info,
-                v.id,
-                Some(&h.id),
-                event = "host_gate_closed",
-                "type" = gate,
-                state,
-                "{message}"
-            );
+            about_pair!(info, pair, event = "host_gate_closed", "type" = gate, state, "{message}");
         }
     }
 }

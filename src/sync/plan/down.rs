@@ -76,12 +76,8 @@ fn merge_conditions(host: &Pod, copies: Vec<Condition>, removed: impl Fn(&str) -
 /// Readiness gates first, then in the virtual pod's order.
 fn tenant_conditions<'a>(pair: &'a Pair, owners: &Owners) -> Vec<&'a Condition> {
     let gates: BTreeSet<_> = pair.virtual_pod.declared.readiness_gates.iter().collect();
-    let mut conditions: Vec<_> = pair
-        .virtual_pod
-        .status
-        .distinct_conditions()
-        .filter(|condition| owners.get(condition.type_.as_str()) == Some(&Owner::Tenant))
-        .collect();
+    let mut conditions: Vec<_> = pair.virtual_pod.status.distinct_conditions().collect();
+    conditions.retain(|condition| owners.get(condition.type_.as_str()) == Some(&Owner::Tenant));
     conditions.sort_by_key(|condition| !gates.contains(&condition.type_));
     conditions
 }

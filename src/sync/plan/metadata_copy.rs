@@ -36,12 +36,12 @@ impl MetadataCopy {
             self.host_changed_at = Some(now);
         }
         if self.behind_since.take_if(|since| now >= *since + patience).is_some() {
-            self.in_step = Some(self.last_seen.clone());
+            self.in_step = Some(self.last_seen);
         }
         let v = &pair.virtual_pod;
-        self.last_seen = PerSide::new(|side| pair.pod(side).metadata);
+        self.last_seen = PerSide::from_fn(|side| pair.pod(side).metadata);
         // vcluster makes a host pod with the virtual pod's metadata, and copies back what the host's admission adds.
-        let at_first = if v.has_started() { self.last_seen.clone() } else { PerSide::new(|_| v.metadata) };
+        let at_first = if v.has_started() { self.last_seen } else { PerSide::from_fn(|_| v.metadata) };
         let in_step = self.in_step.get_or_insert(at_first);
         // Equal sums show a copy that has come after all, later than `patience`.
         if [0, difference(in_step)].contains(&difference(&self.last_seen)) {

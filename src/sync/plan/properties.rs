@@ -71,7 +71,8 @@ fn plan(pair: &Pair, side: Side) -> Option<Update> {
 fn for_random_pairs(check: impl Fn(u64, &Pair, &Pair)) {
     for seed in 0..400 {
         let rng = &mut Rng::with_seed(seed);
-        let pods = crate::sync::pod::PerSide::of(random_pod(rng, "tenant"), random_pod(rng, "secret"));
+        let pods =
+            crate::sync::pod::PerSide::from_array([random_pod(rng, "tenant"), random_pod(rng, "secret")]);
         let before = pair(&pods[Side::Virtual], &pods[Side::Host]);
         let mut after = before.clone();
         for side in Side::BOTH {

@@ -2,7 +2,6 @@
 //! else would end the pod, and a Job waits for a pod to end before it starts a replacement.
 
 use k8s_openapi::jiff::Timestamp;
-use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use super::{History, Storable, Update, container_lists::LISTS};
@@ -17,31 +16,6 @@ pub const MESSAGE: &str = "The pod was removed from its node before its end was 
 /// What a kubelet reports for a container that it cannot find any more.
 const LOST_REASON: &str = "ContainerStatusUnknown";
 const LOST_EXIT_CODE: i32 = 137;
-
-#[derive(Serialize, Deserialize)]
-struct ContainerStatus {
-    #[serde(default)]
-    state: ContainerState,
-    #[serde(default)]
-    ready: bool,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    started: Option<bool>,
-    #[serde(flatten)]
-    rest: Map<String, Value>,
-}
-
-#[derive(Default, Serialize, Deserialize)]
-struct ContainerState {
-    #[serde(skip_serializing)]
-    running: Option<Running>,
-    terminated: Option<Value>,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Running {
-    started_at: Option<String>,
-}
 
 /// The Unix time from which `v` is stranded if it has no host pod. `None` if `v` cannot be stranded.
 pub fn from(v: &Pod) -> Option<i64> {
@@ -71,7 +45,7 @@ pub(super) fn fail(mut status: Status, v: &Pod, history: &History) -> Option<Sta
         set_condition(&mut status, "DisruptionTarget", "True", REASON, MESSAGE, &time);
     }
     for field in LISTS {
-        let mut containers: Vec<ContainerStatus> = status.field(field).unwrap_or_default();
+        let mut containers: Vec<Map<String, Value>> = status.field(field).unwrap_or_default();
         for container in &mut containers {
             terminate(container, &time);
         }
@@ -94,17 +68,18 @@ fn set_condition(pod: &mut Status, type_: &str, status: &str, reason: &str, mess
     }
 }
 
-fn terminate(container: &mut ContainerStatus, finished_at: &str) {
-    if container.state.terminated.is_none() {
-        let started_at = container.state.running.take().and_then(|running| running.started_at);
-        container.state.terminated = Some(json!({
+fn terminate(container: &mut Map<String, Value>, finished_at: &str) {
+    let state = container.get("state").unwrap_or(&Value::Null);
+    if state["terminated"].is_null() {
+        let end = json!({
             "exitCode": LOST_EXIT_CODE,
             "reason": LOST_REASON,
             "message": MESSAGE,
-            "startedAt": started_at,
+            "startedAt": state["running"]["startedAt"],
             "finishedAt": finished_at,
-        }));
-        container.ready = false;
-        container.started = Some(false);
+        });
+        container.insert("state".to_owned(), json!({"terminated": end}));
+        container.insert("ready".to_owned(), false.into());
+        container.insert("started".to_owned(), false.into());
     }
 }

@@ -121,12 +121,8 @@ fn conditions(pair: &Pair, owners: &Owners, generations: &Generations) -> Vec<Co
         }
         copy
     };
-    let sources: Vec<_> = pair
-        .host_pod
-        .status
-        .distinct_conditions()
-        .filter(|source| owner(source).is_some_and(Owner::goes_up))
-        .collect();
+    let mut sources: Vec<_> = pair.host_pod.status.distinct_conditions().collect();
+    sources.retain(|source| owner(source).is_some_and(Owner::goes_up));
     let copied: BTreeSet<_> = sources.iter().map(|source| &source.type_).collect();
     let own = v.status.conditions.iter().filter(|condition| match owner(condition) {
         // A copy of the host pod's `DisruptionTarget` is not the virtual pod's own.

@@ -1,11 +1,9 @@
 //! The two clusters.
 
-use derive_more::Display;
+use enum_map::{Enum, EnumMap};
+use strum::{Display, IntoStaticStr};
 
-#[derive(
-    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Display, strum::IntoStaticStr,
-)]
-#[display(rename_all = "lowercase")]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Enum, Display, IntoStaticStr)]
 #[strum(serialize_all = "lowercase")]
 pub enum Side {
     Virtual,
@@ -36,30 +34,4 @@ impl Side {
     }
 }
 
-/// One value for each cluster.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct PerSide<T>([T; 2]);
-
-impl<T> PerSide<T> {
-    pub fn new(make: impl FnMut(Side) -> T) -> Self {
-        Self(Side::BOTH.map(make))
-    }
-
-    pub fn of(virtual_side: T, host_side: T) -> Self {
-        Self([virtual_side, host_side])
-    }
-}
-
-impl<T> std::ops::Index<Side> for PerSide<T> {
-    type Output = T;
-
-    fn index(&self, side: Side) -> &T {
-        &self.0[side as usize]
-    }
-}
-
-impl<T> std::ops::IndexMut<Side> for PerSide<T> {
-    fn index_mut(&mut self, side: Side) -> &mut T {
-        &mut self.0[side as usize]
-    }
-}
+pub type PerSide<T> = EnumMap<Side, T>;

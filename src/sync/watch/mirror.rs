@@ -19,7 +19,7 @@ impl<T> Mirror<T> {
             Event::ListDone => self.items = std::mem::take(&mut self.listed),
             Event::Changed(raw) => drop(self.items.insert(raw.id.clone(), decode(raw))),
             Event::Deleted(raw) => drop(self.items.remove(&raw.id)),
-            Event::Interrupted(_) | Event::Connected(_) | Event::Replayed(_) | Event::Undecodable => {}
+            Event::Interrupted(_) | Event::Connected(_) | Event::Replayed(_) => {}
         }
     }
 }

@@ -81,8 +81,6 @@ pub enum Event<'a> {
     Deleted(RawObject<'a>),
     /// A version from before the last list, which only a replay of deletions brings.
     Replayed(RawObject<'a>),
-    /// An object whose identity or version cannot be read.
-    Undecodable,
     /// Changes no longer arrive. There is no error where the server merely ended the watch.
     Interrupted(Option<&'a ApiError>),
 }

@@ -60,7 +60,6 @@ impl Driver {
             Event::Changed(_) => "changed",
             Event::Deleted(_) => "deleted",
             Event::Replayed(_) => "replayed",
-            Event::Undecodable => "undecodable",
             Event::Interrupted(_) => "interrupted",
         };
         frames.iter().filter_map(|frame| self.0.receive(frame, self.1)).map(name).collect()

@@ -123,6 +123,10 @@ struct RestoreCheck {
     is_due: bool,
 }
 
+fn identify(json: &[u8]) -> Option<RawObject<'_>> {
+    RawObject::new(json).inspect_err(|_| tracing::warn!("skipping an object that cannot be decoded")).ok()
+}
+
 impl Watcher {
     pub fn new(rng: Rng) -> Self {
         Self {
@@ -261,9 +265,7 @@ impl Watcher {
         self.restore_check.last_answer = Some(now);
         match (&self.activity, frame) {
             (Activity::Listing { .. }, Frame::Opened) if self.is_at_first_page() => Some(Event::ListStarted),
-            (Activity::Listing { .. }, Frame::Object(json)) => {
-                Some(RawObject::new(json).map_or(Event::Undecodable, Event::Listed))
-            }
+            (Activity::Listing { .. }, Frame::Object(json)) => identify(json).map(Event::Listed),
             (&Activity::Listing { sent }, Frame::PageEnd { version, token }) => {
                 self.page_ended(*version, token, sent, now)
             }
@@ -340,10 +342,8 @@ impl Watcher {
         if let Activity::Watching { quiet, .. } = &mut self.activity {
             *quiet &= matches!(frame, Frame::Bookmark(_));
         }
-        let Some((version, object)) = RawObject::new(json).ok().and_then(|raw| Some((raw.version()?, raw)))
-        else {
-            return Some(Event::Undecodable);
-        };
+        let object = identify(json)?;
+        let version = object.version()?;
         self.advance(version);
         self.succeeded();
         match frame {

@@ -155,10 +155,9 @@ async fn tools_certificates_and_credentials_work_as_with_kubectl() {
     let served = |name: &str, authority: &str| json!({"server": bench.url, "tls-server-name": name, "certificate-authority": bench.file(&format!("{authority}.crt"))});
     let client = |certificate: &str, key: &str| json!({"client-certificate": bench.file(certificate), "client-key": bench.file(key)});
     let authority = BASE64_STANDARD.decode(text(&bench.address["certificate-authority-data"])).unwrap();
-    let odd_bundle =
-        [b"# ours\n-----BEGIN CERTIFICATE-----\nAAAA\n-----END CERTIFICATE-----\n", &authority[..]].concat();
+    let broken = [b"-----BEGIN CERTIFICATE-----\nAAAA\n-----END CERTIFICATE-----\n", &authority[..]].concat();
     let wrapped = BASE64_STANDARD
-        .encode(odd_bundle)
+        .encode([b"# ours\n", &authority[..]].concat())
         .as_bytes()
         .chunks(64)
         .map(String::from_utf8_lossy)
@@ -206,8 +205,13 @@ async fn tools_certificates_and_credentials_work_as_with_kubectl() {
         (served("key521.test", "ca"), syncer(), Explained("not P-521. Give it another key")),
         (json!({"server": bench.url, "insecure-skip-tls-verify": true}), syncer(), Works),
         (with(usual(), "insecure-skip-tls-verify", true), syncer(), Refused("remove one")),
-        (with(usual(), "server", bench.url.trim_start_matches("https://")), syncer(), Forgiven),
+        (with(usual(), "server", bench.url.trim_start_matches("https://")), syncer(), Refused("not a URL")),
         (with(usual(), "certificate-authority-data", wrapped), syncer(), Works),
+        (
+            with(usual(), "certificate-authority-data", BASE64_STANDARD.encode(broken)),
+            syncer(),
+            Explained("certificate"),
+        ),
         (empty.0, empty.1, Works),
         (usual(), json!({"token": "caf\u{e9}"}), Works),
         (usual(), json!({"token": "hunter2\u{e9}"}), Refused("rejects the credentials")),
@@ -216,7 +220,11 @@ async fn tools_certificates_and_credentials_work_as_with_kubectl() {
         (usual(), with(syncer(), "exec", failing), Works),
         (usual(), json!({"exec": absent}), Refused("Install it with brew")),
         (usual(), with(token("admin"), "as", "syncer"), Works),
-        (usual(), with(with(token("admin"), "as", "jos\u{e9}"), "as-groups", ["system:masters"]), Works),
+        (
+            usual(),
+            with(with(token("admin"), "as", "jos\u{e9}"), "as-groups", ["system:masters"]),
+            Explained("not ASCII"),
+        ),
         (usual(), printing(json!({"token": "caf\u{e9}"})), Explained("odd character")),
         (usual(), printing(json!({"token": "hunter2\nx"})), Refused("line break")),
         (
@@ -248,19 +256,21 @@ async fn tools_certificates_and_credentials_work_as_with_kubectl() {
         ("users", json!({"name": "old", "user": {"auth-provider": {"name": "oidc", "config": null}}})),
         (
             "users",
-            json!({"name": "older", "user": {"auth-provider": {"config": {"id-token": null}}, "as-groups": [null]}}),
+            json!({"name": "older", "user": {"auth-provider": {"name": "", "config": {"id-token": null}}, "as-groups": [null]}}),
         ),
         (
             "users",
-            json!({"name": "cli", "user": {"exec": {"command": "x", "args": null, "env": [{"name": "A", "value": null}], "provideClusterInfo": null}}}),
+            json!({"name": "cli", "user": {"exec": {"command": "x", "args": null, "env": [{"name": "A", "value": ""}], "provideClusterInfo": null}}}),
         ),
-        ("users", json!({"name": null, "user": null})),
-        ("contexts", json!({"name": "empty", "context": {"cluster": null, "user": null}})),
+        ("users", json!({"name": "", "user": null})),
+        ("contexts", json!({"name": "empty", "context": {"cluster": "", "user": null}})),
         ("clusters", Value::Null),
     ] {
         with_nulls[list].as_array_mut().unwrap().push(unused);
         bench.expect(with_nulls.clone(), &[], Works).await;
     }
+    with_nulls["users"].as_array_mut().unwrap().push(json!({"user": {}}));
+    bench.expect(with_nulls, &[], Explained("an entry with no name")).await;
 
     let (port, admin) = (free_port(), kubeconfig(usual(), token("admin"), ""));
     let mut proxy = command("kubectl", &["proxy", &format!("--port={port}")]);

@@ -21,13 +21,8 @@ pub(super) fn admit(version: &PodVersion, earlier: Option<&Cached>, used: usize)
     let side = version.watch.side();
     let id = version.id;
     let skipped = |why: &str| {
-        about_pod!(
-            warn,
-            id,
-            (side == Side::Host).then_some(id),
-            cluster = side.name(),
-            "skipping a pod {why}"
-        );
+        let host_pod = (side == Side::Host).then_some(id);
+        about_pod!(warn, id, host_pod, cluster = side.name(), "skipping a pod {why}");
         Body::Skipped(Box::new(id.clone()))
     };
     let Some(packed) = version.pod.map(Packed::new) else {

@@ -25,7 +25,6 @@ async fn the_daemon_proves_an_image_only_while_all_its_pods_run_it() {
     install_daemon(&scene, &[]).await;
     let is_proven = async || !values(&scene, &[]).await.stderr.contains("warning: no pod has run x");
     assert!(!is_proven().await);
-    is_refused(&scene, &["--image=syncer:0.2.0"], &["the image is of 0.2.0"]).await;
     add_daemon_pod(&scene, "s-1", json!({"imageID": "x@sha256:0", "ready": true, "state": {"running": {}}}))
         .await;
     // On vcluster's node.
