@@ -8,7 +8,7 @@ use super::{
     SECOND,
     api::Api,
     pods::{VCLUSTER, text},
-    process::{Process, scratch},
+    process::{Process, Signal, scratch},
     within,
 };
 
@@ -40,6 +40,12 @@ impl Daemon {
             may_need_a_refresh: false,
             _directory: directory,
         }
+    }
+
+    /// Unlike a drop, which kills it, this has it give up its Lease. The next daemon then need not wait.
+    pub async fn stop(mut self) {
+        self.process.signal(Signal::TERM);
+        self.process.exited().await;
     }
 
     pub fn logs(&self) -> Vec<Value> {

@@ -21,13 +21,15 @@ pub const SECOND: Duration = Duration::from_secs(1);
 
 /// Polls until `check` gives a value. The limit only keeps a broken test from hanging.
 pub async fn within<T>(limit: Duration, what: &str, mut check: impl AsyncFnMut() -> Option<T>) -> T {
-    let deadline = Instant::now() + limit;
+    let started = Instant::now();
     loop {
         if let Some(value) = check().await {
             return value;
         }
-        assert!(Instant::now() < deadline, "timed out after {limit:?} waiting for {what}");
-        tokio::time::sleep(Duration::from_millis(40)).await;
+        let waited = started.elapsed();
+        assert!(waited < limit, "timed out after {limit:?} waiting for {what}");
+        // A long wait polls less often, which leaves the cores to the tests that run beside it.
+        tokio::time::sleep((waited / 10).clamp(SECOND / 25, SECOND / 4)).await;
     }
 }
 

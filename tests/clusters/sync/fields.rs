@@ -219,7 +219,7 @@ async fn a_finished_pod_stays_finished_unless_someone_else_finished_it() {
     h.patch("kubelet", json!({"phase": "Succeeded"})).await;
     let finished = phase("Succeeded").await;
 
-    drop(daemon);
+    daemon.stop().await;
     h.patch("kubelet", json!({"phase": "Running", "message": "again"})).await;
     let _daemon = scene.daemon(&[]).await;
     scene.at_rest().await;
@@ -299,7 +299,7 @@ async fn host_pods_are_found_in_listed_namespaces_or_all() {
         .await;
     tokio::join!(round_trip(&pairs[0], "True"), round_trip(&pairs[1], "True"));
 
-    drop(daemon);
+    daemon.stop().await;
     scene.spoil().host.admin().grant("syncer", None, POD_RIGHTS).await;
     let _daemon = scene.daemon(&["--all-host-namespaces"]).await;
     tokio::join!(round_trip(&pairs[0], "False"), round_trip(&pairs[1], "False"));

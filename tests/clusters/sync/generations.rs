@@ -65,7 +65,7 @@ async fn it_follows_the_specs_and_not_the_numbers() {
     h.api.merge(&h.path(), json!({"spec": {"activeDeadlineSeconds": 800}})).await;
     assert_eq!(observe(&scene, ahead).await, 1);
 
-    drop(daemon);
+    daemon.stop().await;
     let writes = scene.writes();
     let _daemon = scene.daemon(&[]).await;
     assert_eq!(scene.at_rest().await, writes);
@@ -91,11 +91,11 @@ async fn a_translated_image_gets_there_too_even_across_a_restart() {
     edit_image(h, "mirror/third").await;
     assert_eq!(observe(&scene, pair).await, 3);
 
-    drop(daemon);
+    daemon.stop().await;
     edit_image(v, "fourth").await;
     let daemon = scene.daemon(&[]).await;
     assert_eq!(observe(&scene, pair).await, 3);
-    drop(daemon);
+    daemon.stop().await;
     edit_image(h, "mirror/fourth").await;
     let _daemon = scene.daemon(&[]).await;
     assert_eq!(observe(&scene, pair).await, 4);
@@ -112,7 +112,7 @@ async fn an_edit_of_the_pods_own_resources_is_not_observed_as_vcluster_does_not_
     let smaller = |h: &mut Value| h["spec"]["resources"]["limits"]["cpu"] = "1".into();
     let pair = &scene.custom_pair(&pod, smaller).await;
     assert_eq!(observe(&scene, pair).await, 1);
-    drop(daemon);
+    daemon.stop().await;
     for image in ["another", text(&pod["spec"]["containers"][0]["image"])] {
         edit_image(&pair.v, image).await;
     }

@@ -45,10 +45,11 @@ async fn a_job_whose_pod_vanishes_gets_a_new_one_within_30s() {
     }
 
     // vcluster answers the loss of either pod by deleting the other with no grace.
-    let started = Instant::now();
+    let mut vanished = Vec::new();
     for (job, Pair { v, h }) in &pairs {
+        vanished.push(Instant::now());
         if *job == "unseen" {
-            drop(daemon);
+            daemon.stop().await;
             h.patch("kubelet", json!({"phase": "Failed"})).await;
             tokio::join!(h.delete(), v.delete());
             daemon = scene.daemon(&[]).await;
@@ -60,14 +61,14 @@ async fn a_job_whose_pod_vanishes_gets_a_new_one_within_30s() {
             second.delete().await;
         }
     }
-    for (job, Pair { v, .. }) in &pairs {
+    for ((job, Pair { v, .. }), vanished) in pairs.iter().zip(vanished) {
         eventually("a new pod", async || {
             pods_of(job).await.iter().any(|pod| pod["metadata"]["uid"] != v.uid)
         })
         .await;
+        assert!(vanished.elapsed() < 30 * SECOND, "{job} took {:?}", vanished.elapsed());
         assert_eq!(event_on(v, "HostPodDeleted").await["count"], 1);
     }
-    assert!(started.elapsed() < 30 * SECOND, "it took {:?}", started.elapsed());
     eventually("a line for each pod", async || daemon.logged("stranded").len() >= 3).await;
     assert_eq!((daemon.logged("stranded").len(), daemon.metric("stranded_pods_ended_total").await), (3, 3.0));
 }

@@ -32,7 +32,7 @@ pub use crate::support::{
     within,
 };
 use crate::support::{
-    daemon,
+    binaries, daemon,
     lab::{Lab, kubeconfig, token},
     process::scratch,
 };
@@ -145,8 +145,10 @@ impl Scene {
 
     /// For fields that only newer servers store.
     pub async fn newest() -> Self {
-        let newest = || Flavor { minor: Some("1.34"), ..Flavor::default() };
-        Self::private(newest(), newest()).await
+        let newest = Flavor { minor: Some("1.34"), ..Flavor::default() };
+        let [wanted, shared] =
+            [newest.minor, None].map(|minor| binaries::find("kube-apiserver", minor).unwrap());
+        if wanted == shared { Self::new().await } else { Self::private(newest.clone(), newest).await }
     }
 
     async fn on(lab: Lab, reusable: bool, permit: SemaphorePermit<'static>) -> Self {

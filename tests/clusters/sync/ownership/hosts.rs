@@ -148,7 +148,7 @@ async fn a_tenants_value_leaves_the_host_pod_once_its_type_is_kept_for_the_host(
         pair.h.shows(kind, "True").await;
     }
     pair.h.set("approver", "taken", "False").await;
-    drop(daemon);
+    daemon.stop().await;
 
     let _daemon = scene
         .daemon(&[&format!("--reserved-condition={GUARD},overwritten,taken"), "--host-condition=shared"])

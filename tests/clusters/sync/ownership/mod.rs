@@ -194,7 +194,7 @@ async fn what_left_the_virtual_pod_leaves_the_host_pod() {
     h.loses("live").await;
     assert_eq!(daemon.logs_once("removed a condition").await["old"], "True");
 
-    drop(daemon);
+    daemon.stop().await;
     v.unset("tenant", "while-down").await;
     h.set("vcluster", "by-vcluster", "True").await;
     let _daemon = scene.daemon(&[]).await;

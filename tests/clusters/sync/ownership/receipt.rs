@@ -136,7 +136,7 @@ async fn a_deliberate_write_wins_in_every_way_also_through_a_loss_of_records_and
             taken.push((pair, held, format!("{way}, {held}, {loss:?}")));
         }
     }
-    drop(daemon);
+    daemon.stop().await;
     let _daemon = scene.daemon(&[]).await;
     for (pair, held, case) in &taken {
         pair.v.set("tenant", GATE, "Mine").await;
@@ -156,7 +156,7 @@ async fn a_tenants_gate_stays_its_own_through_a_loss_of_records_that_no_daemon_s
         let pair = gated(&scene, &format!("{loss:?}").to_lowercase(), &[GATE]).await;
         push(&pair, "False").await;
         push(&pair, "True").await;
-        drop(daemon);
+        daemon.stop().await;
         loss.strike(&pair.h).await;
         loss.strike(&pair.v).await;
         let daemon = scene.daemon(&[]).await;
@@ -164,6 +164,7 @@ async fn a_tenants_gate_stays_its_own_through_a_loss_of_records_that_no_daemon_s
         pair.v.unset("tenant", GATE).await;
         assert_eq!(find(&pair.h.loses(GATE).await, RECEIPT), None, "{loss:?}");
         assert_eq!(daemon.warnings(), [] as [Value; 0]);
+        daemon.stop().await;
     }
 }
 
@@ -176,11 +177,12 @@ async fn a_gate_that_the_host_removed_while_no_daemon_ran_stays_away() {
         pair.h.set("lb", GATE, "True").await;
         pair.v.shows(GATE, "True").await;
         loss.strike(&pair.v).await;
-        drop(daemon);
+        daemon.stop().await;
         pair.h.unset("lb", GATE).await;
-        let _daemon = scene.daemon(&[]).await;
+        let daemon = scene.daemon(&[]).await;
         assert_eq!(at_rest(&pair, GATE).await, [""; 2], "{loss:?}");
         push(&pair, "True").await;
+        daemon.stop().await;
     }
 }
 
