@@ -56,8 +56,7 @@ async fn a_job_whose_pod_vanishes_gets_a_new_one_within_30s() {
         } else {
             let [first, second] = if *job == "virtual" { [v, h] } else { [h, v] };
             first.delete().await;
-            // Either watch can lag, and the times of deletion have whole seconds only.
-            sleep(2 * SECOND).await;
+            sleep(BETWEEN_DELETIONS).await;
             second.delete().await;
         }
     }
@@ -88,6 +87,7 @@ async fn only_a_deleted_pod_with_no_grace_left_and_no_host_pod_is_ended() {
     for pair in [succeeded, in_grace, not_deleted, runs_out, stranded] {
         pair.h.delete().await;
     }
+    sleep(BETWEEN_DELETIONS).await;
     for (pair, grace) in [(succeeded, 0), (in_grace, 600), (host_lives, 0), (runs_out, 3), (stranded, 0)] {
         pair.v.api.try_delete(&pair.v.path(), grace).await.unwrap();
     }

@@ -38,6 +38,9 @@ use crate::support::{
 };
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_pod-status-syncer");
+/// Makes it plain which of a pair's pods was deleted first. Either watch can lag, and the times of deletion have whole
+/// seconds only.
+pub const BETWEEN_DELETIONS: std::time::Duration = std::time::Duration::from_secs(2);
 
 /// Servers take seconds to start, so tests hand them on.
 static IDLE: Mutex<Vec<(Lab, String)>> = Mutex::new(Vec::new());

@@ -168,6 +168,7 @@ async fn a_stranded_pod_is_ended_after_its_deletion() {
     let bench = plugin_alone().await;
     let Pair { v, h } = started_job(&bench, "job").await;
     h.delete().await;
+    sleep(BETWEEN_DELETIONS).await;
     delete(&bench.plugin, &v).await;
     assert_eq!(v.shows("DisruptionTarget", "True").await["status"]["phase"], "Failed");
 }

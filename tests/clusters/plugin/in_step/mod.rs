@@ -72,6 +72,7 @@ async fn a_true_exit_code_is_kept_where_vcluster_never_saw_the_host_pod_terminat
     h.api.try_delete(&h.path(), 30).await.unwrap();
     h.patch("kubelet", terminated()).await;
     h.delete().await;
+    sleep(BETWEEN_DELETIONS).await;
     v.delete().await;
     let ended = v.shows("DisruptionTarget", "True").await;
     assert_eq!([&ended["status"]["phase"], exit_code(&ended)], [&json!("Failed"), &json!(143)]);
