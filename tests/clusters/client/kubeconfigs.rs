@@ -269,7 +269,7 @@ async fn tools_certificates_and_credentials_work_as_with_kubectl() {
         with_nulls[list].as_array_mut().unwrap().push(unused);
         bench.expect(with_nulls.clone(), &[], Works).await;
     }
-    with_nulls["users"].as_array_mut().unwrap().push(json!({"user": {}}));
+    with_nulls["contexts"].as_array_mut().unwrap().push(json!({"context": {}}));
     bench.expect(with_nulls, &[], Explained("an entry with no name")).await;
 
     let (port, admin) = (free_port(), kubeconfig(usual(), token("admin"), ""));
