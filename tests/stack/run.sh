@@ -51,6 +51,8 @@ rename_api_server() { # VERSION
 report() {
   local namespace
   kubectl get pods,leases --all-namespaces
+  kubectl get nodes
+  kubectl get events --all-namespaces --field-selector type=Warning | tail -n 30
   for namespace in $(kubectl get namespaces -o jsonpath='{.items[*].metadata.name}'); do
     kubectl logs -n "$namespace" -l release=demo-syncer --prefix --tail 20
     kubectl logs -n "$namespace" -l app=vcluster -c syncer --prefix --tail -1 | grep -E 'ERROR|plugin' | tail -n 30

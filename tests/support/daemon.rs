@@ -72,9 +72,11 @@ impl Daemon {
         within(60 * SECOND, &format!("the log line {part:?}"), async || self.logged(part).pop()).await
     }
 
-    /// The latest summary, once it is one that `holds`.
+    /// A summary that `holds`: the latest, or one to come. None is missed between two polls.
     pub async fn summary(&self, holds: impl Fn(&Value) -> bool) -> Value {
-        within(60 * SECOND, "a summary", async || self.logged("summary").pop().filter(&holds)).await
+        let outdated = self.logged("summary").len().saturating_sub(1);
+        let found = async || self.logged("summary").into_iter().skip(outdated).rfind(&holds);
+        within(60 * SECOND, "a summary", found).await
     }
 
     pub async fn refreshes(&self, count: usize) {
