@@ -33,7 +33,7 @@ use super::{
     object::{HookError, NO_MANAGED_FIELDS, ReplyForm},
     surroundings::Surroundings,
     times,
-    writer::Writer,
+    writer::{WRITE_PATIENCE, Writer},
 };
 use crate::{
     client::PROBE_PATH,
@@ -43,8 +43,6 @@ use crate::{
     sync::{Json, Rules, Side, engine::PluginInfo, rate_limit::Rate},
 };
 
-/// Nearly all of the 10 s that vcluster gives a hook. Stock vcluster waits for a slow write too.
-const WRITE_PATIENCE: Duration = Duration::from_millis(9500);
 /// etcd holds 1.5 MiB of protobuf, which JSON escapes can make six times as long.
 const LARGEST_MESSAGE: usize = 32 << 20;
 

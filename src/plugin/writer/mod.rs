@@ -30,6 +30,8 @@ use crate::sync::{
 
 /// How long a difference is left to another writer, and how long vcluster has for a copy of metadata.
 const DELAY: Duration = Duration::from_secs(2);
+/// Nearly all of the 10 s that vcluster gives a hook. Stock vcluster waits for a slow write too.
+pub const WRITE_PATIENCE: Duration = Duration::from_millis(9500);
 
 pub struct Writer {
     has_fallback: bool,

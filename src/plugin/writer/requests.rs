@@ -5,7 +5,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::{DELAY, Writer};
+use super::{DELAY, WRITE_PATIENCE, Writer};
 use crate::{
     plugin::{backlog::Turn, servers::Servers},
     sync::{
@@ -40,13 +40,20 @@ impl Writer {
     /// Writes a first or final status from the host pod that vcluster has read, so never earlier than stock vcluster.
     pub async fn in_step(&self, mut pair: Pair, servers: &impl Servers) {
         let id = &Key::new(pair.virtual_pod.id.clone());
+        let until = servers.now().instant + WRITE_PATIENCE;
+        let mut attempts = 0;
         let write = async {
-            for _ in 0..ATTEMPTS {
+            while attempts < ATTEMPTS {
                 match self.send(id, &mut pair, Side::Virtual, servers).await? {
                     Outcome::Again => {}
                     outcome => return Ok(outcome),
                 }
                 let Some(v) = self.read_virtual_pod(id, servers).await? else { return Ok(Outcome::Done) };
+                // Before a deletion no later turn comes, so lost races do not count while vcluster waits.
+                let has_lost_race = v.resource_version != pair.virtual_pod.resource_version;
+                if !(has_lost_race && pair.host_gone && servers.now().instant < until) {
+                    attempts += 1;
+                }
                 pair.virtual_pod = v;
                 let is_superseded = pair.host_pod.resource_version < self.known(id).newest[Side::Host];
                 if (is_superseded && !pair.host_gone) || !pair.needs_first_or_final_status() {

@@ -95,11 +95,13 @@ fn the_invariants_hold_in_every_seed() {
 }
 
 #[test]
-fn the_invariants_hold_in_two_rare_races() {
+fn the_invariants_hold_in_rare_races() {
     // A new daemon finds a stranded pod whose true end only the plugin has.
     assert_eq!(run(458_754, false).1, None);
     // A restore brings a deleted host pod back while the daemon's watch is down.
     assert_eq!(run(906_147, false).1, None);
+    // A tenant wins four races in a row against the final status, just before the deletion.
+    assert_eq!(run(840_135, false).1, None);
 }
 
 #[test]

@@ -164,6 +164,36 @@ async fn a_final_status_that_vcluster_never_read_is_written_before_the_deletion(
 }
 
 #[tokio::test]
+async fn a_final_status_outlasts_a_burst_of_writes_before_the_deletion() {
+    let bench = plugin_alone().await;
+    let Pair { v, h } = &started_job(&bench, "job").await;
+    h.patch("kubelet", success()).await;
+    h.delete().await;
+    sleep(SECOND).await;
+    let (hold, mut held) = tokio::sync::mpsc::unbounded_channel();
+    bench.proxies[0].inject(move |request| {
+        let (release, released) = tokio::sync::watch::channel(false);
+        (request.is_pod_write() && hold.send(release).is_ok()).then_some(Fault::HoldUntil(released))
+    });
+    let deletion = async {
+        bench.plugin.hook("DeleteVirtual", &v.get().await).await.unwrap();
+        assert_eq!(phase(v).await, "Succeeded");
+    };
+    // The tenant gets in before each of the plugin's first eight writes.
+    let tenant = async {
+        for writes_left in (0..8).rev() {
+            let release = held.recv().await.unwrap();
+            v.set("tenant", &format!("example.com/burst-{writes_left}"), "True").await;
+            if writes_left == 0 {
+                bench.proxies[0].heal();
+            }
+            release.send_replace(true);
+        }
+    };
+    tokio::join!(deletion, tenant);
+}
+
+#[tokio::test]
 async fn a_stranded_pod_is_ended_after_its_deletion() {
     let bench = plugin_alone().await;
     let Pair { v, h } = started_job(&bench, "job").await;
