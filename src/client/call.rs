@@ -125,7 +125,6 @@ impl Collection {
         Self::of::<K>(&Scope::Namespace(namespace.to_owned()))
     }
 
-    /// The host pods that a vcluster has made.
     pub fn host_pods(scope: &Scope, vcluster: &str) -> Self {
         Self::of::<Pod>(scope).labels(format!("{MANAGED_BY}={vcluster}"))
     }

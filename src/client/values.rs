@@ -188,7 +188,6 @@ impl Values {
         !features.into_iter().any(|path| self.get(path))
     }
 
-    /// The paths in a pod's status that vcluster is to patch.
     pub fn status_patches(&self) -> Vec<String> {
         let patches: Vec<Value> = self.get("sync.toHost.pods.patches");
         let paths = patches.iter().filter_map(|patch| patch["path"].as_str());

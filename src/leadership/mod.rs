@@ -112,7 +112,7 @@ impl Leadership {
             None => Handover::Plugin,
         };
         let had_plugin = self.guard.as_ref().is_some_and(|guard| guard.had_plugin);
-        tables::state(self.scale.is_zero, handover, had_plugin, writer)
+        state(self.scale.is_zero, handover, had_plugin, writer)
     }
 
     pub fn goal(&self, situation: &Situation) -> Goal {

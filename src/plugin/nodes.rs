@@ -81,7 +81,6 @@ impl Nodes {
         }
     }
 
-    /// The reply to vcluster's read of a virtual Node.
     pub fn read(&self, json: &str, form: ReplyForm, now: Instant) -> Option<String> {
         let node = RawObject::new(json.as_bytes()).ok()?;
         let mut nodes = self.nodes.lock();

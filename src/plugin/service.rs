@@ -186,12 +186,11 @@ pub fn start(init: &str) -> Result<(), Status> {
 }
 
 async fn mutate(request: MutateRequest) -> Result<MutateResponse, Status> {
-    let (Ok(kind), Ok(hook)) = (request.kind.parse::<Kind>(), request.hook.parse::<Hook>()) else {
+    let (Ok(kind), Ok(hook), Some(session)) = (request.kind.parse(), request.hook.parse(), SESSION.get())
+    else {
         return Ok(MutateResponse::default());
     };
-    let Some(Session { hooks, clients, is_only_plugin }) = SESSION.get() else {
-        return Ok(MutateResponse::default());
-    };
+    let Session { hooks, clients, is_only_plugin } = session;
     let repaired = times::repaired(&request.object);
     let json = repaired.as_deref().unwrap_or(&request.object);
     let form = ReplyForm::for_object(json, *is_only_plugin && repaired.is_none());

@@ -15,7 +15,6 @@ fn spans_domains(pattern: &str) -> bool {
     pattern.split('/').next().is_some_and(|domain| domain.contains(['*', '?']))
 }
 
-/// "1 pod", or "2 pods".
 fn count_of_pods(count: usize) -> String {
     if count == 1 { "1 pod".to_owned() } else { format!("{count} pods") }
 }

@@ -101,11 +101,14 @@ pub async fn is_plugin_dead(virtual_cluster: &Cluster) -> bool {
 impl CommonFlags {
     /// Whether a flag applies to one vcluster only.
     pub fn names_one_vcluster(&self) -> bool {
-        let names_kubeconfig = self.names_virtual_file() || self.virtual_kubeconfig_secret.is_some();
-        names_kubeconfig
+        self.names_kubeconfig()
             || self.virtual_server.is_some()
             || self.vcluster_name.is_some()
             || self.host_scopes().is_some()
+    }
+
+    fn names_kubeconfig(&self) -> bool {
+        self.names_virtual_file() || self.virtual_kubeconfig_secret.is_some()
     }
 
     fn names_virtual_file(&self) -> bool {
@@ -115,8 +118,7 @@ impl CommonFlags {
 
     /// The vcluster's name, if the flags give both that and the vcluster's kubeconfig.
     fn explicit_vcluster(&self) -> Option<&String> {
-        let names_kubeconfig = self.names_virtual_file() || self.virtual_kubeconfig_secret.is_some();
-        if names_kubeconfig { self.vcluster_name.as_ref() } else { None }
+        if self.names_kubeconfig() { self.vcluster_name.as_ref() } else { None }
     }
 
     /// By the flags alone, as the daemon runs.

@@ -125,7 +125,6 @@ impl WorkloadObject {
         Some(label(&self.metadata, "chart").strip_prefix("vcluster-")?.replace('_', "+"))
     }
 
-    /// By vcluster's image, or else by its chart.
     pub fn vcluster_version(&self) -> Option<VclusterVersion> {
         VclusterVersion::of_pod(self.pod()?).or_else(|| self.chart_version()?.parse().ok())
     }

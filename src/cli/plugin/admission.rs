@@ -110,7 +110,7 @@ fn contradicts_its_user(admitted: &[u8]) -> bool {
 
 /// The pod that the workload's controller would make, with `plugin` in place of any that it has now.
 fn pod_of(workload: &WorkloadObject, old_pod: Option<&Pod>, plugin: Option<Container>) -> Pod {
-    let name = workload.metadata.name.clone().unwrap_or_default();
+    let name = workload.name();
     let mut spec = workload.pod().cloned().unwrap_or_default();
     let containers = spec.init_containers.get_or_insert_default();
     containers.retain(|container| container.name != PLUGIN_NAME);
@@ -141,7 +141,7 @@ fn pod_of(workload: &WorkloadObject, old_pod: Option<&Pod>, plugin: Option<Conta
     metadata.owner_references = Some(vec![OwnerReference {
         api_version: "apps/v1".to_owned(),
         kind: if workload.is_stateful_set { "StatefulSet" } else { "ReplicaSet" }.to_owned(),
-        name,
+        name: name.to_owned(),
         uid: workload.metadata.uid.clone().unwrap_or_default(),
         controller: Some(true),
         block_owner_deletion: None,

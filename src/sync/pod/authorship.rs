@@ -47,7 +47,6 @@ pub struct Authors {
     pub field_editor: Option<String>,
     /// Stock vcluster has copied status to this pod at some time.
     pub vcluster_set_a_field: bool,
-    /// vcluster is the only manager of the spec.
     pub vcluster_alone_wrote_spec: bool,
     /// The server may soon merge managers.
     pub are_crowded: bool,
@@ -69,7 +68,6 @@ struct Managers {
     editor: Option<String>,
 }
 
-/// One entry of `managedFields`.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub(super) struct ManagedFieldsEntry<'a> {
