@@ -79,8 +79,16 @@ async fn while_a_daemon_leads_it_writes_first_statuses_and_asks_for_nothing_else
     let _daemon = bench.leading_daemon(&[]).await;
     let pair = bench.synced("web").await;
     bench.until_daemon_writes(&pair).await;
-    let requests =
-        || bench.proxies.each_ref().map(|proxy| proxy.all_seen(|request| request.verb != "watch").len());
+    // The plugin writes its record a second after its start, and again if the daemon's renewal came between.
+    eventually("the plugin's record on the Lease", async || {
+        let writes = bench.proxies[1].all_seen(|request| ["create", "update"].contains(&request.verb));
+        writes.iter().any(|request| matches!(request.code, Some(200 | 201)))
+    })
+    .await;
+    let requests = || {
+        let seen = bench.proxies.iter().flat_map(|proxy| proxy.all_seen(|request| request.verb != "watch"));
+        seen.map(|request| (request.verb, request.path)).collect::<Vec<_>>()
+    };
     let before = requests();
     for status in ["True", "False", "True"] {
         round_trip(&pair, status).await;
